@@ -1,0 +1,211 @@
+package lab
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// artifacts are folders in the cache.
+type artifacts struct {
+	Kubernetes, Etcd, Host, CAPI string
+}
+
+type builder struct {
+	dir, repository string
+	log             io.Writer
+}
+
+// Build fills the cache for every profile. It may run while a lab is up.
+func Build(ctx context.Context, log io.Writer) error {
+	b, err := newBuilder(log)
+	if err != nil {
+		return err
+	}
+	_, err = b.build(ctx, true)
+	return err
+}
+
+func newBuilder(log io.Writer) (*builder, error) {
+	if err := Unavailable(); err != nil {
+		return nil, err
+	}
+	dir, err := labDir()
+	if err != nil {
+		return nil, err
+	}
+	repository, err := repositoryRoot()
+	if err != nil {
+		return nil, err
+	}
+	if log == nil {
+		log = io.Discard
+	}
+	return &builder{dir: dir, repository: repository, log: &serialWriter{to: log}}, nil
+}
+
+func (b *builder) build(ctx context.Context, withCAPI bool) (artifacts, error) {
+	var built artifacts
+	if err := installPackages(ctx, b.log); err != nil {
+		return built, err
+	}
+	all, ctx := errgroup.WithContext(ctx)
+	all.Go(func() (err error) {
+		var debian string
+		parts, partsCtx := errgroup.WithContext(ctx)
+		parts.Go(func() (err error) { debian, err = b.debian(partsCtx); return err })
+		parts.Go(func() (err error) { built.Kubernetes, err = b.kubernetes(partsCtx); return err })
+		parts.Go(func() (err error) { built.Etcd, err = b.etcd(partsCtx); return err })
+		if err := parts.Wait(); err != nil {
+			return err
+		}
+		built.Host, err = b.host(ctx, debian, built.Kubernetes, built.Etcd)
+		return err
+	})
+	if withCAPI {
+		all.Go(func() (err error) { built.CAPI, err = b.capi(ctx); return err })
+	}
+	err := all.Wait()
+	return built, err
+}
+
+func entryPath(dir, name string, inputs ...string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s %q", runtime.GOARCH, inputs))
+	return filepath.Join(dir, "cache", fmt.Sprintf("%s-%x", name, sum[:6]))
+}
+
+// cached returns the folder that fill makes from inputs. The folder gets its
+// name only when it is whole, so a killed build is never trusted.
+func (b *builder) cached(ctx context.Context, name string, inputs []string, fill func(dir string) error) (string, error) {
+	entry := entryPath(b.dir, name, inputs...)
+	if exists(entry) {
+		return entry, nil
+	}
+	partial := filepath.Join(filepath.Dir(entry), name+".partial")
+	held, err := lock(ctx, filepath.Join(filepath.Dir(entry), name+".lock"), b.log)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = held.Close() }()
+	if exists(entry) {
+		return entry, nil
+	}
+	logf(b.log, "building %s", name)
+	start := time.Now()
+	if err := errors.Join(os.RemoveAll(partial), os.Mkdir(partial, 0o755)); err != nil {
+		return "", err
+	}
+	if err := fill(partial); err != nil {
+		return "", fmt.Errorf("build %s: %w", name, err)
+	}
+	logf(b.log, "built %s in %s", name, time.Since(start).Round(time.Second))
+	return entry, os.Rename(partial, entry)
+}
+
+func (b *builder) kubernetes(ctx context.Context) (string, error) {
+	take := func(from, to string) error {
+		for _, program := range kubernetesPrograms() {
+			if err := copyFile(filepath.Join(from, program), filepath.Join(to, program), 0o755); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if from := os.Getenv("LAB_KUBERNETES_DIR"); from != "" {
+		var inputs []string
+		for _, program := range kubernetesPrograms() {
+			info, err := os.Stat(filepath.Join(from, program))
+			if err != nil {
+				return "", err
+			}
+			inputs = append(inputs, fmt.Sprint(from, program, info.Size(), info.ModTime().UnixNano()))
+		}
+		return b.cached(ctx, "kubernetes", inputs, func(dir string) error { return take(from, dir) })
+	}
+	return b.cached(ctx, "kubernetes", []string{kubernetesVersion()}, func(dir string) error {
+		prefix := filepath.Join(dir, "environment")
+		if err := run(ctx, condaClient(), "create", "--yes", "--quiet", "--prefix", prefix,
+			"--override-channels", "--channel", "conda-forge", "kubernetes="+kubernetesVersion()); err != nil {
+			return err
+		}
+		return errors.Join(take(filepath.Join(prefix, "bin"), dir), os.RemoveAll(prefix))
+	})
+}
+
+func (b *builder) etcd(ctx context.Context) (string, error) {
+	return b.tools(ctx, "etcd", map[string]string{
+		"etcd":    "go.etcd.io/etcd/server/v3",
+		"etcdctl": "go.etcd.io/etcd/etcdctl/v3",
+		"etcdutl": "go.etcd.io/etcd/etcdutl/v3",
+	}, nil)
+}
+
+// capi holds each manager, and beside it the manifests from its source.
+func (b *builder) capi(ctx context.Context) (string, error) {
+	const module = "sigs.k8s.io/cluster-api"
+	programs := map[string]string{}
+	for _, m := range managers() {
+		programs[m.name] = module + "/" + m.folder
+	}
+	return b.tools(ctx, "capi", programs, func(dir string) error {
+		source, err := output(exec.CommandContext(ctx, "go", "-C", filepath.Join(b.repository, "tools", "capi"),
+			"list", "-m", "-f", "{{.Dir}}", module), "find "+module)
+		if err != nil {
+			return err
+		}
+		for _, m := range managers() {
+			config := os.DirFS(filepath.Join(strings.TrimSpace(source), m.folder, "config"))
+			if err := os.CopyFS(filepath.Join(dir, m.name+"-config"), config); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// tools builds programs (name to package) from the pinned module tools/<name>, then calls finish, if any.
+func (b *builder) tools(ctx context.Context, name string, programs map[string]string, finish func(dir string) error) (string, error) {
+	module := filepath.Join(b.repository, "tools", name)
+	pins, err := os.ReadFile(filepath.Join(module, "go.mod"))
+	if err != nil {
+		return "", err
+	}
+	return b.cached(ctx, name, []string{string(pins), fmt.Sprint(programs)}, func(dir string) error {
+		for program, source := range programs {
+			if err := buildStatic(ctx, module, source, filepath.Join(dir, program)); err != nil {
+				return err
+			}
+		}
+		if finish == nil {
+			return nil
+		}
+		return finish(dir)
+	})
+}
+
+func buildStatic(ctx context.Context, module, source, target string) error {
+	return run(ctx, "env", "CGO_ENABLED=0", "go", "-C", module, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", target, source)
+}
+
+// serialWriter lets parallel steps share a log.
+type serialWriter struct {
+	mu sync.Mutex
+	to io.Writer
+}
+
+func (w *serialWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.to.Write(p)
+}

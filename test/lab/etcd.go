@@ -1,0 +1,133 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+// EtcdLayout is how an installer arranges an external etcd member on its host.
+type EtcdLayout int
+
+const (
+	// KubeKeyV4 keeps the CA's key only in StateDir()/kubekey/pki/root.key.
+	KubeKeyV4 EtcdLayout = iota
+	// KubeKeyV3 keeps the CA's key on the hosts, and in StateDir()/kubekey/pki/etcd/ca-key.pem.
+	KubeKeyV3
+)
+
+const etcdSSL = "/etc/ssl/etcd/ssl/"
+
+// tlsFiles are paths on a host.
+type tlsFiles struct{ CA, Cert, Key string }
+
+// etcdHost is what a layout means for one host.
+type etcdHost struct {
+	Name, Address, Loopback string
+	Server, Admin, Client   tlsFiles
+}
+
+func (layout EtcdLayout) on(h *Host) etcdHost {
+	if layout == KubeKeyV3 {
+		pair := func(use string) tlsFiles {
+			base := etcdSSL + use + "-" + h.Name
+			return tlsFiles{etcdSSL + "ca.pem", base + ".pem", base + "-key.pem"}
+		}
+		return etcdHost{
+			Name: "etcd-" + h.Name, Address: h.Address, Loopback: "127.0.0.1",
+			Server: pair("member"), Admin: pair("admin"), Client: pair("node"),
+		}
+	}
+	const pki = "/etc/kubernetes/pki/etcd/"
+	server := tlsFiles{etcdSSL + "ca.crt", etcdSSL + "server.crt", etcdSSL + "server.key"}
+	return etcdHost{
+		Name: h.Name, Address: h.Address, Loopback: "localhost",
+		Server: server, Admin: server, Client: tlsFiles{pki + "ca.crt", pki + "client.crt", pki + "client.key"},
+	}
+}
+
+// LayOutEtcd installs etcd on h under systemd, and starts it as a new cluster of one member.
+func (l *Lab) LayOutEtcd(ctx context.Context, layout EtcdLayout, h *Host) error {
+	if err := h.requireRunning(); err != nil {
+		return err
+	}
+	logf(l.log, "starting etcd on %s", h.Name)
+	member := layout.on(h)
+	if err := l.installCertificate(layout, h, member.Server); err != nil {
+		return err
+	}
+	if member.Admin != member.Server {
+		if err := l.installCertificate(layout, h, member.Admin); err != nil {
+			return err
+		}
+	}
+	for _, program := range []string{"etcd", "etcdctl"} {
+		if err := copyFile(filepath.Join(l.record.Built.Etcd, program), h.path("rootfs", "usr/local/bin", program), 0o755); err != nil {
+			return err
+		}
+	}
+	environment, err := render("etcd.env.tmpl", member)
+	if err != nil {
+		return err
+	}
+	unit, err := files.ReadFile("files/etcd.service")
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(
+		h.WriteFile("/etc/etcd.env", environment, 0o644),
+		h.WriteFile("/etc/systemd/system/etcd.service", unit, 0o644),
+	); err != nil {
+		return err
+	}
+	return h.enable(ctx, "etcd")
+}
+
+// installCertificate gives h a new pair from the layout's CA.
+func (l *Lab) installCertificate(layout EtcdLayout, h *Host, paths tlsFiles) error {
+	if err := h.requireRunning(); err != nil {
+		return err
+	}
+	ca, err := l.etcdAuthority(layout)
+	if err != nil {
+		return err
+	}
+	pair, err := ca.sign("etcd", h.Name, h.Address)
+	if err != nil {
+		return err
+	}
+	if layout == KubeKeyV3 {
+		if err := h.WriteFile(etcdSSL+"ca-key.pem", ca.key, 0o600); err != nil {
+			return err
+		}
+	}
+	return errors.Join(
+		h.WriteFile(paths.CA, ca.cert, 0o644),
+		h.WriteFile(paths.Cert, pair.cert, 0o644),
+		h.WriteFile(paths.Key, pair.key, 0o600))
+}
+
+// etcdAuthority returns the CA in KubeKey's work folder, and makes it on first use.
+func (l *Lab) etcdAuthority(layout EtcdLayout) (keyPair, error) {
+	held, err := lock(context.Background(), l.path("pki.lock"), io.Discard)
+	if err != nil {
+		return keyPair{}, err
+	}
+	defer func() { _ = held.Close() }()
+	certPath, keyPath := l.path("kubekey/pki/root.crt"), l.path("kubekey/pki/root.key")
+	if layout == KubeKeyV3 {
+		certPath, keyPath = l.path("kubekey/pki/etcd/ca.pem"), l.path("kubekey/pki/etcd/ca-key.pem")
+	}
+	if exists(certPath) {
+		cert, certErr := os.ReadFile(certPath)
+		key, keyErr := os.ReadFile(keyPath)
+		return keyPair{cert, key}, errors.Join(certErr, keyErr)
+	}
+	ca, err := newAuthority("etcd-ca")
+	if err != nil {
+		return keyPair{}, err
+	}
+	return ca, errors.Join(writeFile(keyPath, ca.key, 0o600), writeFile(certPath, ca.cert, 0o644))
+}

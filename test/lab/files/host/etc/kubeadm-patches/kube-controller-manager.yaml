@@ -1,0 +1,5 @@
+# kubeadm's own startup probe keeps a working pod unready for 10 to 20 seconds.
+spec:
+  containers:
+    - name: kube-controller-manager
+      startupProbe: {initialDelaySeconds: 0, periodSeconds: 1, failureThreshold: 240}

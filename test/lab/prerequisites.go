@@ -1,0 +1,131 @@
+package lab
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// Unavailable returns nil if the lab can run on this machine, and otherwise says why not and what to do.
+func Unavailable() error {
+	if err := requireRoot(); err != nil {
+		return err
+	}
+	if missing := missingPackages(); len(missing) > 0 && !onPath("apt-get") {
+		return fmt.Errorf("the lab needs programs that are not on PATH: install %s", strings.Join(missing, ", "))
+	}
+	if dir := os.Getenv("LAB_KUBERNETES_DIR"); dir != "" {
+		for _, program := range kubernetesPrograms() {
+			if !exists(filepath.Join(dir, program)) {
+				return fmt.Errorf("LAB_KUBERNETES_DIR names %s, which has no %s", dir, program)
+			}
+		}
+		return nil
+	}
+	dir, err := labDir()
+	if err != nil {
+		return err
+	}
+	if condaClient() == "" && !exists(entryPath(dir, "kubernetes", kubernetesVersion())) {
+		return fmt.Errorf("the lab needs Kubernetes %s: put micromamba, mamba or conda on PATH, "+
+			"or unpack the release's server archive and set LAB_KUBERNETES_DIR to the folder that holds %s",
+			kubernetesVersion(), strings.Join(kubernetesPrograms(), ", "))
+	}
+	return nil
+}
+
+func requireRoot() error {
+	if runtime.GOOS != "linux" {
+		return fmt.Errorf("the lab needs Linux, and this is %s: run it in a Linux virtual machine", runtime.GOOS)
+	}
+	if os.Geteuid() != 0 {
+		return errors.New(`the lab needs root for namespaces and mounts: run it under sudo env "PATH=$PATH"`)
+	}
+	return nil
+}
+
+func kubernetesVersion() string {
+	return strings.TrimPrefix(cmp.Or(os.Getenv("LAB_KUBERNETES_VERSION"), "1.34.3"), "v")
+}
+
+func kubernetesPrograms() []string {
+	return []string{"kubeadm", "kubelet", "kubectl", "kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+}
+
+func condaClient() string {
+	for _, client := range []string{"micromamba", "mamba", "conda"} {
+		if onPath(client) {
+			return client
+		}
+	}
+	return ""
+}
+
+func onPath(program string) bool {
+	_, err := exec.LookPath(program)
+	return err == nil
+}
+
+func missingPackages() []string {
+	var missing []string
+	for program, name := range map[string]string{
+		"mmdebstrap": "mmdebstrap", "runc": "runc", "ip": "iproute2", "nft": "nftables",
+		"ssh-keygen": "openssh-client", "nsenter": "util-linux",
+	} {
+		if !onPath(program) {
+			missing = append(missing, name)
+		}
+	}
+	slices.Sort(missing)
+	return missing
+}
+
+func installPackages(ctx context.Context, log io.Writer) error {
+	missing := missingPackages()
+	if len(missing) == 0 {
+		return nil
+	}
+	logf(log, "installing %s with apt-get", strings.Join(missing, ", "))
+	if err := run(ctx, "apt-get", "update", "-qq"); err != nil {
+		return err
+	}
+	return run(ctx, "env", append([]string{
+		"DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-y", "-qq",
+		"-o", "DPkg::Lock::Timeout=300", "--no-install-recommends",
+	}, missing...)...)
+}
+
+// labDir holds the cache, the lock and the state of the running lab.
+func labDir() (string, error) {
+	if dir := os.Getenv("LAB_DIR"); dir != "" {
+		return filepath.Abs(dir)
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("find a folder for the lab (set LAB_DIR): %w", err)
+	}
+	return filepath.Join(cache, "kubectl-cp", "lab"), nil
+}
+
+func repositoryRoot() (string, error) {
+	start, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	for dir := start; ; dir = filepath.Dir(dir) {
+		if exists(filepath.Join(dir, "tools", "etcd", "go.mod")) {
+			return dir, nil
+		}
+		if dir == filepath.Dir(dir) {
+			return "", fmt.Errorf("no tools/etcd/go.mod in or above %s: run the lab from the kubectl-cp checkout", start)
+		}
+	}
+}

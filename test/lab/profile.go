@@ -1,0 +1,132 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// Profile is a set of hosts and the clusters on them. In each, HAProxy runs on the host "lb".
+type Profile string
+
+const (
+	// Kubeadm has cp1 to cp3 joined, with stacked etcd, and cp4 and cp5 spare.
+	Kubeadm Profile = "kubeadm"
+	// ExternalEtcd has cp1 and cp2 on the member e1, in KubeKey v4's layout, and e2, e3 and cp3 spare.
+	ExternalEtcd Profile = "external-etcd"
+	// ExternalEtcdV3 is ExternalEtcd in KubeKey v3's layout.
+	ExternalEtcdV3 Profile = "external-etcd-v3"
+	// CAPI has the management node mgmt, and the workload cluster default/wl with one Machine.
+	CAPI Profile = "capi"
+)
+
+// Profiles returns every profile.
+func Profiles() []Profile { return []Profile{Kubeadm, ExternalEtcd, ExternalEtcdV3, CAPI} }
+
+func (l *Lab) bootProfile(ctx context.Context) error {
+	switch l.Profile() {
+	case ExternalEtcd:
+		return l.bootExternalEtcd(ctx, KubeKeyV4)
+	case ExternalEtcdV3:
+		return l.bootExternalEtcd(ctx, KubeKeyV3)
+	case CAPI:
+		return l.bootCAPI(ctx)
+	default:
+		return l.bootKubeadm(ctx)
+	}
+}
+
+// bootHosts boots the named hosts and the balancer, all at once.
+func (l *Lab) bootHosts(ctx context.Context, backends []backend, names ...string) error {
+	logf(l.log, "booting lb and %v", names)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return l.bootBalancer(ctx, backends) })
+	for _, name := range names {
+		group.Go(func() error {
+			_, err := l.Boot(ctx, name)
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+// formCluster makes the lab's main cluster out of the named control-plane hosts.
+func (l *Lab) formCluster(ctx context.Context, options InitOptions, names ...string) error {
+	first := l.Host(names[0])
+	kubeconfig, err := l.Init(ctx, first, options)
+	if err != nil {
+		return err
+	}
+	for _, name := range names[1:] {
+		if err := l.Join(ctx, first, l.Host(name), ControlPlane); err != nil {
+			return err
+		}
+	}
+	return copyFile(kubeconfig, l.Kubeconfig(), 0o600)
+}
+
+func (l *Lab) bootKubeadm(ctx context.Context) error {
+	hosts := []string{"cp1", "cp2", "cp3", "cp4", "cp5"}
+	if err := l.bootHosts(ctx, backendOf(hosts...), hosts...); err != nil {
+		return err
+	}
+	if err := l.formCluster(ctx, InitOptions{Endpoint: Endpoint(apiPort)}, hosts[:3]...); err != nil {
+		return err
+	}
+	if err := l.WriteInventory(l.Inventory(), hosts, nil, nil); err != nil {
+		return err
+	}
+	return l.WaitReady(ctx, l.Kubeconfig())
+}
+
+func (l *Lab) bootExternalEtcd(ctx context.Context, layout EtcdLayout) error {
+	controlPlane, etcd := []string{"cp1", "cp2", "cp3"}, []string{"e1", "e2", "e3"}
+	hosts := slices.Concat(controlPlane, etcd)
+	if err := l.bootHosts(ctx, backendOf(controlPlane...), hosts...); err != nil {
+		return err
+	}
+	member := l.Host("e1")
+	if err := l.LayOutEtcd(ctx, layout, member); err != nil {
+		return err
+	}
+	options := InitOptions{Endpoint: Endpoint(apiPort), Etcd: []*Host{member}, EtcdLayout: layout}
+	if err := l.formCluster(ctx, options, controlPlane[:2]...); err != nil {
+		return err
+	}
+	if err := l.WriteInventory(l.Inventory(), controlPlane, nil, etcd); err != nil {
+		return err
+	}
+	return l.WaitReady(ctx, l.Kubeconfig())
+}
+
+func (l *Lab) bootCAPI(ctx context.Context) error {
+	provider := l.path("provider")
+	group, groupCtx := errgroup.WithContext(ctx)
+	// Go's own cache knows best when the provider is stale. The caller's settings share the most with it.
+	group.Go(func() error {
+		return run(groupCtx, "go", "-C", filepath.Join(l.repository, "test"),
+			"build", "-buildvcs=false", "-ldflags=-s -w", "-o", provider, "./lab/cmd/provider")
+	})
+	group.Go(func() error {
+		if err := l.bootHosts(groupCtx, workloadBackends(), "mgmt"); err != nil {
+			return err
+		}
+		if err := l.formCluster(groupCtx, InitOptions{}, "mgmt"); err != nil {
+			return err
+		}
+		return l.startManagers(groupCtx)
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	if err := l.startDaemon("provider", provider); err != nil {
+		return err
+	}
+	if _, err := l.CreateCluster(ctx, ClusterSpec{Name: "wl"}); err != nil {
+		return fmt.Errorf("create the first workload cluster: %w", err)
+	}
+	return l.WaitReady(ctx, l.Kubeconfig())
+}
