@@ -9,6 +9,7 @@ import (
 	"net"
 	"strings"
 	"sync/atomic"
+	"time"
 )
 
 // Command is a script to run as root, in /, with a fixed PATH and LC_ALL=C.
@@ -33,9 +34,11 @@ type Host struct {
 	password Secret
 	machine  machine
 
-	sudoTurn    chan struct{}
-	sudoWorks   atomic.Bool
-	sudoRefused atomic.Bool
+	sudoWorks atomic.Bool
+	// sudoTurn guards the two fields below it, and can be waited for under a context.
+	sudoTurn      chan struct{}
+	sudoRefusal   error
+	sudoRefusedAt time.Time
 }
 
 // machine is what differs between an SSH host and the local one.
@@ -112,19 +115,18 @@ func (h *Host) proveSudo(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if h.sudoRefused.Load() {
-		return wrongSudoPassword()
-	}
 	if h.sudoWorks.Load() {
 		return nil
 	}
+	if h.sudoRefusal != nil && time.Since(h.sudoRefusedAt) < loginPause {
+		return h.sudoRefusal
+	}
 	err := h.run(ctx, sudoWithPassword, Command{Script: ":"})
+	if errors.Is(err, ErrSudo) {
+		h.sudoRefusal, h.sudoRefusedAt = err, time.Now()
+	}
 	h.sudoWorks.Store(err == nil)
 	return err
-}
-
-func wrongSudoPassword() error {
-	return fmt.Errorf("%w: sudo rejected the inventory's password", ErrSudo)
 }
 
 func (h *Host) run(ctx context.Context, line string, c Command) error {
@@ -187,9 +189,8 @@ func (h *Host) feed(ctx context.Context, stdin io.WriteCloser, out *output, turn
 		select {
 		case <-prompts:
 			if answered {
-				h.sudoRefused.Store(true)
 				h.sudoWorks.Store(false)
-				return wrongSudoPassword()
+				return fmt.Errorf("%w: sudo rejected the inventory's password", ErrSudo)
 			}
 			answered = true
 			_, _ = io.WriteString(stdin, h.password.Reveal()+"\n")
