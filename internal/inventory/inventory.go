@@ -3,12 +3,9 @@
 package inventory
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -97,14 +94,11 @@ func (h Host) Target() ssh.Target {
 
 // Vars holds spec.vars, less the connector, by dotted key. A list of plain
 // values is joined with commas. For v3 it also holds the rest of spec, such as
-// etcd.type. Any value may be a password, so fmt and JSON show only the keys.
-type Vars map[string]string
+// etcd.type. Any value may be a password, so each is kept as a Secret.
+type Vars map[string]Secret
 
-// Format prints the keys.
-func (v Vars) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, slices.Sorted(maps.Keys(v))) }
-
-// MarshalJSON lists the keys.
-func (v Vars) MarshalJSON() ([]byte, error) { return json.Marshal(slices.Sorted(maps.Keys(v))) }
+// Get returns a value as it was typed, or "" if it is not set.
+func (v Vars) Get(key string) string { return v[key].Reveal() }
 
 // Host finds a host by its name in the file.
 func (inv *Inventory) Host(name string) (Host, bool) {

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 )
 
 // value is a YAML node with aliases and merge keys expanded. A scalar keeps
@@ -97,6 +99,9 @@ func (p *parser) expandMapping(v *value, n *yaml.Node, depth int) {
 		case key == nil || key.kind != yaml.ScalarNode:
 			// An unquoted {{ template }} has such a key. It is reported only if used.
 			v.mangled = true
+		case keyNode.Style == 0 && strings.Contains(key.text, noBreakSpace):
+			// It would pass as an unknown key, and the setting would be lost.
+			p.problem(keyNode.Line, noBreakSpaceProblem)
 		case keyNode.ShortTag() != "!!merge":
 			if first := v.entry(key.text); first.line != 0 {
 				p.problem(keyNode.Line, "the key %s is already set at line %d", shown(key.text), first.line)
@@ -175,9 +180,9 @@ func (p *parser) flatten(key string, v *value) {
 		}
 	}
 	if v.kind == yaml.ScalarNode {
-		p.inv.Vars[key] = v.text
+		p.inv.Vars[key] = ssh.NewSecret(v.text)
 	} else if len(texts) > 0 {
-		p.inv.Vars[key] = strings.Join(texts, ",")
+		p.inv.Vars[key] = ssh.NewSecret(strings.Join(texts, ","))
 	}
 }
 
