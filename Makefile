@@ -1,0 +1,42 @@
+# Every build shares one Go cache, so all of them use the same settings.
+export CGO_ENABLED := 0
+
+BIN   ?= bin
+VERBS := health scale
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kubectl-cp/tools
+LINT  := $(TOOLS)/golangci-lint
+RUN   ?= .
+
+.PHONY: build demo test lint unit e2e bench clean
+
+# No file is named kubectl-cp: kubectl could never reach it, and `kubectl plugin list` would fail.
+build:
+	go build -o $(BIN)/clusterctl-cp ./cmd/kubectl-cp
+	@for verb in $(VERBS); do ln -sf clusterctl-cp $(BIN)/kubectl-cp_$$verb; done
+
+demo: build
+	go -C test run ./demo $(abspath $(BIN))
+
+test: lint unit e2e
+
+lint:
+	go -C tools/lint build -o $(LINT) github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+	go vet ./...
+	go -C test vet -tags e2e ./...
+	$(LINT) run ./...
+	cd test && $(LINT) run --build-tags e2e ./...
+	tools/lint/scripts.sh
+
+unit:
+	go test ./...
+	go -C test test ./...
+
+# One package at a time: the lab needs the whole machine.
+e2e:
+	go -C test test -tags e2e -count=1 -p 1 -timeout 60m -v -run '$(RUN)' ./e2e ./balancer
+
+bench:
+	go -C test test -tags e2e -count=1 -timeout 90m -run '^$$' -bench '$(RUN)' -benchtime 1x ./e2e
+
+clean:
+	rm -rf $(BIN)

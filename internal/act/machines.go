@@ -1,0 +1,36 @@
+package act
+
+import (
+	"context"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/apply"
+)
+
+// markSettles is the head start that a mark gets. It reaches the controller on another watch than
+// the count does, and nothing shows when it has arrived.
+const markSettles = 2 * time.Second
+
+func (t task) mark(ctx context.Context) error {
+	if err := t.Cluster.SetMark(ctx, t.target.Machine, t.target.MachineUID, true); err != nil {
+		return err
+	}
+	apply.WallClock{}.Sleep(ctx, markSettles)
+	return nil
+}
+
+func (t task) unmark(ctx context.Context) error {
+	return t.Cluster.SetMark(ctx, t.target.Machine, t.target.MachineUID, false)
+}
+
+func (t task) hold(ctx context.Context) error {
+	return t.Cluster.SetHold(ctx, t.target.Machine, t.target.MachineUID, true)
+}
+
+func (t task) release(ctx context.Context) error {
+	return t.Cluster.SetHold(ctx, t.target.Machine, t.target.MachineUID, false)
+}
+
+func (t task) setCount(ctx context.Context) error {
+	return t.Cluster.SetCount(ctx, *t.intent.Field, t.intent.Count, t.intent.To)
+}

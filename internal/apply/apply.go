@@ -1,0 +1,256 @@
+// Package apply is the one loop through which every change goes: hold the lock, observe, plan
+// again, gate, take one step.
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/journal"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+const (
+	// pollEvery paces waits and retries.
+	pollEvery = time.Second
+	// patience is how long a step may keep failing, or its gate stay shut. An election, or an
+	// apiserver's restart, passes well within it.
+	patience = 90 * time.Second
+	// unwindTime bounds the tidying up after a stop.
+	unwindTime = 3 * time.Minute
+)
+
+// World is the cluster, real or simulated.
+type World interface {
+	Observe(ctx context.Context) *cluster.Snapshot
+	// Do takes a step, under a deadline of its own. Taking a step twice must be harmless.
+	// An error is retried after a fresh observation, unless it is [Final].
+	Do(ctx context.Context, intent *plan.Intent, step plan.Step, s *cluster.Snapshot) error
+}
+
+// Lock is the held lock and its record; see [journal.Lock].
+type Lock interface {
+	Hold(ctx context.Context, intent *plan.Intent) error
+	Release(ctx context.Context, finished bool) error
+}
+
+// Clock lets a simulation skip the waiting.
+type Clock interface {
+	Now() time.Time
+	// Sleep returns early when ctx ends.
+	Sleep(ctx context.Context, d time.Duration)
+}
+
+// Pending is the error of a step that is going well and needs another turn. Its text says what for.
+type Pending string
+
+func (p Pending) Error() string { return string(p) }
+
+// Final wraps an error that a retry would not mend, from a step that left nothing in doubt.
+type Final struct{ Err error }
+
+func (f Final) Error() string { return f.Err.Error() }
+func (f Final) Unwrap() error { return f.Err }
+
+// ErrAborted is the cause of a stop that the operator asked for with --abort.
+var ErrAborted = errors.New("aborted")
+
+// Stopped is the error of a run that did not reach its target.
+type Stopped struct {
+	Cause error
+	// InFlight says what goes on, or stays half done. If it is empty, nothing does, and the
+	// operation's record is gone.
+	InFlight string
+}
+
+func (s *Stopped) Error() string { return s.Cause.Error() }
+func (s *Stopped) Unwrap() error { return s.Cause }
+
+// Engine carries out one intent.
+type Engine struct {
+	World World
+	Lock  Lock
+	Clock Clock
+	// Plan is [plan.For] with its wording bound.
+	Plan func(*plan.Intent, *cluster.Snapshot) (plan.Planner, error)
+	// Show receives every step's state after each change.
+	Show func([]plan.Progress)
+
+	tracker tracker
+	// inDoubt is the key of a step that cannot be taken back, and may or may not have happened.
+	inDoubt string
+}
+
+// Run takes steps until none remains, and releases the lock. When ctx ends it stops at the next
+// safe point. Any error is a [*Stopped].
+func (e *Engine) Run(ctx context.Context, intent *plan.Intent) error {
+	e.tracker = tracker{clock: e.Clock, show: e.Show}
+	_, cause := e.loop(ctx, intent, plan.Planner.Remaining, true)
+	if cause != nil {
+		return e.stop(ctx, intent, cause, false)
+	}
+	if err := e.release(ctx, true); err != nil {
+		return &Stopped{Cause: fmt.Errorf("the change is complete, but its record could not be cleared: %w", err), InFlight: "only the record is left"}
+	}
+	return nil
+}
+
+// Abort gives the intent up: it undoes what can safely be undone, and drops the record even if
+// something stays in flight. It always returns a [*Stopped], whose cause is [ErrAborted] if all went well.
+func (e *Engine) Abort(ctx context.Context, intent *plan.Intent) error {
+	e.tracker = tracker{clock: e.Clock, show: e.Show}
+	return e.stop(ctx, intent, ErrAborted, true)
+}
+
+func (e *Engine) stop(ctx context.Context, intent *plan.Intent, cause error, giveUp bool) error {
+	e.tracker.abandon()
+	if errors.Is(cause, journal.ErrLost) {
+		return &Stopped{Cause: cause, InFlight: "the operation is now the other run's"}
+	}
+	stopped := &Stopped{Cause: cause, InFlight: "the last step may or may not have taken effect, so nothing was undone"}
+	if e.inDoubt == "" {
+		deadline := e.Clock.Now().Add(unwindTime)
+		last, err := e.loop(context.WithoutCancel(ctx), intent, func(p plan.Planner) ([]plan.Step, error) {
+			steps := p.Unwind()
+			if len(steps) > 0 && e.Clock.Now().After(deadline) {
+				return nil, fmt.Errorf("%q did not finish in %s", steps[0].Title, unwindTime)
+			}
+			return steps, nil
+		}, false)
+		if err != nil {
+			e.tracker.abandon()
+			stopped.InFlight, giveUp = "tidying up failed: "+err.Error(), false
+			if errors.Is(cause, ErrAborted) {
+				stopped.Cause = err
+			}
+		} else {
+			stopped.InFlight = last.InFlight()
+		}
+	}
+	if err := e.release(ctx, giveUp || stopped.InFlight == ""); err != nil && stopped.InFlight == "" {
+		stopped.InFlight = "only the record is left: " + err.Error()
+	}
+	return stopped
+}
+
+func (e *Engine) release(ctx context.Context, finished bool) error {
+	return e.Lock.Release(context.WithoutCancel(ctx), finished)
+}
+
+// loop returns the planner that found nothing left to do.
+func (e *Engine) loop(ctx context.Context, intent *plan.Intent, next func(plan.Planner) ([]plan.Step, error), gated bool) (plan.Planner, error) {
+	var (
+		troubleSince time.Time
+		lastTaken    string
+	)
+	for {
+		planner, taken, trouble, err := e.turn(ctx, intent, next, gated)
+		if err != nil || planner != nil {
+			return planner, err
+		}
+		switch {
+		case trouble == nil:
+			troubleSince = time.Time{}
+		case troubleSince.IsZero():
+			troubleSince = e.Clock.Now()
+		case e.Clock.Now().Sub(troubleSince) > patience:
+			return nil, trouble
+		}
+		if trouble != nil {
+			e.tracker.waiting(trouble.Error())
+		}
+		if taken == "" || taken == lastTaken { // Nothing moved, or the cluster has yet to show it.
+			e.Clock.Sleep(ctx, pollEvery)
+		}
+		lastTaken = taken
+	}
+}
+
+// turn is one pass. It returns a planner when no step remains, the key of a step that it took,
+// trouble that may pass, or an error that ends the loop.
+func (e *Engine) turn(ctx context.Context, intent *plan.Intent, next func(plan.Planner) ([]plan.Step, error), gated bool) (finished plan.Planner, taken string, trouble, err error) {
+	if ctx.Err() != nil {
+		return nil, "", nil, context.Cause(ctx)
+	}
+	// A step that has begun is never cut short.
+	steady := context.WithoutCancel(ctx)
+	if err := e.Lock.Hold(steady, intent); errors.Is(err, journal.ErrLost) {
+		return nil, "", nil, err
+	} else if err != nil {
+		return nil, "", err, nil
+	}
+	snapshot := e.World.Observe(ctx)
+	if ctx.Err() != nil { // What was seen while being cancelled is not to be trusted.
+		return nil, "", nil, context.Cause(ctx)
+	}
+	planner, err := e.Plan(intent, snapshot)
+	if err != nil {
+		return nil, "", nil, err
+	}
+	steps, err := next(planner)
+	if err != nil {
+		return nil, "", nil, err
+	}
+	e.tracker.update(steps)
+	if !blind(steps) && !slices.ContainsFunc(steps, func(s plan.Step) bool { return s.Key() == e.inDoubt }) {
+		e.inDoubt = ""
+	}
+	if len(steps) == 0 {
+		return planner, "", nil, nil
+	}
+	step := steps[0]
+	if gated {
+		if err := planner.Gate(step); err != nil {
+			return nil, "", err, nil
+		}
+	}
+	if step.Action == plan.Wait {
+		return nil, "", nil, nil
+	}
+	// Observing took time, in which the lock could have lapsed.
+	if err := e.Lock.Hold(steady, nil); errors.Is(err, journal.ErrLost) {
+		return nil, "", nil, err
+	} else if err != nil {
+		return nil, "", err, nil
+	}
+	taken, trouble, err = e.take(steady, intent, step, snapshot)
+	return nil, taken, trouble, err
+}
+
+func (e *Engine) take(ctx context.Context, intent *plan.Intent, step plan.Step, s *cluster.Snapshot) (taken string, trouble, fatal error) {
+	err := e.World.Do(ctx, intent, step, s)
+	var pending Pending
+	switch {
+	case err == nil:
+		e.inDoubt = ""
+		intent.MarkDone(step)
+		return step.Key(), nil, nil
+	case errors.As(err, &pending):
+		e.tracker.waiting(string(pending))
+		return "", nil, nil
+	case errors.As(err, &Final{}):
+		return "", nil, fmt.Errorf("%s: %w", step.Title, err)
+	}
+	if step.Commits {
+		e.inDoubt = step.Key()
+	}
+	return "", fmt.Errorf("%s: %w", step.Title, err), nil
+}
+
+// WallClock is the real [Clock].
+type WallClock struct{}
+
+// Now implements [Clock].
+func (WallClock) Now() time.Time { return time.Now() }
+
+// Sleep implements [Clock].
+func (WallClock) Sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}

@@ -1,0 +1,155 @@
+package capi
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/lb"
+)
+
+const (
+	clusterLabel      = "cluster.x-k8s.io/cluster-name"
+	controlPlaneLabel = "cluster.x-k8s.io/control-plane"
+	pausedAnnotation  = "cluster.x-k8s.io/paused"
+	topologyReplicas  = "spec.topology.controlPlane.replicas"
+)
+
+// Cluster is one Cluster API Cluster.
+type Cluster struct {
+	*Management
+	Namespace, Name string
+	UID             types.UID
+	Annotations     map[string]string
+	// controlPlane is the name of its KubeadmControlPlane, and empty if it has another kind.
+	controlPlane string
+}
+
+// State is what the management cluster says about a control plane.
+type State struct {
+	// ControlPlane is nil unless it is a KubeadmControlPlane.
+	ControlPlane *cluster.ControlPlane
+	Machines     []Machine
+	// ExternalEtcd holds the client URLs of an etcd that Cluster API does not manage.
+	ExternalEtcd []string
+}
+
+// Machine is a Machine with what ties it to a Node.
+type Machine struct {
+	cluster.Machine
+	Node, ProviderID, Zone string
+	Addresses              []string
+	Created                time.Time
+	// Drained is true when it is recorded as being out of the load balancer on purpose.
+	Drained bool
+}
+
+// Owner refers to the Cluster from an object that should go when it goes.
+func (c *Cluster) Owner() metav1.OwnerReference {
+	return metav1.OwnerReference{APIVersion: coreGroup + "/" + c.Version, Kind: kindCluster, Name: c.Name, UID: c.UID}
+}
+
+// Read fetches the control plane's objects.
+func (c *Cluster) Read(ctx context.Context) (State, error) {
+	if c.controlPlane == "" {
+		return State{}, nil
+	}
+	var (
+		self, plane object
+		machines    []object
+	)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) { self, err = c.get(ctx, kindCluster, c.Namespace, c.Name); return err })
+	group.Go(func() (err error) { plane, err = c.get(ctx, kindControlPlane, c.Namespace, c.controlPlane); return err })
+	group.Go(func() (err error) {
+		machines, err = c.list(ctx, kindMachine, c.Namespace, clusterLabel+"="+c.Name+","+controlPlaneLabel)
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		return State{}, err
+	}
+	if self.GetUID() != c.UID {
+		return State{}, fmt.Errorf("cluster %s/%s has been deleted and made anew", c.Namespace, c.Name)
+	}
+	state := State{
+		ControlPlane: describeControlPlane(self, plane, machines),
+		ExternalEtcd: plane.texts("spec.kubeadmConfigSpec.clusterConfiguration.etcd.external.endpoints"),
+	}
+	for _, machine := range machines {
+		state.Machines = append(state.Machines, describeMachine(machine))
+	}
+	return state, nil
+}
+
+func describeControlPlane(self, plane object, machines []object) *cluster.ControlPlane {
+	// The topology controller overwrites a count that the topology sets, and leaves any other alone.
+	owner, path := plane, "spec.replicas"
+	if _, set := self.number(topologyReplicas); set {
+		owner, path = self, topologyReplicas
+	}
+	described := &cluster.ControlPlane{
+		Name:  plane.GetName(),
+		Field: cluster.Field{Kind: owner.GetKind(), Name: owner.GetName(), UID: string(owner.GetUID()), Path: path, GitOps: gitOpsOwner(owner, path)},
+		Busy:  busy(self, plane, machines),
+	}
+	described.Replicas, _ = owner.number(path)
+	for _, o := range []object{plane, self} {
+		if o.field("spec.paused") == true || o.annotated(pausedAnnotation) {
+			described.Paused = o.GetKind() + " " + o.GetName()
+		}
+	}
+	for _, kind := range []string{"ScalingUp", "ScalingDown"} {
+		if message, holds := plane.condition(kind); holds {
+			described.Progress = message
+		}
+	}
+	return described
+}
+
+func busy(self, plane object, machines []object) string {
+	_, rollingOut := plane.condition("RollingOut")
+	_, remediating := plane.condition("Remediating")
+	replicas, _ := plane.number("status.replicas")
+	// Only v1beta1 has this count. Its successor leaves out Machines that are too new to have been judged.
+	updated, counted := plane.number("status.updatedReplicas")
+	observed, _ := plane.number("status.observedGeneration")
+	wanted := self.text("spec.topology.version")
+	switch {
+	case self.GetDeletionTimestamp() != nil || plane.GetDeletionTimestamp() != nil:
+		return "it is being deleted"
+	case wanted != "" && wanted != plane.text("spec.version"):
+		return "an upgrade to " + wanted + " is waiting to reach it"
+	case rollingOut, counted && updated < replicas && replicas == len(machines):
+		return "a rollout is under way"
+	case remediating:
+		return "a Machine is being remediated"
+	case int64(observed) < plane.GetGeneration():
+		return "its controller has yet to see the latest change"
+	}
+	return ""
+}
+
+func describeMachine(o object) Machine {
+	machine := Machine{
+		Machine: cluster.Machine{
+			Name: o.GetName(), UID: string(o.GetUID()), Phase: o.text("status.phase"), Deleting: o.GetDeletionTimestamp() != nil,
+			Marked: o.annotated(markAnnotation), OurMark: o.GetAnnotations()[markAnnotation] == signature, Held: o.annotated(holdAnnotation),
+		},
+		Node: o.text("status.nodeRef.name"), ProviderID: o.text("spec.providerID"), Zone: o.text("spec.failureDomain"), Created: o.GetCreationTimestamp().Time,
+	}
+	machine.Drained = o.annotated(lb.DrainedAnnotation)
+	if machine.Deleting {
+		machine.Progress, _ = o.condition("Deleting")
+	}
+	for _, address := range o.items("status.addresses") {
+		if address.text("type") == "InternalIP" {
+			machine.Addresses = append(machine.Addresses, address.text("address"))
+		}
+	}
+	return machine
+}

@@ -1,0 +1,62 @@
+package capi
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+const (
+	markAnnotation = "cluster.x-k8s.io/delete-machine"
+	holdAnnotation = "pre-drain.delete.hook.machine.cluster.x-k8s.io/kubectl-cp"
+	// signature is the value of our annotations, which tells them from an operator's own.
+	signature = "kubectl-cp"
+)
+
+// SetMark makes the Machine the controller's next choice for deletion, or takes that back.
+func (c *Cluster) SetMark(ctx context.Context, name, uid string, on bool) error {
+	return c.annotate(ctx, name, uid, markAnnotation, on)
+}
+
+// SetHold keeps a Machine's deletion from starting, or lets it go on. The controller chooses no
+// other Machine while one is being deleted.
+func (c *Cluster) SetHold(ctx context.Context, name, uid string, on bool) error {
+	return c.annotate(ctx, name, uid, holdAnnotation, on)
+}
+
+func (c *Cluster) annotate(ctx context.Context, name, uid, key string, on bool) error {
+	var value any
+	if on {
+		value = signature
+	}
+	// A UID cannot change, so naming it makes the patch fail on a namesake.
+	return c.patch(ctx, kindMachine, name, types.MergePatchType, map[string]any{"metadata": map[string]any{"uid": uid, "annotations": map[string]any{key: value}}})
+}
+
+// SetCount writes the field, provided that it is the same object's and still holds from.
+// A resourceVersion would be too strict, since the controller updates the status all the time.
+func (c *Cluster) SetCount(ctx context.Context, field cluster.Field, from, to int) error {
+	path := "/" + strings.ReplaceAll(field.Path, ".", "/")
+	return c.patch(ctx, field.Kind, field.Name, types.JSONPatchType, []map[string]any{
+		{"op": "test", "path": "/metadata/uid", "value": field.UID},
+		{"op": "test", "path": path, "value": from},
+		{"op": "replace", "path": path, "value": to},
+	})
+}
+
+func (c *Cluster) patch(ctx context.Context, kind, name string, style types.PatchType, patch any) error {
+	data, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*callTimeout) // Webhooks have ten seconds each.
+	defer cancel()
+	_, err = c.API.Conn().Dynamic.Resource(c.resource(kind)).Namespace(c.Namespace).Patch(ctx, name, style, data, metav1.PatchOptions{FieldManager: kube.FieldManager})
+	return err
+}

@@ -1,0 +1,207 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"github.com/kubectlcp/kubectl-cp/internal/etcd"
+	"github.com/kubectlcp/kubectl-cp/internal/observe"
+	"github.com/kubectlcp/kubectl-cp/internal/ui"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+// choice is a flag that takes one of a few words.
+type choice[T ~string] struct {
+	value   *T
+	allowed []T
+}
+
+func oneOf[T ~string](value *T, allowed ...T) *choice[T] {
+	*value = allowed[0]
+	return &choice[T]{value, allowed}
+}
+
+func (c *choice[T]) String() string { return string(*c.value) }
+func (c *choice[T]) Type() string   { return "string" }
+
+func (c *choice[T]) words() string {
+	var words []string
+	for _, word := range c.allowed {
+		if word != "" {
+			words = append(words, string(word))
+		}
+	}
+	return strings.Join(words, ", ")
+}
+
+func (c *choice[T]) Set(text string) error {
+	if !slices.Contains(c.allowed, T(text)) {
+		return fmt.Errorf("it must be one of %s", c.words())
+	}
+	*c.value = T(text)
+	return nil
+}
+
+// access is the flags that say which cluster is meant and how to reach it. Every command has them.
+type access struct {
+	*app
+	flags  *pflag.FlagSet
+	kube   *genericclioptions.ConfigFlags
+	format ui.Format
+
+	capiCluster string
+
+	inventory, knownHosts string
+	acceptNewHostKeys     bool
+
+	etcdCA, etcdCert, etcdKey string
+	etcdEndpoints             []string
+
+	probeTimeout time.Duration
+}
+
+func (a *app) newAccess(command *cobra.Command, moreFormats ...ui.Format) *access {
+	flags := command.Flags()
+	x := &access{app: a, flags: flags, kube: genericclioptions.NewConfigFlags(false)}
+	formats := oneOf(&x.format, append([]ui.Format{ui.Table, ui.Wide, ui.JSON, ui.YAML}, moreFormats...)...)
+	flags.VarP(formats, "output", "o", "Output `FORMAT`: "+formats.words())
+	flags.StringVar(&x.capiCluster, "capi-cluster", "", "The Cluster API `CLUSTER` to work on")
+	flags.StringVarP(&x.inventory, "inventory", "i", "", "Reach the hosts of this KubeKey inventory `FILE` over SSH [$KUBECTL_CP_INVENTORY]")
+	flags.StringVar(&x.knownHosts, "known-hosts", "", "Check host keys against this `FILE` rather than ~/.ssh/known_hosts")
+	flags.BoolVar(&x.acceptNewHostKeys, "accept-new-host-keys", false, "Record the keys of unknown hosts")
+	flags.StringVar(&x.etcdCA, "etcd-cacert", "", "etcd's CA certificate `FILE` [$ETCDCTL_CACERT]")
+	flags.StringVar(&x.etcdCert, "etcd-cert", "", "An etcd client certificate `FILE` [$ETCDCTL_CERT]")
+	flags.StringVar(&x.etcdKey, "etcd-key", "", "The client certificate's key `FILE` [$ETCDCTL_KEY]")
+	flags.StringSliceVar(&x.etcdEndpoints, "etcd-endpoints", nil, "Ask etcd directly at these `URLS` [$ETCDCTL_ENDPOINTS]")
+	flags.DurationVar(&x.probeTimeout, "probe-timeout", observe.DefaultTimeout, "How long each question may take")
+
+	kubectl := pflag.NewFlagSet("", pflag.ContinueOnError)
+	x.kube.AddFlags(kubectl)
+	kubectl.VisitAll(func(flag *pflag.Flag) { _ = kubectl.SetAnnotation(flag.Name, kubectlFlag, []string{}) })
+	flags.AddFlagSet(kubectl)
+	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		if name == "kubeconfig-context" { // clusterctl's spelling.
+			name = "context"
+		}
+		return pflag.NormalizedName(name)
+	})
+	return x
+}
+
+func (a *app) getenv(name string) string {
+	for _, entry := range slices.Backward(a.Env) {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// complete takes the CLUSTER argument, and fills in from the environment what no flag gave.
+func (x *access) complete(args []string) error {
+	if len(args) > 0 {
+		if x.capiCluster != "" && x.capiCluster != args[0] {
+			return usagef("two Clusters are named: %q and --capi-cluster %q", args[0], x.capiCluster)
+		}
+		if x.capiCluster = args[0]; args[0] == "" {
+			return usagef("the Cluster's name is empty")
+		}
+	}
+	switch {
+	case x.probeTimeout <= 0:
+		return usagef("--probe-timeout must be above zero")
+	case x.capiCluster != "" && x.inventory != "":
+		return usagef("an inventory is for clusters that Cluster API does not manage; give CLUSTER or -i, not both")
+	case x.capiCluster == "":
+		x.inventory = cmp.Or(x.inventory, x.getenv("KUBECTL_CP_INVENTORY"))
+	}
+	x.etcdCA, x.etcdCert, x.etcdKey = cmp.Or(x.etcdCA, x.getenv("ETCDCTL_CACERT")), cmp.Or(x.etcdCert, x.getenv("ETCDCTL_CERT")), cmp.Or(x.etcdKey, x.getenv("ETCDCTL_KEY"))
+	if len(x.etcdEndpoints) == 0 {
+		x.etcdEndpoints = strings.FieldsFunc(x.getenv("ETCDCTL_ENDPOINTS"), func(r rune) bool { return r == ',' })
+	}
+	return nil
+}
+
+// givenEtcd reads the etcd credentials and endpoints that the operator gave.
+func (x *access) givenEtcd() (config *tls.Config, endpoints []string, err error) {
+	if (x.etcdCert == "") != (x.etcdKey == "") {
+		return nil, nil, usagef("--etcd-cert and --etcd-key go together")
+	}
+	var files [3][]byte
+	for i, path := range []string{x.etcdCA, x.etcdCert, x.etcdKey} {
+		if path == "" {
+			continue
+		}
+		if files[i], err = readSmallFile(path); err != nil {
+			return nil, nil, usagef("%s: %w", []string{"--etcd-cacert", "--etcd-cert", "--etcd-key"}[i], err)
+		}
+	}
+	scheme := "http://"
+	if x.etcdCA != "" || x.etcdCert != "" {
+		scheme = "https://"
+		if config, err = etcd.TLS(files[0], files[1], files[2]); err != nil {
+			return nil, nil, usagef("etcd's certificates: %w", err)
+		}
+	}
+	for _, endpoint := range x.etcdEndpoints {
+		if endpoint = strings.TrimSpace(endpoint); !strings.Contains(endpoint, "://") {
+			endpoint = scheme + endpoint
+		}
+		u, err := url.Parse(endpoint)
+		if err != nil || u.Hostname() == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https" {
+			return nil, nil, usagef("--etcd-endpoints takes URLs such as https://192.0.2.1:2379")
+		}
+		endpoints = append(endpoints, u.Scheme+"://"+u.Host)
+	}
+	return config, endpoints, nil
+}
+
+// readSmallFile reads a PEM file, without the byte order mark that some editors add.
+func readSmallFile(path string) ([]byte, error) {
+	const limit = 1 << 20
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, limit+1))
+	if len(data) > limit {
+		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
+	}
+	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+}
+
+// hints spells commands that reach the same cluster in the same way. Flags that can hold a
+// secret are left out.
+func (x *access) hints(namespace, name string) health.Options {
+	return health.Options{Command: func(verb string) string {
+		words := []string{x.spelling.of(verb)}
+		if name != "" {
+			if strings.Contains(verb, " ") { // Only the commands without subcommands take it as an argument.
+				words = append(words, "--capi-cluster")
+			}
+			words = append(words, health.Quote(name), "-n", health.Quote(namespace))
+		}
+		for _, flag := range []string{"kubeconfig", "context", "inventory", "known-hosts", "etcd-cacert", "etcd-cert", "etcd-key"} {
+			if x.flags.Changed(flag) {
+				words = append(words, "--"+flag, health.Quote(x.flags.Lookup(flag).Value.String()))
+			}
+		}
+		if x.flags.Changed("etcd-endpoints") {
+			words = append(words, "--etcd-endpoints", health.Quote(strings.Join(x.etcdEndpoints, ",")))
+		}
+		return strings.Join(words, " ")
+	}}
+}

@@ -1,0 +1,255 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/kubectlcp/kubectl-cp/internal/apply"
+	"github.com/kubectlcp/kubectl-cp/internal/capi"
+	"github.com/kubectlcp/kubectl-cp/internal/observe"
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/ui"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+const (
+	// checkEvery is the pause between the checks of --watch and --wait.
+	checkEvery = 2 * time.Second
+	// clustersAtOnce bounds the memory and the sockets of -A.
+	clustersAtOnce = 8
+)
+
+type healthOptions struct {
+	*access
+	all, watch, deep bool
+	selector         string
+	wait             time.Duration
+}
+
+func (a *app) healthCommand() *cobra.Command {
+	o := &healthOptions{}
+	command := &cobra.Command{
+		Use:   "health [CLUSTER]",
+		Short: "Check a control plane, and name what is wrong with it",
+		Long: `Check a control plane, and name what is wrong with it.
+
+It asks every etcd member, apiserver, controller manager, scheduler and kubelet for a live
+answer, and changes nothing. CLUSTER is a Cluster API Cluster; with none, it checks the
+kubeconfig's own cluster.
+
+Exit codes: 0 healthy (warnings allowed), 1 unhealthy, 2 wrong usage, 3 could not tell.`,
+		Example: a.examples(`
+# The kubeconfig's own cluster, with how etcd was reached
+cp-health -o wide
+
+# Every Cluster API cluster
+cp-health -A
+
+# In a pipeline, after a change
+cp-health prod --wait 5m
+
+# When the API is down
+cp-health -i inventory.yaml`),
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error { return o.run(command.Context(), args) },
+	}
+	flags := command.Flags()
+	flags.BoolVarP(&o.all, "all-namespaces", "A", false, "Check every Cluster API Cluster, a row each")
+	flags.StringVarP(&o.selector, "selector", "l", "", "Check the Clusters that have these `LABELS`")
+	flags.BoolVarP(&o.watch, "watch", "w", false, "Keep checking: a dashboard, or a line of JSON for each change when piped")
+	flags.DurationVar(&o.wait, "wait", 0, "Wait this long for it to be healthy twice in a row")
+	flags.BoolVar(&o.deep, "deep", false, "Also compare the members' data, which reads each whole database")
+	o.access = a.newAccess(command, ui.Prometheus)
+	return command
+}
+
+func (o *healthOptions) validate(args []string) error {
+	many := o.all || o.selector != ""
+	switch {
+	case o.wait < 0:
+		return usagef("--wait must not be negative")
+	case o.watch && (many || o.wait > 0 || o.deep):
+		return usagef("--watch does not go with -A, -l, --wait or --deep")
+	case o.watch && (o.format == ui.YAML || o.format == ui.Prometheus):
+		return usagef("--watch draws a dashboard or writes lines of JSON, not %s", o.format)
+	case many && (len(args) > 0 || o.capiCluster != ""):
+		return usagef("name one Cluster, or select several with -A or -l, not both")
+	}
+	if _, err := labels.Parse(o.selector); err != nil {
+		return usagef("-l: %w", err)
+	}
+	for _, flag := range []string{"inventory", "etcd-cacert", "etcd-cert", "etcd-key", "etcd-endpoints"} {
+		if many && o.flags.Changed(flag) {
+			return usagef("--%s is for one cluster, and does not go with -A or -l", flag)
+		}
+	}
+	return nil
+}
+
+// verdict is one round of checking, ready to be printed.
+type verdict struct {
+	status health.Status
+	// fault is the first thing wrong, for progress.
+	fault string
+	print func() error
+}
+
+func (o *healthOptions) run(ctx context.Context, args []string) error {
+	if err := o.validate(args); err != nil {
+		return err
+	}
+	s, err := o.open(args)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	s.Deep = o.deep
+	if o.watch {
+		return o.keepWatching(ctx, s)
+	}
+	check := o.checkOne
+	if o.all || o.selector != "" {
+		check = o.checkMany
+	}
+	v, err := o.checkUntilHealthy(ctx, s, check)
+	if err != nil {
+		return err
+	}
+	if err := v.print(); err != nil {
+		return err
+	}
+	return exitFor(v.status)
+}
+
+func (o *healthOptions) checkUntilHealthy(ctx context.Context, s *session, check func(context.Context, *session) (verdict, error)) (verdict, error) {
+	deadline := time.Now().Add(o.wait)
+	var previous verdict
+	for {
+		v, err := check(ctx, s)
+		if ctx.Err() != nil {
+			o.Say("Interrupted.")
+			return v, exitUnknown
+		}
+		healthy := v.status == health.Healthy
+		// One good answer at the deadline still gets its second look.
+		if err != nil || o.wait == 0 || healthy && previous.status == health.Healthy || !healthy && time.Now().After(deadline) {
+			return v, err
+		}
+		if !healthy && v.fault != previous.fault {
+			o.Say("Waiting: " + v.fault)
+		}
+		previous = v
+		apply.WallClock{}.Sleep(ctx, checkEvery)
+	}
+}
+
+// report turns a management cluster that cannot be read into a report too, so that every output
+// format has its document.
+func (s *session) report(ctx context.Context) (*health.Report, error) {
+	var err error
+	if s.Cluster == nil {
+		err = s.findNamed(ctx)
+	}
+	if errors.As(err, &usageError{}) {
+		return nil, err
+	}
+	snapshot := &cluster.Snapshot{Time: time.Now(), Target: s.Target}
+	if err != nil {
+		snapshot.Gaps = []cluster.Gap{{Source: cluster.SourceMachines, Answer: reach.Unseen(err)}}
+	} else {
+		snapshot = s.Observe(ctx)
+	}
+	report := health.Judge(snapshot, s.options())
+	return &report, nil
+}
+
+func firstFault(r *health.Report) string {
+	if blockers := r.Blockers(); len(blockers) > 0 {
+		return blockers[0].Subject + ": " + blockers[0].Message
+	}
+	return ""
+}
+
+func (o *healthOptions) checkOne(ctx context.Context, s *session) (verdict, error) {
+	report, err := s.report(ctx)
+	if err != nil {
+		return verdict{}, err
+	}
+	return verdict{status: report.Status, fault: firstFault(report), print: func() error { return o.PrintReport(o.format, report) }}, nil
+}
+
+func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, error) {
+	namespace := s.namespace
+	if o.all {
+		namespace = ""
+	}
+	management, err := s.management(ctx)
+	var clusters []*capi.Cluster
+	if err == nil {
+		clusters, err = management.Clusters(ctx, namespace, o.selector)
+	}
+	if errors.As(err, &usageError{}) {
+		return verdict{}, err
+	}
+	if err != nil {
+		cause := reach.Unseen(err).Cause
+		return verdict{status: health.Unknown, fault: cause, print: func() error { o.Say("error: could not list the Clusters: " + cause); return nil }}, nil
+	}
+
+	reports, advance := make([]health.Report, len(clusters)), o.Bar(len(clusters), "Cluster")
+	var group errgroup.Group
+	group.SetLimit(clustersAtOnce)
+	for i, c := range clusters {
+		group.Go(func() error {
+			defer advance()
+			observer := &observe.Observer{Target: cluster.Target{Name: c.Name, Namespace: c.Namespace, Context: s.Target.Context}, Cluster: c, Timeout: o.probeTimeout, Deep: o.deep}
+			defer observer.Close()
+			reports[i] = health.Judge(observer.Observe(ctx), o.hints(c.Namespace, c.Name))
+			return nil
+		})
+	}
+	_ = group.Wait()
+	list := ui.NewReportList(reports)
+	v := verdict{status: list.Status, fault: "no Clusters found", print: func() error { return o.PrintReports(o.format, list) }}
+	for i := range slices.Backward(reports) {
+		if fault := firstFault(&reports[i]); fault != "" {
+			v.fault = fmt.Sprintf("%s/%s: %s", clusters[i].Namespace, clusters[i].Name, fault)
+		}
+	}
+	return v, nil
+}
+
+func (o *healthOptions) keepWatching(ctx context.Context, s *session) error {
+	first, err := s.report(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	reports := make(chan *health.Report)
+	go func() {
+		defer close(reports)
+		for report := first; report != nil && ctx.Err() == nil; report, _ = s.report(ctx) {
+			reports <- report
+			apply.WallClock{}.Sleep(ctx, checkEvery)
+		}
+	}()
+	last, err := o.Watch(ctx, o.format, reports)
+	stop()
+	for range reports { //nolint:revive // Lets the observer finish before it is closed.
+	}
+	switch {
+	case err != nil:
+		return err
+	case last == nil:
+		return exitUnknown
+	}
+	return exitFor(last.Status)
+}

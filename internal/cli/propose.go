@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/journal"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/ui"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+// propose describes what remains of a record's operation, from the same planner that will run it.
+func (op *operation) propose(record *journal.Record, s *cluster.Snapshot, resumed bool) (*ui.Proposal, error) {
+	intent, report := &record.Intent, health.Judge(s, op.options())
+	planner, err := op.planFor(intent, s)
+	if err != nil {
+		return nil, err
+	}
+	p := &ui.Proposal{Target: s.Target, Time: s.Time, Summary: intent.Summary, Health: report.Status, Steps: []plan.Step{}}
+	if resumed {
+		p.Notes = []string{fmt.Sprintf("%s began this at %s, and did not finish.", record.Actor, record.Started.UTC().Format(time.RFC3339))}
+	}
+	if op.abort {
+		p.Summary, p.Steps = fmt.Sprintf("give up %q", intent.Summary), append(p.Steps, planner.Unwind()...)
+		if inFlight := planner.InFlight(); inFlight != "" {
+			p.Notes = append(p.Notes, "As it stands, "+inFlight+".")
+		}
+		return p, nil
+	}
+	steps, err := planner.Remaining()
+	if refusal := (*health.Refusal)(nil); errors.As(err, &refusal) && resumed {
+		refusal.Hint = "Give the unfinished operation up: " + op.options().Spell("scale", "--abort")
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.Steps, p.Notes, p.Nodes = append(p.Steps, steps...), append(p.Notes, intent.Notes...), fates(intent, s, &report)
+	p.Destructive = len(intent.Leaving) > 0
+	if intent.To > 0 {
+		p.FaultTolerance = &ui.Tolerance{Before: report.FaultTolerance, After: intent.Tolerance}
+	}
+	return p, nil
+}
+
+func fates(intent *plan.Intent, s *cluster.Snapshot, report *health.Report) []ui.Fate {
+	var all []ui.Fate
+	add := func(change ui.Change, targets []plan.Target) {
+		for _, target := range targets {
+			fate := ui.Fate{Name: target.Name, Change: change}
+			fate.Unhealthy = slices.ContainsFunc(report.Blockers(), func(f health.Finding) bool { return f.Subject == target.Name })
+			if i := slices.IndexFunc(report.Etcd.Members, func(m health.MemberReport) bool { return m.Host == target.Name }); i >= 0 {
+				fate.Role = report.Etcd.Members[i].Role
+			}
+			if node := s.Node(target.Name); node != nil {
+				fate.Zone, fate.Created = node.Zone, node.Created
+			} else if host := s.Host(target.Name); host != nil && host.EtcdService != nil {
+				fate.Created = host.EtcdService.Born
+			}
+			all = append(all, fate)
+		}
+	}
+	add(ui.Leaves, intent.Leaving)
+	add(ui.Stays, intent.Staying)
+	add(ui.Joins, intent.Joining)
+	for range intent.To - len(intent.Staying) - len(intent.Joining) {
+		all = append(all, ui.Fate{Change: ui.Joins})
+	}
+	return all
+}

@@ -1,0 +1,42 @@
+// Package etcd talks to single etcd members, over gRPC or through etcdctl in a member's pod.
+//
+// It uses etcd's generated stubs rather than the balancing client: every call must reach exactly
+// the member that it was meant for, must not be repeated behind our back, and must fail with its
+// real cause rather than with a deadline.
+package etcd
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"io"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// ErrNoStream is returned by a Client that cannot carry a snapshot out of the cluster.
+var ErrNoStream = errors.New("a snapshot cannot leave the etcd pod")
+
+// Client reaches one member.
+type Client interface {
+	Status(ctx context.Context) (*pb.StatusResponse, error)
+	// Members returns the member's own list: after a quorum read if quorum is true, else at once.
+	Members(ctx context.Context, quorum bool) ([]*pb.Member, error)
+	Hash(ctx context.Context, revision int64) (*pb.HashKVResponse, error)
+
+	AddLearner(ctx context.Context, peerURLs []string) error
+	Promote(ctx context.Context, id cluster.ID) error
+	Remove(ctx context.Context, id cluster.ID) error
+	// MoveLeader must be sent to the leader.
+	MoveLeader(ctx context.Context, to cluster.ID) error
+	Defragment(ctx context.Context) error
+	// Disarm clears every alarm.
+	Disarm(ctx context.Context) error
+	Snapshot(ctx context.Context, w io.Writer) error
+
+	// Served is the certificate that the member presented, or nil if none was seen.
+	Served() *x509.Certificate
+	Close()
+}

@@ -1,0 +1,125 @@
+// Package host reads what is on an inventory's hosts, over SSH.
+package host
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	_ "embed" // For the script.
+	"encoding/base64"
+	"encoding/hex"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	certutil "k8s.io/client-go/util/cert"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubectlcp/kubectl-cp/internal/etcdhost"
+	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+//go:embed facts.sh
+var factsScript string
+
+// ManifestDir is where the kubelet finds static pods.
+const ManifestDir = "/etc/kubernetes/manifests"
+
+// Facts are what a host says about itself.
+type Facts struct {
+	Hostname, MachineID string
+	Addresses           []string
+	// CA is the fingerprint of its Kubernetes CA.
+	CA string
+	// KubeletServer is the API URL that its kubelet uses, and empty if it has joined no cluster.
+	KubeletServer string
+	// Manifests holds the static pods' files by base name.
+	Manifests    map[string]string
+	Certificates []cluster.Certificate
+	Etcd         *etcdhost.Service
+}
+
+// Gather reads the facts in one round trip.
+func Gather(ctx context.Context, h *ssh.Host) (*Facts, error) {
+	out, err := h.Run(ctx, ssh.Command{Script: factsScript})
+	if err != nil {
+		return nil, err
+	}
+	return parseFacts(string(out)), nil
+}
+
+func parseFacts(output string) *Facts {
+	values := map[string]string{}
+	for line := range strings.Lines(output) {
+		if name, value, ok := strings.Cut(line, "\x00"); ok {
+			values[name] += value
+		}
+	}
+	one := func(name string) string { return strings.TrimSpace(values[name]) }
+	f := &Facts{Hostname: one("hostname"), MachineID: one("/etc/machine-id"), Addresses: strings.Fields(values["address"]), Manifests: map[string]string{}}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		switch content := values[name]; {
+		case path.Dir(name) == ManifestDir:
+			f.Manifests[path.Base(name)] = content
+		case path.Ext(name) == ".conf" && path.Dir(name) == "/etc/kubernetes":
+			pem, _ := base64.StdEncoding.DecodeString(yamlValue(content, "client-certificate-data"))
+			f.addCertificate(name, pem)
+		case path.Ext(name) == ".crt", path.Ext(name) == ".pem":
+			f.addCertificate(name, []byte(content))
+		}
+	}
+	f.KubeletServer = yamlValue(values["/etc/kubernetes/kubelet.conf"], "server")
+	for file := range strings.Lines(values["etcd-env"]) {
+		file = strings.TrimSpace(file)
+		if env := etcdhost.ParseEnv(values[file]); env.Get("ETCD_NAME") != "" {
+			f.Etcd = &etcdhost.Service{EnvFile: file, Env: env, Active: one("etcd-state") == "active" || one("etcd-state") == "activating"}
+		}
+	}
+	if born, _ := strconv.ParseInt(one("etcd-born"), 10, 64); born > 0 && f.Etcd != nil {
+		f.Etcd.Born = time.Unix(born, 0)
+	}
+	return f
+}
+
+func yamlValue(lines, key string) string {
+	for line := range strings.Lines(lines) {
+		if value, ok := strings.CutPrefix(strings.TrimSpace(line), key+":"); ok {
+			return strings.Trim(value, ` "'`)
+		}
+	}
+	return ""
+}
+
+func (f *Facts) addCertificate(file string, pem []byte) {
+	chain, err := certutil.ParseCertsPEM(pem)
+	if err != nil {
+		return
+	}
+	f.Certificates = append(f.Certificates, cluster.Certificate{Name: file, NotAfter: chain[0].NotAfter})
+	if file == "/etc/kubernetes/pki/ca.crt" {
+		f.CA = Fingerprint(chain[0])
+	}
+}
+
+// Fingerprint identifies a CA by its key, which outlives a renewal. It is the hash that kubeadm pins.
+func Fingerprint(ca *x509.Certificate) string {
+	sum := sha256.Sum256(ca.RawSubjectPublicKeyInfo)
+	return "sha256:" + hex.EncodeToString(sum[:])
+}
+
+// StaticPod returns a component's manifest, or nil if the host has none.
+func (f *Facts) StaticPod(component string) *corev1.Pod {
+	if f == nil {
+		return nil
+	}
+	pod := &corev1.Pod{}
+	if yaml.Unmarshal([]byte(f.Manifests[component+".yaml"]), pod) != nil || len(pod.Spec.Containers) == 0 {
+		return nil
+	}
+	return pod
+}

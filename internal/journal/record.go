@@ -1,0 +1,46 @@
+// Package journal keeps a cluster's lock and its unfinished operation in one Lease, so that one
+// compare-and-swap covers both.
+package journal
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+)
+
+// Version is the format of the records that this release writes, and the newest that it reads.
+const Version = 1
+
+// annotation holds the record on the Lease.
+const annotation = "kubectl-cp/intent"
+
+// Record is an operation that has begun and not ended.
+type Record struct {
+	Version int `json:"version"`
+	// Command is the command line that finishes it.
+	Command string      `json:"command"`
+	Actor   string      `json:"actor"`
+	Started time.Time   `json:"started"`
+	Intent  plan.Intent `json:"intent"`
+}
+
+// Decode reads a record of any version up to [Version].
+func Decode(text string) (*Record, error) {
+	var header struct{ Version int }
+	if err := json.Unmarshal([]byte(text), &header); err != nil {
+		return nil, fmt.Errorf("the operation record is damaged: %w", err)
+	}
+	if header.Version > Version {
+		return nil, fmt.Errorf("the operation record has format version %d, and this release reads up to %d: upgrade kubectl-cp", header.Version, Version)
+	}
+	if header.Version < 1 {
+		return nil, fmt.Errorf("the operation record is damaged: it has format version %d", header.Version)
+	}
+	record := &Record{}
+	if err := json.Unmarshal([]byte(text), record); err != nil {
+		return nil, fmt.Errorf("the operation record is damaged: %w", err)
+	}
+	return record, nil
+}

@@ -1,0 +1,230 @@
+// Package kube talks to a Kubernetes API whose endpoint may lead to a broken apiserver.
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
+
+	"github.com/kubectlcp/kubectl-cp/internal/hedge"
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+)
+
+const (
+	// FieldManager is our name in managedFields.
+	FieldManager = "kubectl-cp"
+	// connections is how many new connections a question gets. Each lands on whichever apiserver
+	// the balancer picks, and a broken one can hang, fail, or answer 403 from an empty database.
+	connections = 5
+	hedgeDelay  = 400 * time.Millisecond
+)
+
+// ErrDoubtful marks an answer that is well formed but may come from a broken apiserver.
+// [Read] looks for a better one before it settles for it.
+var ErrDoubtful = errors.New("doubtful answer")
+
+// API is one cluster's API. It keeps the connection that last worked.
+type API struct {
+	config  *rest.Config
+	tracker *connrotation.ConnectionTracker
+	// skew is the server's clock minus ours.
+	skew    atomic.Int64
+	current atomic.Pointer[Conn]
+	login   sync.Once
+}
+
+// Conn is a connection to one apiserver, with the clients that share it.
+type Conn struct {
+	kubernetes.Interface
+	Dynamic dynamic.Interface
+	// Detour names the node that this connection goes to when it bypasses the endpoint.
+	Detour string
+
+	config    *rest.Config
+	http      *http.Client
+	transport *http.Transport
+}
+
+// Detour is a way to one apiserver that does not pass the cluster's endpoint.
+type Detour struct {
+	Node string
+	// Address is host:port.
+	Address string
+	// Dial replaces a direct connection to Address, if set.
+	Dial reach.DialFunc
+}
+
+// New prepares a client. It connects to nothing yet.
+func New(config *rest.Config) (*API, error) {
+	a := &API{config: rest.CopyConfig(config), tracker: connrotation.NewConnectionTracker()}
+	a.config.QPS = -1 // Concurrency is bounded by the callers; a limiter would only eat deadlines.
+	a.config.WarningHandler = rest.NoWarnings{}
+	a.config.UserAgent = FieldManager
+	conn, err := a.connect(Detour{})
+	if err != nil {
+		return nil, err
+	}
+	a.current.Store(conn)
+	return a, nil
+}
+
+// Server is the endpoint's URL.
+func (a *API) Server() string { return a.config.Host }
+
+// Conn returns the connection that last worked. Writes use it, since they must not be raced.
+func (a *API) Conn() *Conn { return a.current.Load() }
+
+// Now is the API server's clock, to within a second, as of its latest reply.
+func (a *API) Now() time.Time { return time.Now().Add(time.Duration(a.skew.Load())) }
+
+// Close ends every connection.
+func (a *API) Close() { a.tracker.CloseAll() }
+
+// Login runs the kubeconfig's credential plugin, if it has one. A plugin can wait for a person,
+// which must not count against a probe's deadline.
+func (a *API) Login(ctx context.Context) {
+	a.login.Do(func() {
+		if a.config.ExecProvider == nil && a.config.AuthProvider == nil {
+			return
+		}
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		// The plugin runs to its end whatever the context says; the reply does not matter.
+		_ = a.Conn().Discovery().RESTClient().Get().AbsPath("/version").Do(ctx)
+	})
+}
+
+func (a *API) connect(detour Detour) (*Conn, error) {
+	config := rest.CopyConfig(a.config)
+	dial := config.Dial
+	if dial == nil {
+		dial = (&net.Dialer{Timeout: 30 * time.Second}).DialContext
+	}
+	if detour.Address != "" {
+		config.Host, config.ServerName = "https://"+detour.Address, apiServerName
+	}
+	if detour.Dial != nil {
+		dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return detour.Dial(ctx) }
+		config.Proxy = noProxy
+	}
+	tlsConfig, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	// client-go would share one transport, and so one connection, between equal configurations.
+	transport := utilnet.SetTransportDefaults(&http.Transport{
+		Proxy:           config.Proxy,
+		TLSClientConfig: tlsConfig,
+		DialContext:     connrotation.NewDialerWithTracker(dial, a.tracker).DialContext,
+	})
+	wrapped, err := rest.HTTPWrappersForConfig(config, roundTripFunc(func(request *http.Request) (*http.Response, error) {
+		response, err := transport.RoundTrip(request)
+		if err == nil {
+			a.readClock(response)
+		}
+		return response, err
+	}))
+	if err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	conn := &Conn{Detour: detour.Node, config: config, transport: transport, http: &http.Client{Transport: wrapped, Timeout: config.Timeout}}
+	if conn.Dynamic, err = dynamic.NewForConfigAndClient(config, conn.http); err != nil {
+		return nil, err
+	}
+	typed := rest.CopyConfig(config)
+	typed.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	conn.Interface, err = kubernetes.NewForConfigAndClient(typed, conn.http)
+	return conn, err
+}
+
+func (a *API) readClock(response *http.Response) {
+	date, err := http.ParseTime(response.Header.Get("Date"))
+	if err != nil {
+		return
+	}
+	// The header is cut to whole seconds, so a small difference is no skew.
+	skew := time.Until(date)
+	if skew.Abs() < 2*time.Second {
+		skew = 0
+	}
+	a.skew.Store(int64(skew))
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
+
+// Read runs read on the current connection and, if that fails or is slow, on new ones as well.
+// The connection that answers becomes the current one. When all fail, it returns the result of
+// the attempt that got furthest.
+func Read[T any](ctx context.Context, a *API, read func(context.Context, *Conn) (T, error)) (T, error) {
+	return race(ctx, a, make([]Detour, connections), read)
+}
+
+// ReadAround is [Read] by way of single apiservers, for when the endpoint serves nothing.
+func ReadAround[T any](ctx context.Context, a *API, detours []Detour, read func(context.Context, *Conn) (T, error)) (T, error) {
+	return race(ctx, a, detours, read)
+}
+
+func race[T any](ctx context.Context, a *API, ways []Detour, read func(context.Context, *Conn) (T, error)) (T, error) {
+	type outcome struct {
+		value T
+		conn  *Conn
+		err   error
+	}
+	current := a.Conn()
+	attempts := make([]hedge.Attempt[outcome], len(ways))
+	for i, way := range ways {
+		attempts[i] = func(ctx context.Context) (o outcome, _ bool) {
+			o.conn = current
+			if i > 0 || way.Node != "" || current.Detour != "" {
+				if o.conn, o.err = a.connect(way); o.err != nil {
+					return o, false
+				}
+			}
+			o.value, o.err = read(ctx, o.conn)
+			if o.err != nil && o.conn != current {
+				o.conn.transport.CloseIdleConnections()
+			}
+			return o, o.err == nil
+		}
+	}
+	best := hedge.Race(ctx, hedgeDelay, func(o outcome) int { return reached(o.err) }, attempts...)
+	if best.conn != nil && best.conn != current && a.current.CompareAndSwap(current, best.conn) {
+		current.transport.CloseIdleConnections()
+	}
+	return best.value, best.err
+}
+
+// reached ranks errors by how far the request got.
+func reached(err error) int {
+	var status apierrors.APIStatus
+	switch {
+	case errors.Is(err, ErrDoubtful):
+		return 3
+	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
+		return 2
+	case errors.As(err, &status):
+		return 1
+	}
+	return 0
+}
+
+// Rejected reports whether the server turned a write down, so that it certainly took no effect.
+func Rejected(err error) bool {
+	var status apierrors.APIStatus
+	return errors.As(err, &status) && status.Status().Code/100 == 4
+}

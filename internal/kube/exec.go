@@ -1,0 +1,104 @@
+package kube
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/client-go/util/exec"
+
+	"github.com/kubectlcp/kubectl-cp/internal/hedge"
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+)
+
+// Command is a program to run in a container of kube-system. No shell is involved.
+type Command struct {
+	Pod, Container string
+	Args           []string
+	// ReadOnly allows a second start on another connection while the first hangs.
+	ReadOnly bool
+}
+
+// Exec runs the command and returns its output. If the program ran and failed, the error is its
+// standard error; if it could not be run, the error is a [reach.RouteError].
+func (a *API) Exec(ctx context.Context, command Command) ([]byte, error) {
+	type outcome struct {
+		stdout []byte
+		err    error
+	}
+	delay := time.Hour
+	if command.ReadOnly {
+		delay = hedgeDelay
+	}
+	var running atomic.Int32
+	attempt := func(ctx context.Context) (outcome, bool) {
+		if running.Load() > 0 { // The program is slow, and another connection would not help.
+			<-ctx.Done()
+			return outcome{err: &reach.RouteError{Err: ctx.Err()}}, false
+		}
+		var started atomic.Bool
+		stdout, err := a.Conn().exec(ctx, command, func() { started.Store(true); running.Add(1) })
+		return outcome{stdout, err}, started.Load()
+	}
+	best := hedge.Race(ctx, delay, func(o outcome) int { return reach.Rank(reach.Judge(o.err)) }, repeat(attempt)...)
+	return best.stdout, best.err
+}
+
+func (c *Conn) exec(ctx context.Context, command Command, started func()) ([]byte, error) {
+	executor, err := c.executor(command, started)
+	if err != nil {
+		return nil, &reach.RouteError{Err: err}
+	}
+	var stdout, stderr bytes.Buffer
+	done := make(chan error, 1)
+	go func() { // A handshake that hangs ignores the context.
+		done <- executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr})
+	}()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	var exit exec.ExitError
+	switch {
+	case err == nil:
+		return stdout.Bytes(), nil
+	case errors.As(err, &exit) && stderr.Len() > 0:
+		return stdout.Bytes(), errors.New(strings.TrimSpace(stderr.String()))
+	}
+	return nil, &reach.RouteError{Err: fmt.Errorf("exec in %s: %w", command.Pod, err)}
+}
+
+func (c *Conn) executor(command Command, started func()) (remotecommand.Executor, error) {
+	url := c.CoreV1().RESTClient().Post().Namespace(metav1.NamespaceSystem).Resource("pods").Name(command.Pod).SubResource("exec").
+		VersionedParams(&corev1.PodExecOptions{Container: command.Container, Command: command.Args, Stdout: true, Stderr: true}, scheme.ParameterCodec).URL()
+	config := rest.CopyConfig(c.config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripFunc(func(request *http.Request) (*http.Response, error) {
+			response, err := next.RoundTrip(request)
+			if err == nil && response.StatusCode == http.StatusSwitchingProtocols {
+				started()
+			}
+			return response, err
+		})
+	})
+	websocket, err := remotecommand.NewWebSocketExecutor(config, http.MethodGet, url.String())
+	if err != nil {
+		return nil, err
+	}
+	legacy, err := remotecommand.NewSPDYExecutor(config, http.MethodPost, url)
+	if err != nil {
+		return nil, err
+	}
+	return remotecommand.NewFallbackExecutor(websocket, legacy, needsSPDY)
+}

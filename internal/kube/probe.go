@@ -1,0 +1,164 @@
+package kube
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// apiServerName is among the names in every apiserver's certificate, whatever its address.
+const apiServerName = "kubernetes"
+
+func noProxy(*http.Request) (*url.URL, error) { return nil, nil }
+
+// Readyz asks the apiserver behind this connection whether it is ready.
+func (c *Conn) Readyz(ctx context.Context) cluster.Answer {
+	return askHealth(ctx, c.http, c.CoreV1().RESTClient().Get().AbsPath("/readyz").URL().String())
+}
+
+// KubeletHealthz asks a node's kubelet by way of the apiserver.
+func (c *Conn) KubeletHealthz(ctx context.Context, node string) cluster.Answer {
+	return c.proxy(ctx, node, "healthz")
+}
+
+// NodeReadyz asks a node's apiserver by way of ours. That needs no kubelet, but is anonymous and
+// shows no certificate.
+func (c *Conn) NodeReadyz(ctx context.Context, node string, port int) cluster.Answer {
+	return c.proxy(ctx, fmt.Sprintf("https:%s:%d", node, port), "readyz")
+}
+
+func (c *Conn) proxy(ctx context.Context, node, path string) cluster.Answer {
+	return askHealth(ctx, c.http, c.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").Suffix(path).URL().String())
+}
+
+// Probe asks one program's health endpoint, and keeps its connection between questions.
+type Probe struct {
+	url       string
+	client    *http.Client
+	transport *http.Transport
+	served    atomic.Pointer[x509.Certificate]
+}
+
+// APIServerProbe asks /readyz of the apiserver at the end of dial, with the kubeconfig's
+// credentials and its trust.
+func (a *API) APIServerProbe(dial reach.DialFunc) (*Probe, error) {
+	config := rest.CopyConfig(a.config)
+	config.ServerName = apiServerName
+	tlsConfig, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return nil, err
+	}
+	probe := newProbe("https://"+apiServerName+"/readyz", tlsConfig, dial)
+	probe.client.Transport, err = rest.HTTPWrappersForConfig(config, probe.transport)
+	return probe, err
+}
+
+// AnonymousProbe asks url of the program at the end of dial. The controller manager and the
+// scheduler sign their own certificates, so nothing can be verified, and no credential is sent.
+func AnonymousProbe(url string, dial reach.DialFunc) *Probe {
+	return newProbe(url, &tls.Config{InsecureSkipVerify: true}, dial)
+}
+
+func newProbe(url string, tlsConfig *tls.Config, dial reach.DialFunc) *Probe {
+	p := &Probe{url: url}
+	p.transport = &http.Transport{
+		TLSClientConfig: tlsConfig,
+		DialContext:     func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
+	}
+	tlsConfig.VerifyConnection = func(state tls.ConnectionState) error {
+		p.served.Store(state.PeerCertificates[0])
+		return nil
+	}
+	p.client = &http.Client{Transport: roundTripFunc(p.transport.RoundTrip)}
+	return p
+}
+
+// Ask returns the program's answer, and the certificate that it serves if one was seen.
+func (p *Probe) Ask(ctx context.Context) (cluster.Answer, *x509.Certificate) {
+	client := &http.Client{Transport: roundTripFunc(func(request *http.Request) (*http.Response, error) {
+		response, err := p.client.Transport.RoundTrip(request)
+		if rejected := reach.RejectedCertificate(err); rejected != nil {
+			p.served.Store(rejected)
+		}
+		return response, err
+	})}
+	answer := askHealth(ctx, client, p.url)
+	return answer, p.served.Load()
+}
+
+// Close ends the probe's connection.
+func (p *Probe) Close() { p.transport.CloseIdleConnections() }
+
+func askHealth(ctx context.Context, client *http.Client, url string) cluster.Answer {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
+	if err != nil {
+		return reach.Unseen(err)
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return reach.Judge(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(io.LimitReader(response.Body, 64<<10))
+	if err != nil || response.StatusCode == http.StatusOK {
+		return reach.Judge(err)
+	}
+	return judgeReply(response.StatusCode, body)
+}
+
+// judgeReply reads a reply other than 200. It comes from the program that was asked, or is a
+// Status from the apiserver that relayed the question.
+func judgeReply(code int, body []byte) cluster.Answer {
+	var failing []string
+	for line := range strings.Lines(string(body)) {
+		if check, ok := strings.CutPrefix(line, "[-]"); ok {
+			name, _, _ := strings.Cut(check, " ")
+			failing = append(failing, name)
+		}
+	}
+	if len(failing) > 0 {
+		return cluster.Answer{State: cluster.Failed, Cause: "failing: " + strings.Join(failing, ", ")}
+	}
+	var status metav1.Status
+	if json.Unmarshal(body, &status) == nil && status.Kind == "Status" {
+		err := errors.New(status.Message)
+		if strings.Contains(status.Message, "error trying to reach service") {
+			return reach.Judge(err)
+		}
+		return reach.Unseen(err)
+	}
+	err := fmt.Errorf("HTTP %d: %s", code, body)
+	if code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound || code == http.StatusTooManyRequests {
+		return reach.Unseen(err)
+	}
+	return reach.Judge(err)
+}
+
+// Certificates returns the kubeconfig's client certificate and its CA, as far as it has them.
+func (a *API) Certificates() (client *x509.Certificate, authorities []*x509.Certificate) {
+	config := rest.CopyConfig(a.config)
+	if rest.LoadTLSFiles(config) != nil {
+		return nil, nil
+	}
+	if chain, err := certutil.ParseCertsPEM(config.CertData); err == nil {
+		client = chain[0]
+	}
+	authorities, _ = certutil.ParseCertsPEM(config.CAData)
+	return client, authorities
+}

@@ -1,0 +1,223 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/portforward"
+	"k8s.io/client-go/transport/spdy"
+	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/kubectlcp/kubectl-cp/internal/hedge"
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+)
+
+// Tunnel is a port-forward to a pod in kube-system, with no local listener. Static pods share
+// their host's network, so one tunnel reaches every loopback port of a control-plane node.
+type Tunnel struct {
+	conn     httpstream.Connection
+	requests atomic.Int64
+}
+
+// OpenTunnel starts a port-forward to pod.
+func (a *API) OpenTunnel(ctx context.Context, pod string) (*Tunnel, error) {
+	type outcome struct {
+		conn httpstream.Connection
+		err  error
+	}
+	var taken atomic.Bool
+	attempt := func(ctx context.Context) (outcome, bool) {
+		done := make(chan outcome, 1)
+		go func() { // client-go's dialers take no context.
+			conn, err := a.Conn().forward(pod)
+			if err == nil && !taken.CompareAndSwap(false, true) {
+				_ = conn.Close()
+				return
+			}
+			done <- outcome{conn, err}
+			if err == nil {
+				<-ctx.Done()
+				select {
+				case late := <-done: // Nobody waited for it.
+					_ = late.conn.Close()
+				default:
+				}
+			}
+		}()
+		select {
+		case o := <-done:
+			return o, o.err == nil
+		case <-ctx.Done():
+			return outcome{err: ctx.Err()}, false
+		}
+	}
+	best := hedge.Race(ctx, hedgeDelay, func(o outcome) int { return reach.Rank(reach.Unseen(o.err)) }, repeat(attempt)...)
+	if best.err != nil {
+		return nil, &reach.RouteError{Err: fmt.Errorf("port-forward to %s: %w", pod, best.err)}
+	}
+	return &Tunnel{conn: best.conn}, nil
+}
+
+func repeat[T any](attempt hedge.Attempt[T]) []hedge.Attempt[T] {
+	attempts := make([]hedge.Attempt[T], connections)
+	for i := range attempts {
+		attempts[i] = attempt
+	}
+	return attempts
+}
+
+func (c *Conn) forward(pod string) (httpstream.Connection, error) {
+	url := c.CoreV1().RESTClient().Post().Namespace(metav1.NamespaceSystem).Resource("pods").Name(pod).SubResource("portforward").URL()
+	websocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, c.config)
+	if err != nil {
+		return nil, err
+	}
+	conn, _, err := websocket.Dial(portforward.PortForwardProtocolV1Name)
+	if !needsSPDY(err) {
+		return conn, err
+	}
+	transport, upgrader, err := spdy.RoundTripperFor(c.config)
+	if err != nil {
+		return nil, err
+	}
+	conn, _, err = spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url).Dial(portforward.PortForwardProtocolV1Name)
+	return conn, err
+}
+
+// needsSPDY is kubectl's rule for giving up on WebSockets.
+func needsSPDY(err error) bool {
+	return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+}
+
+// Close ends the tunnel and every connection in it.
+func (t *Tunnel) Close() {
+	go func() { _ = t.conn.Close() }() // It says goodbye to a peer that may be gone.
+}
+
+// Closed reports whether the other side has ended the tunnel.
+func (t *Tunnel) Closed() bool {
+	select {
+	case <-t.conn.CloseChan():
+		return true
+	default:
+		return false
+	}
+}
+
+// Dial connects to a loopback port of the pod. If nothing listens there, the first read or write fails.
+func (t *Tunnel) Dial(ctx context.Context, port int) (net.Conn, error) {
+	near, far := net.Pipe() // A stream has no deadlines; a pipe does.
+	conn := &forwarded{Conn: near}
+	opened := make(chan error, 1)
+	go func() {
+		defer func() { _ = far.Close() }()
+		problems, data, err := t.openStreams(port)
+		opened <- err
+		if err != nil {
+			return
+		}
+		conn.relay(far, data, problems)
+		_, _ = data.Reset(), problems.Reset()
+		t.conn.RemoveStreams(data, problems)
+	}()
+	var err error
+	select {
+	case err = <-opened:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		_ = near.Close()
+		t.Close() // A tunnel that opens no stream is of no more use.
+		return nil, &reach.RouteError{Err: fmt.Errorf("port-forward: %w", err)}
+	}
+	return conn, nil
+}
+
+func (t *Tunnel) openStreams(port int) (problems, data httpstream.Stream, err error) {
+	request := strconv.FormatInt(t.requests.Add(1), 10)
+	open := func(kind string) (httpstream.Stream, error) {
+		headers := http.Header{}
+		headers.Set(corev1.StreamType, kind)
+		headers.Set(corev1.PortHeader, strconv.Itoa(port))
+		headers.Set(corev1.PortForwardRequestIDHeader, request)
+		return t.conn.CreateStream(headers)
+	}
+	if problems, err = open(corev1.StreamTypeError); err != nil {
+		return nil, nil, err
+	}
+	_ = problems.Close() // Only our writing half.
+	data, err = open(corev1.StreamTypeData)
+	return problems, data, err
+}
+
+// forwarded is a connection that reports the container runtime's reason when a forward fails,
+// which is what tells "etcd is not running" from "the tunnel broke".
+type forwarded struct {
+	net.Conn
+	mu      sync.Mutex
+	problem error
+}
+
+func (f *forwarded) relay(far net.Conn, data, problems httpstream.Stream) {
+	reason := make(chan []byte, 1)
+	go func() {
+		text, _ := io.ReadAll(io.LimitReader(problems, 4096))
+		reason <- text
+	}()
+	go func() {
+		if _, err := io.Copy(data, far); err == nil { // Our side has closed.
+			_ = data.Reset()
+		}
+	}()
+	received, _ := io.Copy(far, data)
+	if received > 0 {
+		return
+	}
+	problem := errors.New("the port-forward closed")
+	select {
+	case text := <-reason:
+		if len(text) > 0 {
+			problem = errors.New(string(text))
+		}
+	case <-time.After(time.Second):
+	}
+	if !reach.IsRefused(problem) {
+		problem = &reach.RouteError{Err: problem}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.problem = problem
+}
+
+func (f *forwarded) Read(p []byte) (int, error) {
+	n, err := f.Conn.Read(p)
+	return n, f.explain(err)
+}
+
+func (f *forwarded) Write(p []byte) (int, error) {
+	n, err := f.Conn.Write(p)
+	return n, f.explain(err)
+}
+
+func (f *forwarded) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.problem != nil {
+		return f.problem
+	}
+	return err
+}

@@ -1,0 +1,140 @@
+package observe
+
+import (
+	"context"
+	"crypto/x509"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectlcp/kubectl-cp/internal/hedge"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+const (
+	controllerManagerPort = 10257
+	schedulerPort         = 10259
+	kubeletHealthPort     = 10248
+)
+
+// routeDelay is how long one route may take before the next is tried beside it.
+func (p *pass) routeDelay() time.Duration { return p.Timeout / 3 }
+
+func (p *pass) probe(ctx context.Context, externalEtcd []string) {
+	var all sync.WaitGroup
+	all.Go(func() { p.probeEtcd(ctx, externalEtcd) })
+	ctx, cancel := context.WithTimeout(ctx, p.Timeout)
+	defer cancel()
+	for _, s := range p.sites {
+		node := s.node
+		if node == nil {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(s))
+		defer cancel()
+		all.Go(func() { node.Kubelet = p.askKubelet(ctx, s) })
+		all.Go(func() {
+			reply := p.askAPIServer(ctx, s)
+			if node.APIServer.Live = reply.answer; reply.served != nil {
+				node.Certificates = append(node.Certificates, cluster.Certificate{Name: kube.APIServer, NotAfter: reply.served.NotAfter, Served: true})
+			}
+		})
+		all.Go(func() {
+			node.ControllerManager.Live = p.askComponent(ctx, s, kube.ControllerManager, controllerManagerPort)
+		})
+		all.Go(func() { node.Scheduler.Live = p.askComponent(ctx, s, kube.Scheduler, schedulerPort) })
+	}
+	all.Wait()
+}
+
+// timeoutFor is short for a host that has already used up one deadline on SSH.
+func (p *pass) timeoutFor(s *site) time.Duration {
+	if s != nil && s.listed != nil && s.listed.answer.State == cluster.Silent {
+		return p.Timeout / 2
+	}
+	return p.Timeout
+}
+
+type reply struct {
+	answer cluster.Answer
+	served *x509.Certificate
+}
+
+func (p *pass) race(ctx context.Context, s *site, attempts []hedge.Attempt[reply]) reply {
+	if len(attempts) == 0 {
+		return reply{answer: reach.Unseen(errNoRoute)}
+	}
+	best := hedge.Race(ctx, p.routeDelay(), func(r reply) int { return reach.Rank(r.answer) }, attempts...)
+	p.link(s.name).note(best.answer)
+	return best
+}
+
+// onLoopback asks through each doorway. A refusal there is final only if the program is known to listen there.
+func (p *pass) onLoopback(s *site, ways []doorway, port int, listens bool, name string, probe func(reach.DialFunc) (*kube.Probe, error)) []hedge.Attempt[reply] {
+	var attempts []hedge.Attempt[reply]
+	for _, way := range ways {
+		attempts = append(attempts, func(ctx context.Context) (r reply, settled bool) {
+			dial, err := way.open(ctx, port)
+			if err != nil {
+				return reply{answer: reach.Unseen(err)}, false
+			}
+			client, err := kept(p.link(s.name), name+" by "+way.name, func() (*kube.Probe, error) { return probe(dial) })
+			if err != nil {
+				return reply{answer: reach.Unseen(err)}, false
+			}
+			r.answer, r.served = client.Ask(ctx)
+			if r.answer.State == cluster.Refused && !listens {
+				r.answer = cluster.Answer{Cause: "it does not listen on the loopback interface"}
+			}
+			return r, r.answer.State != cluster.Unseen && r.answer.State != cluster.Silent
+		})
+	}
+	return attempts
+}
+
+func anonymous(url string) func(reach.DialFunc) (*kube.Probe, error) {
+	return func(dial reach.DialFunc) (*kube.Probe, error) { return kube.AnonymousProbe(url, dial), nil }
+}
+
+func listensOnLoopback(pod *corev1.Pod) bool {
+	return slices.Contains([]string{"", "0.0.0.0", "::", "127.0.0.1"}, kube.Flag(pod, "bind-address"))
+}
+
+func (p *pass) askKubelet(ctx context.Context, s *site) cluster.Answer {
+	var attempts []hedge.Attempt[reply]
+	byProxy := p.conn != nil && s.object != nil
+	if s.ssh != nil { // Its health port can be turned off, so a refusal there is final only for want of another route.
+		attempts = p.onLoopback(s, p.doorways(ctx, s)[:1], kubeletHealthPort, !byProxy, "kubelet", anonymous("http://localhost/healthz"))
+	}
+	if byProxy {
+		attempts = append(attempts, func(ctx context.Context) (reply, bool) {
+			answer := p.conn.KubeletHealthz(ctx, s.name)
+			return reply{answer: answer}, answer.OK()
+		})
+	}
+	return p.race(ctx, s, attempts).answer
+}
+
+func (p *pass) askAPIServer(ctx context.Context, s *site) reply {
+	probe := anonymous("https://localhost/readyz")
+	if p.API != nil {
+		probe = p.API.APIServerProbe
+	}
+	attempts := p.onLoopback(s, p.doorways(ctx, s), s.node.APIPort, listensOnLoopback(s.spec(kube.APIServer)), kube.APIServer, probe)
+	if p.conn != nil && s.object != nil {
+		attempts = append(attempts, func(ctx context.Context) (reply, bool) {
+			answer := p.conn.NodeReadyz(ctx, s.name, s.node.APIPort)
+			return reply{answer: answer}, answer.State != cluster.Unseen && answer.State != cluster.Silent
+		})
+	}
+	return p.race(ctx, s, attempts)
+}
+
+func (p *pass) askComponent(ctx context.Context, s *site, component string, port int) cluster.Answer {
+	pod := s.spec(component)
+	return p.race(ctx, s, p.onLoopback(s, p.doorways(ctx, s), portOf(pod, port), listensOnLoopback(pod), component, anonymous("https://localhost/healthz"))).answer
+}

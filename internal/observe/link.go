@@ -1,0 +1,134 @@
+package observe
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strconv"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// link holds the open connections to one host. They are kept for as long as all its answers are good.
+type link struct {
+	// reused is true if the link is older than this pass, and suspect once an answer was not good.
+	reused, suspect bool
+
+	mu   sync.Mutex
+	open map[string]interface{ Close() }
+	// certificate is etcd's, where reading it takes a handshake of its own.
+	certificate *cluster.Certificate
+
+	opening sync.Mutex
+	tunnel  *kube.Tunnel
+	// failure spares the other probes of this pass a second wait for the same tunnel.
+	failure error
+}
+
+func (p *pass) link(name string) *link {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.links == nil {
+		p.links = map[string]*link{}
+	}
+	if p.links[name] == nil {
+		p.links[name] = &link{open: map[string]interface{ Close() }{}}
+	}
+	return p.links[name]
+}
+
+func (o *Observer) dropSuspectLinks() {
+	for name, link := range o.links {
+		link.reused, link.failure = true, nil
+		if link.suspect || link.tunnel != nil && link.tunnel.Closed() {
+			link.close()
+			delete(o.links, name)
+		}
+	}
+}
+
+func (l *link) note(answer cluster.Answer) cluster.Answer {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.suspect = l.suspect || !answer.OK()
+	return answer
+}
+
+func (l *link) close() {
+	l.mu.Lock()
+	for _, conn := range l.open {
+		conn.Close()
+	}
+	l.mu.Unlock()
+	l.opening.Lock()
+	defer l.opening.Unlock()
+	if l.tunnel != nil {
+		l.tunnel.Close()
+	}
+}
+
+// kept returns the link's client of that name, which it makes on first use.
+func kept[T interface{ Close() }](l *link, name string, open func() (T, error)) (T, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if client, ok := l.open[name].(T); ok {
+		return client, nil
+	}
+	client, err := open()
+	if err == nil {
+		l.open[name] = client
+	}
+	return client, err
+}
+
+// doorway is a way onto a host's loopback interface.
+type doorway struct {
+	name string
+	// open returns a dialer for a port, or why the way is shut.
+	open func(ctx context.Context, port int) (reach.DialFunc, error)
+}
+
+// doorways lists the ways onto a host, the more direct first. ctx bounds the opening of a tunnel,
+// which several probes share, so that one probe's early success does not cancel it for the others.
+func (p *pass) doorways(ctx context.Context, s *site) []doorway {
+	var ways []doorway
+	if s.ssh != nil {
+		ways = append(ways, doorway{"ssh", func(_ context.Context, port int) (reach.DialFunc, error) {
+			return host.DialFrom(s.ssh, net.JoinHostPort("127.0.0.1", strconv.Itoa(port))), nil
+		}})
+	}
+	if pod := s.tunnelPod(); pod != "" && p.conn != nil {
+		ways = append(ways, doorway{"port-forward", func(_ context.Context, port int) (reach.DialFunc, error) {
+			tunnel, err := p.link(s.name).openTunnel(ctx, p.API, pod)
+			return func(ctx context.Context) (net.Conn, error) { return tunnel.Dial(ctx, port) }, err
+		}})
+	}
+	return ways
+}
+
+// tunnelPod is the etcd pod, or any other static pod if that one is gone.
+func (s *site) tunnelPod() string {
+	for _, component := range []string{kube.Etcd, kube.APIServer, kube.Scheduler, kube.ControllerManager} {
+		if pod := s.pods[component]; pod != nil && pod.Spec.HostNetwork && pod.Status.Phase == corev1.PodRunning {
+			return pod.Name
+		}
+	}
+	return ""
+}
+
+func (l *link) openTunnel(ctx context.Context, api *kube.API, pod string) (*kube.Tunnel, error) {
+	l.opening.Lock()
+	defer l.opening.Unlock()
+	if l.tunnel == nil && l.failure == nil {
+		l.tunnel, l.failure = api.OpenTunnel(ctx, pod)
+	}
+	return l.tunnel, l.failure
+}
+
+var errNoRoute = errors.New("no route to it is known")

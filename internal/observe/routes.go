@@ -1,0 +1,208 @@
+package observe
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectlcp/kubectl-cp/internal/etcd"
+	"github.com/kubectlcp/kubectl-cp/internal/hedge"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// peerRoutes is how many other hosts are asked to relay: the first may be down as well.
+const peerRoutes = 2
+
+// sighting is a member's answer, and the client that got it.
+type sighting struct {
+	cluster.Endpoint
+	client etcd.Client
+}
+
+type route = hedge.Attempt[sighting]
+
+// routes lists the ways to a member: by its own host first, and then around it. A member whose
+// kubelet has stopped is healthy, and only a peer can tell us so.
+func (p *pass) routes(ctx context.Context, pl place) []route {
+	u, err := url.Parse(pl.url)
+	if err != nil || u.Host == "" {
+		return nil
+	}
+	address := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "2379"))
+	direct := func(context.Context) (reach.DialFunc, error) { return reach.Direct(address), nil }
+	if len(p.EtcdEndpoints) > 0 {
+		return []route{p.byGRPC(pl, u, "direct", direct)}
+	}
+
+	var routes []route
+	haveTLS := p.credentials.tls != nil || u.Scheme == "http"
+	if s := pl.site; s != nil && s.ssh != nil && haveTLS {
+		routes = append(routes, p.bySSH(pl, u, s, address))
+	}
+	if s := pl.site; s != nil && s.node != nil && !p.snapshot.Etcd.External {
+		routes = append(routes, p.ownRoutes(ctx, pl, haveTLS)...)
+	}
+	var overSSH, inPods []route
+	for _, peer := range p.sites {
+		if peer == pl.site {
+			continue
+		}
+		if peer.ssh != nil && haveTLS && len(overSSH) < peerRoutes {
+			overSSH = append(overSSH, p.bySSH(pl, u, peer, address))
+		}
+		if pod := peer.pods[kube.Etcd]; pod != nil && p.conn != nil && peer.node.NotReady == "" && len(inPods) < peerRoutes {
+			inPods = append(inPods, p.byEtcdctl(pod, pl.url))
+		}
+	}
+	if len(overSSH) > 0 {
+		return append(routes, overSSH...)
+	}
+	if haveTLS {
+		last := p.byGRPC(pl, u, "direct", direct)
+		if !p.snapshot.Etcd.External {
+			// Nothing promises a route from here to the nodes, so only success means anything.
+			last = onlyIfOK(last)
+		}
+		inPods = slices.Insert(inPods, min(1, len(inPods)), last)
+	}
+	return append(routes, inPods...)
+}
+
+// ownRoutes go by the member's own kubelet.
+func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool) []route {
+	pod := pl.site.pods[kube.Etcd]
+	ways := p.doorways(ctx, pl.site)
+	at := slices.IndexFunc(ways, func(way doorway) bool { return way.name == "port-forward" })
+	loopback := &url.URL{Scheme: "https", Host: "127.0.0.1:2379"}
+	if pod != nil {
+		listening := kube.ListFlag(pod, "listen-client-urls")
+		i := slices.IndexFunc(listening, func(raw string) bool { return cluster.IsLoopback(raw) || strings.Contains(raw, "//0.0.0.0:") })
+		if i < 0 {
+			at = -1
+		} else if u, err := url.Parse(strings.Replace(listening[i], "0.0.0.0", "127.0.0.1", 1)); err == nil {
+			loopback = u
+		}
+	}
+	var forward func(context.Context) (reach.DialFunc, error)
+	if port, _ := strconv.Atoi(loopback.Port()); at >= 0 {
+		forward = func(ctx context.Context) (reach.DialFunc, error) { return ways[at].open(ctx, port) }
+	}
+	switch {
+	case haveTLS && forward != nil:
+		return []route{p.byGRPC(pl, loopback, "port-forward", forward)}
+	case p.conn == nil || pod == nil && forward == nil:
+		return nil
+	}
+	return []route{p.inOwnPod(pl, pod, forward)}
+}
+
+// inOwnPod runs etcdctl in the member's pod. A look at its port, beside that, gives what etcdctl
+// cannot: the certificate, and a quick "not running" when there is no container to exec into.
+func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context) (reach.DialFunc, error)) route {
+	link := p.link(pl.key())
+	return func(ctx context.Context) (sighting, bool) {
+		peeked := make(chan error, 1)
+		go func() { peeked <- link.peek(ctx, forward) }()
+		seen, settled := sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(errNoRoute)}}, false
+		if pod != nil {
+			seen, settled = p.byEtcdctl(pod, pl.url)(ctx)
+		}
+		if err := <-peeked; !settled && err != nil && reach.IsRefused(err) {
+			seen.Answer, settled = reach.Judge(err), true
+		}
+		link.mu.Lock()
+		defer link.mu.Unlock()
+		seen.Certificate = link.certificate
+		return seen, settled
+	}
+}
+
+// peek reads etcd's certificate once per link, since etcd logs each handshake that is broken off.
+func (l *link) peek(ctx context.Context, forward func(context.Context) (reach.DialFunc, error)) error {
+	l.mu.Lock()
+	known := l.certificate != nil
+	l.mu.Unlock()
+	if known || forward == nil {
+		return nil
+	}
+	dial, err := forward(ctx)
+	if err != nil {
+		return err
+	}
+	served, err := reach.Peek(ctx, dial)
+	if served != nil {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.certificate = &cluster.Certificate{Name: kube.Etcd, NotAfter: served.NotAfter, Served: true}
+	}
+	return err
+}
+
+func (p *pass) bySSH(pl place, u *url.URL, from *site, address string) route {
+	return p.byGRPC(pl, u, "ssh to "+from.name, func(context.Context) (reach.DialFunc, error) { return host.DialFrom(from.ssh, address), nil })
+}
+
+func (p *pass) byGRPC(pl place, u *url.URL, via string, open func(context.Context) (reach.DialFunc, error)) route {
+	link, config := p.link(pl.key()), p.credentials.tls
+	if u.Scheme == "http" {
+		config = nil
+	} else if config == nil {
+		config, _ = etcd.TLS(nil, nil, nil)
+	}
+	return func(ctx context.Context) (sighting, bool) {
+		var client etcd.Client
+		dial, err := open(ctx)
+		if err == nil {
+			client, err = kept(link, "etcd by "+via, func() (etcd.Client, error) { return etcd.Connect(dial, u.Hostname(), config) })
+		}
+		if err != nil {
+			return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(err)}}, false
+		}
+		seen, settled := ask(ctx, client, via)
+		// Another route would hide that the certificates are wrong.
+		return seen, settled || strings.Contains(seen.Answer.Cause, "tls: ")
+	}
+}
+
+func (p *pass) byEtcdctl(pod *corev1.Pod, url string) route {
+	return func(ctx context.Context) (sighting, bool) {
+		client := etcd.Etcdctl{
+			URL: url, CAFile: kube.Flag(pod, "trusted-ca-file"), CertFile: kube.Flag(pod, "cert-file"), KeyFile: kube.Flag(pod, "key-file"),
+			DataDir: kube.Flag(pod, "data-dir"),
+			Run: func(ctx context.Context, readOnly bool, args ...string) ([]byte, error) {
+				return p.API.Exec(ctx, kube.Command{Pod: pod.Name, Container: pod.Spec.Containers[0].Name, Args: args, ReadOnly: readOnly})
+			},
+		}
+		if client.CertFile == "" {
+			return sighting{Endpoint: cluster.Endpoint{Answer: cluster.Answer{Cause: "the arguments of pod " + pod.Name + " name no certificates"}}}, false
+		}
+		return ask(ctx, client, "etcdctl in "+pod.Name)
+	}
+}
+
+func ask(ctx context.Context, client etcd.Client, via string) (seen sighting, settled bool) {
+	seen = sighting{Endpoint: etcd.Probe(ctx, client), client: client}
+	seen.Via = via
+	if seen.Answer.OK() {
+		return seen, seen.Learner || seen.Quorum.State != cluster.Unseen
+	}
+	return seen, seen.Answer.State == cluster.Refused || seen.Answer.State == cluster.Failed
+}
+
+func onlyIfOK(r route) route {
+	return func(ctx context.Context) (sighting, bool) {
+		if seen, settled := r(ctx); seen.Answer.OK() {
+			return seen, settled
+		}
+		return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(errNoRoute)}}, false
+	}
+}

@@ -1,0 +1,152 @@
+package observe
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/capi"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/inventory"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+const (
+	defaultAPIPort = 6443
+	// balancerTimeout allows for a cloud API, which needs several slow calls.
+	balancerTimeout = 15 * time.Second
+)
+
+func byGapSource(a, b cluster.Gap) int { return cmp.Compare(a.Source, b.Source) }
+
+func (p *pass) readMachines(ctx context.Context) capi.State {
+	if p.Cluster == nil {
+		return capi.State{}
+	}
+	state, err := p.Cluster.Read(ctx)
+	if err != nil {
+		p.gap(cluster.SourceMachines, err)
+	}
+	p.snapshot.ControlPlane = state.ControlPlane
+	return state
+}
+
+// findSelf reports whether the cluster has just turned out to hold its own Cluster object.
+// It costs nothing unless a Node carries Cluster API's annotations.
+func (p *pass) findSelf(ctx context.Context, objects survey) bool {
+	if p.Cluster != nil || p.soughtSelf || p.conn == nil || p.Fleet != nil || !slices.ContainsFunc(objects.nodes, capi.MadeByClusterAPI) {
+		return false
+	}
+	p.soughtSelf = true
+	ctx, cancel := context.WithTimeout(ctx, p.Timeout)
+	defer cancel()
+	management, err := capi.Discover(ctx, p.API)
+	if err != nil { // The other ways to etcd remain.
+		return false
+	}
+	if p.Cluster, _ = management.Self(ctx); p.Cluster == nil {
+		return false
+	}
+	p.Target.Name, p.Target.Namespace = p.Cluster.Name, p.Cluster.Namespace
+	p.snapshot.Target.Name, p.snapshot.Target.Namespace = p.Cluster.Name, p.Cluster.Namespace
+	return true
+}
+
+// hostFacts is an inventory host and its answer. facts is nil unless answer is OK.
+type hostFacts struct {
+	inventory.Host
+	ssh    *ssh.Host
+	answer cluster.Answer
+	facts  *host.Facts
+}
+
+func (p *pass) readHosts(ctx context.Context) []hostFacts {
+	if p.Fleet == nil {
+		return nil
+	}
+	// A login and sudo come on top of the question.
+	ctx, cancel := context.WithTimeout(ctx, p.Timeout+p.Timeout/3)
+	defer cancel()
+	concerned := p.Fleet.Concerned()
+	hosts := make([]hostFacts, len(concerned))
+	var all sync.WaitGroup
+	for i, listed := range concerned {
+		all.Go(func() {
+			h := hostFacts{Host: listed, ssh: p.Fleet.SSH(listed.Name)}
+			var err error
+			h.facts, err = host.Gather(ctx, h.ssh)
+			h.answer = reach.Judge(err)
+			if err != nil && !errors.Is(err, ssh.ErrUnreachable) && ctx.Err() == nil {
+				h.answer = cluster.Answer{State: cluster.Failed, Cause: err.Error()} // sshd spoke, so the host is up.
+			}
+			hosts[i] = h
+		})
+	}
+	all.Wait()
+	return hosts
+}
+
+// detours lists the apiservers that can be asked without the endpoint.
+func detours(machines capi.State, hosts []hostFacts) []kube.Detour {
+	var ways []kube.Detour
+	for _, h := range hosts {
+		if pod := h.facts.StaticPod(kube.APIServer); pod != nil {
+			address := net.JoinHostPort(cmp.Or(kube.Flag(pod, "advertise-address"), "127.0.0.1"), strconv.Itoa(portOf(pod, defaultAPIPort)))
+			ways = append(ways, kube.Detour{Node: h.Name, Address: address, Dial: host.DialFrom(h.ssh, address)})
+		}
+	}
+	for _, machine := range machines.Machines {
+		if len(machine.Addresses) > 0 {
+			ways = append(ways, kube.Detour{Node: cmp.Or(machine.Node, machine.Name), Address: net.JoinHostPort(machine.Addresses[0], strconv.Itoa(defaultAPIPort))})
+		}
+	}
+	return ways
+}
+
+func (p *pass) readOperation(ctx context.Context) {
+	store := p.Journal()
+	if store == nil || p.Cluster == nil && p.conn == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.Timeout)
+	defer cancel()
+	operation, err := store.Operation(ctx)
+	if p.snapshot.Operation = operation; err != nil {
+		p.gap(cluster.SourceOperation, err)
+	}
+}
+
+// readKubeadmConfig matters only for an external etcd, and only where kubeadm made the cluster.
+func (p *pass) readKubeadmConfig(ctx context.Context) {
+	if !p.snapshot.Etcd.External || p.conn == nil || len(p.snapshot.Nodes) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.Timeout)
+	defer cancel()
+	if config, err := kubeadm.ReadConfig(ctx, p.conn); err == nil {
+		p.snapshot.Etcd.KubeadmEndpoints = config.EtcdEndpoints()
+	}
+}
+
+func (p *pass) readBalancer(ctx context.Context) {
+	if p.Balancer == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, max(balancerTimeout, p.Timeout))
+	defer cancel()
+	balancer, err := p.Balancer.Read(ctx)
+	if err != nil {
+		balancer = &cluster.Balancer{Kind: p.BalancerKind, Answer: reach.Unseen(err)}
+	}
+	slices.SortStableFunc(balancer.Backends, func(a, b cluster.Backend) int { return cmp.Compare(a.Name, b.Name) })
+	p.snapshot.Balancer = balancer
+}

@@ -1,0 +1,220 @@
+package ui
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+// PrintReport writes one cluster's health.
+func (t Terminal) PrintReport(format Format, r *health.Report) error {
+	return t.print(format, r, func(width int) string {
+		if format == Prometheus {
+			return metrics([]health.Report{*r})
+		}
+		return drawReport(width, r, format == Wide)
+	})
+}
+
+func drawReport(width int, r *health.Report, wide bool) string {
+	sections := []string{heading(width, r.Target)}
+	if len(r.Nodes) > 0 {
+		sections = append(sections, nodeTable(r, wide))
+	}
+	// The node table says all there is about a member that runs on a node.
+	strays := slices.ContainsFunc(r.Etcd.Members, func(m health.MemberReport) bool {
+		return !slices.ContainsFunc(r.Nodes, func(n health.NodeReport) bool { return n.Name == m.Host })
+	})
+	if len(r.Etcd.Members) > 0 && (wide || strays || r.Etcd.External) {
+		sections = append(sections, memberTable(r, wide))
+	}
+	if len(r.Etcd.Views) > 1 {
+		sections = append(sections, viewTable(r.Etcd.Views))
+	}
+	if wide {
+		sections = append(sections, provenance(width, r))
+	}
+	for _, finding := range r.Findings {
+		sections = append(sections, drawFinding(width, finding, wide))
+	}
+	return strings.Join(append(sections, verdict(width, r)), "\n")
+}
+
+func result(r health.Result) string {
+	switch r {
+	case health.ResultOK:
+		return good("ok")
+	case health.ResultFailed:
+		return bad("FAIL")
+	case health.ResultUnknown:
+		return doubtful("?")
+	}
+	return "-"
+}
+
+func expiry(now time.Time, c *cluster.Certificate) string {
+	switch {
+	case c == nil:
+		return "-"
+	case c.NotAfter.Before(now):
+		return bad("expired")
+	}
+	return age(c.NotAfter, now)
+}
+
+func nodeTable(r *health.Report, wide bool) string {
+	header := []string{"NODE", "ROLE", "AGE", "ETCD", "APISERVER", "CONTROLLER", "SCHEDULER", "KUBELET"}
+	if wide {
+		header = append(header, "VERSION", "ADDRESS", "ZONE", "CERTS")
+	}
+	var rows [][]string
+	for _, n := range r.Nodes {
+		row := []string{Clean(n.Name), orDash(n.EtcdRole), age(r.Time, n.Created), result(n.Etcd), result(n.APIServer), result(n.ControllerManager), result(n.Scheduler), result(n.Kubelet)}
+		if wide {
+			row = append(row, orDash(n.Version), orDash(n.Address), orDash(n.Zone), expiry(r.Time, n.Certificate))
+		}
+		rows = append(rows, row)
+	}
+	return table(header, rows)
+}
+
+func mebibytes(n int64) string { return fmt.Sprintf("%dMi", (n+1<<20-1)>>20) }
+
+func memberTable(r *health.Report, wide bool) string {
+	header := []string{"MEMBER", "ID", "HOST", "ROLE", "ETCD", "SIZE"}
+	if wide {
+		header = append(header, "IN-USE", "QUOTA", "VERSION", "CERT", "PEER-URLS", "VIA")
+	}
+	var rows [][]string
+	for _, m := range r.Etcd.Members {
+		size := func(n int64) string {
+			if n == 0 {
+				return "-"
+			}
+			return mebibytes(n)
+		}
+		row := []string{orDash(m.Name), m.ID.String(), orDash(m.Host), m.Role, result(m.Result), size(m.DBSize)}
+		if wide {
+			row = append(row, size(m.DBInUse), size(m.Quota), orDash(m.Version), expiry(r.Time, m.Certificate), orDash(strings.Join(m.PeerURLs, ",")), orDash(m.Via))
+		}
+		rows = append(rows, row)
+	}
+	return table(header, rows)
+}
+
+// viewTable sets the member lists side by side, with a row for each member that any of them has.
+func viewTable(views []cluster.View) string {
+	header, rows := []string{"SEEN BY"}, [][]string{{"cluster ID"}}
+	var all []cluster.Member
+	for _, view := range views {
+		header, rows[0] = append(header, Clean(strings.Join(view.Holders, ", "))), append(rows[0], view.ClusterID.String())
+		for _, m := range view.Members {
+			if !slices.ContainsFunc(all, func(other cluster.Member) bool { return other.ID == m.ID }) {
+				all = append(all, m)
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b cluster.Member) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	for _, member := range all {
+		row := []string{Clean(cmp.Or(member.Name, member.ID.String()))}
+		for _, view := range views {
+			cell := bad("missing")
+			if i := slices.IndexFunc(view.Members, func(m cluster.Member) bool { return m.ID == member.ID }); i >= 0 {
+				if cell = Clean(strings.Join(view.Members[i].PeerURLs, ",")); view.Members[i].Learner {
+					cell += " (learner)"
+				}
+			}
+			row = append(row, cell)
+		}
+		rows = append(rows, row)
+	}
+	return table(header, rows)
+}
+
+func provenance(width int, r *health.Report) string {
+	text := paragraph(width, "etcd access: ", orDash(r.Etcd.Access))
+	if len(r.NotRead) > 0 {
+		text += paragraph(width, "Not read:    ", Clean(strings.Join(r.NotRead, "; ")))
+	}
+	return text
+}
+
+func severity(s health.Severity) string {
+	switch s {
+	case health.SeverityError:
+		return bad("✗")
+	case health.SeverityUnknown:
+		return doubtful("?")
+	}
+	return doubtful("!")
+}
+
+func drawFinding(width int, f health.Finding, wide bool) string {
+	text := paragraph(width, severity(f.Severity)+" ", strong(Clean(f.Subject))+": "+Clean(f.Message)+" ["+f.Check+"]")
+	if wide {
+		for _, symptom := range f.Symptoms {
+			text += paragraph(width, "  Hence: ", Clean(symptom))
+		}
+	}
+	return text + paragraph(width, "  Next: ", Clean(f.Hint))
+}
+
+func status(s health.Status) string {
+	switch s {
+	case health.Healthy:
+		return good(string(s))
+	case health.Unhealthy:
+		return bad(string(s))
+	}
+	return doubtful(string(s))
+}
+
+func verdict(width int, r *health.Report) string {
+	voters := fmt.Sprintf("%d of %s up", r.Etcd.LiveVoters, plural(r.Etcd.Voters, "etcd voter"))
+	var text string
+	switch {
+	case r.Status == health.Unknown && r.FaultTolerance == 0:
+		text = "nothing was found broken, but not everything could be seen."
+	case r.Etcd.Voters == 0 || r.Etcd.LiveVoters == 0:
+		text = "no working etcd quorum was seen."
+	case r.FaultTolerance == 0:
+		text = voters + "; it can take no failure."
+	case r.Status == health.Unhealthy:
+		text = voters + "; it can take " + plural(r.FaultTolerance, "more failure") + "."
+	default:
+		text = voters + "; it can take " + plural(r.FaultTolerance, "failure") + "."
+	}
+	return paragraph(width, "", status(r.Status)+": "+text)
+}
+
+// MemberList is what `cp-etcd members` prints.
+type MemberList struct {
+	APIVersion string         `json:"apiVersion"`
+	Kind       string         `json:"kind"`
+	Target     cluster.Target `json:"target"`
+	health.EtcdReport
+	Findings []health.Finding `json:"findings"`
+}
+
+// PrintMembers writes a report's etcd members, and the given findings.
+func (t Terminal) PrintMembers(format Format, r *health.Report, findings []health.Finding) error {
+	list := MemberList{APIVersion: health.APIVersion, Kind: "MemberList", Target: r.Target, EtcdReport: r.Etcd, Findings: append([]health.Finding{}, findings...)}
+	return t.print(format, list, func(width int) string {
+		sections := []string{heading(width, r.Target)}
+		if len(r.Etcd.Members) > 0 {
+			sections = append(sections, memberTable(r, format == Wide))
+		}
+		if len(r.Etcd.Views) > 1 {
+			sections = append(sections, viewTable(r.Etcd.Views))
+		}
+		for _, finding := range findings {
+			sections = append(sections, drawFinding(width, finding, format == Wide))
+		}
+		return strings.Join(sections, "\n")
+	})
+}

@@ -1,0 +1,50 @@
+package cluster
+
+import "time"
+
+// Host is a machine that the inventory lists for the control plane or for etcd. It may be a spare.
+type Host struct {
+	// Name is its Node's name if it has one, so that a host goes by one name in a Snapshot.
+	Name          string `json:"name"`
+	InventoryName string `json:"inventoryName"`
+	// Addresses are IP addresses and host names, the one that peers use first.
+	Addresses []string `json:"addresses,omitempty"`
+	// The inventory's groups say what the host is meant to be, not what it is.
+	ControlPlaneGroup bool `json:"controlPlaneGroup,omitempty"`
+	WorkerGroup       bool `json:"workerGroup,omitempty"`
+	EtcdGroup         bool `json:"etcdGroup,omitempty"`
+
+	// SSH says whether the host could be read. The fields below are set when it is OK.
+	SSH       Answer `json:"ssh"`
+	MachineID string `json:"machineID,omitempty"`
+	// CA is the fingerprint of the Kubernetes CA on its disk, comparable with [API.CAs].
+	CA string `json:"ca,omitempty"`
+	// Joined is true when its kubelet has credentials for a cluster.
+	Joined bool `json:"joined,omitempty"`
+	// StaticPods names the files in its manifests folder.
+	StaticPods []string `json:"staticPods,omitempty"`
+	// EtcdService is nil unless etcd is set up as a systemd service.
+	EtcdService *EtcdService `json:"etcdService,omitempty"`
+}
+
+// EtcdService is an etcd that systemd runs.
+type EtcdService struct {
+	Active bool `json:"active"`
+	// Born is when its data folder was made, if the file system records that.
+	Born time.Time `json:"born,omitzero"`
+}
+
+// Host returns the inventory host that goes by that name, as a Node or in the inventory, or nil.
+func (s *Snapshot) Host(name string) *Host {
+	for i := range s.Hosts {
+		if s.Hosts[i].Name == name {
+			return &s.Hosts[i]
+		}
+	}
+	for i := range s.Hosts {
+		if s.Hosts[i].InventoryName == name {
+			return &s.Hosts[i]
+		}
+	}
+	return nil
+}

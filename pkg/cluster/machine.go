@@ -1,0 +1,43 @@
+package cluster
+
+// ControlPlane is a Cluster API KubeadmControlPlane.
+type ControlPlane struct {
+	Name string `json:"name"`
+	// Replicas is the count in the field that owns it.
+	Replicas int   `json:"replicas"`
+	Field    Field `json:"field"`
+	// Paused names the object that is paused, if any.
+	Paused string `json:"paused,omitempty"`
+	// Busy says which change the controller has yet to finish, other than a change of count.
+	Busy string `json:"busy,omitempty"`
+	// Progress is the controller's own account of what its scaling waits for.
+	Progress string `json:"progress,omitempty"`
+}
+
+// Field is the place where a replica count is set.
+type Field struct {
+	// Kind is Cluster for a ClusterClass topology, and otherwise KubeadmControlPlane.
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+	UID  string `json:"uid"`
+	// Path is dotted, such as spec.replicas.
+	Path string `json:"path"`
+	// GitOps names the tool that would put the field back: Argo CD, Flux or Helm.
+	GitOps string `json:"gitOps,omitempty"`
+}
+
+// Machine is a Cluster API Machine of the control plane.
+type Machine struct {
+	Name  string `json:"name"`
+	UID   string `json:"uid"`
+	Phase string `json:"phase,omitempty"`
+	// Deleting is true once the Machine has a deletion timestamp.
+	Deleting bool `json:"deleting,omitempty"`
+	// Marked is true when it carries cluster.x-k8s.io/delete-machine, and OurMark when kubectl-cp put that there.
+	Marked  bool `json:"marked,omitempty"`
+	OurMark bool `json:"ourMark,omitempty"`
+	// Held is true while a kubectl-cp hook keeps its deletion from starting.
+	Held bool `json:"held,omitempty"`
+	// Progress is the controller's account of what its deletion waits for.
+	Progress string `json:"progress,omitempty"`
+}

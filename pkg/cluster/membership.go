@@ -1,0 +1,261 @@
+package cluster
+
+import (
+	"cmp"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// Membership is the members' own views, compared with each other and matched to hosts.
+type Membership struct {
+	// Views are the distinct member lists. Those that a quorum read confirmed come first.
+	Views []View
+	// Seats are the members of the first view. There are none when etcd is [Membership.Split],
+	// since any choice of list would pick a winner.
+	Seats []Seat
+}
+
+// View is one member list, and who holds it.
+type View struct {
+	ClusterID ID       `json:"clusterID"`
+	Members   []Member `json:"members"`
+	// Holders names the endpoints that gave this list.
+	Holders []string `json:"holders"`
+	// Confirmed is true when a holder also answered a quorum read.
+	Confirmed bool `json:"confirmed"`
+}
+
+// Seat is a listed member with what is known about the place where it runs.
+type Seat struct {
+	Member
+	// Host is the node or inventory host that runs it, and empty when none is known.
+	Host string
+	// Candidates lists the hosts that it could belong to, when that cannot be decided.
+	Candidates []string
+	// Endpoint is nil when the member was not asked.
+	Endpoint *Endpoint
+}
+
+// Label is the name by which an operator knows the member. Member names can be empty or repeat,
+// so a label is for display only.
+func (s Seat) Label() string { return cmp.Or(s.Host, s.Name, s.ID.String()) }
+
+// Answered reports whether this very member answered a Status call.
+func (s Seat) Answered() bool {
+	return s.Endpoint != nil && s.Endpoint.Answer.OK() && s.Endpoint.ID == s.ID
+}
+
+// Live reports whether the member votes and has just proved that it is part of a quorum.
+func (s Seat) Live() bool { return !s.Learner && s.Answered() && s.Endpoint.Quorum.OK() }
+
+// Split reports whether the views belong to more than one cluster. A list that merely lags, on a
+// member that has lost touch with the one quorum, is no split.
+func (m Membership) Split() bool {
+	if len(m.Views) < 2 {
+		return false
+	}
+	first := m.Views[0]
+	return !first.Confirmed || slices.ContainsFunc(m.Views[1:], func(v View) bool {
+		return v.Confirmed || v.ClusterID != first.ClusterID
+	})
+}
+
+// Voters counts the voting members, and those of them that are live.
+func (m Membership) Voters() (total, live int) {
+	for _, seat := range m.Seats {
+		if !seat.Learner {
+			total++
+		}
+		if seat.Live() {
+			live++
+		}
+	}
+	return total, live
+}
+
+// Leader returns the member that leads by its own live answer, or nil.
+func (m Membership) Leader() *Seat {
+	return m.find(func(s Seat) bool { return s.Live() && s.Endpoint.Leader == s.ID })
+}
+
+// On returns the member that runs on host, or nil.
+func (m Membership) On(host string) *Seat {
+	return m.find(func(s Seat) bool { return host != "" && s.Host == host })
+}
+
+// ByID returns the member with that ID, or nil.
+func (m Membership) ByID(id ID) *Seat {
+	return m.find(func(s Seat) bool { return s.ID == id })
+}
+
+func (m Membership) find(match func(Seat) bool) *Seat {
+	if i := slices.IndexFunc(m.Seats, match); i >= 0 {
+		return &m.Seats[i]
+	}
+	return nil
+}
+
+// Majority is the number of voters that a cluster of that many needs.
+func Majority(voters int) int { return voters/2 + 1 }
+
+// Membership compares the endpoints' member lists and matches the members to hosts.
+func (s *Snapshot) Membership() Membership {
+	m := Membership{Views: s.views()}
+	if len(m.Views) == 0 || m.Split() {
+		return m
+	}
+	for _, member := range m.Views[0].Members {
+		m.Seats = append(m.Seats, s.seat(member))
+	}
+	m.settleSharedHosts()
+	slices.SortStableFunc(m.Seats, func(a, b Seat) int { return cmp.Compare(a.Label(), b.Label()) })
+	return m
+}
+
+func (s *Snapshot) views() []View {
+	var views []View
+	for i := range s.Etcd.Endpoints {
+		e := &s.Etcd.Endpoints[i]
+		if len(e.Members) == 0 {
+			continue
+		}
+		at := slices.IndexFunc(views, func(v View) bool {
+			return v.ClusterID == e.ClusterID && slices.EqualFunc(v.Members, e.Members, sameMember)
+		})
+		if at < 0 {
+			at, views = len(views), append(views, View{ClusterID: e.ClusterID, Members: e.Members})
+		}
+		views[at].Holders = append(views[at].Holders, e.Name())
+		views[at].Confirmed = views[at].Confirmed || e.Quorum.OK()
+	}
+	weight := func(v View) int {
+		if v.Confirmed {
+			return len(v.Holders) + len(s.Etcd.Endpoints)
+		}
+		return len(v.Holders)
+	}
+	slices.SortStableFunc(views, func(a, b View) int { return weight(b) - weight(a) })
+	return views
+}
+
+// sameMember ignores names and client URLs, which a member publishes only after it has started.
+func sameMember(a, b Member) bool {
+	sorted := func(urls []string) []string { return slices.Sorted(slices.Values(urls)) }
+	return a.ID == b.ID && a.Learner == b.Learner && slices.Equal(sorted(a.PeerURLs), sorted(b.PeerURLs))
+}
+
+// seat believes a host that answered with the member's ID, and otherwise the peer URL. It never
+// goes by name.
+func (s *Snapshot) seat(member Member) Seat {
+	seat := Seat{Member: member}
+	for i := range s.Etcd.Endpoints {
+		e := &s.Etcd.Endpoints[i]
+		if e.Answer.OK() && e.ID == member.ID && (seat.Endpoint == nil || seat.Host == "") {
+			seat.Endpoint, seat.Host = e, e.Host
+		}
+	}
+	if seat.Host == "" {
+		if hosts := s.hostsAt(member.PeerURLs); len(hosts) == 1 {
+			seat.Host = hosts[0]
+		} else {
+			seat.Candidates = hosts
+		}
+	}
+	for i := range s.Etcd.Endpoints {
+		e := &s.Etcd.Endpoints[i]
+		if seat.Endpoint == nil && (seat.Host != "" && e.Host == seat.Host || slices.Contains(member.ClientURLs, e.URL)) {
+			seat.Endpoint = e
+		}
+	}
+	return seat
+}
+
+func (s *Snapshot) hostsAt(urls []string) []string {
+	var hosts []string
+	for _, node := range s.Nodes {
+		if !s.Etcd.External && PointsAt(urls, append([]string{node.Name}, node.Addresses...)) {
+			hosts = append(hosts, node.Name)
+		}
+	}
+	for _, host := range s.Hosts {
+		if !slices.Contains(hosts, host.Name) && PointsAt(urls, append([]string{host.Name}, host.Addresses...)) {
+			hosts = append(hosts, host.Name)
+		}
+	}
+	return hosts
+}
+
+// settleSharedHosts gives a host that several members point at to the one that answered there.
+// When none did, nobody gets it.
+func (m Membership) settleSharedHosts() {
+	claims := map[string][]*Seat{}
+	for i := range m.Seats {
+		if seat := &m.Seats[i]; seat.Host != "" {
+			claims[seat.Host] = append(claims[seat.Host], seat)
+		}
+	}
+	for host, seats := range claims {
+		if len(seats) == 1 {
+			continue
+		}
+		decided := slices.ContainsFunc(seats, func(s *Seat) bool { return s.Answered() })
+		for _, seat := range seats {
+			if !seat.Answered() {
+				seat.Host = ""
+			}
+			if !decided {
+				seat.Candidates = []string{host}
+			}
+		}
+	}
+}
+
+// PointsAt reports whether the host part of any of the URLs is one of the addresses.
+// It compares whole, parsed addresses: 10.0.0.2 is not 10.0.0.21.
+func PointsAt(urls, addresses []string) bool {
+	for _, raw := range urls {
+		u, err := url.Parse(raw)
+		if err != nil || u.Hostname() == "" {
+			continue
+		}
+		host := canonical(u.Hostname())
+		if slices.ContainsFunc(addresses, func(address string) bool { return canonical(address) == host }) {
+			return true
+		}
+	}
+	return false
+}
+
+func canonical(host string) string {
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return ip.Unmap().String()
+	}
+	return strings.ToLower(strings.TrimSuffix(host, "."))
+}
+
+// IsLoopback reports whether a URL points at the host that uses it.
+func IsLoopback(url string) bool {
+	return PointsAt([]string{url}, []string{"localhost", "127.0.0.1", "::1"})
+}
+
+// MemberAt returns the member that a program on host reaches at a client URL, or nil.
+func (s *Snapshot) MemberAt(m Membership, host, clientURL string) *Seat {
+	if IsLoopback(clientURL) {
+		return m.On(host)
+	}
+	for _, e := range s.Etcd.Endpoints { // The URL may use a name that the member does not advertise.
+		if e.URL == clientURL && e.Answer.OK() {
+			return m.ByID(e.ID)
+		}
+	}
+	u, err := url.Parse(clientURL)
+	if err != nil {
+		return nil
+	}
+	if seat := m.find(func(seat Seat) bool { return slices.Contains(seat.ClientURLs, clientURL) }); seat != nil {
+		return seat
+	}
+	return m.find(func(seat Seat) bool { return PointsAt(seat.ClientURLs, []string{u.Hostname()}) })
+}

@@ -1,0 +1,172 @@
+package health
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+func (j *judge) checkAPI() {
+	api := j.API
+	if api == nil || api.Answer.OK() || api.Answer.Denied != "" {
+		return
+	}
+	message := "the API endpoint serves no reads (" + api.Answer.Cause + ")"
+	if api.Readyz.State == cluster.Failed && api.Readyz.Cause != api.Answer.Cause {
+		message += "; /readyz: " + api.Readyz.Cause
+	}
+	noneReady := len(j.Nodes) > 0 && !slices.ContainsFunc(j.Nodes, func(n cluster.Node) bool { return !n.APIServer.Live.Broken() })
+	lookCloser := "See what is behind it without the API: " + j.Spell("health", "--etcd-endpoints", "URL,...") + " with etcd's certificates, or with -i INVENTORY."
+	switch {
+	case j.outage != nil:
+		j.outage.Symptoms = append(j.outage.Symptoms, message)
+	case api.Detour != "":
+		j.add(SeverityError, CheckAPIEndpoint, subjectAPI, message+", although the apiserver on "+api.Detour+" does", "Check the load balancer, and its health check.")
+	case noneReady:
+		j.add(SeverityError, CheckAPIEndpoint, subjectAPI, message, "No apiserver is ready; mend the nodes first.")
+	case api.Answer.State == cluster.Failed || api.Readyz.State == cluster.Failed:
+		j.add(SeverityError, CheckAPIEndpoint, subjectAPI, message, "No apiserver behind it works, most often because etcd has no quorum. "+lookCloser)
+	default: // The fault may be in our own network or credentials.
+		j.add(SeverityUnknown, CheckAPIEndpoint, subjectAPI, message, "Check the kubeconfig and your route to it. "+lookCloser)
+	}
+}
+
+func (j *judge) apiDown() bool {
+	return j.API != nil && !j.API.Answer.OK() && j.API.Answer.Denied == "" && j.API.Detour == ""
+}
+
+// checkAccess names each missing right once, however many questions it stopped.
+func (j *judge) checkAccess() {
+	var answers []cluster.Answer
+	if j.API != nil {
+		answers = append(answers, j.API.Answer)
+	}
+	for _, gap := range j.Gaps {
+		if gap.Source != cluster.SourceOperation { // The record says nothing about health.
+			answers = append(answers, gap.Answer)
+		}
+	}
+	for _, node := range j.Nodes {
+		answers = append(answers, node.Kubelet, node.APIServer.Live, node.ControllerManager.Live, node.Scheduler.Live)
+	}
+	for _, e := range j.Etcd.Endpoints {
+		answers = append(answers, e.Answer)
+	}
+	var rights []string
+	for _, answer := range answers {
+		if answer.Denied != "" && !slices.Contains(rights, answer.Denied) {
+			rights = append(rights, answer.Denied)
+		}
+	}
+	if len(rights) == 0 {
+		return
+	}
+	slices.Sort(rights)
+	message := "you may not " + list(rights)
+	if j.members.Split() { // An apiserver on an empty database knows no role bindings.
+		j.outage.Symptoms = append(j.outage.Symptoms, message)
+		return
+	}
+	j.add(SeverityUnknown, CheckAccess, subjectAPI, message, "Ask for these rights, or use an admin kubeconfig. docs/rbac.md lists what each command needs.")
+}
+
+// checkVisibility makes sure that whatever was not seen, and has no finding yet, gets one.
+// "Could not look" must never add up to Healthy.
+func (j *judge) checkVisibility() {
+	for _, gap := range j.Gaps {
+		fromWorkloadAPI := gap.Source != cluster.SourceMachines
+		if gap.Answer.Denied == "" && gap.Source != cluster.SourceOperation && j.outage == nil && (!fromWorkloadAPI || !j.apiDown()) {
+			j.add(SeverityUnknown, CheckAPIObjects, subjectAPI, "could not read the "+string(gap.Source)+" ("+gap.Answer.Cause+")", "Run it again, with a longer --probe-timeout if the API is slow.")
+		}
+	}
+	if j.API != nil && j.Saw(cluster.SourceNodes) && j.Saw(cluster.SourcePods) && !j.podsVisible() && !j.anyComponentAnswered() {
+		j.reportHidden()
+		if len(j.members.Views) == 0 {
+			return
+		}
+	} else if !j.apiDown() {
+		j.checkUnseenNodes()
+	}
+	j.checkUnseenMembers()
+}
+
+func (j *judge) anyComponentAnswered() bool {
+	return slices.ContainsFunc(j.Nodes, func(n cluster.Node) bool { return n.Scheduler.Live.OK() || n.ControllerManager.Live.OK() })
+}
+
+func (j *judge) reportHidden() {
+	readyz := j.API.Readyz
+	message := "the control plane is not visible from the API, as on a managed cluster"
+	if len(j.Nodes) > 0 {
+		message = "the control-plane components do not run as pods"
+	}
+	message += "; /readyz: " + cmp.Or(readyz.Cause, "ok")
+	severity, hint := SeverityUnknown, "On a managed cluster the provider runs etcd and the apiservers; ask its status page."
+	if j.ControlPlane != nil {
+		severity, hint = SeverityError, "A KubeadmControlPlane should show its nodes. If it is new, wait; otherwise the API may be serving an empty database."
+	} else if readyz.State == cluster.Failed {
+		severity = SeverityError
+	}
+	j.add(severity, CheckHidden, subjectControlPlane, message, hint)
+}
+
+func (j *judge) checkUnseenNodes() {
+	if j.cutOffFromEveryNode() {
+		j.add(SeverityUnknown, CheckNodeUnseen, subjectControlPlane, "the API works, but its apiserver reaches no control-plane node",
+			"Check the route from the apiservers to the kubelets (port 10250), and Konnectivity if you use it.")
+		return
+	}
+	for _, node := range j.Nodes {
+		var unseen grouped
+		for _, probe := range []struct {
+			name   string
+			answer cluster.Answer
+		}{{"kubelet", node.Kubelet}, {"kube-apiserver", node.APIServer.Live}, {"kube-controller-manager", node.ControllerManager.Live}, {"kube-scheduler", node.Scheduler.Live}} {
+			if probe.answer.State == cluster.Unseen && probe.answer.Denied == "" {
+				unseen.add(cmp.Or(probe.answer.Cause, "not asked"), probe.name)
+			}
+		}
+		if len(unseen.keys) > 0 && !j.hasError(node.Name) && j.outage == nil {
+			j.add(SeverityUnknown, CheckNodeUnseen, node.Name, "could not ask: "+unseen.String(), "Run it again, with a longer --probe-timeout if the link is slow.")
+		}
+	}
+}
+
+func (j *judge) hasError(subject string) bool {
+	return slices.ContainsFunc(j.findings, func(f *Finding) bool { return f.Subject == subject && f.Severity == SeverityError })
+}
+
+func (j *judge) checkUnseenMembers() {
+	const hint = "Give etcd's certificates (--etcd-cacert, --etcd-cert, --etcd-key) and --etcd-endpoints that you can reach, or -i INVENTORY."
+	if j.outage != nil {
+		return
+	}
+	if len(j.members.Views) == 0 {
+		var causes grouped
+		for _, e := range j.Etcd.Endpoints {
+			if e.Answer.Denied == "" && !j.hasError(e.Name()) {
+				causes.add(cmp.Or(e.Answer.Cause, e.Quorum.Cause, "no member list"), e.Name())
+			}
+		}
+		if len(causes.keys) > 0 || len(j.findings) == 0 {
+			j.add(SeverityUnknown, CheckEtcdAccess, subjectEtcd, "no etcd member could be asked: "+cmp.Or(causes.String(), "none was found"), hint)
+		}
+		return
+	}
+	for _, seat := range j.members.Seats {
+		if seat.Live() || seat.Learner && seat.Answered() || j.lost(seat) {
+			continue
+		}
+		answer := cluster.Answer{Cause: "no route to it is known"}
+		if e := seat.Endpoint; e != nil {
+			if answer = e.Answer; seat.Answered() {
+				answer = e.Quorum
+			}
+		}
+		message := "could not ask its etcd member (" + cmp.Or(answer.Cause, "no quorum read") + ")"
+		if (answer.Denied == "" || seat.Answered()) && !j.explained(seat.Label(), message) {
+			j.add(SeverityUnknown, CheckEtcdAccess, seat.Label(), message, hint)
+		}
+	}
+}

@@ -1,0 +1,126 @@
+package scale
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+// machines decides for a KubeadmControlPlane. Its controller does the work, so what matters here
+// is everything that would make it stall, or choose otherwise than we did.
+func (d *decider) machines() (Decision, error) {
+	if err := d.requireIdleController(); err != nil {
+		return Decision{}, err
+	}
+	named, err := d.namedNodes()
+	if err != nil {
+		return Decision{}, err
+	}
+	all := slices.DeleteFunc(d.nodeCandidates(), func(c candidate) bool { return d.Node(c.name).Machine == nil })
+	decision := Decision{From: len(all), To: d.Replicas, ToleranceBefore: d.report.FaultTolerance, ToleranceAfter: d.tolerance(d.Replicas)}
+	surplus := max(decision.From-decision.To, 0)
+	if len(named) > surplus {
+		return Decision{}, refuse("Lower --replicas, or name fewer nodes.",
+			"--remove names %d, but going from %d to %d removes %d", len(named), decision.From, decision.To, surplus)
+	}
+	d.pick(&decision, all, surplus, named)
+
+	for _, rule := range []func(Decision) error{d.requireHealthySurvivors, d.requireNoStrayMark, d.requireWritableCount} {
+		if err := rule(decision); err != nil {
+			return Decision{}, err
+		}
+	}
+	if !d.Etcd.External && passesTwo(decision.From, decision.To) {
+		decision.Notes = append(decision.Notes, twoVotersNote)
+	}
+	if decision.To == 1 && decision.From > 1 {
+		decision.Notes = append(decision.Notes, oneNodeNote)
+	}
+	if tool := d.ControlPlane.Field.GitOps; tool != "" && d.IgnoreGitOps {
+		decision.Notes = append(decision.Notes, tool+" will put the count back unless you also "+GitEdit(d.ControlPlane.Field, d.Replicas)+".")
+	}
+	return decision, nil
+}
+
+func (d *decider) requireIdleController() error {
+	plane := d.ControlPlane
+	switch {
+	case plane == nil && !d.Saw(cluster.SourceMachines):
+		return d.requireHealthy(d.report.Blockers(), false)
+	case plane == nil:
+		return refuse("Scale it with its own provider's tools.", "the control plane of %s is not a KubeadmControlPlane", d.Target.Name)
+	case d.Replicas%2 == 0 && !d.Etcd.External:
+		return refuse(fmt.Sprintf("Give --replicas %d or %d.", d.Replicas-1, d.Replicas+1),
+			"%s runs etcd on its nodes, and Cluster API refuses an even count for that", plane.Name)
+	case plane.Paused != "":
+		return refuse("Find out why, and resume it first.", "%s is paused, so a new count would take effect at some unwatched moment", plane.Paused)
+	case plane.Busy != "":
+		return refuse(d.waitHint(), "%s is busy: %s", plane.Name, plane.Busy)
+	}
+	for _, node := range d.Nodes {
+		if node.Machine != nil && node.Machine.Deleting {
+			return refuse(d.waitHint(), "Machine %s is being deleted", node.Machine.Name)
+		}
+	}
+	return nil
+}
+
+func (d *decider) waitHint() string { return "Wait for it: " + d.Spell("health", "--wait", "30m") }
+
+func (d *decider) requireHealthySurvivors(decision Decision) error {
+	var exempt []string
+	for _, name := range decision.Unhealthy {
+		// A sick node that merely happens to be the oldest is not a choice that the operator made.
+		if d.PreferUnhealthy || slices.ContainsFunc(d.Remove, func(given string) bool { return d.Node(given).Name == name }) {
+			exempt = append(exempt, name)
+		}
+	}
+	blockers := d.report.Blockers(exempt...)
+	if len(exempt) > 0 { // A sick Machine is what keeps the controller from reaching its count.
+		blockers = slices.DeleteFunc(blockers, func(f health.Finding) bool { return f.Check == health.CheckMachineCount })
+	}
+	if err := d.requireHealthy(blockers, len(decision.Leaving) > 0); err != nil {
+		return err
+	}
+	if len(exempt) > 1 {
+		return refuse("Mend one of them first.",
+			"%s are all unhealthy, and Cluster API removes a Machine only while every other one is healthy", strings.Join(exempt, ", "))
+	}
+	return d.requireNoLearner(decision.Unhealthy)
+}
+
+func (d *decider) requireNoStrayMark(decision Decision) error {
+	for _, name := range decision.Staying {
+		if machine := d.Node(name).Machine; machine.Marked && !decision.Empty() {
+			return refuse(fmt.Sprintf("Remove the mark, or name the node with --remove: kubectl -n %s annotate machine %s cluster.x-k8s.io/delete-machine-", d.Target.Namespace, machine.Name),
+				"Machine %s carries cluster.x-k8s.io/delete-machine, so the controller would take it first", machine.Name)
+		}
+	}
+	return nil
+}
+
+func (d *decider) requireWritableCount(decision Decision) error {
+	field := d.ControlPlane.Field
+	switch {
+	case decision.Empty():
+	case d.MarkOnly && len(decision.Unhealthy) > 0 && len(decision.Leaving) > 1:
+		return refuse("Mend it first, or let this command write the count with --ignore-gitops and commit the same count at once.",
+			"%s is unhealthy and must leave first, which marks alone cannot ensure", decision.Unhealthy[0])
+	case field.GitOps != "" && !d.MarkOnly && !d.IgnoreGitOps:
+		hint := "In Git, " + GitEdit(field, d.Replicas) + "."
+		if len(decision.Leaving) > 0 {
+			hint = "Mark the Machines that are to leave: " + d.Spell("scale", "--replicas", strconv.Itoa(d.Replicas), "--mark-only") + ". Then, in Git, " + GitEdit(field, d.Replicas) + "."
+		}
+		return refuse(hint+" --ignore-gitops writes the count anyway.", "%s owns %s of %s %s, and would put it back", field.GitOps, field.Path, field.Kind, field.Name)
+	}
+	return nil
+}
+
+// GitEdit describes the change that sets a count in the manifests.
+func GitEdit(field cluster.Field, replicas int) string {
+	return fmt.Sprintf("set %s to %d in %s %s", field.Path, replicas, field.Kind, field.Name)
+}
