@@ -96,7 +96,7 @@ func (l *link) openSession(ctx context.Context, line string, stdout, stderr io.W
 }
 
 func (l *link) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	if _, _, err := net.SplitHostPort(address); err != nil {
+	if _, _, err := net.SplitHostPort(address); err != nil && network != "unix" {
 		return nil, err
 	}
 	channel, err := openChannel(ctx, l, func(client *ssh.Client) (net.Conn, error) { return client.Dial(network, address) })

@@ -59,6 +59,7 @@ type process struct {
 func (h *Host) Name() string { return h.name }
 
 // DialContext opens a TCP connection from the host, so 127.0.0.1 is its own.
+// The network "unix" opens a socket there, with the login user's rights.
 func (h *Host) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := h.machine.dial(ctx, network, address)
 	if err != nil {

@@ -1,0 +1,178 @@
+package haproxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/balancer"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/lb"
+)
+
+const (
+	attempts  = 4
+	pollEvery = 50 * time.Millisecond
+)
+
+var errUndone = errors.New("the change did not hold; is something else reloading or changing HAProxy?")
+
+// set starts afresh when someone else's edit or reload gets in between.
+func (h *instance) set(ctx context.Context, target cluster.Backend, state lb.State) (err error) {
+	for range attempts {
+		if err = h.setOnce(ctx, target, state); !errors.Is(err, errEdited) && !errors.Is(err, errUndone) {
+			break
+		}
+	}
+	return err
+}
+
+// setOnce writes the file before the state changes, so that what Read sees has been stored.
+func (h *instance) setOnce(ctx context.Context, target cluster.Backend, state lb.State) error {
+	v, err := h.look(ctx)
+	if err != nil {
+		return err
+	}
+	names, err := v.edit(target, state)
+	if err != nil {
+		return err
+	}
+	if state == lb.Absent {
+		err = h.install(ctx, v.text, v.backend.file())
+	} else {
+		err = h.registerAndInstall(ctx, v, names)
+	}
+	if err != nil {
+		return err
+	}
+	running, err := h.servers(ctx)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if s := running.named(name); s != nil {
+			if err := h.move(ctx, s, state, v.backend.usualWeight()); err != nil {
+				return err
+			}
+		}
+	}
+	return h.verify(ctx, names, state)
+}
+
+// edit changes the view's backend, and returns the names of the servers concerned.
+func (v *view) edit(target cluster.Backend, state lb.State) ([]string, error) {
+	b := v.backend
+	if err := b.editable(); err != nil {
+		return nil, err
+	}
+	names, err := b.serversAt(target, v.running)
+	if err != nil {
+		return nil, err
+	}
+	if len(names) == 0 && state != lb.Absent {
+		names = []string{b.freeName(target.Name, v.running)}
+	}
+	for _, name := range names {
+		if state == lb.Absent {
+			b.removeServer(name)
+			continue
+		}
+		if b.server(name) < 0 {
+			if err := b.addServer(name, target.Address, target.Port); err != nil {
+				return nil, err
+			}
+		}
+		b.setEnabled(name, state == lb.Up)
+	}
+	return names, nil
+}
+
+// registerAndInstall adds missing servers first. They start in maintenance, which harms nothing,
+// and a backend that cannot take them then leaves the file as it was.
+func (h *instance) registerAndInstall(ctx context.Context, v *view, names []string) (err error) {
+	var added []string
+	defer func() {
+		if err != nil {
+			for _, name := range added {
+				_ = h.order(ctx, "del server "+h.id(name), "deleted") // A repeat adopts what is left.
+			}
+		}
+	}()
+	for _, name := range names {
+		if v.running.named(name) != nil {
+			continue
+		}
+		command, err := v.backend.addCommand(name)
+		if err == nil {
+			err = h.order(ctx, command, "New server registered")
+		}
+		if err != nil {
+			return err
+		}
+		added = append(added, name)
+	}
+	return h.install(ctx, v.text, v.backend.file())
+}
+
+func (h *instance) id(name string) string { return h.place.Load().backend + "/" + name }
+
+func (h *instance) move(ctx context.Context, s *server, state lb.State, weight string) error {
+	for _, command := range s.commands(h.id(s.name), state, weight) {
+		if err := h.order(ctx, command, ""); err != nil {
+			return err
+		}
+	}
+	if state != lb.Absent {
+		return nil
+	}
+	// Connections that were shut down take a moment to detach.
+	for giveUp := time.Now().Add(5 * time.Second); ; {
+		err := h.order(ctx, "del server "+h.id(s.name), "Server deleted")
+		if err == nil || time.Now().After(giveUp) || balancer.Pause(ctx, pollEvery) != nil {
+			return err
+		}
+	}
+}
+
+// commands lead from the server's state to the wanted one. Down is HAProxy's drain, in which checks
+// go on. Leaving maintenance makes a server UP unchecked, so that goes through drain and health down.
+func (s *server) commands(id string, state lb.State, weight string) []string {
+	set, shutdown := "set server "+id+" ", "shutdown sessions server "+id
+	if state == lb.Absent {
+		return []string{set + "state maint", shutdown}
+	}
+	if state == lb.Up && s.enabled() {
+		return nil
+	}
+	commands := []string{set + "state drain"}
+	if s.checked() {
+		commands = append(commands, "enable health "+id)
+		// Not when draining: "on-marked-down shutdown-sessions" would cut the open connections.
+		if s.inMaintenance() || state == lb.Up && !s.proven() {
+			commands = append(commands, set+"health down")
+		}
+	}
+	switch {
+	case state == lb.Closed:
+		commands = append(commands, shutdown)
+	case state == lb.Up && s.weight == 0:
+		commands = append(commands, set+"weight "+weight, set+"state ready")
+	case state == lb.Up:
+		commands = append(commands, set+"state ready")
+	}
+	return commands
+}
+
+func (h *instance) verify(ctx context.Context, names []string, state lb.State) error {
+	running, err := h.servers(ctx)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if s := running.named(name); (s == nil) != (state == lb.Absent) || s != nil && s.enabled() != (state == lb.Up) {
+			return fmt.Errorf("server %s: %w", name, errUndone)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+package balancer
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// Merge makes one pool of several that should be alike. A backend is enabled if any pool has it
+// enabled, and healthy only if every pool says so.
+func Merge(pools ...[]cluster.Backend) []cluster.Backend {
+	merged := []cluster.Backend{}
+	for _, backend := range slices.Concat(pools...) {
+		i := slices.IndexFunc(merged, func(b cluster.Backend) bool { return SameEndpoint(b, backend) })
+		if i < 0 {
+			merged = append(merged, backend)
+		} else {
+			merged[i] = combine(merged[i], backend)
+		}
+	}
+	for i, backend := range merged {
+		for _, pool := range pools {
+			if !slices.ContainsFunc(pool, func(b cluster.Backend) bool { return SameEndpoint(b, backend) }) {
+				merged[i].Partial = true
+				merged[i].Health = worse(backend.Health, cluster.Unseen)
+			}
+		}
+	}
+	return merged
+}
+
+func combine(a, b cluster.Backend) cluster.Backend {
+	a.Partial = a.Partial || b.Partial || a.Enabled != b.Enabled
+	a.Enabled = a.Enabled || b.Enabled
+	a.Health = worse(a.Health, b.Health)
+	if a.Connections != nil && b.Connections != nil {
+		a.Connections = new(*a.Connections + *b.Connections)
+	} else {
+		a.Connections = nil
+	}
+	return a
+}
+
+func worse(a, b cluster.State) cluster.State {
+	if a == cluster.OK || b == cluster.Failed {
+		return b
+	}
+	return a
+}
+
+// Pause waits for that long, or returns the context's error.
+func Pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Turn lets one change run at a time. Unlike a mutex, it can be waited for under a context.
+type Turn chan struct{}
+
+// NewTurn returns a Turn that is free.
+func NewTurn() Turn { return make(Turn, 1) }
+
+// Do runs change once no other is running.
+func (t Turn) Do(ctx context.Context, change func() error) error {
+	select {
+	case t <- struct{}{}:
+		defer func() { <-t }()
+		return change()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
