@@ -1,0 +1,170 @@
+//go:build e2e && linux
+
+package balancer_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/kubectlcp/kubectl-cp/internal/balancer/conformance"
+	"github.com/kubectlcp/kubectl-cp/internal/balancer/haproxy"
+	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/lb"
+)
+
+type apiserver struct {
+	cluster.Backend
+	*httptest.Server
+	unready atomic.Bool
+	served  atomic.Int32
+}
+
+func newAPIServer(t *testing.T, name string) *apiserver {
+	a := &apiserver{}
+	a.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/readyz" {
+			a.served.Add(1)
+		} else if a.unready.Load() {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	}))
+	a.Config.ErrorLog = log.New(io.Discard, "", 0)
+	a.StartTLS()
+	t.Cleanup(a.Close)
+	a.Backend = cluster.Backend{Name: name, Address: "127.0.0.1", Port: a.Listener.Addr().(*net.TCPAddr).Port}
+	return a
+}
+
+// proxy is one HAProxy, as a host whose /etc is a folder of its own.
+type proxy struct {
+	*ssh.Host
+	dir     string
+	port    int
+	master  *os.Process
+	relayed bool
+}
+
+func (p *proxy) Run(ctx context.Context, c ssh.Command) ([]byte, error) {
+	if len(c.Args) > 0 && c.Args[0] == "/etc/haproxy/haproxy.cfg" {
+		c.Args[0] = p.dir + "/link"
+	}
+	return p.Host.Run(ctx, c)
+}
+
+func (p *proxy) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	if p.relayed {
+		return nil, os.ErrPermission
+	}
+	return p.Host.DialContext(ctx, network, address)
+}
+
+func newProxy(t *testing.T, first *apiserver) *proxy {
+	need(t, "/usr/sbin/haproxy", "haproxy")
+	need(t, "/usr/bin/socat", "socat")
+	p := &proxy{dir: t.TempDir(), port: freePort(t)}
+	p.Host = ssh.NewPool(ssh.Options{LockFile: p.dir + "/lock"}).Host(ssh.Target{Name: "lb", Local: true})
+	must(t, os.WriteFile(p.dir+"/cfg", fmt.Appendf(nil, `global
+  maxconn 100
+  stats socket %s/admin level admin
+defaults
+  timeout connect 2s
+  timeout client 1m
+  timeout server 1m
+listen api
+  bind 127.0.0.1:%d
+  option httpchk GET /readyz
+  timeout check 5s
+  default-server check inter 200ms rise 2 fall 2 weight 50
+  server cp1 127.0.0.1:%d check-ssl verify none # first
+`, p.dir, p.port, first.Port), 0o600))
+	must(t, os.Symlink("cfg", p.dir+"/link"))
+	p.master = start(t, "haproxy", "-W", "-S", p.dir+"/master", "-f", p.dir+"/cfg")
+	eventually(t, "a worker", func() bool { return p.worker(t) != "" })
+	return p
+}
+
+func (p *proxy) worker(t *testing.T) string {
+	conn, err := p.Host.DialContext(t.Context(), "unix", p.dir+"/admin")
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = conn.Close() }()
+	_, _ = io.WriteString(conn, "show info\n")
+	reply, _ := io.ReadAll(conn)
+	return string(regexp.MustCompile(`Pid: \d+`).Find(reply))
+}
+
+func (p *proxy) reload(t *testing.T) {
+	old := p.worker(t)
+	// The master ignores the signal until it has finished starting.
+	eventually(t, "a listening master", func() bool {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.master.Pid))
+		return strings.Contains(string(status), "SigBlk:\t0000000000000000")
+	})
+	must(t, p.master.Signal(syscall.SIGUSR2))
+	eventually(t, "a new worker", func() bool { now := p.worker(t); return now != "" && now != old })
+}
+
+func TestHAProxyPair(t *testing.T) {
+	conformance.Run(t, func(t *testing.T) conformance.Subject {
+		first := newAPIServer(t, "cp1")
+		one, two := newProxy(t, first), newProxy(t, first)
+		two.relayed = true
+		b, err := haproxy.New(haproxy.Options{Hosts: []haproxy.Host{one, two}})
+		must(t, err)
+		return conformance.Subject{
+			Balancer: b, Spare: [2]cluster.Backend{newAPIServer(t, "cp2").Backend, newAPIServer(t, "cp3").Backend},
+			Restart: func(t *testing.T) { one.reload(t); two.reload(t) },
+		}
+	})
+}
+
+func TestHAProxyTraffic(t *testing.T) {
+	first, second := newAPIServer(t, "cp1"), newAPIServer(t, "cp2")
+	p := newProxy(t, first)
+	b, err := haproxy.New(haproxy.Options{Hosts: []haproxy.Host{p}})
+	must(t, err)
+	expect := func(when string, want bool) {
+		t.Helper()
+		second.served.Store(0)
+		for range 8 {
+			request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, fmt.Sprintf("https://127.0.0.1:%d/", p.port), nil)
+			request.Close = true
+			response, err := first.Client().Do(request)
+			must(t, err)
+			must(t, response.Body.Close())
+		}
+		if got := second.served.Load() > 0; got != want {
+			t.Fatalf("%s: traffic is %t", when, got)
+		}
+	}
+	healthy := func() bool {
+		pool, err := b.Read(t.Context())
+		return err == nil && pool.Backends[1].Health == cluster.OK
+	}
+	must(t, b.Set(t.Context(), second.Backend, lb.Down))
+	eventually(t, "checks pass while down", healthy)
+	expect("joined as down", false)
+	p.reload(t)
+	expect("down after a reload", false)
+	second.unready.Store(true)
+	must(t, b.Set(t.Context(), second.Backend, lb.Up))
+	expect("up but not ready", false)
+	second.unready.Store(false)
+	eventually(t, "checks pass", healthy)
+	expect("up and ready", true)
+	must(t, b.Set(t.Context(), second.Backend, lb.Down))
+	expect("drained", false)
+}

@@ -1,0 +1,31 @@
+//go:build e2e && linux
+
+package balancer_test
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/kubectlcp/kubectl-cp/internal/balancer/conformance"
+	"github.com/kubectlcp/kubectl-cp/internal/balancer/hook"
+)
+
+func TestNginxExample(t *testing.T) {
+	need(t, "/usr/bin/jq", "jq")
+	need(t, "/usr/lib/nginx/modules/ngx_stream_module.so", "nginx", "libnginx-mod-stream")
+	dir := t.TempDir()
+	t.Setenv("LB_UPSTREAM_FILE", dir+"/list")
+	t.Setenv("LB_NGINX_CONF", dir+"/conf")
+	must(t, os.WriteFile(dir+"/list", []byte("server 192.0.2.1:6443; # cp1\n"), 0o600))
+	must(t, os.WriteFile(dir+"/conf", fmt.Appendf(nil, `load_module /usr/lib/nginx/modules/ngx_stream_module.so;
+pid %[1]s/pid; error_log %[1]s/log; events {}
+stream { upstream api { include %[1]s/list; } server { listen unix:%[1]s/in; proxy_pass api; } }`, dir), 0o600))
+	start(t, "nginx", "-c", dir+"/conf", "-g", "daemon off;")
+	eventually(t, "nginx", func() bool { _, err := os.Stat(dir + "/pid"); return err == nil })
+	conformance.Run(t, func(t *testing.T) conformance.Subject {
+		b, err := hook.New("../../examples/lb-exec/nginx-upstream")
+		must(t, err)
+		return conformance.Subject{Balancer: b, Spare: unprobed(), FixedMonitor: true}
+	})
+}

@@ -1,0 +1,118 @@
+//go:build e2e && linux
+
+package balancer_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2/openstack"
+	"github.com/gophercloud/gophercloud/v2/openstack/config"
+	"github.com/gophercloud/gophercloud/v2/openstack/config/clouds"
+
+	"github.com/kubectlcp/kubectl-cp/internal/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/balancer/conformance"
+	"github.com/kubectlcp/kubectl-cp/internal/balancer/octavia"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/lb"
+)
+
+// startCloud returns the cloud's folder, and the ID of a balancer with an empty pool.
+// While loseReply is set, the reply to the next POST becomes a 502.
+func startCloud(t *testing.T, loseReply *atomic.Bool) (dir, id string) {
+	need(t, "/usr/lib/python3/dist-packages/octavia", "python3-octavia", "curl", "openssl")
+	need(t, "/usr/bin/keystone-manage", "python3-keystone")
+	dir = t.TempDir() + "/cloud"
+	t.Setenv("OCTAVIA_PORT", strconv.Itoa(freePort(t)))
+	t.Setenv("KEYSTONE_PORT", strconv.Itoa(freePort(t)))
+	front := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "127.0.0.1:" + os.Getenv("OCTAVIA_PORT")})
+	front.ModifyResponse = func(r *http.Response) error {
+		if r.Request.Method == http.MethodPost && loseReply.Swap(false) {
+			return errors.New("the reply is lost on purpose")
+		}
+		return nil
+	}
+	server := httptest.NewServer(front)
+	t.Cleanup(server.Close)
+	t.Setenv("CATALOG_URL", server.URL)
+	t.Setenv("OS_CLIENT_CONFIG_FILE", dir+"/clouds.yaml")
+	if out, err := exec.CommandContext(t.Context(), "bash", "testdata/start.sh", dir).CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	t.Cleanup(func() {
+		for _, name := range []string{"octavia", "keystone"} {
+			text, _ := os.ReadFile(dir + "/" + name + ".pid")
+			if pid, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
+				_ = syscall.Kill(pid, syscall.SIGKILL)
+			}
+		}
+	})
+	auth, endpoint, _, err := clouds.Parse(clouds.WithCloudName("test"))
+	must(t, err)
+	provider, err := config.NewProviderClient(t.Context(), auth)
+	must(t, err)
+	client, err := openstack.NewLoadBalancerV2(provider, endpoint)
+	must(t, err)
+	create := func(kind string, fields map[string]any) string {
+		var reply map[string]struct{ ID string }
+		eventually(t, "a new "+kind, func() bool {
+			_, err := client.Post(t.Context(), client.ServiceURL("lbaas", kind+"s"), map[string]any{kind: fields}, &reply, nil) //nolint:bodyclose // Post does.
+			return err == nil
+		})
+		return reply[kind].ID
+	}
+	id = create("loadbalancer", map[string]any{"vip_subnet_id": "11111111-1111-4111-8111-111111111111"})
+	listener := create("listener", map[string]any{"loadbalancer_id": id, "protocol": "TCP", "protocol_port": 6443})
+	create("pool", map[string]any{"listener_id": listener, "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"})
+	return dir, id
+}
+
+func TestOctavia(t *testing.T) {
+	var loseReply atomic.Bool
+	dir, id := startCloud(t, &loseReply)
+	b, err := octavia.New(t.Context(), octavia.Options{LoadBalancerID: id, Cloud: "test"})
+	must(t, err)
+	first := cluster.Backend{Name: "cp1", Address: "192.0.2.1", Port: 6443}
+	must(t, b.Set(t.Context(), first, lb.Up))
+	conformance.Run(t, func(*testing.T) conformance.Subject { return conformance.Subject{Balancer: b, Spare: unprobed()} })
+
+	t.Run("lost reply", func(t *testing.T) {
+		loseReply.Store(true)
+		must(t, b.Set(t.Context(), unprobed()[1], lb.Down))
+		pool, err := b.Read(t.Context())
+		if err != nil || len(pool.Backends) != 2 || loseReply.Load() {
+			t.Fatalf("got %+v and %v", pool, err)
+		}
+	})
+	t.Run("CAPO", func(t *testing.T) { testCAPO(t, dir, id, b) })
+	t.Run("busy", func(t *testing.T) {
+		must(t, os.WriteFile(dir+"/hold", nil, 0o600))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if err := b.Set(ctx, first, lb.Down); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("a change that is not in force gave %v", err)
+		}
+		must(t, os.Remove(dir+"/hold"))
+		must(t, b.Set(t.Context(), first, lb.Down))
+	})
+	t.Run("in ERROR", func(t *testing.T) {
+		const script = `import sqlite3; sqlite3.connect(%q, isolation_level=None).execute("update load_balancer set provisioning_status='ERROR'")`
+		must(t, exec.CommandContext(t.Context(), "/usr/bin/python3", "-c", fmt.Sprintf(script, dir+"/octavia.db")).Run())
+		if err := b.Set(t.Context(), first, lb.Up); !balancer.IsFinal(err) {
+			t.Errorf("got %v, want a final error", err)
+		}
+	})
+}

@@ -1,0 +1,75 @@
+//go:build e2e && linux
+
+// Package balancer_test runs the backends against the real programs, on loopback.
+package balancer_test
+
+import (
+	"net"
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// installScript forbids services to start while it installs.
+const installScript = `policy=/usr/sbin/policy-rc.d
+if [ ! -e $policy ]; then printf '#!/bin/sh\nexit 101\n' >$policy; chmod +x $policy; trap 'rm $policy' EXIT; fi
+apt-get update && DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "$@"`
+
+func need(t *testing.T, file string, packages ...string) {
+	t.Helper()
+	giveUp := t.Skipf
+	if os.Getenv("CI") == "true" {
+		giveUp = t.Fatalf
+	}
+	if os.Geteuid() != 0 {
+		giveUp("NOT TESTED: needs root")
+	}
+	if _, err := os.Stat(file); err == nil {
+		return
+	}
+	if out, err := exec.CommandContext(t.Context(), "sh", append([]string{"-c", installScript, "sh"}, packages...)...).CombinedOutput(); err != nil {
+		giveUp("NOT TESTED: cannot install %v: %v\n%s", packages, err, out)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for giveUp := time.Now().Add(15 * time.Second); !holds(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(giveUp) {
+			t.Fatalf("never saw %s", what)
+		}
+	}
+}
+
+func start(t *testing.T, program string, args ...string) *os.Process {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), program, args...)
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	must(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() })
+	return cmd.Process
+}
+
+func freePort(t *testing.T) int {
+	t.Helper()
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	must(t, err)
+	must(t, listener.Close())
+	return listener.Addr().(*net.TCPAddr).Port
+}
+
+// unprobed are for balancers that open no connection.
+func unprobed() [2]cluster.Backend {
+	return [2]cluster.Backend{{Name: "cp2", Address: "192.0.2.2", Port: 6443}, {Name: "cp3", Address: "192.0.2.3", Port: 6443}}
+}
