@@ -1,0 +1,113 @@
+package scenario
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// Edit changes every later Snapshot, for a detail that the language has no line for.
+func (c *Cluster) Edit(edit func(*cluster.Snapshot)) *Cluster {
+	c.details = append(c.details, edit)
+	return c
+}
+
+// sight is one Snapshot, with the host that a line names first.
+type sight struct {
+	*cluster.Snapshot
+	args []string
+	node *cluster.Node
+	etcd *cluster.Endpoint
+}
+
+func (c *Cluster) applyDetail(verb string, args []string) bool {
+	detail := details()[verb]
+	if detail == nil {
+		return false
+	}
+	c.Edit(func(s *cluster.Snapshot) {
+		v := sight{Snapshot: s, args: args}
+		if len(args) > 0 && c.Host(args[0]) != nil {
+			v.node = s.Node(args[0])
+			if i := slices.IndexFunc(s.Etcd.Endpoints, func(e cluster.Endpoint) bool { return e.URL == c.Host(args[0]).url(2379) }); i >= 0 {
+				v.etcd = &s.Etcd.Endpoints[i]
+			}
+		}
+		detail(v)
+	})
+	return true
+}
+
+func details() map[string]func(sight) {
+	return map[string]func(sight){
+		// alarm HOST NOSPACE|CORRUPT
+		"alarm": func(v sight) {
+			for i := range v.Etcd.Endpoints {
+				v.Etcd.Endpoints[i].Alarms = []cluster.Alarm{{Member: v.etcd.ID, Type: v.args[1]}}
+			}
+		},
+		// size HOST MIB MIB-IN-USE
+		"size": func(v sight) {
+			v.etcd.DBSize, v.etcd.DBInUse = int64(number(v.args[1]))<<20, int64(number(v.args[2]))<<20
+		},
+		// lag HOST ENTRIES
+		"lag": func(v sight) { v.etcd.AppliedIndex -= uint64(number(v.args[1])) },
+		// usurp HOST: it takes itself for the leader.
+		"usurp": func(v sight) { v.etcd.Leader = v.etcd.ID },
+		// stale-list HOST: it missed the last member's arrival.
+		"stale-list": func(v sight) { v.etcd.Members = v.etcd.Members[:len(v.etcd.Members)-1] },
+		// deep, and after it: diverge HOST, compacted HOST
+		"deep": func(v sight) {
+			v.Etcd.Deep = true
+			for i := range v.Etcd.Endpoints {
+				v.Etcd.Endpoints[i].Hash = &cluster.Hash{Answer: ok(), Value: 1, Revision: 8000, CompactRevision: 7000}
+			}
+		},
+		"diverge":   func(v sight) { v.etcd.Hash.Value++ },
+		"compacted": func(v sight) { v.etcd.Hash.Value, v.etcd.Hash.CompactRevision = 9, 7500 },
+		// etcd-version HOST V, apiserver-version HOST V, kubelet-version HOST V
+		"etcd-version":      func(v sight) { v.etcd.Version = v.args[1] },
+		"apiserver-version": func(v sight) { v.node.APIServer.Pod.Version = v.args[1] },
+		"kubelet-version":   func(v sight) { v.node.KubeletVersion = v.args[1] },
+		// served HOST DAYS, file HOST PATH DAYS: a certificate ends then.
+		"served": func(v sight) { v.node.Certificates[0].NotAfter = inDays(v.args[1]) },
+		"file": func(v sight) {
+			v.node.Certificates = append(v.node.Certificates, cluster.Certificate{Name: v.args[1], NotAfter: inDays(v.args[2])})
+		},
+		// etcd-servers HOST URL...
+		"etcd-servers": func(v sight) { v.node.EtcdServers = v.args[1:] },
+		// unready HOST CHECK: that check of its apiserver's /readyz fails.
+		"unready": func(v sight) { v.node.APIServer.Live = failed("failing: " + v.args[1]) },
+		// not-ready HOST, pressure HOST, other-ca HOST
+		"not-ready": func(v sight) { v.node.NotReady = "Kubelet stopped posting node status." },
+		"pressure":  func(v sight) { v.node.Pressure = []string{"DiskPressure"} },
+		"other-ca":  func(v sight) { v.Host(v.args[0]).CA = "sha256:theirs" },
+		// lease SECONDS: the age of the scheduler's Lease.
+		"lease": func(v sight) {
+			v.Leases = []cluster.Lease{{Component: "kube-scheduler", Holder: "cp1", Renewed: Now().Add(-time.Duration(number(v.args[0])) * time.Second), Duration: 15 * time.Second}}
+		},
+		// deny RIGHT: the way to etcd takes a right that we lack.
+		"deny": func(v sight) {
+			for i, e := range v.Etcd.Endpoints {
+				v.Etcd.Endpoints[i] = cluster.Endpoint{Host: e.Host, URL: e.URL, Answer: cluster.Answer{Denied: strings.Join(v.args, " ")}}
+			}
+		},
+		// no-endpoints: no place to ask etcd was found.
+		"no-endpoints": func(v sight) { v.Etcd.Endpoints = nil },
+		// machines-unread: the management cluster does not answer.
+		"machines-unread": func(v sight) {
+			v.ControlPlane, v.Gaps = nil, append(v.Gaps, cluster.Gap{Source: cluster.SourceMachines, Answer: cluster.Answer{Cause: "no answer in time"}})
+			for i := range v.Nodes {
+				v.Nodes[i].Machine = nil
+			}
+		},
+		// interrupted: an operation's record was left behind.
+		"interrupted": func(v sight) {
+			v.Operation = &cluster.Operation{Summary: "scale from 3 to 5", Command: "kubectl cp-scale --replicas 5", Actor: "ana", Started: Now().Add(-time.Hour)}
+		},
+	}
+}
+
+func inDays(word string) time.Time { return Now().Add(time.Duration(number(word)) * day) }

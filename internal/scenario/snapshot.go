@@ -1,0 +1,199 @@
+package scenario
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+const (
+	clusterID = 0xc1
+	ca        = "sha256:ours"
+	version   = "v1.34.3"
+)
+
+func ok() cluster.Answer { return cluster.Answer{State: cluster.OK} }
+
+func answer(state cluster.State) cluster.Answer {
+	causes := map[cluster.State]string{cluster.Silent: "no answer in time", cluster.Refused: "connection refused", cluster.Unseen: "no route to it is known"}
+	return cluster.Answer{State: state, Cause: causes[state]}
+}
+
+func failed(cause string) cluster.Answer { return cluster.Answer{State: cluster.Failed, Cause: cause} }
+
+// Snapshot is what an observer sees now. It shares no memory with the Cluster.
+func (c *Cluster) Snapshot() *cluster.Snapshot {
+	s := &cluster.Snapshot{Time: Now(), Target: cluster.Target{Context: "prod"}, Etcd: cluster.Etcd{External: c.External}}
+	if c.ControlPlane != nil {
+		plane := *c.ControlPlane
+		s.ControlPlane, s.Target = &plane, cluster.Target{Name: "wl", Namespace: "default", Context: "mgmt"}
+	}
+	c.survey(s)
+	for _, h := range c.Hosts {
+		listed := c.Inventory && !h.Vanished
+		if listed {
+			s.Hosts = append(s.Hosts, h.listing())
+		}
+		isNode := h.ControlPlane && !h.Vanished && (h.Registered && s.Saw(cluster.SourceNodes) || h.Machine != nil || listed && !h.Off)
+		if isNode {
+			s.Nodes = append(s.Nodes, c.node(h, s))
+		}
+		if h.Member || isNode && !c.External {
+			s.Etcd.Endpoints = append(s.Etcd.Endpoints, c.endpoint(h, s, isNode || listed))
+		}
+	}
+	slices.SortFunc(s.Nodes, func(a, b cluster.Node) int { return cmp.Compare(a.Name, b.Name) })
+	for _, detail := range c.details {
+		detail(s)
+	}
+	return s
+}
+
+func (c *Cluster) survey(s *cluster.Snapshot) {
+	if c.NoAPI {
+		return
+	}
+	s.API = &cluster.API{Answer: answer(c.Endpoint), Readyz: answer(c.Endpoint), CAs: []string{ca}}
+	serving := slices.IndexFunc(c.Hosts, func(h *Host) bool { return h.ControlPlane && h.runs("apiserver") && c.reachesEtcd(h) })
+	switch {
+	case len(c.Hosts) == 0:
+	case serving >= 0 && c.Endpoint != cluster.OK && (c.Inventory || c.ControlPlane != nil):
+		s.API.Detour = c.Hosts[serving].Name
+	case serving >= 0 || c.Endpoint != cluster.OK:
+	case slices.ContainsFunc(c.Hosts, func(h *Host) bool { return h.ControlPlane && h.runs("apiserver") }):
+		s.API.Answer, s.API.Readyz = failed("it answers from its cache, but its reads from etcd hang"), failed("failing: etcd")
+		s.Gaps = []cluster.Gap{{Source: cluster.SourceLeases, Answer: cluster.Answer{Cause: "no answer in time"}}}
+		return
+	default:
+		s.API.Answer, s.API.Readyz = answer(cluster.Refused), answer(cluster.Refused)
+	}
+	if !connected(s) {
+		for _, source := range []cluster.Source{cluster.SourceNodes, cluster.SourcePods, cluster.SourceLeases} {
+			s.Gaps = append(s.Gaps, cluster.Gap{Source: source, Answer: cluster.Answer{Cause: s.API.Answer.Cause}})
+		}
+	}
+}
+
+// connected reports whether an apiserver relays our questions.
+func connected(s *cluster.Snapshot) bool {
+	return s.API != nil && (s.API.Answer.OK() || s.API.Detour != "")
+}
+
+func (c *Cluster) reachesEtcd(h *Host) bool {
+	return h.Alone != 0 && h.runs("etcd") || c.Quorum() && (c.External || h.votes())
+}
+
+// ask is the answer of a program to a question that has a route to it.
+func (h *Host) ask(program string) cluster.Answer {
+	switch {
+	case h.Off:
+		return answer(cluster.Silent)
+	case h.Faults[program] == "unseen":
+		return answer(cluster.Unseen)
+	case h.Faults[program] != "":
+		return answer(cluster.Refused)
+	}
+	return ok()
+}
+
+func (c *Cluster) overSSH(h *Host) bool { return c.Inventory && h.runs("sshd") }
+
+func (h *Host) listing() cluster.Host {
+	host := cluster.Host{Name: h.Name, InventoryName: h.Name, Addresses: []string{h.Address}, ControlPlaneGroup: !h.forEtcd(), EtcdGroup: h.forEtcd(), SSH: h.ask("sshd")}
+	if !host.SSH.OK() {
+		return host
+	}
+	host.MachineID = "id-" + h.Name
+	if h.ControlPlane {
+		host.CA, host.Joined, host.StaticPods = ca, true, []string{"kube-apiserver.yaml", "kube-controller-manager.yaml", "kube-scheduler.yaml"}
+	}
+	if h.Member && h.ControlPlane {
+		host.StaticPods = slices.Insert(host.StaticPods, 0, "etcd.yaml")
+	} else if h.Member {
+		host.EtcdService = &cluster.EtcdService{Active: h.runs("etcd"), Born: h.Created}
+	}
+	return host
+}
+
+func (c *Cluster) node(h *Host, s *cluster.Snapshot) cluster.Node {
+	node := cluster.Node{Name: h.Name, Addresses: []string{h.Address}, Zone: h.Zone, Created: h.Created, APIPort: 6443}
+	inAPI := h.Registered && s.Saw(cluster.SourceNodes)
+	if inAPI {
+		node.UID, node.MachineID, node.KubeletVersion = "node-"+h.ID.String(), "id-"+h.Name, version
+	}
+	if h.Machine != nil {
+		machine := *h.Machine
+		node.Machine = &machine
+	}
+	// The apiserver's proxy reaches the kubelet and the apiserver. The rest takes a tunnel through the kubelet.
+	byProxy := c.overSSH(h) || inAPI && connected(s)
+	byTunnel := c.overSSH(h) || byProxy && h.runs("kubelet")
+	component := func(program string, routed bool) cluster.Component {
+		seen := cluster.Component{Live: answer(cluster.Unseen)}
+		if routed {
+			seen.Live = h.ask(program)
+		}
+		if inAPI {
+			seen.Pod = h.pod(program)
+		}
+		return seen
+	}
+	node.Kubelet, node.APIServer = component("kubelet", byProxy).Live, component("apiserver", byProxy)
+	node.ControllerManager, node.Scheduler = component("controller-manager", byTunnel), component("scheduler", byTunnel)
+	if node.APIServer.Live.OK() {
+		node.Certificates = []cluster.Certificate{{Name: "kube-apiserver", NotAfter: Now().Add(300 * day), Served: true}}
+		if !c.reachesEtcd(h) {
+			node.APIServer.Live = failed("failing: etcd")
+		}
+	}
+	if !c.External {
+		node.EtcdPod, node.EtcdServers = component("etcd", false).Pod, []string{"https://127.0.0.1:2379"}
+		return node
+	}
+	for _, member := range c.members() {
+		node.EtcdServers = append(node.EtcdServers, member.ClientURLs...)
+	}
+	return node
+}
+
+// pod is as stale as a real one: only a crash loop or a removed manifest shows in it.
+func (h *Host) pod(program string) *cluster.Pod {
+	pod := &cluster.Pod{Name: program + "-" + h.Name, Ready: true, Version: version}
+	switch h.Faults[program] {
+	case "remove-pod":
+		return nil
+	case "crash":
+		pod.Ready, pod.Waiting, pod.Restarts, pod.ExitCode, pod.LastExit = false, "CrashLoopBackOff", 5, 1, Now().Add(-time.Minute)
+	}
+	return pod
+}
+
+func (c *Cluster) endpoint(h *Host, s *cluster.Snapshot, known bool) cluster.Endpoint {
+	e := cluster.Endpoint{URL: h.url(2379), Answer: h.ask("etcd")}
+	if known {
+		e.Host = h.Name
+	}
+	switch {
+	case !c.External && !c.Inventory && !connected(s):
+		e.Answer = answer(cluster.Unseen)
+	case !h.Member && e.Answer.OK():
+		e.Answer = answer(cluster.Refused)
+	}
+	if !e.Answer.OK() {
+		return e
+	}
+	e.ID, e.ClusterID, e.Learner, e.Version = h.ID, clusterID, h.Learner, "3.6.5"
+	e.Term, e.CommitIndex, e.AppliedIndex, e.Revision, e.DBSize, e.DBInUse = 2, 9000, 9000, 8000, 20<<20, 15<<20
+	switch {
+	case h.Learner: // It serves neither a quorum read nor its list.
+	case h.Alone != 0:
+		e.ClusterID, e.Leader, e.Quorum, e.Members = h.Alone, h.ID, ok(), []cluster.Member{h.member()}
+	case h.Cut || !c.Quorum():
+		e.Quorum, e.Members = failed("it has no leader"), c.members()
+	default:
+		e.Leader, e.Quorum, e.Members = c.leader(), ok(), c.members()
+	}
+	return e
+}

@@ -1,0 +1,119 @@
+package health_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/kubectlcp/kubectl-cp/internal/scenario"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+func shapes() [][]string {
+	return [][]string{{"stacked 1"}, {"stacked 3"}, {"stacked 5", "inventory"}, {"capi 3"}, {"capi 5"}, {"capi 2 3"}, {"external 3 3", "inventory"}, {"etcd 3"}}
+}
+
+// forFaultyClusters stops at the first failure, since one cause would fail hundreds of cases.
+func forFaultyClusters(t *testing.T, check func(c *scenario.Cluster, sick []string, random *rand.Rand) error) {
+	t.Helper()
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 300 {
+		for _, shape := range shapes() {
+			c := scenario.Build(shape...)
+			faults, sick := c.RandomFaults(random, 1+random.IntN(3))
+			if err := check(c.Apply(faults...), sick, random); err != nil {
+				t.Fatalf("%q: %v", append(shape, faults...), err)
+			}
+		}
+	}
+}
+
+func TestAFaultIsNoticedAndNoHealthyHostIsBlamed(t *testing.T) {
+	forFaultyClusters(t, func(c *scenario.Cluster, sick []string, _ *rand.Rand) error {
+		report := health.Judge(c.Snapshot(), health.Options{})
+		if report.Status == health.Healthy {
+			return fmt.Errorf("it is %s", report.Status)
+		}
+		for _, f := range report.Findings {
+			if f.Severity == health.SeverityError && c.Host(f.Subject) != nil && !slices.Contains(sick, f.Subject) {
+				return fmt.Errorf("a healthy host is blamed: %+v", f)
+			}
+		}
+		return nil
+	})
+}
+
+func TestOrderDoesNotChangeTheVerdict(t *testing.T) {
+	verdict := func(s *cluster.Snapshot) []string {
+		report := health.Judge(s, health.Options{})
+		facts := []string{fmt.Sprint(report.Status, report.FaultTolerance)}
+		for _, f := range report.Findings {
+			facts = append(facts, fmt.Sprint(f.Severity, " ", f.Check, " ", f.Subject))
+		}
+		return slices.Sorted(slices.Values(facts))
+	}
+	forFaultyClusters(t, func(c *scenario.Cluster, _ []string, random *rand.Rand) error {
+		s := c.Snapshot()
+		shuffle(random, s.Nodes)
+		shuffle(random, s.Hosts)
+		shuffle(random, s.Etcd.Endpoints)
+		if got, want := verdict(s), verdict(c.Snapshot()); !slices.Equal(got, want) {
+			return fmt.Errorf("shuffled it gives %q, and in order %q", got, want)
+		}
+		return nil
+	})
+}
+
+func shuffle[T any](random *rand.Rand, list []T) {
+	random.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
+}
+
+func answers(s *cluster.Snapshot) map[string]*cluster.Answer {
+	all := map[string]*cluster.Answer{}
+	if s.API != nil {
+		all["api"] = &s.API.Answer
+	}
+	for i := range s.Nodes {
+		n := &s.Nodes[i]
+		all[n.Name+" kubelet"], all[n.Name+" apiserver"] = &n.Kubelet, &n.APIServer.Live
+		all[n.Name+" scheduler"], all[n.Name+" controller-manager"] = &n.Scheduler.Live, &n.ControllerManager.Live
+	}
+	for i := range s.Etcd.Endpoints {
+		e := &s.Etcd.Endpoints[i]
+		all[e.Name()+" status"], all[e.Name()+" quorum"] = &e.Answer, &e.Quorum
+	}
+	for i := range s.Hosts {
+		all[s.Hosts[i].Name+" ssh"] = &s.Hosts[i].SSH
+	}
+	return all
+}
+
+func TestNoBadAnswerAddsUpToHealthy(t *testing.T) {
+	for _, shape := range shapes() {
+		c := scenario.Build(shape...)
+		for question := range answers(c.Snapshot()) {
+			for _, bad := range []cluster.Answer{{}, {Denied: "get nodes/proxy"}, {State: cluster.Silent}, {State: cluster.Refused}, {State: cluster.Failed}} {
+				s := c.Snapshot()
+				*answers(s)[question] = bad
+				if health.Judge(s, health.Options{}).Status == health.Healthy {
+					t.Errorf("%q is Healthy although %s gave %+v", shape, question, bad)
+				}
+			}
+		}
+	}
+}
+
+func TestAnEtcdThatWasNotSeenIsUnknown(t *testing.T) {
+	for name, s := range map[string]*cluster.Snapshot{
+		"nothing at all":   {},
+		"beside a warning": scenario.Build("external 2 3", "no-endpoints", "pressure cp1").Snapshot(),
+		"another etcd answered": scenario.Build("external 2 3",
+			"etcd-servers cp1 https://10.9.0.1:2379 https://10.9.0.2:2379", "etcd-servers cp2 https://10.9.0.1:2379 https://10.9.0.2:2379").Snapshot(),
+	} {
+		if report := health.Judge(s, health.Options{}); report.Status != health.Unknown {
+			t.Errorf("%s: %s, want Unknown; findings: %+v", name, report.Status, report.Findings)
+		}
+	}
+}
