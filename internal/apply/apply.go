@@ -21,7 +21,7 @@ const (
 	// apiserver's restart, passes well within it.
 	patience = 90 * time.Second
 	// unwindTime bounds the tidying up after a stop.
-	unwindTime = 3 * time.Minute
+	unwindTime = 2 * time.Minute
 )
 
 // World is the cluster, real or simulated.
@@ -81,8 +81,8 @@ type Engine struct {
 	Show func([]plan.Progress)
 
 	tracker tracker
-	// inDoubt is the key of a step that cannot be taken back, and may or may not have happened.
-	inDoubt string
+	// inDoubt is a step that cannot be taken back, and may or may not have happened.
+	inDoubt *plan.Step
 }
 
 // Run takes steps until none remains, and releases the lock. When ctx ends it stops at the next
@@ -112,7 +112,7 @@ func (e *Engine) stop(ctx context.Context, intent *plan.Intent, cause error, giv
 		return &Stopped{Cause: cause, InFlight: "the operation is now the other run's"}
 	}
 	stopped := &Stopped{Cause: cause, InFlight: "the last step may or may not have taken effect, so nothing was undone"}
-	if e.inDoubt == "" {
+	if e.inDoubt == nil {
 		deadline := e.Clock.Now().Add(unwindTime)
 		last, err := e.loop(context.WithoutCancel(ctx), intent, func(p plan.Planner) ([]plan.Step, error) {
 			steps := p.Unwind()
@@ -196,8 +196,9 @@ func (e *Engine) turn(ctx context.Context, intent *plan.Intent, next func(plan.P
 		return nil, "", nil, err
 	}
 	e.tracker.update(steps)
-	if !blind(steps) && !slices.ContainsFunc(steps, func(s plan.Step) bool { return s.Key() == e.inDoubt }) {
-		e.inDoubt = ""
+	if e.inDoubt != nil && !blind(steps) && !slices.ContainsFunc(steps, func(s plan.Step) bool { return s.Key() == e.inDoubt.Key() }) {
+		intent.MarkDone(*e.inDoubt)
+		e.inDoubt = nil
 	}
 	if len(steps) == 0 {
 		return planner, "", nil, nil
@@ -226,7 +227,7 @@ func (e *Engine) take(ctx context.Context, intent *plan.Intent, step plan.Step, 
 	var pending Pending
 	switch {
 	case err == nil:
-		e.inDoubt = ""
+		e.inDoubt = nil
 		intent.MarkDone(step)
 		return step.Key(), nil, nil
 	case errors.As(err, &pending):
@@ -236,7 +237,7 @@ func (e *Engine) take(ctx context.Context, intent *plan.Intent, step plan.Step, 
 		return "", nil, fmt.Errorf("%s: %w", step.Title, err)
 	}
 	if step.Commits {
-		e.inDoubt = step.Key()
+		e.inDoubt = &step
 	}
 	return "", fmt.Errorf("%s: %w", step.Title, err), nil
 }

@@ -34,7 +34,7 @@ func gitOpsOwner(o object, path string) string {
 		}
 		// A server-side apply lists exactly what Git holds. Any other kind tells nothing, so assume the worst.
 		if appliesServerSide {
-			return ""
+			continue
 		}
 		if slices.ContainsFunc(tool.marks, func(key string) bool { return o.annotated(key) || o.GetLabels()[key] != "" }) {
 			return tool.name

@@ -124,9 +124,10 @@ func (x *access) complete(args []string) error {
 		return usagef("--probe-timeout must be above zero")
 	case x.capiCluster != "" && x.inventory != "":
 		return usagef("an inventory is for clusters that Cluster API does not manage; give CLUSTER or -i, not both")
-	case x.capiCluster == "":
-		x.inventory = cmp.Or(x.inventory, x.getenv("KUBECTL_CP_INVENTORY"))
+	case x.capiCluster != "": // The environment describes the cluster at hand, not one that it manages.
+		return nil
 	}
+	x.inventory = cmp.Or(x.inventory, x.getenv("KUBECTL_CP_INVENTORY"))
 	x.etcdCA, x.etcdCert, x.etcdKey = cmp.Or(x.etcdCA, x.getenv("ETCDCTL_CACERT")), cmp.Or(x.etcdCert, x.getenv("ETCDCTL_CERT")), cmp.Or(x.etcdKey, x.getenv("ETCDCTL_KEY"))
 	if len(x.etcdEndpoints) == 0 {
 		x.etcdEndpoints = strings.FieldsFunc(x.getenv("ETCDCTL_ENDPOINTS"), func(r rune) bool { return r == ',' })

@@ -155,6 +155,9 @@ func (s *session) findManaged(ctx context.Context) error {
 }
 
 func (s *session) pointAt(c *capi.Cluster) {
+	if !s.flags.Changed("etcd-cacert") && !s.flags.Changed("etcd-cert") && !s.flags.Changed("etcd-endpoints") {
+		s.EtcdTLS, s.EtcdEndpoints = nil, nil // ETCDCTL_* mean the management cluster's etcd.
+	}
 	s.API, s.Cluster, s.Target.Name, s.Target.Namespace = nil, c, c.Name, c.Namespace
 }
 

@@ -36,7 +36,11 @@ type Lock struct {
 // was seen. What the operator confirmed in between therefore still holds. A nil record leaves any
 // unfinished operation as it is. identity must be unique to this process.
 func (s *Store) Acquire(ctx context.Context, seen State, identity string, record *Record) (*Lock, error) {
-	lock := &Lock{store: s, identity: identity, lease: seen.lease, record: record}
+	lock := &Lock{store: s, identity: identity, lease: seen.lease}
+	if record != nil {
+		own := *record
+		own.Intent, lock.record = record.Intent.Clone(), &own
+	}
 	if seen.lease == nil {
 		lock.lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: s.Name, Namespace: s.Namespace}}
 		if s.Owner != nil {
@@ -91,14 +95,7 @@ func (l *Lock) Hold(ctx context.Context, intent *plan.Intent) error {
 		return err
 	}
 	if intent != nil && l.record != nil {
-		encoded, err := json.Marshal(intent) // A copy, since renewals run beside the caller.
-		if err != nil {
-			return err
-		}
-		l.record.Intent = plan.Intent{}
-		if err := json.Unmarshal(encoded, &l.record.Intent); err != nil {
-			return err
-		}
+		l.record.Intent = intent.Clone() // Renewals run beside the caller.
 	}
 	return l.again(ctx, func() error { return l.write(ctx, l.identity) })
 }
@@ -108,6 +105,13 @@ func (l *Lock) Release(ctx context.Context, finished bool) error {
 	l.stop()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if err := l.release(ctx, finished); !errors.Is(err, ErrLost) { // Not ours any more is what we wanted.
+		return err
+	}
+	return nil
+}
+
+func (l *Lock) release(ctx context.Context, finished bool) error {
 	ours := l.record != nil
 	if ours && !finished || !ours && l.lease.Annotations[annotation] != "" {
 		return l.again(ctx, func() error { return l.write(ctx, "") })

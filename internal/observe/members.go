@@ -6,8 +6,11 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/kubectlcp/kubectl-cp/internal/hedge"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
@@ -134,7 +137,7 @@ func (p *pass) askMember(ctx context.Context, pl place) cluster.Endpoint {
 		best = hedge.Race(ctx, p.routeDelay(), func(s sighting) int { return reach.Rank(s.Answer) + len(s.Members) }, routes...)
 	}
 	e := best.Endpoint
-	if e.URL = pl.url; pl.site != nil {
+	if e.URL, e.Given = pl.url, slices.Contains(p.EtcdEndpoints, pl.url); pl.site != nil {
 		e.Host = pl.site.name
 		if quota, err := strconv.ParseInt(kube.Flag(pl.site.spec(kube.Etcd), "quota-backend-bytes"), 10, 64); err == nil && e.Quota == 0 {
 			e.Quota = quota
@@ -158,7 +161,7 @@ func (p *pass) whyNoRoute() cluster.Answer {
 	return reach.Unseen(errNoRoute)
 }
 
-// hashData has every live voter hash its keys up to one revision that they all have.
+// hashData has every live voter hash its keys up to one revision.
 func (p *pass) hashData(ctx context.Context) {
 	p.snapshot.Etcd.Deep = true
 	live := slices.DeleteFunc(p.snapshot.Membership().Seats, func(s cluster.Seat) bool { return !s.Live() })
@@ -167,11 +170,20 @@ func (p *pass) hashData(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, hashTimeout)
 	defer cancel()
-	revision := slices.MinFunc(live, func(a, b cluster.Seat) int { return cmp.Compare(a.Endpoint.Revision, b.Endpoint.Revision) }).Endpoint.Revision
+	// After a quorum read a sound member has the newest revision that any member has shown.
+	revision := slices.MaxFunc(live, func(a, b cluster.Seat) int { return cmp.Compare(a.Endpoint.Revision, b.Endpoint.Revision) }).Endpoint.Revision
 	var all sync.WaitGroup
 	for _, seat := range live {
 		all.Go(func() {
-			reply, err := p.clients[seat.ID].Hash(ctx, revision)
+			var reply *pb.HashKVResponse
+			_, err := p.clients[seat.ID].Members(ctx, true)
+			if err == nil {
+				reply, err = p.clients[seat.ID].Hash(ctx, revision)
+			}
+			if err != nil && strings.Contains(err.Error(), "future revision") { // It has lost writes.
+				seat.Endpoint.Hash = &cluster.Hash{Answer: reach.Judge(nil), Revision: revision, Short: true}
+				return
+			}
 			seat.Endpoint.Hash = &cluster.Hash{Answer: reach.Judge(err), Value: reply.GetHash(), Revision: revision, CompactRevision: max(reply.GetCompactRevision(), 0)}
 		})
 	}

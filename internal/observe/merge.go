@@ -109,6 +109,14 @@ func (p *pass) merge(ctx context.Context, objects survey, machines capi.State, h
 
 	nodes := slices.DeleteFunc(slices.Clone(p.sites), func(s *site) bool { return !isNode[s] })
 	p.fetchUnlabelled(ctx, nodes)
+	// A deleted Node's mirror pods linger for a minute, and prove nothing.
+	nodes = slices.DeleteFunc(nodes, func(s *site) bool {
+		gone := s.object == nil && s.machine == nil && s.facts.StaticPod(kube.APIServer) == nil && p.snapshot.Saw(cluster.SourceNodes)
+		if gone {
+			clear(s.pods)
+		}
+		return gone
+	})
 	p.snapshot.Nodes = make([]cluster.Node, len(nodes))
 	for i, s := range nodes {
 		p.snapshot.Nodes[i], s.node = s.describe(), &p.snapshot.Nodes[i]

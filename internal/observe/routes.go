@@ -59,7 +59,7 @@ func (p *pass) routes(ctx context.Context, pl place) []route {
 		if peer.ssh != nil && haveTLS && len(overSSH) < peerRoutes {
 			overSSH = append(overSSH, p.bySSH(pl, u, peer, address))
 		}
-		if pod := peer.pods[kube.Etcd]; pod != nil && p.conn != nil && peer.node.NotReady == "" && len(inPods) < peerRoutes {
+		if pod := peer.pods[kube.Etcd]; pod != nil && p.conn != nil && peer.node != nil && peer.node.NotReady == "" && len(inPods) < peerRoutes {
 			inPods = append(inPods, p.byEtcdctl(pod, pl.url))
 		}
 	}

@@ -57,6 +57,13 @@ func (i *Intent) Target(name string) *Target {
 	return nil
 }
 
+// Clone returns a copy that later progress does not touch.
+func (i *Intent) Clone() Intent {
+	clone := *i
+	clone.Done = slices.Clone(i.Done)
+	return clone
+}
+
 // MarkDone records that a step succeeded, and reports whether that is news.
 func (i *Intent) MarkDone(step Step) bool {
 	if slices.Contains(i.Done, step.Key()) {

@@ -94,7 +94,8 @@ func (m machines) Remaining() ([]Step, error) {
 		return nil, err
 	}
 	first, later := m.Leaving, []Target(nil)
-	if m.staged() {
+	// Once the sick one is going, nothing holds the controller back but the marks.
+	if m.staged() && m.present(m.Leaving[0]) {
 		first, later = m.Leaving[:1], m.Leaving[1:]
 	}
 	var steps []Step
@@ -110,7 +111,7 @@ func (m machines) Remaining() ([]Step, error) {
 	}
 	if m.staged() {
 		if m.present(first[0]) {
-			steps = append(steps, wait("chosen/"+first[0].Name, "Wait until the controller takes "+first[0].Name, m.controller()))
+			steps = append(steps, m.awaitChoice())
 		}
 		steps = append(steps, m.marks(later)...)
 		if machine := m.machine(first[0]); machine != nil && (machine.Held || !machine.Deleting) {
@@ -123,6 +124,10 @@ func (m machines) Remaining() ([]Step, error) {
 		steps = append(steps, wait(verification, "Verify that Machines, Nodes and members agree and are healthy", waiting))
 	}
 	return steps, nil
+}
+
+func (m machines) awaitChoice() Step {
+	return wait("chosen/"+m.Leaving[0].Name, "Wait until the controller takes "+m.Leaving[0].Name, m.controller())
 }
 
 func release(t Target) Step {
@@ -250,11 +255,14 @@ func (m machines) watchSurvivors() error {
 
 func (m machines) Unwind() []Step {
 	if !m.visible() {
-		return nil
+		return []Step{Blind(firstFault(m.report.Blockers()))}
 	}
 	var steps []Step
 	if m.surplus() { // Without its marks the controller would choose for itself.
-		if m.staged() && !m.present(m.Leaving[0]) {
+		if m.staged() && m.present(m.Leaving[0]) { // A hook that is left behind would wedge it.
+			return []Step{m.awaitChoice()}
+		}
+		if m.staged() {
 			steps = m.marks(m.Leaving[1:])
 			if machine := m.machine(m.Leaving[0]); machine != nil && machine.Held {
 				steps = append(steps, release(m.Leaving[0]))

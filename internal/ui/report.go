@@ -68,7 +68,7 @@ func expiry(now time.Time, c *cluster.Certificate) string {
 }
 
 func nodeTable(r *health.Report, wide bool) string {
-	header := []string{"NODE", "ROLE", "AGE", "ETCD", "APISERVER", "CONTROLLER", "SCHEDULER", "KUBELET"}
+	header := []string{"NODE", "ROLE", "AGE", "ETCD", "API", "CONTROLLER", "SCHEDULER", "KUBELET"}
 	if wide {
 		header = append(header, "VERSION", "ADDRESS", "ZONE", "CERTS")
 	}

@@ -42,6 +42,8 @@ type Endpoint struct {
 	// Host is the node or inventory host that was asked. It is empty for a bare URL.
 	Host string `json:"host,omitempty"`
 	URL  string `json:"url,omitempty"`
+	// Given is true when the operator named the URL.
+	Given bool `json:"given,omitempty"`
 	// Via is the route that gave the answer.
 	Via string `json:"via,omitempty"`
 	// Answer is the outcome of the Status call. The fields below it are set when it is OK.
@@ -106,4 +108,6 @@ type Hash struct {
 	Value           uint32 `json:"value"`
 	Revision        int64  `json:"revision"`
 	CompactRevision int64  `json:"compactRevision"`
+	// Short is true, and there is no Value, when the member lacks that revision even after a quorum read.
+	Short bool `json:"short,omitempty"`
 }

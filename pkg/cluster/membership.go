@@ -25,6 +25,8 @@ type View struct {
 	Holders []string `json:"holders"`
 	// Confirmed is true when a holder also answered a quorum read.
 	Confirmed bool `json:"confirmed"`
+
+	holderIDs []ID
 }
 
 // Seat is a listed member with what is known about the place where it runs.
@@ -58,7 +60,12 @@ func (m Membership) Split() bool {
 	}
 	first := m.Views[0]
 	return !first.Confirmed || slices.ContainsFunc(m.Views[1:], func(v View) bool {
-		return v.Confirmed || v.ClusterID != first.ClusterID
+		// A holder that the quorum does not list may have the only real data: the quorum may be a
+		// member that lost its own and began again alone.
+		unknown := slices.ContainsFunc(v.holderIDs, func(id ID) bool {
+			return !slices.ContainsFunc(first.Members, func(m Member) bool { return m.ID == id })
+		})
+		return v.Confirmed || v.ClusterID != first.ClusterID || unknown
 	})
 }
 
@@ -128,6 +135,7 @@ func (s *Snapshot) views() []View {
 			at, views = len(views), append(views, View{ClusterID: e.ClusterID, Members: e.Members})
 		}
 		views[at].Holders = append(views[at].Holders, e.Name())
+		views[at].holderIDs = append(views[at].holderIDs, e.ID)
 		views[at].Confirmed = views[at].Confirmed || e.Quorum.OK()
 	}
 	weight := func(v View) int {

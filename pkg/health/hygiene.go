@@ -125,7 +125,11 @@ func (j *judge) checkDrift(subject, place string, urls []string, mayOmit bool) {
 		voters, _ := j.members.Voters()
 		hint = "Bring it in step: " + j.Spell("scale", "--etcd", "--replicas", strconv.Itoa(voters))
 	}
-	if len(facts) > 0 {
+	switch {
+	case len(strays) > 0 && len(listed) == 0 && subject != subjectControlPlane:
+		j.add(SeverityUnknown, CheckEtcdServers, subjectEtcd, "the apiserver on "+subject+" uses "+list(strays)+", which is not the etcd that was checked",
+			"Check --etcd-endpoints, ETCDCTL_ENDPOINTS and the inventory.")
+	case len(facts) > 0:
 		j.add(SeverityWarning, CheckEtcdServers, subject, place+" "+strings.Join(facts, ", and "), hint)
 	}
 }

@@ -71,6 +71,7 @@ func Judge(s *cluster.Snapshot, options Options) Report {
 	j.checkQuorum()
 	j.checkMachines()
 	j.checkHostsDown()
+	j.checkRegistration()
 	j.checkMembers()
 	j.checkLeader()
 	j.checkAlarms()
@@ -153,6 +154,9 @@ func (j *judge) faultTolerance() int {
 			}
 		}
 		tolerance = min(tolerance, serving-1)
+	}
+	if j.alarm != nil { // No write is served as it is.
+		return 0
 	}
 	return max(tolerance, 0)
 }

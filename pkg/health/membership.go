@@ -102,6 +102,11 @@ func (j *judge) checkMembers() {
 				"It was removed, or began a cluster of its own. Stop it, and replace the node.")
 		}
 	}
+	for _, e := range j.Etcd.Endpoints {
+		if e.Given && !e.Answer.OK() && j.MemberAt(j.members, "", e.URL) == nil {
+			j.add(SeverityWarning, CheckEtcdUnreachable, e.URL, "this endpoint does not answer, and no member lists it ("+e.Answer.Cause+")", "Check --etcd-endpoints.")
+		}
+	}
 	for _, node := range j.Nodes {
 		claimed := slices.ContainsFunc(j.members.Seats, func(s cluster.Seat) bool { return slices.Contains(s.Candidates, node.Name) })
 		if !j.Etcd.External && j.members.On(node.Name) == nil && !claimed {

@@ -47,9 +47,7 @@ func (j *judge) checkNodes() {
 	}
 	for i := range j.Nodes {
 		node := &j.Nodes[i]
-		if node.UID == "" && j.Saw(cluster.SourceNodes) {
-			j.blameUnlessExplained(CheckNodeMissing, node.Name, "Kubernetes has no Node for it"+phase(node.Machine),
-				"If it is joining, wait. Otherwise read the host's console and its kubelet's log.")
+		if j.unregistered(node) {
 			continue
 		}
 		j.checkComponent(node, "kube-apiserver", node.APIServer)
@@ -62,6 +60,17 @@ func (j *judge) checkNodes() {
 		}
 		if len(node.Pressure) > 0 {
 			j.add(SeverityWarning, CheckNodePressure, node.Name, "the node is under "+list(node.Pressure), "Free that resource before etcd runs short of it: "+j.kubectl("describe node "+node.Name))
+		}
+	}
+}
+
+func (j *judge) unregistered(node *cluster.Node) bool { return node.UID == "" && j.Saw(cluster.SourceNodes) }
+
+func (j *judge) checkRegistration() {
+	for i := range j.Nodes {
+		if node := &j.Nodes[i]; j.unregistered(node) {
+			j.blameUnlessExplained(CheckNodeMissing, node.Name, "Kubernetes has no Node for it"+phase(node.Machine),
+				"If it is joining, wait. Otherwise read the host's console and its kubelet's log.")
 		}
 	}
 }

@@ -71,12 +71,15 @@ func (j *judge) checkStorage() {
 	}
 }
 
+const divergedHint = "Save a snapshot of each side, then replace the members whose data is wrong. Most often that is the minority."
+
 func (j *judge) checkData() {
 	if !j.Etcd.Deep {
 		return
 	}
 	var values, revisions grouped
 	var why string
+	var short []string
 	for _, seat := range j.members.Seats {
 		if !seat.Live() {
 			continue
@@ -86,6 +89,10 @@ func (j *judge) checkData() {
 			why = seat.Label() + " gave no hash (" + hash.Answer.Cause + ")"
 			continue
 		}
+		if hash.Short {
+			short = append(short, seat.Label())
+			continue
+		}
 		values.add(fmt.Sprintf("%08x", hash.Value), seat.Label())
 		revisions.add(fmt.Sprintf("revisions %d to %d", hash.CompactRevision, hash.Revision), seat.Label())
 	}
@@ -93,9 +100,10 @@ func (j *judge) checkData() {
 		why = "the hashes cover " + revisions.String()
 	}
 	switch {
+	case len(short) > 0:
+		j.add(SeverityError, CheckEtcdData, subjectEtcd, "the members hold different data: the latest revisions are missing on "+list(short), divergedHint)
 	case len(revisions.keys) == 1 && len(values.keys) > 1:
-		j.add(SeverityError, CheckEtcdData, subjectEtcd, fmt.Sprintf("the members hold different data at %s: %s", revisions.keys[0], &values),
-			"Save a snapshot of each side, then replace the members whose data is wrong. Most often that is the minority.")
+		j.add(SeverityError, CheckEtcdData, subjectEtcd, fmt.Sprintf("the members hold different data at %s: %s", revisions.keys[0], &values), divergedHint)
 	case why != "":
 		j.add(SeverityUnknown, CheckEtcdData, subjectEtcd, "the comparison of data is inconclusive: "+why, "Run it again; a compaction can get in its way.")
 	}

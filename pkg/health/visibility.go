@@ -149,7 +149,7 @@ func (j *judge) checkUnseenMembers() {
 				causes.add(cmp.Or(e.Answer.Cause, e.Quorum.Cause, "no member list"), e.Name())
 			}
 		}
-		if len(causes.keys) > 0 || len(j.findings) == 0 {
+		if len(causes.keys) > 0 || !slices.ContainsFunc(j.findings, func(f *Finding) bool { return f.Severity != SeverityWarning }) {
 			j.add(SeverityUnknown, CheckEtcdAccess, subjectEtcd, "no etcd member could be asked: "+cmp.Or(causes.String(), "none was found"), hint)
 		}
 		return

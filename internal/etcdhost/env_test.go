@@ -1,0 +1,46 @@
+package etcdhost
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestParseEnv(t *testing.T) {
+	for text, want := range map[string]string{
+		"A=b":                    "b",
+		"\ufeffA=b\r\n":          "b",
+		"  A = b c  \n":          "b c",
+		"A=a\nA=b\n":             "b",
+		"#A=b\n;A=b\nA\n":        "",
+		"A=b # no comment":       "b # no comment",
+		"A=e1=u,\\\ne2=v\nB=c\n": "e1=u,e2=v",
+		`A="a \"b\" \n "`:        `a "b" \n `,
+		"A='a\\\nb'":             "a\\\nb",
+	} {
+		if got := ParseEnv(text).Get("A"); got != want {
+			t.Errorf("%q: A is %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestAnEditLeavesOtherLinesAlone(t *testing.T) {
+	const text = "# etcd\nA='a'\n\nB=b\nC=c\n"
+	env := ParseEnv(text)
+	if got := env.With("B", "$x y").Without("C").With("D", "d").String(); got != "# etcd\nA='a'\n\nB=\"\\$x y\"\nD=d\n" || env.String() != text {
+		t.Errorf("the copy is %q, and the original %q", got, env)
+	}
+}
+
+func FuzzEnv(f *testing.F) {
+	f.Add("# c\nA=\"b\\\nc\"\n", "it's \"$HOME\" \\")
+	f.Add("A='never closed", " \n")
+	f.Fuzz(func(t *testing.T, text, value string) {
+		if strings.Contains(value, "\r\n") {
+			t.Skip("line ends are read as LF")
+		}
+		written := Env{}.With("FUZZED", value).String() + ParseEnv(text).Without("FUZZED").String()
+		if got := ParseEnv(written).Get("FUZZED"); got != value && !strings.Contains(text, "FUZZED") {
+			t.Errorf("%q reads back as %q from %q", value, got, written)
+		}
+	})
+}

@@ -1,0 +1,51 @@
+package hedge
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestRace(t *testing.T) {
+	const second, never = time.Second, time.Hour
+	type route struct {
+		takes   time.Duration
+		result  int
+		settles bool
+	}
+	for name, test := range map[string]struct {
+		routes []route
+		want   int
+		after  time.Duration
+	}{
+		"the first settles it":                {[]route{{second / 2, 1, true}, {0, 2, true}}, 1, second / 2},
+		"a failure starts the next at once":   {[]route{{0, 1, false}, {0, 2, true}}, 2, 0},
+		"each hang costs one delay":           {[]route{{never, 1, true}, {never, 2, true}, {0, 3, true}}, 3, 2 * second},
+		"a slow route can still win":          {[]route{{3 * second, 1, true}, {0, 20, false}}, 1, 3 * second},
+		"the highest rank, if none settles":   {[]route{{0, 10, false}, {0, 30, false}, {0, 20, false}}, 30, 0},
+		"the earliest route among equals":     {[]route{{3 * second, 11, false}, {0, 12, false}}, 11, 3 * second},
+		"the deadline ends a race that hangs": {[]route{{never, 1, true}, {0, 20, false}}, 20, time.Minute},
+	} {
+		// The bubble also fails the test if an attempt is left running.
+		synctest.Test(t, func(t *testing.T) {
+			var attempts []Attempt[int]
+			for _, r := range test.routes {
+				attempts = append(attempts, func(ctx context.Context) (int, bool) {
+					select {
+					case <-time.After(r.takes):
+						return r.result, r.settles
+					case <-ctx.Done():
+						return 0, false
+					}
+				})
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			began := time.Now()
+			if got := Race(ctx, second, func(n int) int { return n / 10 }, attempts...); got != test.want || time.Since(began) != test.after {
+				t.Errorf("%s: %d after %s, want %d after %s", name, got, time.Since(began), test.want, test.after)
+			}
+		})
+	}
+}

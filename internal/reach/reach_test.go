@@ -1,0 +1,64 @@
+package reach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+func TestJudge(t *testing.T) {
+	refused := errors.New("dial tcp 10.0.0.1:2379: connect: connection refused")
+	for err, want := range map[error]cluster.State{
+		nil:                                     cluster.OK,
+		refused:                                 cluster.Refused,
+		&RouteError{Err: refused}:               cluster.Unseen,
+		context.Canceled:                        cluster.Unseen,
+		context.DeadlineExceeded:                cluster.Silent,
+		errors.New("connect: no route to host"): cluster.Silent,
+		errors.New("lookup e1: no such host"):   cluster.Unseen,
+		errors.New("x509: certificate signed by unknown authority"):     cluster.Unseen,
+		errors.New("remote error: tls: bad certificate"):                cluster.Unseen,
+		errors.New("Unauthorized"):                                      cluster.Unseen,
+		errors.New("x509: certificate has expired or is not yet valid"): cluster.Failed,
+		errors.New("etcdserver: no leader"):                             cluster.Failed,
+		fmt.Errorf("read: %w", io.EOF):                                  cluster.Failed,
+	} {
+		if got := Judge(err); got.State != want || (got.Cause == "") != (err == nil) {
+			t.Errorf("%v: %+v, want %q", err, got, want)
+		}
+	}
+}
+
+func TestADenialNamesTheRight(t *testing.T) {
+	for text, want := range map[string]string{
+		`User "ana" cannot list resource "nodes" in API group "" at the cluster scope`:                    "list nodes",
+		`User "ana" cannot create resource "pods/exec" in API group "" in the namespace "kube-system"`:    "create pods/exec in kube-system",
+		`User "ana" cannot get resource "leases" in API group "coordination.k8s.io" in the namespace "a"`: "get leases.coordination.k8s.io in a",
+	} {
+		if got := Judge(errors.New(text)); got.Denied != want || got.State != cluster.Unseen {
+			t.Errorf("%s: %+v, want %q", text, got, want)
+		}
+	}
+}
+
+func TestACauseIsOneShortLine(t *testing.T) {
+	cause := Judge(errors.New(`Get "https://api/readyz": ` + strings.Repeat("très\nlong ", 500))).Cause
+	if !strings.HasPrefix(cause, "très long") || len([]rune(cause)) > 301 {
+		t.Error(cause)
+	}
+}
+
+func TestPeekReadsACertificateThatItDoesNotTrust(t *testing.T) {
+	server := httptest.NewTLSServer(http.NotFoundHandler())
+	defer server.Close()
+	if got, err := Peek(t.Context(), Direct(server.Listener.Addr().String())); err != nil || !got.Equal(server.Certificate()) {
+		t.Errorf("another certificate, or %v", err)
+	}
+}
