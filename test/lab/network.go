@@ -152,3 +152,12 @@ func (l *Lab) DialContext(ctx context.Context, network, addr string) (conn net.C
 	})
 	return conn, err
 }
+
+// Listen opens a free loopback port inside the lab's network, for a server that the test runs itself.
+func (l *Lab) Listen() (listener net.Listener, err error) {
+	err = inNetwork(namespacePath(l.namespace()), func() (err error) {
+		listener, err = net.Listen("tcp", "127.0.0.1:0")
+		return err
+	})
+	return listener, err
+}

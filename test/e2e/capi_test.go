@@ -1,0 +1,215 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+	"github.com/kubectlcp/kubectl-cp/test/lab"
+)
+
+func TestClusterAPI(t *testing.T) {
+	r := up(t, lab.CAPI)
+	// Both stories spend most of their time waiting for the controller.
+	r.step("clusters", func(r rig) {
+		for name, story := range map[string]func(rig){"plain": plainCluster, "ClusterClass": classCluster} {
+			r.TB.(*testing.T).Run(name, func(t *testing.T) {
+				t.Parallel()
+				story(rig{t, r.lab})
+			})
+		}
+	})
+	r.step("every cluster at once", func(r rig) {
+		report, _ := r.report("wl")
+		r.must(r.lab.Host(report.Nodes[0].Name).Cut())
+		r.eventually(time.Minute, func() error {
+			p := r.kubectl("cp-health -A")
+			rows := strings.Join(strings.Fields(p.stdout.String()), " ")
+			if p.code == 0 || !strings.Contains(rows, "classy cc Healthy") || strings.Contains(rows, "default wl Healthy") {
+				return fmt.Errorf("want one healthy cluster and one that is not:\n%s", p)
+			}
+			p.logged()
+			return nil
+		})
+		r.get("label cluster cc -n classy tier=gold")
+		r.kubectl("cp-health -A -l tier=gold").exits(0, "1 Cluster: 1 healthy")
+		r.must(r.lab.Host(report.Nodes[0].Name).Mend())
+	})
+}
+
+// byAge names a report's nodes, oldest first.
+func byAge(report health.Report) []string {
+	slices.SortFunc(report.Nodes, func(a, b health.NodeReport) int { return a.Created.Compare(b.Created) })
+	return nodeNames(report)
+}
+
+func (r rig) machines(namespace string) []string {
+	return strings.Fields(r.get("get machines --sort-by=.metadata.creationTimestamp -o jsonpath={.items[*].metadata.name} -n " + namespace))
+}
+
+// leavesNoTrace demands that no lock, mark or hook of ours is left.
+func (r rig) leavesNoTrace(namespace string) {
+	r.Helper()
+	if left := r.get("get leases,machines -o jsonpath={range.items[*]}{.metadata.name}{.metadata.annotations}{end} -n " + namespace); strings.Contains(left, "kubectl-cp") {
+		r.Fatalf("left behind: %s", left)
+	}
+}
+
+func plainCluster(r rig) {
+	r.step("healthy", func(r rig) {
+		report := r.diagnoses("wl", "Healthy")
+		r.equal("route", report.Etcd.Members[0].Via, "port-forward")
+		r.kubectl("cp-health nosuch").exits(2, `no Cluster "nosuch"`, "wl -n default")
+		r.kubectl("cp-scale --replicas 1").exits(0, "Unchanged")
+	})
+	r.step("nothing changes without consent", func(r rig) {
+		r.kubectl("cp-scale --replicas 3 --dry-run").exits(0, "Scale from 1 to 3", "dry run")
+		r.kubectl("cp-scale --replicas 3").exits(1, "Scale from 1 to 3", "--yes")
+		r.kubectl("cp-scale --replicas 2 --yes").exits(1, "even count")
+		screen := r.terminal("cp-scale --replicas 3")
+		screen.shows("Cluster default/wl", "0 before, 1 after", "Ctrl-C will not stop the controller", "Go ahead?")
+		screen.press("Enter")
+		screen.shows("Declined", "[exit 1]")
+		r.equal("replicas", r.get("get kcp wl -o jsonpath={.spec.replicas}"), 1)
+		r.leavesNoTrace("default")
+	})
+	r.step("grows, is interrupted, and is finished by the same command", func(r rig) {
+		screen := r.terminal("cp-scale --replicas 3")
+		screen.shows("Go ahead?")
+		screen.press("y", "Enter")
+		screen.shows("✓ Set spec.replicas", "has joined (")
+		r.kubectl("cp-scale --replicas 3 --yes").exits(1, "is changing this cluster", "scale from 1 to 3")
+		screen.press("C-c")
+		screen.shows("Stopped: interrupted", "the controller goes on", "To finish: kubectl cp-scale wl -n default --replicas 3", "[exit 1]")
+		r.kubectl("cp-health wl").exits(1, "was interrupted", "kubectl cp-scale wl -n default --replicas 3")
+		r.kubectl("cp-scale --replicas 5 --yes").exits(1, "is unfinished")
+		r.kubectl("cp-scale --replicas 3 --yes").exits(0, "did not finish", "Done").logged()
+		report, _ := r.report("wl")
+		r.equal("verdict", summary(report), "Healthy")
+		r.equal("fault tolerance", report.FaultTolerance, 1)
+		r.leavesNoTrace("default")
+	})
+	nodes := byAge(r.diagnoses("wl", "Healthy"))
+	r.step("names the member that is cut off, and will not scale", func(r rig) {
+		r.must(r.lab.Host(nodes[2]).Cut(2380))
+		r.diagnoses("wl", "Unhealthy etcd.isolated@"+nodes[2])
+		r.kubectl("cp-health wl").exits(1).logged()
+		r.kubectl("cp-scale wl --replicas 1 --yes").exits(1, "not healthy", nodes[2], "--prefer-unhealthy").logged()
+		r.kubectl("cp-scale wl --replicas 5 --yes").exits(1, "not healthy")
+		r.equal("replicas", r.get("get kcp wl -o jsonpath={.spec.replicas}"), 3)
+		r.must(r.lab.Host(nodes[2]).Mend())
+		r.kubectl("cp-health wl --wait 3m").exits(0)
+	})
+	r.step("refuses what the controller or Git would spoil", func(r rig) {
+		refuses := func(do, undo string, phrases ...string) {
+			r.get(do)
+			r.kubectl("cp-scale wl --replicas 1 --yes").exits(1, phrases...)
+			r.get(undo)
+		}
+		refuses("annotate machine "+nodes[2]+" cluster.x-k8s.io/delete-machine=", "annotate machine "+nodes[2]+" cluster.x-k8s.io/delete-machine-", "would take it first")
+		refuses("annotate kcp wl cluster.x-k8s.io/paused=", "annotate kcp wl cluster.x-k8s.io/paused-", "is paused")
+		refuses("annotate kcp wl argocd.argoproj.io/tracking-id=x", "annotate kcp wl argocd.argoproj.io/tracking-id-", "Argo CD owns spec.replicas", "--mark-only")
+		r.leavesNoTrace("default")
+	})
+	r.step("only marks, for a count in Git", func(r rig) {
+		r.kubectl("cp-scale wl --replicas 1 --mark-only --yes").exits(0, "set spec.replicas to 1 in KubeadmControlPlane wl")
+		r.equal("replicas", r.get("get kcp wl -o jsonpath={.spec.replicas}"), 3)
+		const marks = `get machines --sort-by=.metadata.creationTimestamp -o jsonpath={range.items[*]}[{.metadata.annotations.cluster\.x-k8s\.io/delete-machine}]{end}`
+		r.equal("marks", r.get(marks), "[kubectl-cp][kubectl-cp][]")
+		r.get("annotate machines --all cluster.x-k8s.io/delete-machine-")
+	})
+	r.step("takes its marks back when stopped before the write", func(r rig) {
+		p := r.start("cp-scale wl --replicas 1 --yes").reaches("start   Mark")
+		p.signal(syscall.SIGTERM).exits(1, "Nothing is left in flight").logged()
+		r.equal("replicas", r.get("get kcp wl -o jsonpath={.spec.replicas}"), 3)
+		r.leavesNoTrace("default")
+	})
+	r.step("shrinks to the newest Machine", func(r rig) {
+		screen := r.terminal("cp-scale wl --replicas 1")
+		screen.shows("1 before, 0 after", "Type wl to go ahead")
+		screen.press("y", "Enter")
+		screen.shows("That does not match")
+		screen.press("wl", "Enter")
+		screen.shows("Done: scale from 3 to 1", "[exit 0]")
+		r.equal("Machines", r.machines("default"), nodes[2:])
+		report, _ := r.report("wl")
+		r.equal("verdict", summary(report), "Healthy")
+		r.leavesNoTrace("default")
+	})
+}
+
+// classCluster is driven through v1beta1 alone.
+func classCluster(r rig) {
+	workload, err := r.lab.CreateCluster(context.Background(), lab.ClusterSpec{Namespace: "classy", Name: "cc", ClusterClass: true, FailureDomains: []string{"a", "b", "c"}})
+	r.must(err)
+	target := "cc -n classy --kubeconfig " + r.onlyV1beta1()
+	const counts = "get cluster,kcp -n classy -o jsonpath={.items[0].spec.topology.controlPlane.replicas},{.items[1].spec.replicas}"
+	r.step("grows and keeps its count", func(r rig) {
+		r.kubectl("cp-health --wait 3m " + target).exits(0)
+		r.eventually(time.Minute, func() error { // Its controllers have some settling to do.
+			if p := r.kubectl("cp-scale --replicas 3 --dry-run " + target); p.code != 0 {
+				return fmt.Errorf("%s", p)
+			}
+			return nil
+		})
+		r.kubectl("cp-scale --replicas 3 --yes "+target).exits(0, "spec.topology.controlPlane.replicas of Cluster cc").logged()
+		r.equal("counts", r.get(counts), "3,3")
+		r.diagnoses("--kubeconfig "+workload, "Healthy")
+	})
+	nodes := byAge(r.diagnoses(target, "Healthy"))
+	r.step("removes a sick node first, even when killed halfway", func(r rig) {
+		r.must(r.lab.Host(nodes[1]).Cut(2380))
+		r.diagnoses(target, "Unhealthy etcd.isolated@"+nodes[1])
+		command := "cp-scale --replicas 1 --prefer-unhealthy --yes " + target
+		r.start(command).reaches("done    Set ").signal(syscall.SIGKILL).logged()
+		r.kubectl(command).exits(0, "has stopped renewing its lock", "Done").logged()
+		r.equal("Machines", r.machines("classy"), nodes[2:])
+		r.equal("counts", r.get(counts), "1,1")
+		r.leavesNoTrace("classy")
+	})
+}
+
+// onlyV1beta1 returns a kubeconfig for the management cluster as an older Cluster API would serve it.
+func (r rig) onlyV1beta1() string {
+	config, err := r.lab.RESTConfig(r.lab.Kubeconfig())
+	r.must(err)
+	server, err := url.Parse(config.Host)
+	r.must(err)
+	proxy := httputil.NewSingleHostReverseProxy(server)
+	proxy.Transport, err = rest.TransportFor(config)
+	r.must(err)
+	listener, err := r.lab.Listen()
+	r.must(err)
+	front := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		switch path := request.URL.Path; {
+		case path == "/apis/cluster.x-k8s.io":
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = fmt.Fprint(w, `{"kind":"APIGroup","apiVersion":"v1","name":"cluster.x-k8s.io","versions":[{"groupVersion":"cluster.x-k8s.io/v1beta1","version":"v1beta1"}]}`)
+		case strings.Contains(path, "/v1beta2"):
+			r.Errorf("the plugin asked for %s", path)
+			http.NotFound(w, request)
+		default:
+			proxy.ServeHTTP(w, request)
+		}
+	})}}
+	front.Start()
+	r.Cleanup(front.Close)
+	path := filepath.Join(r.TempDir(), "kubeconfig")
+	r.must(os.WriteFile(path, fmt.Appendf(nil, "{apiVersion: v1, kind: Config, current-context: old, clusters: [{name: old, cluster: {server: %q}}], contexts: [{name: old, context: {cluster: old}}]}", front.URL), 0o600))
+	return path
+}

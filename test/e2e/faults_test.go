@@ -1,0 +1,225 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+	"github.com/kubectlcp/kubectl-cp/test/lab"
+)
+
+// ways are the flags for each way of reaching a kubeadm cluster's etcd.
+type ways struct{ certificates, inventory, endpoints string }
+
+func (r rig) ways() ways {
+	var w ways
+	dir := r.TempDir()
+	for flag, file := range map[string]string{"cacert": "ca.crt", "cert": "healthcheck-client.crt", "key": "healthcheck-client.key"} {
+		data, err := r.lab.Host("cp1").ReadFile("/etc/kubernetes/pki/etcd/" + file)
+		r.must(err)
+		r.must(os.WriteFile(filepath.Join(dir, file), data, 0o600))
+		w.certificates += " --etcd-" + flag + "=" + filepath.Join(dir, file)
+	}
+	w.inventory = r.inventory()
+	w.endpoints = w.certificates + " --kubeconfig /dev/null --etcd-endpoints " + r.lab.Host("cp1").Address + ":2379"
+	return w
+}
+
+func (r rig) inventory() string { return " -i " + r.lab.Inventory() + " --known-hosts " + r.lab.KnownHosts() }
+
+func (r rig) etcdctl(w ways, host string, args ...string) string {
+	r.Helper()
+	args = append(strings.Fields(strings.ReplaceAll(w.certificates, "--etcd-", "--")+" --endpoints "+r.lab.Host(host).Address+":2379"), args...)
+	out, err := r.lab.Command(context.Background(), "etcdctl", args...).CombinedOutput()
+	if err != nil {
+		r.Fatalf("etcdctl %v: %v: %s", args, err, out)
+	}
+	return string(out)
+}
+
+const manifests = "/etc/kubernetes/manifests/"
+
+func (r rig) stopPod(host, component string) {
+	r.on(host, "mv "+manifests+component+".yaml /root/")
+}
+
+// killPod does not wait out an apiserver's graceful half minute.
+func (r rig) killPod(host, component string) {
+	r.stopPod(host, component)
+	r.on(host, fmt.Sprintf("while pid=$(pidof %s); do kill -9 $pid; sleep 1; done", component))
+}
+
+func (r rig) startPod(host, component string) {
+	r.on(host, "mv /root/"+component+".yaml "+manifests)
+}
+
+// TestFaults injects each fault for real, and demands the one finding that names it, by every way of looking.
+func TestFaults(t *testing.T) {
+	r := up(t, lab.Kubeadm)
+	w := r.ways()
+	all := func(r rig, want string) (report health.Report) {
+		r.Helper()
+		for _, way := range []string{w.certificates, w.inventory, ""} {
+			report = r.diagnoses(way, want)
+		}
+		return report
+	}
+	fault := func(name, want string, inject, mend func(rig)) {
+		r.step(name, func(r rig) {
+			inject(r)
+			all(r, want)
+			r.kubectl("cp-health").logged()
+			mend(r)
+			r.diagnoses("", "Healthy")
+		})
+	}
+	shell := func(host, script string) func(rig) { return func(r rig) { r.on(host, script) } }
+	cp2, cp3 := r.lab.Host("cp2"), r.lab.Host("cp3")
+
+	r.step("healthy, by each way", func(r rig) {
+		for way, via := range map[string]string{"": "etcdctl in etcd-cp1", w.certificates: "port-forward", w.inventory: "ssh to cp1", w.endpoints: "direct"} {
+			report := r.diagnoses(way, "Healthy")
+			r.equal("route", report.Etcd.Members[0].Via, via)
+			r.equal("fault tolerance", report.FaultTolerance, 1)
+		}
+		r.kubectl("cp-health -o wide").exits(0, "etcd access: etcdctl in the etcd pods").logged()
+		r.kubectl("cp-health -o prometheus").exits(0, `kubectl_cp_fault_tolerance{cluster="kubernetes-admin@kubernetes",namespace=""} 1`)
+	})
+	r.step("no false alarm in 100 runs under write load", func(r rig) {
+		load := r.write(r.lab.Kubeconfig())
+		for i := range 100 {
+			way := []string{"", w.certificates, w.inventory, w.certificates + " --deep", "--deep"}[i%5]
+			if report, p := r.report(way); summary(report) != "Healthy" {
+				r.Errorf("run %d:\n%s", i, p)
+			}
+		}
+		load.stop()
+	})
+	r.step("too few rights", tooFewRights)
+	r.step("a stopped kubelet, watched", func(r rig) {
+		screen, lines := r.terminal("cp-health --watch"), r.start("cp-health --watch")
+		screen.shows("Watching: Healthy")
+		lines.reaches(`"status":"Healthy"`)
+		r.on("cp2", "systemctl stop kubelet")
+		r.equal("fault tolerance", all(r, "Unhealthy kubelet.down@cp2").FaultTolerance, 1)
+		screen.shows("cp2: the kubelet does not answer", "Now Unhealthy")
+		lines.reaches("kubelet.down")
+		r.on("cp2", "systemctl start kubelet")
+		screen.shows("kubelet.down has cleared", "Now Healthy")
+		screen.press("q")
+		screen.shows("[exit ")
+		for line := range strings.Lines(lines.signal(syscall.SIGINT).stdout.String()) {
+			r.must(json.Unmarshal([]byte(line), &health.Report{}))
+		}
+		r.diagnoses("", "Healthy")
+	})
+	for _, component := range []string{"kube-scheduler", "kube-controller-manager"} {
+		fault("a stopped "+component, "Unhealthy component.missing@cp2", func(r rig) { r.stopPod("cp2", component) }, func(r rig) { r.startPod("cp2", component) })
+	}
+	fault("a frozen scheduler whose pod is Ready", "Unhealthy component.down@cp3", shell("cp3", "kill -STOP $(pidof kube-scheduler)"), shell("cp3", "kill -CONT $(pidof kube-scheduler) || true"))
+	// Its kubelet cannot tell the API, so the pod stays listed as Running.
+	fault("a stopped apiserver", "Unhealthy component.down@cp2", func(r rig) { r.killPod("cp2", "kube-apiserver") }, func(r rig) { r.startPod("cp2", "kube-apiserver") })
+	fault("a stopped etcd", "Unhealthy etcd.unreachable@cp3", func(r rig) { r.killPod("cp3", "etcd") }, func(r rig) { r.startPod("cp3", "etcd") })
+	fault("a member cut from its peers", "Unhealthy etcd.isolated@cp2", func(r rig) { r.must(cp2.Cut(2380)) }, func(r rig) { r.must(cp2.Mend()) })
+	fault("a host that drops all packets", "Unhealthy node.down@cp3", func(r rig) { r.must(cp3.Cut()) }, func(r rig) { r.must(cp3.Mend()) })
+	fault("a host that is off", "Unhealthy node.down@cp2", func(r rig) { r.must(cp2.Stop()) }, func(r rig) { r.must(cp2.Start()) })
+	r.step("a certificate about to expire", func(r rig) {
+		r.on("cp1", "cp /etc/kubernetes/pki/apiserver.crt /root/")
+		r.shortenCertificate("cp1", "/etc/kubernetes/pki/apiserver.crt", 48*time.Hour)
+		all(r, "Healthy certificate.expiry@cp1")
+		r.on("cp1", "cp /root/apiserver.crt /etc/kubernetes/pki/")
+		r.diagnoses("", "Healthy")
+	})
+	r.step("an unstarted learner", func(r rig) {
+		r.etcdctl(w, "cp1", "member", "add", "cp5", "--learner", "--peer-urls", "https://"+r.lab.Host("cp5").Address+":2380")
+		r.diagnoses(w.inventory, "Unhealthy etcd.unstarted@cp5")
+		report, _ := r.report("")
+		id := report.Findings[0].Subject
+		r.equal("verdict", summary(report), "Unhealthy etcd.unstarted@"+id)
+		r.kubectl("cp-etcd remove cp2 --yes").exits(1, "cp-scale")
+		r.kubectl("cp-etcd remove --yes "+id).exits(0, "Done").logged()
+		r.diagnoses("", "Healthy")
+	})
+	r.step("an orphan", func(r rig) {
+		cp4 := r.lab.Host("cp4")
+		r.must(r.lab.Join(context.Background(), r.lab.Host("cp1"), cp4, lab.ControlPlane))
+		r.must(cp4.Stop())
+		r.eventually(time.Minute, func() error { return r.kubectl("delete node cp4 --request-timeout=3s").failure() })
+		all(r, "Unhealthy etcd.even-count@etcd etcd.orphan@cp4")
+		r.kubectl("cp-etcd remove cp4 --yes"+w.certificates).exits(0, "Done").logged()
+		r.diagnoses("", "Healthy")
+	})
+	r.step("two etcd clusters", func(r rig) {
+		r.killPod("cp1", "kube-apiserver")
+		r.killPod("cp1", "etcd")
+		r.on("cp1", "mv /var/lib/etcd/member /root/member")
+		r.startPod("cp1", "etcd")
+		r.startPod("cp1", "kube-apiserver")
+		r.eventually(2*time.Minute, func() error { // Only then does the balancer lead to both.
+			_, err := r.lab.Host("cp1").Shell(context.Background(), "curl -fsk https://localhost:6443/readyz")
+			return err
+		})
+		views := all(r, "Unhealthy etcd.member-list@etcd").Etcd.Views
+		r.equal("groups", fmt.Sprint(views[0].Holders, views[1].Holders), "[cp2 cp3] [cp1]")
+		r.equal("cluster ID", views[0].ClusterID, views[1].ClusterID)
+		r.kubectl("cp-health").exits(1).logged()
+		r.kubectl("cp-scale --replicas 1 --yes"+w.inventory).exits(1, "different member lists")
+		r.killPod("cp1", "kube-apiserver")
+		r.killPod("cp1", "etcd")
+		r.on("cp1", "rm -r /var/lib/etcd/member && mv /root/member /var/lib/etcd/")
+		r.startPod("cp1", "etcd")
+		r.startPod("cp1", "kube-apiserver")
+		r.diagnoses("", "Healthy")
+	})
+	r.step("lost quorum, and the runbook", func(r rig) { lostQuorum(r, w) })
+}
+
+func (p *process) failure() error {
+	if p.code != 0 {
+		return fmt.Errorf("exit code %d:\n%s", p.code, p)
+	}
+	return nil
+}
+
+func tooFewRights(r rig) {
+	r.get("create serviceaccount viewer")
+	r.get("create clusterrole viewer --verb=get,list --resource=nodes,pods,leases.coordination.k8s.io,nodes/proxy")
+	r.get("create clusterrolebinding viewer --clusterrole=viewer --serviceaccount=default:viewer")
+	const as = "--as system:serviceaccount:default:viewer"
+	report := r.diagnoses(as, "Unknown access.denied@api")
+	r.equal("what could be seen", fmt.Sprint(len(report.Nodes), report.Nodes[0].Kubelet, " ", report.Nodes[0].APIServer), "3ok ok")
+	r.kubectl("cp-health "+as).exits(3, "create pods/exec in kube-system", "create pods/portforward in kube-system").logged()
+	r.kubectl("cp-health --as nobody").exits(3, "list nodes", "list pods in kube-system")
+}
+
+// shortenCertificate signs a host's certificate again, to end after life.
+func (r rig) shortenCertificate(name, path string, life time.Duration) {
+	host := r.lab.Host(name)
+	read := func(path string) []byte {
+		data, err := host.ReadFile(path)
+		r.must(err)
+		return data
+	}
+	ca, err := tls.X509KeyPair(read("/etc/kubernetes/pki/ca.crt"), read("/etc/kubernetes/pki/ca.key"))
+	r.must(err)
+	block, _ := pem.Decode(read(path))
+	leaf, err := x509.ParseCertificate(block.Bytes)
+	r.must(err)
+	leaf.NotAfter = time.Now().Add(life)
+	block.Bytes, err = x509.CreateCertificate(rand.Reader, leaf, ca.Leaf, leaf.PublicKey, ca.PrivateKey)
+	r.must(err)
+	r.must(host.WriteFile(path, pem.EncodeToMemory(block), 0o644))
+}

@@ -1,0 +1,198 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+// process is a kubectl command that has been started.
+type process struct {
+	rig
+	cmd            *exec.Cmd
+	line           string
+	stdout, stderr syncBuffer
+	code           int
+	took           time.Duration
+	done           chan struct{}
+}
+
+type syncBuffer struct {
+	mu     sync.Mutex
+	buffer bytes.Buffer
+}
+
+func (b *syncBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buffer.Write(p)
+}
+
+func (b *syncBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buffer.String()
+}
+
+// start runs kubectl with the words of line, and then args as they are.
+func (r rig) start(line string, args ...string) *process {
+	r.Helper()
+	args = append(strings.Fields(line), args...)
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+	p := &process{rig: r, cmd: r.lab.Command(ctx, "kubectl", args...), line: "kubectl " + strings.Join(args, " "), done: make(chan struct{})}
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	began := time.Now()
+	r.Cleanup(func() { cancel(); <-p.done })
+	if err := p.cmd.Start(); err != nil {
+		close(p.done)
+		r.Fatal(err)
+	}
+	go func() {
+		defer close(p.done)
+		_ = p.cmd.Wait()
+		p.code, p.took = p.cmd.ProcessState.ExitCode(), time.Since(began)
+	}()
+	return p
+}
+
+func (r rig) kubectl(line string, args ...string) *process {
+	r.Helper()
+	return r.start(line, args...).wait()
+}
+
+// get returns the output of a command that must succeed.
+func (r rig) get(line string, args ...string) string {
+	r.Helper()
+	return strings.TrimSpace(r.kubectl(line, args...).exits(0).stdout.String())
+}
+
+func (p *process) wait() *process { <-p.done; return p }
+
+func (p *process) String() string { return fmt.Sprintf("$ %s\n%s%s", p.line, &p.stderr, &p.stdout) }
+
+// exits waits, and demands the exit code and that the output holds each of the phrases.
+func (p *process) exits(code int, phrases ...string) *process {
+	p.Helper()
+	if p.wait(); p.code != code {
+		p.Fatalf("exit code %d, want %d:\n%s", p.code, code, p)
+	}
+	for _, phrase := range phrases {
+		if !strings.Contains(p.stderr.String()+p.stdout.String(), phrase) {
+			p.Fatalf("the output lacks %q:\n%s", phrase, p)
+		}
+	}
+	return p
+}
+
+func (p *process) logged() *process {
+	p.Helper()
+	p.Log(p)
+	return p
+}
+
+// reaches waits until the running command has written the phrase.
+func (p *process) reaches(phrase string) *process {
+	p.Helper()
+	for !strings.Contains(p.stderr.String()+p.stdout.String(), phrase) {
+		select {
+		case <-p.done:
+			return p.exits(p.code, phrase)
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	return p
+}
+
+func (p *process) signal(signal os.Signal) *process {
+	p.Helper()
+	p.must(p.cmd.Process.Signal(signal))
+	return p.wait()
+}
+
+// eventually repeats check until it returns nil.
+func (r rig) eventually(limit time.Duration, check func() error) {
+	r.Helper()
+	for deadline := time.Now().Add(limit); ; time.Sleep(500 * time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			r.Fatalf("still, after %s: %v", limit, err)
+		}
+	}
+}
+
+// report runs cp-health, and holds its exit code against its verdict.
+func (r rig) report(args string) (health.Report, *process) {
+	r.Helper()
+	p := r.kubectl("cp-health -o json " + args)
+	var report health.Report
+	if err := json.Unmarshal([]byte(p.stdout.String()), &report); err != nil {
+		r.Fatalf("%v:\n%s", err, p)
+	}
+	p.exits(map[health.Status]int{health.Healthy: 0, health.Unhealthy: 1, health.Unknown: 3}[report.Status])
+	return report, p
+}
+
+// summary is a report as "STATUS check@subject check@subject", with the findings sorted.
+func summary(report health.Report) string {
+	var findings []string
+	for _, f := range report.Findings {
+		findings = append(findings, f.Check+"@"+f.Subject)
+	}
+	slices.Sort(findings)
+	return strings.Join(append([]string{string(report.Status)}, findings...), " ")
+}
+
+// diagnoses waits until cp-health says exactly want, as a summary. A fault takes some seconds to
+// show, and to pass, so earlier answers may differ.
+func (r rig) diagnoses(args, want string) health.Report {
+	r.Helper()
+	var report health.Report
+	r.eventually(3*time.Minute, func() error {
+		var p *process
+		if report, p = r.report(args); summary(report) != want {
+			findings, _ := json.MarshalIndent(report.Findings, "", " ")
+			return fmt.Errorf("%s says %q, want %q\n%s", p.line, summary(report), want, findings)
+		}
+		r.Logf("%s in %s", want, p.took.Round(10*time.Millisecond))
+		return nil
+	})
+	return report
+}
+
+func (r rig) equal(what string, got, want any) {
+	r.Helper()
+	if fmt.Sprint(got) != fmt.Sprint(want) {
+		r.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func nodeNames(report health.Report) []string {
+	var names []string
+	for _, node := range report.Nodes {
+		names = append(names, node.Name)
+	}
+	return names
+}
+
+func leaderOf(report health.Report) string {
+	for _, member := range report.Etcd.Members {
+		if member.Role == "leader" {
+			return member.Host
+		}
+	}
+	return ""
+}

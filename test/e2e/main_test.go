@@ -1,0 +1,119 @@
+//go:build e2e
+
+// Package e2e runs the plugin through the real kubectl, against the lab's real clusters.
+//
+// With LAB_KEEP=1 a test uses the lab that is up, if it has the right profile, and leaves it up.
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/kubectlcp/kubectl-cp/test/lab"
+)
+
+// pluginDir holds the plugin under all its names.
+var pluginDir string
+
+func TestMain(m *testing.M) { os.Exit(run(m)) }
+
+func run(m *testing.M) int {
+	if err := lab.Unavailable(); err != nil {
+		fmt.Printf("\n*** SKIPPED: every end-to-end test, because the lab cannot run here: %v ***\n\n", err)
+		if os.Getenv("CI") == "true" {
+			return 1
+		}
+		return 0
+	}
+	var err error
+	if pluginDir, err = os.MkdirTemp("", "kubectl-cp-e2e"); err != nil {
+		fmt.Println(err)
+		return 1
+	}
+	defer func() { _ = os.RemoveAll(pluginDir) }()
+	if out, err := exec.Command("make", "-C", "../..", "build", "BIN="+pluginDir).CombinedOutput(); err != nil {
+		fmt.Printf("make build: %v\n%s", err, out)
+		return 1
+	}
+	// The lab's kubectl finds plugins on PATH, and nothing of the developer's own may leak into a test.
+	err = errors.Join(os.Setenv("PATH", pluginDir+":"+os.Getenv("PATH")), os.Setenv("XDG_STATE_HOME", pluginDir+"/state"), requireTmux())
+	for _, name := range []string{"KUBECTL_CP_INVENTORY", "ETCDCTL_CACERT", "ETCDCTL_CERT", "ETCDCTL_KEY", "ETCDCTL_ENDPOINTS", "SSH_AUTH_SOCK", "NO_COLOR"} {
+		err = errors.Join(err, os.Unsetenv(name))
+	}
+	if err != nil {
+		fmt.Println(err)
+		return 1
+	}
+	return m.Run()
+}
+
+func requireTmux() error {
+	if _, err := exec.LookPath("tmux"); err == nil {
+		return nil
+	}
+	out, err := exec.Command("sh", "-c", "apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends tmux").CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("tmux is missing and could not be installed: %w\n%s", err, out)
+	}
+	return nil
+}
+
+// rig is a lab, and the test that is using it.
+type rig struct {
+	testing.TB
+	lab *lab.Lab
+}
+
+func up(t testing.TB, profile lab.Profile) rig {
+	t.Helper()
+	keep := os.Getenv("LAB_KEEP") != ""
+	if keep {
+		if l, err := lab.Attach(); err == nil && l.Profile() == profile {
+			t.Cleanup(func() { _ = l.Close() })
+			return rig{t, l}
+		} else if err == nil {
+			_ = l.Close()
+		}
+	}
+	l, err := lab.Up(context.Background(), profile, t.Output())
+	if err != nil {
+		t.Fatalf("bring up the lab: %v", err)
+	}
+	t.Cleanup(func() {
+		finish := l.Down
+		if keep {
+			finish = l.Close
+		}
+		if err := finish(); err != nil {
+			t.Errorf("take the lab down: %v", err)
+		}
+	})
+	return rig{t, l}
+}
+
+// step runs a subtest on the cluster as the steps before it left it, so a failure ends the story.
+func (r rig) step(name string, test func(rig)) {
+	r.Helper()
+	if !r.TB.(*testing.T).Run(name, func(t *testing.T) { test(rig{t, r.lab}) }) {
+		r.FailNow()
+	}
+}
+
+func (r rig) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+// on runs a shell script on a lab host.
+func (r rig) on(host, script string) string {
+	r.Helper()
+	out, err := r.lab.Host(host).Shell(context.Background(), script)
+	r.must(err)
+	return out
+}
