@@ -1,0 +1,170 @@
+package embedded
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"go.etcd.io/bbolt"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+var binDir string
+
+func TestMain(m *testing.M) { os.Exit(run(m)) }
+
+func run(m *testing.M) int {
+	var err error
+	if binDir, err = os.MkdirTemp("", "kubectl-cp-embedded"); err == nil {
+		defer func() { _ = os.RemoveAll(binDir) }()
+		err = BuildPlugin(context.Background(), binDir)
+	}
+	if err != nil {
+		fmt.Println(err)
+		return 1
+	}
+	return m.Run()
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func threeMembers(t *testing.T) *Cluster {
+	t.Helper()
+	c, err := Start(t.Context(), t.TempDir(), 3)
+	must(t, err)
+	t.Cleanup(c.Stop)
+	return c
+}
+
+// diagnoses runs cp-health once, and demands the exit code and exactly these findings, as check@subject.
+func diagnoses(t *testing.T, cmd *exec.Cmd, code int, want ...string) health.Report {
+	t.Helper()
+	cmd.Args, cmd.Stderr = append(cmd.Args, "-o", "json"), t.Output()
+	out, runErr := cmd.Output()
+	var report health.Report
+	if err := json.Unmarshal(out, &report); err != nil {
+		t.Fatalf("%s gave no report (%v): %v", cmd, runErr, err)
+	}
+	var got []string
+	for _, f := range report.Findings {
+		got = append(got, f.Check+"@"+f.Subject)
+	}
+	if cmd.ProcessState.ExitCode() != code || !slices.Equal(got, want) {
+		t.Fatalf("exit code %d with %q, want %d with %q:\n%s", cmd.ProcessState.ExitCode(), got, code, want, out)
+	}
+	return report
+}
+
+func (m *Member) put(ctx context.Context, key, value string) error {
+	_, err := m.etcd.Server.Put(ctx, &pb.PutRequest{Key: []byte(key), Value: []byte(value)})
+	return err
+}
+
+func TestHealthy(t *testing.T) {
+	c := threeMembers(t)
+	report := diagnoses(t, c.Health(t.Context(), binDir), 0)
+	if report.FaultTolerance != 1 || report.Etcd.LiveVoters != 3 || report.API != nil {
+		t.Errorf("want three live voters, one to spare, and no API: %+v", report)
+	}
+
+	one := &Cluster{Members: c.Members[:1]}
+	if report := diagnoses(t, one.Health(t.Context(), binDir), 0); report.Etcd.LiveVoters != 3 {
+		t.Errorf("one endpoint led to %d live voters, want 3", report.Etcd.LiveVoters)
+	}
+}
+
+func TestMemberThatLostItsData(t *testing.T) {
+	c := threeMembers(t)
+	must(t, c.Members[0].LoseData(t.Context()))
+	report := diagnoses(t, c.Health(t.Context(), binDir), 1, "etcd.cluster-id@etcd")
+	var groups []string
+	for _, view := range report.Etcd.Views {
+		groups = append(groups, fmt.Sprintf("%d list %d", len(view.Holders), len(view.Members)))
+	}
+	if want := []string{"2 list 3", "1 list 1"}; !slices.Equal(groups, want) {
+		t.Fatalf("groups %q, want %q", groups, want)
+	}
+	if alone := report.Etcd.Views[1].Holders[0]; alone != c.Members[0].URL() {
+		t.Errorf("%s stands alone, want %s", alone, c.Members[0].URL())
+	}
+}
+
+func TestStoppedMember(t *testing.T) {
+	c := threeMembers(t)
+	c.Members[2].Stop()
+	// The plugin has to find the third in the survivors' lists.
+	survivors := &Cluster{Members: c.Members[:2]}
+	diagnoses(t, survivors.Health(t.Context(), binDir), 1, "etcd.unreachable@etcd3")
+	must(t, c.Members[2].Restart(t.Context()))
+	diagnoses(t, c.Health(t.Context(), binDir), 0)
+}
+
+func TestDeepRaisesNothingUnderWrites(t *testing.T) {
+	c := threeMembers(t)
+	ctx, stop := context.WithCancel(t.Context())
+	var writers sync.WaitGroup
+	defer writers.Wait()
+	defer stop()
+	for _, m := range c.Members {
+		writers.Go(func() {
+			for i := 0; ctx.Err() == nil; i++ {
+				_ = m.put(ctx, fmt.Sprintf("%s/%d", m.Name, i%100), "value") // The revision below proves that writes went through.
+			}
+		})
+	}
+	const rounds = 10
+	for range rounds {
+		diagnoses(t, c.Health(ctx, binDir, "--deep"), 0)
+	}
+	if revision := c.Members[0].etcd.Server.KV().Rev(); revision < 10*rounds {
+		t.Errorf("only %d writes ran beside %d checks", revision, rounds)
+	}
+}
+
+func TestDeepNamesTheMemberWhoseDataDiffers(t *testing.T) {
+	c := threeMembers(t)
+	odd := c.Members[1]
+	must(t, odd.put(t.Context(), "key", "green"))
+	odd.Stop()
+	must(t, replaceInDatabase(filepath.Join(odd.dir, "member", "snap", "db"), "green", "brown"))
+	must(t, odd.Restart(t.Context()))
+
+	diagnoses(t, c.Health(t.Context(), binDir), 0) // Raft sees nothing wrong.
+	message := diagnoses(t, c.Health(t.Context(), binDir, "--deep"), 1, "etcd.data@etcd").Findings[0].Message
+	if !strings.Contains(message, "(etcd2)") || !strings.Contains(message, "(etcd1, etcd3)") {
+		t.Errorf("etcd2 is not set apart from the others: %s", message)
+	}
+}
+
+// replaceInDatabase edits a stored value behind etcd's back. The texts must be equally long, since
+// the value lies in a protobuf message.
+func replaceInDatabase(path, old, replacement string) error {
+	db, err := bbolt.Open(path, 0o600, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = db.Close() }()
+	return db.Update(func(tx *bbolt.Tx) error {
+		keys := tx.Bucket([]byte("key"))
+		revision, stored := keys.Cursor().Last()
+		if !bytes.Contains(stored, []byte(old)) {
+			return fmt.Errorf("the latest revision in %s lacks %q", path, old)
+		}
+		return keys.Put(bytes.Clone(revision), bytes.ReplaceAll(stored, []byte(old), []byte(replacement)))
+	})
+}
