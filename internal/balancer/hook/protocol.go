@@ -1,9 +1,12 @@
 package hook
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"time"
 	"unicode"
@@ -56,14 +59,32 @@ type monitor struct {
 
 // parseReply wants the version even of an empty reply, so a program that does nothing cannot pass.
 func parseReply(data []byte) (*reply, error) {
-	var r reply
-	if err := json.Unmarshal(data, &r); err != nil {
+	var (
+		r        reply
+		mistyped *json.UnmarshalTypeError
+	)
+	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
+	switch err := json.Unmarshal(data, &r); {
+	case len(data) == 0:
+		return nil, fmt.Errorf(`it printed no reply; the shortest is {"apiVersion": %q}`, apiVersion)
+	case errors.As(err, &mistyped):
+		return nil, explain(mistyped)
+	case err != nil:
 		return nil, fmt.Errorf("its output is not one JSON reply (messages belong on standard error): %w", err)
-	}
-	if r.APIVersion != apiVersion {
+	case r.APIVersion != apiVersion:
 		return nil, fmt.Errorf("its reply has the apiVersion %.40q, not %q", r.APIVersion, apiVersion)
 	}
 	return &r, nil
+}
+
+// explain speaks in JSON's terms, since the program's author does not know our Go types.
+func explain(err *json.UnmarshalTypeError) error {
+	if err.Field == "" {
+		return fmt.Errorf("its reply is a JSON %s, not an object", err.Value)
+	}
+	kinds := map[reflect.Kind]string{reflect.Bool: "true or false", reflect.String: "a string", reflect.Slice: "an array", reflect.Struct: "an object"}
+	field := err.Field[strings.LastIndexByte(err.Field, '.')+1:]
+	return fmt.Errorf("in its reply, %q must be %s, not a JSON %.40s", field, cmp.Or(kinds[err.Type.Kind()], "a whole number"), err.Value)
 }
 
 // pool refuses gaps, which would otherwise read as an empty pool or a drained backend.
