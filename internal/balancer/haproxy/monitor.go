@@ -17,14 +17,24 @@ func (l line) choosesCheck() bool {
 	return l.at(0) == "option" && (strings.HasSuffix(kind, "chk") || strings.HasSuffix(kind, "-check"))
 }
 
+func (l line) isHTTPRule() bool {
+	return l.at(0) == "http-check" && slices.Contains([]string{"connect", "send", "expect"}, l.at(1))
+}
+
 // check returns the line that chooses the kind of check, and the section that holds its rules.
 func (b *backend) check() (line, config) {
-	for _, section := range []config{b.lines, b.defaults} {
-		if i := section.lastIndex(line.choosesCheck); i >= 0 {
-			return section[i], section
-		}
+	if i := b.lines.lastIndex(line.choosesCheck); i >= 0 {
+		return b.lines[i], b.lines
 	}
-	return line{}, nil
+	i := b.defaults.lastIndex(line.choosesCheck)
+	if i < 0 {
+		return line{}, nil
+	}
+	// A backend's own rules replace all inherited ones, the request on the option's line included.
+	if kind := b.defaults[i].at(1); kind == "httpchk" && slices.ContainsFunc(b.lines, line.isHTTPRule) {
+		return parseLine("option " + kind), b.lines
+	}
+	return b.defaults[i], b.defaults
 }
 
 // monitor describes how the servers are checked. The fallbacks are HAProxy's own.
