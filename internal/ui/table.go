@@ -22,7 +22,9 @@ func table(header []string, rows [][]string) string {
 
 	var trimmed strings.Builder
 	for line := range strings.Lines(out.String()) {
-		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
+		// tablewriter puts a reset after the padding of a coloured cell, which has its own.
+		line = strings.TrimSuffix(strings.TrimRight(line, " \n"), " \x1b[0m")
+		trimmed.WriteString(strings.TrimRight(line, " ") + "\n")
 	}
 	return trimmed.String()
 }
