@@ -29,7 +29,9 @@ const (
 	// connections is how many new connections a question gets. Each lands on whichever apiserver
 	// the balancer picks, and a broken one can hang, fail, or answer 403 from an empty database.
 	connections = 5
-	hedgeDelay  = 400 * time.Millisecond
+	// The next connection is tried after a delay between these two.
+	leastHedgeDelay = 400 * time.Millisecond
+	mostHedgeDelay  = 1500 * time.Millisecond
 )
 
 // ErrDoubtful marks an answer that is well formed but may come from a broken apiserver.
@@ -41,7 +43,9 @@ type API struct {
 	config  *rest.Config
 	tracker *connrotation.ConnectionTracker
 	// skew is the server's clock minus ours.
-	skew    atomic.Int64
+	skew atomic.Int64
+	// pace is how long the latest good read took.
+	pace    atomic.Int64
 	current atomic.Pointer[Conn]
 	login   sync.Once
 }
@@ -89,6 +93,13 @@ func (a *API) Conn() *Conn { return a.current.Load() }
 
 // Now is the API server's clock, to within a second, as of its latest reply.
 func (a *API) Now() time.Time { return time.Now().Add(time.Duration(a.skew.Load())) }
+
+// streamDelay is how long an exec or a port-forward may take to start before another is tried. It
+// follows the API's pace, because a node goes on with an attempt that we have given up, and on a
+// control plane that is merely busy the spare ones would pile up.
+func (a *API) streamDelay() time.Duration {
+	return min(max(8*time.Duration(a.pace.Load()), leastHedgeDelay), mostHedgeDelay)
+}
 
 // Close ends every connection.
 func (a *API) Close() { a.tracker.CloseAll() }
@@ -195,14 +206,17 @@ func race[T any](ctx context.Context, a *API, ways []Detour, read func(context.C
 					return o, false
 				}
 			}
-			o.value, o.err = read(ctx, o.conn)
+			began := time.Now()
+			if o.value, o.err = read(ctx, o.conn); o.err == nil {
+				a.pace.Store(int64(time.Since(began)))
+			}
 			if o.err != nil && o.conn != current {
 				o.conn.transport.CloseIdleConnections()
 			}
 			return o, o.err == nil
 		}
 	}
-	best := hedge.Race(ctx, hedgeDelay, func(o outcome) int { return reached(o.err) }, attempts...)
+	best := hedge.Race(ctx, leastHedgeDelay, func(o outcome) int { return reached(o.err) }, attempts...)
 	if best.conn != nil && best.conn != current && a.current.CompareAndSwap(current, best.conn) {
 		current.transport.CloseIdleConnections()
 	}

@@ -38,7 +38,7 @@ func (a *API) Exec(ctx context.Context, command Command) ([]byte, error) {
 	}
 	delay := time.Hour
 	if command.ReadOnly {
-		delay = hedgeDelay
+		delay = a.streamDelay()
 	}
 	var running atomic.Int32
 	attempt := func(ctx context.Context) (outcome, bool) {

@@ -61,7 +61,7 @@ func (a *API) OpenTunnel(ctx context.Context, pod string) (*Tunnel, error) {
 			return outcome{err: ctx.Err()}, false
 		}
 	}
-	best := hedge.Race(ctx, hedgeDelay, func(o outcome) int { return reach.Rank(reach.Unseen(o.err)) }, repeat(attempt)...)
+	best := hedge.Race(ctx, a.streamDelay(), func(o outcome) int { return reach.Rank(reach.Unseen(o.err)) }, repeat(attempt)...)
 	if best.err != nil {
 		return nil, &reach.RouteError{Err: fmt.Errorf("port-forward to %s: %w", pod, best.err)}
 	}

@@ -27,8 +27,6 @@ func (p *pass) routeDelay() time.Duration { return p.Timeout / 3 }
 func (p *pass) probe(ctx context.Context, externalEtcd []string) {
 	var all sync.WaitGroup
 	all.Go(func() { p.probeEtcd(ctx, externalEtcd) })
-	ctx, cancel := context.WithTimeout(ctx, p.Timeout)
-	defer cancel()
 	for _, s := range p.sites {
 		node := s.node
 		if node == nil {

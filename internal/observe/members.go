@@ -3,6 +3,7 @@ package observe
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"slices"
 	"strconv"
@@ -130,11 +131,9 @@ func (p *pass) probeEtcd(ctx context.Context, externalEtcd []string) {
 }
 
 func (p *pass) askMember(ctx context.Context, pl place) cluster.Endpoint {
-	ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(pl.site))
-	defer cancel()
-	best := sighting{Endpoint: cluster.Endpoint{Answer: p.whyNoRoute()}}
-	if routes := p.routes(ctx, pl); len(routes) > 0 {
-		best = hedge.Race(ctx, p.routeDelay(), func(s sighting) int { return reach.Rank(s.Answer) + len(s.Members) }, routes...)
+	best, slow := p.raceRoutes(ctx, pl, p.timeoutFor(pl.site))
+	if slow && !p.link(pl.key()).reused { // What a kept link knows may be old; it gets a second look instead.
+		best, _ = p.raceRoutes(ctx, pl, 2*p.Timeout)
 	}
 	e := best.Endpoint
 	if e.URL, e.Given = pl.url, slices.Contains(p.EtcdEndpoints, pl.url); pl.site != nil {
@@ -149,6 +148,19 @@ func (p *pass) askMember(ctx context.Context, pl place) cluster.Endpoint {
 		p.clients[e.ID] = best.client
 	}
 	return e
+}
+
+// raceRoutes reports as slow a member that is up, but in whose pod etcdctl did not finish in time.
+func (p *pass) raceRoutes(ctx context.Context, pl place, limit time.Duration) (best sighting, slow bool) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	own := &ownExec{failed: make(chan struct{})}
+	routes := p.routes(ctx, pl, own)
+	if len(routes) == 0 {
+		return sighting{Endpoint: cluster.Endpoint{Answer: p.whyNoRoute()}}, false
+	}
+	best = hedge.Race(ctx, p.routeDelay(), func(s sighting) int { return reach.Rank(s.Answer) + len(s.Members) }, routes...)
+	return best, !best.settled() && own.listening.Load() && errors.Is(ctx.Err(), context.DeadlineExceeded)
 }
 
 func (p *pass) whyNoRoute() cluster.Answer {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -30,9 +31,41 @@ type sighting struct {
 
 type route = hedge.Attempt[sighting]
 
+// settled reports whether another route could add nothing.
+func (s sighting) settled() bool {
+	if s.Answer.OK() {
+		return s.Learner || s.Quorum.State != cluster.Unseen
+	}
+	return s.Answer.State == cluster.Refused || s.Answer.State == cluster.Failed
+}
+
+// ownExec is how etcdctl fares in a member's own pod. Starting it is costly, and on a busy node slow.
+type ownExec struct {
+	// listening is set once etcd has shaken hands by way of its kubelet, so that neither is down.
+	listening atomic.Bool
+	failed    chan struct{}
+}
+
+// after holds a peer's route back while the member's own is merely slow: more programs to start
+// would only slow a busy control plane further.
+func (own *ownExec) after(r route) route {
+	return func(ctx context.Context) (sighting, bool) {
+		if own.listening.Load() {
+			select {
+			case <-own.failed:
+			case <-ctx.Done():
+			}
+		}
+		if ctx.Err() != nil {
+			return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(ctx.Err())}}, false
+		}
+		return r(ctx)
+	}
+}
+
 // routes lists the ways to a member: by its own host first, and then around it. A member whose
 // kubelet has stopped is healthy, and only a peer can tell us so.
-func (p *pass) routes(ctx context.Context, pl place) []route {
+func (p *pass) routes(ctx context.Context, pl place, own *ownExec) []route {
 	u, err := url.Parse(pl.url)
 	if err != nil || u.Host == "" {
 		return nil
@@ -49,7 +82,7 @@ func (p *pass) routes(ctx context.Context, pl place) []route {
 		routes = append(routes, p.bySSH(pl, u, s, address))
 	}
 	if s := pl.site; s != nil && s.node != nil && !p.snapshot.Etcd.External {
-		routes = append(routes, p.ownRoutes(ctx, pl, haveTLS)...)
+		routes = append(routes, p.ownRoutes(ctx, pl, haveTLS, own)...)
 	}
 	var overSSH, inPods []route
 	for _, peer := range p.sites {
@@ -60,7 +93,7 @@ func (p *pass) routes(ctx context.Context, pl place) []route {
 			overSSH = append(overSSH, p.bySSH(pl, u, peer, address))
 		}
 		if pod := peer.pods[kube.Etcd]; pod != nil && p.conn != nil && peer.node != nil && peer.node.NotReady == "" && len(inPods) < peerRoutes {
-			inPods = append(inPods, p.byEtcdctl(pod, pl.url))
+			inPods = append(inPods, own.after(p.byEtcdctl(pod, pl.url)))
 		}
 	}
 	if len(overSSH) > 0 {
@@ -78,7 +111,7 @@ func (p *pass) routes(ctx context.Context, pl place) []route {
 }
 
 // ownRoutes go by the member's own kubelet.
-func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool) []route {
+func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool, own *ownExec) []route {
 	pod := pl.site.pods[kube.Etcd]
 	ways := p.doorways(ctx, pl.site)
 	at := slices.IndexFunc(ways, func(way doorway) bool { return way.name == "port-forward" })
@@ -102,22 +135,29 @@ func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool) []route {
 	case p.conn == nil || pod == nil && forward == nil:
 		return nil
 	}
-	return []route{p.inOwnPod(pl, pod, forward)}
+	return []route{p.inOwnPod(pl, pod, forward, own)}
 }
 
 // inOwnPod runs etcdctl in the member's pod. A look at its port, beside that, gives what etcdctl
 // cannot: the certificate, and a quick "not running" when there is no container to exec into.
-func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context) (reach.DialFunc, error)) route {
+func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context) (reach.DialFunc, error), own *ownExec) route {
 	link := p.link(pl.key())
 	return func(ctx context.Context) (sighting, bool) {
 		peeked := make(chan error, 1)
-		go func() { peeked <- link.peek(ctx, forward) }()
+		go func() {
+			err := link.peek(ctx, forward)
+			own.listening.Store(err == nil && forward != nil)
+			peeked <- err
+		}()
 		seen, settled := sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(errNoRoute)}}, false
 		if pod != nil {
 			seen, settled = p.byEtcdctl(pod, pl.url)(ctx)
 		}
 		if err := <-peeked; !settled && err != nil && reach.IsRefused(err) {
 			seen.Answer, settled = reach.Judge(err), true
+		}
+		if !settled {
+			close(own.failed)
 		}
 		link.mu.Lock()
 		defer link.mu.Unlock()
@@ -192,10 +232,7 @@ func (p *pass) byEtcdctl(pod *corev1.Pod, url string) route {
 func ask(ctx context.Context, client etcd.Client, via string) (seen sighting, settled bool) {
 	seen = sighting{Endpoint: etcd.Probe(ctx, client), client: client}
 	seen.Via = via
-	if seen.Answer.OK() {
-		return seen, seen.Learner || seen.Quorum.State != cluster.Unseen
-	}
-	return seen, seen.Answer.State == cluster.Refused || seen.Answer.State == cluster.Failed
+	return seen, seen.settled()
 }
 
 func onlyIfOK(r route) route {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -82,11 +83,13 @@ func (p *pass) readHosts(ctx context.Context) []hostFacts {
 	for i, listed := range concerned {
 		all.Go(func() {
 			h := hostFacts{Host: listed, ssh: p.Fleet.SSH(listed.Name)}
-			var err error
-			h.facts, err = host.Gather(ctx, h.ssh)
+			err := within(ctx, p.Timeout, h.ssh.Connect) // A silent host gets no more time than any question.
+			if err == nil {
+				h.facts, err = host.Gather(ctx, h.ssh)
+			}
 			h.answer = reach.Judge(err)
 			if err != nil && !errors.Is(err, ssh.ErrUnreachable) && ctx.Err() == nil {
-				h.answer = cluster.Answer{State: cluster.Failed, Cause: err.Error()} // sshd spoke, so the host is up.
+				h.answer = cluster.Answer{State: cluster.Failed, Cause: strings.TrimPrefix(err.Error(), h.Name+": ")} // sshd spoke, so the host is up.
 			}
 			hosts[i] = h
 		})

@@ -58,6 +58,17 @@ type process struct {
 // Name returns the Target's name.
 func (h *Host) Name() string { return h.name }
 
+// Connect logs in, unless that has been done. Other methods do so by themselves; this one lets
+// the login have a deadline of its own.
+func (h *Host) Connect(ctx context.Context) error {
+	if remote, ok := h.machine.(*link); ok {
+		if _, err := remote.connect(ctx); err != nil {
+			return fmt.Errorf("%s: %w", h.name, err)
+		}
+	}
+	return nil
+}
+
 // DialContext opens a TCP connection from the host, so 127.0.0.1 is its own.
 // The network "unix" opens a socket there, with the login user's rights.
 func (h *Host) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
