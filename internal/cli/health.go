@@ -243,7 +243,7 @@ func (o *healthOptions) keepWatching(ctx context.Context, s *session) error {
 	}()
 	last, err := o.Watch(ctx, o.format, reports)
 	stop()
-	for range reports { //nolint:revive // Lets the observer finish before it is closed.
+	for range reports { // Lets the observer finish before it is closed.
 	}
 	switch {
 	case err != nil:

@@ -64,7 +64,9 @@ func (j *judge) checkNodes() {
 	}
 }
 
-func (j *judge) unregistered(node *cluster.Node) bool { return node.UID == "" && j.Saw(cluster.SourceNodes) }
+func (j *judge) unregistered(node *cluster.Node) bool {
+	return node.UID == "" && j.Saw(cluster.SourceNodes)
+}
 
 func (j *judge) checkRegistration() {
 	for i := range j.Nodes {

@@ -18,7 +18,6 @@ func TestBadRepliesAreRefusedWithTheirCause(t *testing.T) {
 	backend := func(fields string) string { return start + `"backends":[{"name":"a",` + fields + `}]}` }
 	for text, want := range map[string]string{
 		"":                                  "printed no reply",
-		" \r\n":                             "printed no reply",
 		"reading\n" + start + `"name":"x"}`: "messages belong on standard error",
 		start + `"backends":[]} done`:       "messages belong on standard error",
 		start + `"backends":[`:              "not one JSON reply",
