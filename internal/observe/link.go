@@ -103,30 +103,38 @@ func (p *pass) doorways(ctx context.Context, s *site) []doorway {
 			return host.DialFrom(s.ssh, net.JoinHostPort("127.0.0.1", strconv.Itoa(port))), nil
 		}})
 	}
-	if pod := s.tunnelPod(); pod != "" && p.conn != nil {
+	if pods := s.tunnelPods(); len(pods) > 0 && p.conn != nil {
 		ways = append(ways, doorway{"port-forward", func(_ context.Context, port int) (reach.DialFunc, error) {
-			tunnel, err := p.link(s.name).openTunnel(ctx, p.API, pod)
+			tunnel, err := p.link(s.name).openTunnel(ctx, p.API, pods)
 			return func(ctx context.Context) (net.Conn, error) { return tunnel.Dial(ctx, port) }, err
 		}})
 	}
 	return ways
 }
 
-// tunnelPod is the etcd pod, or any other static pod if that one is gone.
-func (s *site) tunnelPod() string {
+// tunnelPods are the static pods that share the host's network, etcd's first.
+func (s *site) tunnelPods() []string {
+	var names []string
 	for _, component := range []string{kube.Etcd, kube.APIServer, kube.Scheduler, kube.ControllerManager} {
 		if pod := s.pods[component]; pod != nil && pod.Spec.HostNetwork && pod.Status.Phase == corev1.PodRunning {
-			return pod.Name
+			names = append(names, pod.Name)
 		}
 	}
-	return ""
+	return names
 }
 
-func (l *link) openTunnel(ctx context.Context, api *kube.API, pod string) (*kube.Tunnel, error) {
+// openTunnel goes on to the next pod when the kubelet turns one down. A kubelet whose own etcd or
+// apiserver has stopped cannot tell the API, which goes on listing that pod as Running.
+func (l *link) openTunnel(ctx context.Context, api *kube.API, pods []string) (*kube.Tunnel, error) {
 	l.opening.Lock()
 	defer l.opening.Unlock()
-	if l.tunnel == nil && l.failure == nil {
-		l.tunnel, l.failure = api.OpenTunnel(ctx, pod)
+	if l.tunnel != nil || l.failure != nil {
+		return l.tunnel, l.failure
+	}
+	for _, pod := range pods {
+		if l.tunnel, l.failure = api.OpenTunnel(ctx, pod); reach.Judge(errors.Unwrap(l.failure)).State != cluster.Failed {
+			break
+		}
 	}
 	return l.tunnel, l.failure
 }

@@ -139,7 +139,7 @@ func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool, own *ownEx
 }
 
 // inOwnPod runs etcdctl in the member's pod. A look at its port, beside that, gives what etcdctl
-// cannot: the certificate, and a quick "not running" when there is no container to exec into.
+// cannot: the certificate, and an answer when there is no container to exec into, or no time left.
 func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context) (reach.DialFunc, error), own *ownExec) route {
 	link := p.link(pl.key())
 	return func(ctx context.Context) (sighting, bool) {
@@ -153,8 +153,11 @@ func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context)
 		if pod != nil {
 			seen, settled = p.byEtcdctl(pod, pl.url)(ctx)
 		}
-		if err := <-peeked; !settled && err != nil && reach.IsRefused(err) {
-			seen.Answer, settled = reach.Judge(err), true
+		switch port := reach.Judge(<-peeked); {
+		case !settled && port.State == cluster.Refused:
+			seen.Answer, settled = port, true
+		case seen.Answer.State == cluster.Unseen && port.State == cluster.Silent:
+			seen.Answer = port
 		}
 		if !settled {
 			close(own.failed)
