@@ -2,7 +2,7 @@
 export CGO_ENABLED := 0
 
 BIN   ?= bin
-VERBS := health scale
+VERBS := health scale etcd lb
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kubectl-cp/tools
 LINT  := $(TOOLS)/golangci-lint
 RUN   ?= .

@@ -3,8 +3,6 @@ package act
 import (
 	"context"
 	"time"
-
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 )
 
 // markSettles is the head start that a mark gets. It reaches the controller on another watch than
@@ -15,7 +13,7 @@ func (t task) mark(ctx context.Context) error {
 	if err := t.Cluster.SetMark(ctx, t.target.Machine, t.target.MachineUID, true); err != nil {
 		return err
 	}
-	apply.WallClock{}.Sleep(ctx, markSettles)
+	pause(ctx, markSettles)
 	return nil
 }
 
@@ -29,6 +27,14 @@ func (t task) hold(ctx context.Context) error {
 
 func (t task) release(ctx context.Context) error {
 	return t.Cluster.SetHold(ctx, t.target.Machine, t.target.MachineUID, false)
+}
+
+func (t task) hook(ctx context.Context) error {
+	return t.Cluster.SetHook(ctx, t.target.Machine, t.target.MachineUID, true)
+}
+
+func (t task) unhook(ctx context.Context) error {
+	return t.Cluster.SetHook(ctx, t.target.Machine, t.target.MachineUID, false)
 }
 
 func (t task) setCount(ctx context.Context) error {

@@ -4,30 +4,33 @@ package act
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
+	"github.com/kubectlcp/kubectl-cp/internal/balancer"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/preflight"
+	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 // World is the real [apply.World].
 type World struct {
 	*observe.Observer
-	// Notes collects what the operator must know afterwards.
-	Notes []string
+	preflight.Settings
+	Snapshots Snapshots
 }
 
 // task is one step with what it is taken on.
 type task struct {
 	*World
 	intent *plan.Intent
-	step   plan.Step
 	// target is nil for a step whose subject is no host.
 	target   *plan.Target
 	snapshot *cluster.Snapshot
@@ -39,12 +42,57 @@ type action struct {
 }
 
 func actions() map[plan.Action]action {
+	const (
+		// A call that hangs on a dead connection should give way to another soon.
+		call  = 30 * time.Second
+		brief = time.Minute
+		long  = 6 * time.Minute
+		// bulk is for what moves images or a whole database.
+		bulk = 30 * time.Minute
+	)
 	return map[plan.Action]action{
-		plan.Mark:     {time.Minute, task.mark},
-		plan.Unmark:   {time.Minute, task.unmark},
-		plan.Hold:     {time.Minute, task.hold},
-		plan.Release:  {time.Minute, task.release},
-		plan.SetCount: {time.Minute, task.setCount},
+		plan.Mark:     {brief, task.mark},
+		plan.Unmark:   {brief, task.unmark},
+		plan.Hold:     {brief, task.hold},
+		plan.Release:  {brief, task.release},
+		plan.Hook:     {brief, task.hook},
+		plan.Unhook:   {brief, task.unhook},
+		plan.SetCount: {brief, task.setCount},
+
+		plan.Admit:      {long, task.admit},
+		plan.Promote:    {long, task.promote},
+		plan.Enable:     {long, task.enable},
+		plan.Withdraw:   {long, task.withdraw},
+		plan.Disconnect: {long, task.disconnect},
+		plan.Forget:     {call, task.forget},
+		plan.Drop:       {long, task.drop},
+		plan.SetMonitor: {bulk, task.setMonitor},
+
+		plan.Save:          {bulk, task.save},
+		plan.AddLearner:    {call, task.addLearner},
+		plan.PromoteMember: {call, task.promoteMember},
+		plan.MoveLeader:    {call, task.moveLeader},
+		plan.TakeLead:      {call, task.takeLead},
+		plan.RemoveMember:  {call, task.removeMember},
+		plan.Compact:       {bulk, task.compact},
+		plan.Defragment:    {bulk, task.defragment},
+		plan.Disarm:        {call, task.disarm},
+
+		plan.Pull:           {bulk, task.pull},
+		plan.SetAside:       {bulk, task.setAside},
+		plan.Join:           {bulk, task.join},
+		plan.Drain:          {brief, task.drain},
+		plan.Uncordon:       {call, task.uncordon},
+		plan.StopAPIServer:  {long, task.stopAPIServer},
+		plan.StartAPIServer: {long, task.startAPIServer},
+		plan.Reset:          {bulk, task.reset},
+		plan.DeleteNode:     {call, task.deleteNode},
+		plan.Repoint:        {long, task.repoint},
+		plan.RepointKubeadm: {brief, task.repointKubeadm},
+
+		plan.InstallEtcd: {bulk, task.installEtcd},
+		plan.StartEtcd:   {long, task.startEtcd},
+		plan.RetireEtcd:  {bulk, task.retireEtcd},
 	}
 }
 
@@ -56,9 +104,47 @@ func (w *World) Do(ctx context.Context, intent *plan.Intent, step plan.Step, s *
 	}
 	ctx, cancel := context.WithTimeout(ctx, action.limit)
 	defer cancel()
-	err := action.take(task{World: w, intent: intent, step: step, target: intent.Target(step.Subject), snapshot: s}, ctx)
-	if kube.Rejected(err) && !apierrors.IsConflict(err) && !apierrors.IsTooManyRequests(err) {
+	switch err := action.take(task{World: w, intent: intent, target: step.On, snapshot: s}, ctx); {
+	case errors.Is(err, ssh.ErrLock):
+		return apply.Pending("an earlier command still runs on the host")
+	case kube.Rejected(err) && !apierrors.IsConflict(err) && !apierrors.IsTooManyRequests(err), balancer.IsFinal(err):
+		return apply.Final{Err: err}
+	default:
+		return err
+	}
+}
+
+// host is the target's host, bound to the machine that was confirmed.
+func (t task) host() ssh.Known {
+	return ssh.Known{Host: t.Fleet.SSH(t.target.Host), MachineID: t.target.MachineID}
+}
+
+// finalIfItRan is for a script whose failure would only repeat.
+func finalIfItRan(err error) error {
+	if errors.As(err, new(*ssh.ExitError)) {
 		return apply.Final{Err: err}
 	}
 	return err
+}
+
+func pause(ctx context.Context, d time.Duration) { apply.WallClock{}.Sleep(ctx, d) }
+
+// until polls a condition that is due within moments. Its errors count only if it never holds.
+func until(ctx context.Context, limit time.Duration, what string, holds func(context.Context) (bool, error)) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	var last error
+	for ; ctx.Err() == nil; pause(ctx, 200*time.Millisecond) {
+		ok, err := holds(ctx)
+		if ok && err == nil {
+			return nil
+		}
+		if ctx.Err() == nil {
+			last = err
+		}
+	}
+	if last != nil {
+		return fmt.Errorf("waited %s until %s: %w", limit, what, last)
+	}
+	return fmt.Errorf("waited %s in vain until %s", limit, what)
 }

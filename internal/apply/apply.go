@@ -3,6 +3,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -83,6 +84,10 @@ type Engine struct {
 	tracker tracker
 	// inDoubt is a step that cannot be taken back, and may or may not have happened.
 	inDoubt *plan.Step
+	// current is the key of the step at hand, and since is when it became that.
+	current string
+	since   time.Time
+	pending Pending
 }
 
 // Run takes steps until none remains, and releases the lock. When ctx ends it stops at the next
@@ -204,6 +209,9 @@ func (e *Engine) turn(ctx context.Context, intent *plan.Intent, next func(plan.P
 		return planner, "", nil, nil
 	}
 	step := steps[0]
+	if err := e.overdue(step); err != nil {
+		return nil, "", nil, err
+	}
 	if gated {
 		if err := planner.Gate(step); err != nil {
 			return nil, "", err, nil
@@ -222,16 +230,25 @@ func (e *Engine) turn(ctx context.Context, intent *plan.Intent, next func(plan.P
 	return nil, taken, trouble, err
 }
 
+func (e *Engine) overdue(step plan.Step) error {
+	if step.Key() != e.current {
+		e.current, e.since, e.pending = step.Key(), e.Clock.Now(), ""
+	}
+	if step.Limit == 0 || e.Clock.Now().Sub(e.since) <= step.Limit {
+		return nil
+	}
+	return fmt.Errorf("%s: not finished in %s: %s", step.Title, step.Limit, cmp.Or(step.Waiting, string(e.pending), "it gave no reason"))
+}
+
 func (e *Engine) take(ctx context.Context, intent *plan.Intent, step plan.Step, s *cluster.Snapshot) (taken string, trouble, fatal error) {
 	err := e.World.Do(ctx, intent, step, s)
-	var pending Pending
 	switch {
 	case err == nil:
 		e.inDoubt = nil
 		intent.MarkDone(step)
 		return step.Key(), nil, nil
-	case errors.As(err, &pending):
-		e.tracker.waiting(string(pending))
+	case errors.As(err, &e.pending):
+		e.tracker.waiting(string(e.pending))
 		return "", nil, nil
 	case errors.As(err, &Final{}):
 		return "", nil, fmt.Errorf("%s: %w", step.Title, err)

@@ -26,6 +26,8 @@ type Cluster struct {
 	Namespace, Name string
 	UID             types.UID
 	Annotations     map[string]string
+	// InfrastructureKind and InfrastructureName identify the provider's object for the cluster.
+	InfrastructureKind, InfrastructureName string
 	// controlPlane is the name of its KubeadmControlPlane, and empty if it has another kind.
 	controlPlane string
 }
@@ -142,7 +144,8 @@ func describeMachine(o object) Machine {
 		},
 		Node: o.text("status.nodeRef.name"), ProviderID: o.text("spec.providerID"), Zone: o.text("spec.failureDomain"), Created: o.GetCreationTimestamp().Time,
 	}
-	machine.Drained = o.annotated(lb.DrainedAnnotation)
+	machine.Drained, machine.Hooked, machine.Infrastructure = o.annotated(lb.DrainedAnnotation), o.annotated(hookAnnotation), o.text("spec.infrastructureRef.name")
+	_, machine.APIServerHealthy = o.condition("APIServerPodHealthy")
 	if machine.Deleting {
 		machine.Progress, _ = o.condition("Deleting")
 	}

@@ -120,6 +120,7 @@ func (m *Management) Cluster(ctx context.Context, namespace, name string) (*Clus
 
 func (m *Management) cluster(o object) *Cluster {
 	c := &Cluster{Management: m, Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID(), Annotations: o.GetAnnotations()}
+	c.InfrastructureKind, c.InfrastructureName = o.text("spec.infrastructureRef.kind"), o.text("spec.infrastructureRef.name")
 	if o.text("spec.controlPlaneRef.kind") == kindControlPlane {
 		c.controlPlane = o.text("spec.controlPlaneRef.name")
 	}

@@ -10,11 +10,13 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
 const (
 	markAnnotation = "cluster.x-k8s.io/delete-machine"
 	holdAnnotation = "pre-drain.delete.hook.machine.cluster.x-k8s.io/kubectl-cp"
+	hookAnnotation = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kubectl-cp"
 	// signature is the value of our annotations, which tells them from an operator's own.
 	signature = "kubectl-cp"
 )
@@ -28,6 +30,16 @@ func (c *Cluster) SetMark(ctx context.Context, name, uid string, on bool) error 
 // other Machine while one is being deleted.
 func (c *Cluster) SetHold(ctx context.Context, name, uid string, on bool) error {
 	return c.annotate(ctx, name, uid, holdAnnotation, on)
+}
+
+// SetHook keeps a Machine that is being deleted from losing its etcd member and its host, or lets it go.
+func (c *Cluster) SetHook(ctx context.Context, name, uid string, on bool) error {
+	return c.annotate(ctx, name, uid, hookAnnotation, on)
+}
+
+// SetDrained records that the Machine is out of the load balancer on purpose, or takes that back.
+func (c *Cluster) SetDrained(ctx context.Context, name, uid string, on bool) error {
+	return c.annotate(ctx, name, uid, lb.DrainedAnnotation, on)
 }
 
 func (c *Cluster) annotate(ctx context.Context, name, uid, key string, on bool) error {

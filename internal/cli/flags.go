@@ -85,6 +85,7 @@ func (a *app) newAccess(command *cobra.Command, moreFormats ...ui.Format) *acces
 	flags.StringVar(&x.etcdCert, "etcd-cert", "", "An etcd client certificate `FILE` [$ETCDCTL_CERT]")
 	flags.StringVar(&x.etcdKey, "etcd-key", "", "The client certificate's key `FILE` [$ETCDCTL_KEY]")
 	flags.StringSliceVar(&x.etcdEndpoints, "etcd-endpoints", nil, "Ask etcd directly at these `URLS` [$ETCDCTL_ENDPOINTS]")
+	addBalancerFlags(flags)
 	flags.DurationVar(&x.probeTimeout, "probe-timeout", observe.DefaultTimeout, "How long each question may take")
 
 	kubectl := pflag.NewFlagSet("", pflag.ContinueOnError)
@@ -195,8 +196,8 @@ func (x *access) hints(namespace, name string) health.Options {
 			}
 			words = append(words, health.Quote(name), "-n", health.Quote(namespace))
 		}
-		for _, flag := range []string{"kubeconfig", "context", "inventory", "known-hosts", "etcd-cacert", "etcd-cert", "etcd-key"} {
-			if x.flags.Changed(flag) {
+		for _, flag := range append([]string{"kubeconfig", "context", "inventory", "known-hosts", "etcd-cacert", "etcd-cert", "etcd-key"}, balancerFlags()...) {
+			if x.flags.Changed(flag) && (!strings.HasPrefix(verb, "etcd") || !slices.Contains(balancerFlags(), flag)) {
 				words = append(words, "--"+flag, health.Quote(x.flags.Lookup(flag).Value.String()))
 			}
 		}

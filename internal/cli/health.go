@@ -86,7 +86,7 @@ func (o *healthOptions) validate(args []string) error {
 	if _, err := labels.Parse(o.selector); err != nil {
 		return usagef("-l: %w", err)
 	}
-	for _, flag := range []string{"inventory", "etcd-cacert", "etcd-cert", "etcd-key", "etcd-endpoints"} {
+	for _, flag := range []string{"inventory", "etcd-cacert", "etcd-cert", "etcd-key", "etcd-endpoints", "lb-host", "lb-backend", "lb-id", "lb-exec"} {
 		if many && o.flags.Changed(flag) {
 			return usagef("--%s is for one cluster, and does not go with -A or -l", flag)
 		}
@@ -210,7 +210,7 @@ func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, err
 	for i, c := range clusters {
 		group.Go(func() error {
 			defer advance()
-			observer := &observe.Observer{Target: cluster.Target{Name: c.Name, Namespace: c.Namespace, Context: s.Target.Context}, Cluster: c, Timeout: o.probeTimeout, Deep: o.deep}
+			observer := &observe.Observer{Target: cluster.Target{Name: c.Name, Namespace: c.Namespace, Context: s.Target.Context}, Cluster: c, Timeout: o.probeTimeout, Deep: o.deep, FindBalancer: s.findBalancer}
 			defer observer.Close()
 			reports[i] = health.Judge(observer.Observe(ctx), o.hints(c.Namespace, c.Name))
 			return nil

@@ -44,10 +44,17 @@ type operation struct {
 	// verb and request are the command and its arguments, in a form that equal requests share.
 	verb    string
 	request []string
+	// manner is the further arguments, which say how it is done.
+	manner   []string
+	standing standing
 	// decide returns a nil intent, and why, when there is nothing to do.
 	decide func(context.Context, *cluster.Snapshot) (intent *plan.Intent, why string, err error)
 	// abort gives the unfinished operation up.
 	abort bool
+	// repeats makes it run until it is stopped.
+	repeats bool
+	// instead, if set, is all that the command does.
+	instead func(context.Context) error
 
 	outcome ui.Outcome
 }
@@ -57,22 +64,31 @@ func (op *operation) run(ctx context.Context, find func(context.Context) error) 
 	if op.timeout < 0 {
 		return usagef("--timeout must not be negative")
 	}
+	if op.instead != nil {
+		return op.instead(ctx)
+	}
 	err := find(ctx)
+	if err == nil && op.repeats {
+		return op.repeat(ctx)
+	}
 	if err == nil {
 		err = op.attempt(ctx)
 	}
 	if errors.As(err, &usageError{}) {
 		return err
 	}
-	if err != nil {
-		op.describeFailure(err)
-	}
-	op.outcome.Target = cmp.Or(op.outcome.Target, op.Target)
-	op.outcome.Notes = append(op.outcome.Notes, op.world.Notes...)
+	op.conclude(err)
 	if err := op.PrintOutcome(op.format, op.outcome); err != nil || op.outcome.Status.Succeeded() {
 		return err
 	}
 	return exitFailed
+}
+
+func (op *operation) conclude(err error) {
+	if err != nil {
+		op.describeFailure(err)
+	}
+	op.outcome.Target = cmp.Or(op.outcome.Target, op.Target)
 }
 
 func (op *operation) end(status ui.Ending, message string) error {
@@ -96,18 +112,23 @@ func (op *operation) describeFailure(err error) {
 	o.Status, o.InFlight = ui.Stopped, stopped.InFlight
 	if stopped.InFlight == "" {
 		o.Notes = append(o.Notes, "Nothing is left in flight.")
-	} else if !op.abort {
+	} else if !op.abort && op.standing == recorded {
 		o.Hint = strings.TrimSpace(o.Hint + " To finish: " + op.commandLine())
 	}
 }
 
-func (op *operation) commandLine() string { return op.options().Spell(op.verb, op.request...) }
+func (op *operation) commandLine() string {
+	return op.options().Spell(op.verb, slices.Concat(op.request, op.manner)...)
+}
 
 func (op *operation) planFor(intent *plan.Intent, s *cluster.Snapshot) (plan.Planner, error) {
 	return plan.For(intent, s, op.options())
 }
 
 func (op *operation) attempt(ctx context.Context) error {
+	if op.standing != recorded {
+		return op.attemptErrand(ctx)
+	}
 	store := op.Journal()
 	if store == nil {
 		return usagef("changing a cluster needs its kubeconfig, since the lock is kept in the cluster")
@@ -116,6 +137,9 @@ func (op *operation) attempt(ctx context.Context) error {
 	seen, lockErr := store.AwaitFree(ctx, op.Say)
 	if errors.As(lockErr, new(*health.Refusal)) {
 		return lockErr
+	}
+	if seen.Record != nil && op.Fleet != nil { // A host that has half left may be in no group any more.
+		op.Fleet.Also = seen.Record.Intent.Touched()
 	}
 	snapshot := op.Observe(ctx)
 	if op.outcome.Target = snapshot.Target; ctx.Err() != nil {
@@ -155,6 +179,11 @@ func (op *operation) choose(ctx context.Context, unfinished *journal.Record, s *
 			Hint:   "Finish it: " + unfinished.Command + ". Or give it up: " + op.options().Spell("scale", "--abort"),
 		}
 	}
+	return op.fresh(ctx, s)
+}
+
+// fresh decides anew. With nothing to do it ends the operation, and returns no record.
+func (op *operation) fresh(ctx context.Context, s *cluster.Snapshot) (*journal.Record, error) {
 	intent, why, err := op.decide(ctx, s)
 	if err != nil {
 		return nil, err
@@ -162,7 +191,7 @@ func (op *operation) choose(ctx context.Context, unfinished *journal.Record, s *
 	if intent == nil {
 		return nil, op.end(ui.Unchanged, why)
 	}
-	intent.Request = request
+	intent.Request, intent.ID = append([]string{op.verb}, op.request...), rand.String(8)
 	return &journal.Record{Command: op.commandLine(), Actor: actor(), Started: s.Time, Intent: *intent}, nil
 }
 
@@ -219,6 +248,9 @@ func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.In
 		}
 		return engine.Run(ctx, intent)
 	})
+	if !errors.Is(err, ui.ErrLeft) { // The engine would still be writing to it.
+		op.outcome.Notes = slices.Clone(intent.Traces)
+	}
 	var stopped *apply.Stopped
 	if errors.Is(err, apply.ErrAborted) && errors.As(err, &stopped) {
 		op.outcome.InFlight = stopped.InFlight
@@ -227,7 +259,7 @@ func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.In
 	if err != nil {
 		return err
 	}
-	op.outcome.Notes = intent.Afterwards
+	op.outcome.Notes = append(op.outcome.Notes, intent.Afterwards...)
 	return op.end(ui.Done, fmt.Sprintf("%s, in %s", intent.Summary, time.Since(began).Round(time.Second)))
 }
 

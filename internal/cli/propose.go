@@ -38,10 +38,10 @@ func (op *operation) propose(record *journal.Record, s *cluster.Snapshot, resume
 	if err != nil {
 		return nil, err
 	}
-	p.Steps, p.Notes, p.Nodes = append(p.Steps, steps...), append(p.Notes, intent.Notes...), fates(intent, s, &report)
+	p.Steps, p.Notes = append(p.Steps, steps...), append(p.Notes, intent.Notes...)
 	p.Destructive = len(intent.Leaving) > 0
 	if intent.To > 0 {
-		p.FaultTolerance = &ui.Tolerance{Before: report.FaultTolerance, After: intent.Tolerance}
+		p.Nodes, p.FaultTolerance = fates(intent, s, &report), &ui.Tolerance{Before: report.FaultTolerance, After: intent.Tolerance}
 	}
 	return p, nil
 }
@@ -55,7 +55,7 @@ func fates(intent *plan.Intent, s *cluster.Snapshot, report *health.Report) []ui
 			if i := slices.IndexFunc(report.Etcd.Members, func(m health.MemberReport) bool { return m.Host == target.Name }); i >= 0 {
 				fate.Role = report.Etcd.Members[i].Role
 			}
-			if node := s.Node(target.Name); node != nil {
+			if node := s.Node(target.Name); node != nil && intent.Kind != plan.ScaleEtcd {
 				fate.Zone, fate.Created = node.Zone, node.Created
 			} else if host := s.Host(target.Name); host != nil && host.EtcdService != nil {
 				fate.Created = host.EtcdService.Born

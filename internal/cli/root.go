@@ -78,7 +78,7 @@ func Run(ctx context.Context, args []string, terminal ui.Terminal) int {
 }
 
 func (a *app) commands() []*cobra.Command {
-	return []*cobra.Command{a.healthCommand(), a.scaleCommand()}
+	return []*cobra.Command{a.healthCommand(), a.scaleCommand(), a.etcdCommand(), a.lbCommand()}
 }
 
 // rootCommand is the verb's own command when the program's name has a verb in it.

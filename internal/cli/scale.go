@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -23,6 +24,7 @@ type scaleOptions struct {
 	*access
 	consent
 	request scale.Request
+	hosts   hostOptions
 	abort   bool
 }
 
@@ -39,13 +41,22 @@ you choose others. If it is interrupted, the same command finishes the job.
 CLUSTER is a Cluster API Cluster. With none, it means the kubeconfig's own cluster if that manages
 itself, and otherwise the namespace's only Cluster.
 
+With -i it scales a kubeadm cluster over SSH, with the spare hosts of the group kube_control_plane.
+With --etcd as well it scales an external etcd; with no count, to match the group etcd.
+
 Exit codes: 0 done or nothing to do, 1 refused, declined or failed, 2 wrong usage.`,
 		Example: a.examples(`
 # See what growing to five would do
 cp-scale prod --replicas 5 --dry-run
 
 # Shrink, and let a sick node be one of those that leave
-cp-scale prod --replicas 3 --prefer-unhealthy`),
+cp-scale prod --replicas 3 --prefer-unhealthy
+
+# Swap a kubeadm node for a spare host, behind HAProxy
+cp-scale -i inventory.yaml --replicas 3 --remove cp2 --lb-host lb1,lb2
+
+# Make an external etcd match the inventory
+cp-scale -i inventory.yaml --etcd`),
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error { return o.run(command.Context(), args) },
 	}
@@ -56,6 +67,9 @@ cp-scale prod --replicas 3 --prefer-unhealthy`),
 	flags.Var(oneOf(&o.request.Order, scale.Oldest, scale.Balanced), "order", "The `RULE` for who leaves: oldest, or balanced across zones")
 	flags.BoolVar(&o.request.MarkOnly, "mark-only", false, "Mark the Machines that are to leave, and leave the count to a commit in Git")
 	flags.BoolVar(&o.request.IgnoreGitOps, "ignore-gitops", false, "Write the count although Argo CD, Flux or Helm owns it")
+	flags.BoolVar(&o.request.ExternalEtcd, "etcd", false, "Scale the external etcd rather than the nodes")
+	flags.BoolVar(&o.request.AllowEven, "allow-even", false, "Accept an even count of nodes that run etcd")
+	o.hosts.addFlags(flags)
 	flags.BoolVar(&o.abort, "abort", false, "Give an unfinished operation up, and undo what can safely be undone")
 	o.addFlags(command, time.Hour)
 	o.access = a.newAccess(command)
@@ -71,9 +85,9 @@ func (o *scaleOptions) validate() error {
 	case o.abort && (counted || len(r.Remove) > 0):
 		return usagef("--abort takes no --replicas and no --remove")
 	case o.abort:
-	case !counted:
+	case !counted && !r.ExternalEtcd:
 		return usagef("--replicas is required: it is the count at the end")
-	case r.Replicas < 1 || r.Replicas > mostReplicas:
+	case counted && (r.Replicas < 1 || r.Replicas > mostReplicas):
 		return usagef("--replicas must be between 1 and %d", mostReplicas)
 	case o.flags.Changed("remove") && (len(r.Remove) == 0 || slices.Contains(r.Remove, "")):
 		return usagef("--remove has an empty name") // An unset shell variable must not mean "the oldest".
@@ -96,7 +110,7 @@ func (o *scaleOptions) arguments() []string {
 	if r.Order != scale.Oldest {
 		args = append(args, "--order", string(r.Order))
 	}
-	for _, flag := range []string{"prefer-unhealthy", "mark-only", "ignore-gitops"} {
+	for _, flag := range []string{"etcd", "allow-even", "prefer-unhealthy", "mark-only", "ignore-gitops"} {
 		if on, _ := o.flags.GetBool(flag); on {
 			args = append(args, "--"+flag)
 		}
@@ -113,21 +127,75 @@ func (o *scaleOptions) run(ctx context.Context, args []string) error {
 		return err
 	}
 	defer s.close()
-	op := &operation{session: s, consent: o.consent, world: &act.World{Observer: s.Observer}, verb: "scale", request: o.arguments(), abort: o.abort}
-	op.decide = func(_ context.Context, snapshot *cluster.Snapshot) (*plan.Intent, string, error) {
-		decision, err := scale.Decide(snapshot, o.request, s.options())
-		switch {
-		case err != nil:
-			return nil, "", err
-		case decision.Empty():
-			return nil, fmt.Sprintf("the count already is %d, and the control plane is healthy", decision.To), nil
-		case o.request.MarkOnly && len(decision.Leaving) == 0:
-			return nil, "no Machine needs a mark; in Git, " + scale.GitEdit(snapshot.ControlPlane.Field, decision.To), nil
-		}
-		return plan.ScaleMachinesIntent(snapshot, decision, o.request.MarkOnly), "", nil
+	if err := o.matchFlags(s); err != nil {
+		return err
+	}
+	world := &act.World{Observer: s.Observer, Settings: o.hosts.settings}
+	if world.Snapshots, err = o.hosts.snapshots.place(o.app); err != nil {
+		return err
+	}
+	op := &operation{session: s, consent: o.consent, world: world, verb: "scale", request: o.arguments(), manner: o.hosts.given(), abort: o.abort}
+	op.decide = func(ctx context.Context, snapshot *cluster.Snapshot) (*plan.Intent, string, error) {
+		return o.decide(ctx, op, snapshot)
 	}
 	if s.capiCluster == "" && s.Fleet == nil {
 		return op.run(ctx, s.findManaged)
 	}
 	return op.run(ctx, s.findNamed)
+}
+
+// matchFlags refuses the flags of the one kind of cluster on the other, since they would do nothing.
+func (o *scaleOptions) matchFlags(s *session) error {
+	if s.Fleet != nil {
+		if o.request.MarkOnly || o.request.IgnoreGitOps {
+			return usagef("--mark-only and --ignore-gitops are for Cluster API, and do not go with an inventory")
+		}
+		return o.hosts.complete(o.inventory)
+	}
+	for _, arg := range slices.Concat(o.arguments(), o.hosts.given()) {
+		if name, _, _ := strings.Cut(arg, "="); name == "--etcd" || name == "--allow-even" || slices.Contains(o.hosts.given(), arg) {
+			return usagef("%s needs an inventory: -i FILE", name)
+		}
+	}
+	return nil
+}
+
+func (o *scaleOptions) decide(ctx context.Context, op *operation, s *cluster.Snapshot) (*plan.Intent, string, error) {
+	if err := op.releaseHooks(ctx, s); err != nil {
+		return nil, "", err
+	}
+	decision, err := scale.Decide(s, o.request, op.options())
+	switch {
+	case err != nil:
+		return nil, "", err
+	case o.request.ExternalEtcd:
+		return o.hosts.etcdIntent(ctx, op, s, decision)
+	case op.Fleet != nil:
+		return o.hosts.nodesIntent(ctx, op, s, decision)
+	case decision.Empty():
+		return nil, unchanged(decision), nil
+	case o.request.MarkOnly && len(decision.Leaving) == 0:
+		return nil, "no Machine needs a mark; in Git, " + scale.GitEdit(s.ControlPlane.Field, decision.To), nil
+	}
+	return plan.ScaleMachinesIntent(s, decision, o.request.MarkOnly), "", nil
+}
+
+func unchanged(decision scale.Decision) string {
+	return fmt.Sprintf("the count already is %d, and the control plane is healthy", decision.To)
+}
+
+// releaseHooks clears those that a killed run left, and that no record accounts for any more.
+func (op *operation) releaseHooks(ctx context.Context, s *cluster.Snapshot) error {
+	for _, node := range s.Nodes {
+		machine := node.Machine
+		if machine == nil || !machine.Hooked && !machine.Held || op.dryRun {
+			continue
+		}
+		op.Say("Taking an abandoned hook off Machine " + machine.Name + ".")
+		if err := cmp.Or(op.Cluster.SetHook(ctx, machine.Name, machine.UID, false), op.Cluster.SetHold(ctx, machine.Name, machine.UID, false)); err != nil {
+			return err
+		}
+		machine.Hooked, machine.Held = false, false
+	}
+	return nil
 }

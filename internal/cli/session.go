@@ -26,6 +26,7 @@ type session struct {
 	// home is the kubeconfig's own cluster, and nil if there is no kubeconfig.
 	home      *kube.API
 	namespace string
+	ssh       *ssh.Pool
 }
 
 // open reads every local file, so that a bad one is reported before anything is contacted.
@@ -35,6 +36,8 @@ func (x *access) open(args []string) (*session, error) {
 		return nil, err
 	}
 	s := &session{access: x, Observer: &observe.Observer{Timeout: x.probeTimeout}}
+	s.ssh = ssh.NewPool(ssh.Options{KnownHostsFile: x.knownHosts, AcceptNewHostKeys: x.acceptNewHostKeys, Warn: x.Say})
+	s.FindBalancer = s.findBalancer
 	var err error
 	if s.EtcdTLS, s.EtcdEndpoints, err = x.givenEtcd(); err != nil {
 		return nil, err
@@ -44,10 +47,9 @@ func (x *access) open(args []string) (*session, error) {
 		if err != nil {
 			return nil, usageError{err}
 		}
-		pool := ssh.NewPool(ssh.Options{KnownHostsFile: x.knownHosts, AcceptNewHostKeys: x.acceptNewHostKeys, Warn: x.Say})
-		s.Fleet = &host.Fleet{Inventory: hosts, Pool: pool}
+		s.Fleet = &host.Fleet{Inventory: hosts, Pool: s.ssh}
 	}
-	if err := s.loadKubeconfig(); err != nil {
+	if err := cmp.Or(s.loadKubeconfig(), s.checkBalancer()); err != nil {
 		return nil, usageError{err}
 	}
 	if s.home == nil && (x.capiCluster != "" || s.Fleet == nil && len(s.EtcdEndpoints) == 0) {
@@ -86,9 +88,7 @@ func (s *session) close() {
 	if s.home != nil {
 		s.home.Close()
 	}
-	if s.Fleet != nil {
-		_ = s.Fleet.Pool.Close()
-	}
+	_ = s.ssh.Close()
 }
 
 func (s *session) options() health.Options { return s.hints(s.Target.Namespace, s.Target.Name) }

@@ -10,14 +10,24 @@ import (
 	"crypto/x509"
 	"errors"
 	"io"
+	"slices"
+	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 // ErrNoStream is returned by a Client that cannot carry a snapshot out of the cluster.
 var ErrNoStream = errors.New("a snapshot cannot leave the etcd pod")
+
+// NotYet reports whether etcd turned a change down for a reason that passes: a learner that is
+// catching up, or peers that it has known for less than five seconds.
+func NotYet(err error) bool {
+	return err != nil && slices.ContainsFunc([]error{rpctypes.ErrUnhealthy, rpctypes.ErrMemberLearnerNotReady, rpctypes.ErrMemberNotEnoughStarted},
+		func(known error) bool { return strings.Contains(err.Error(), known.Error()) }) // etcdctl gives only the text.
+}
 
 // Client reaches one member.
 type Client interface {
@@ -32,6 +42,8 @@ type Client interface {
 	// MoveLeader must be sent to the leader.
 	MoveLeader(ctx context.Context, to cluster.ID) error
 	Defragment(ctx context.Context) error
+	// Compact discards the history before a revision, and returns once that is done on this member.
+	Compact(ctx context.Context, revision int64) error
 	// Disarm clears every alarm.
 	Disarm(ctx context.Context) error
 	Snapshot(ctx context.Context, w io.Writer) error

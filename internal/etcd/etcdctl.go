@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -142,6 +143,28 @@ func (e Etcdctl) MoveLeader(ctx context.Context, to cluster.ID) error {
 
 // Defragment implements [Client].
 func (e Etcdctl) Defragment(ctx context.Context) error { return e.change(ctx, "defrag") }
+
+// Compact implements [Client].
+func (e Etcdctl) Compact(ctx context.Context, revision int64) error {
+	return e.change(ctx, "compaction", "--physical", strconv.FormatInt(revision, 10))
+}
+
+// SaveOnNode writes a snapshot into the pod's data folder, which its node shares, and returns the
+// path. verified is false if the image has no etcdutl to read it back.
+func (e Etcdctl) SaveOnNode(ctx context.Context, name string) (file string, verified bool, err error) {
+	if e.DataDir == "" {
+		return "", false, errors.New("the etcd pod names no --data-dir to save a snapshot in")
+	}
+	file = path.Join(e.DataDir, name)
+	if err := e.change(ctx, "snapshot", "save", file); err != nil {
+		return "", false, err
+	}
+	_, err = e.Run(ctx, true, "etcdutl", "snapshot", "status", file)
+	if route := new(reach.RouteError); err != nil && !errors.As(err, &route) {
+		return "", false, fmt.Errorf("%s is damaged: %w", file, err)
+	}
+	return file, err == nil, nil
+}
 
 // Disarm implements [Client].
 func (e Etcdctl) Disarm(ctx context.Context) error { return e.change(ctx, "alarm", "disarm") }

@@ -9,18 +9,36 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/reach"
 	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 // Fleet is an inventory's hosts, each with its one SSH connection.
 type Fleet struct {
 	Inventory *inventory.Inventory
 	Pool      *ssh.Pool
+	// Also names hosts that concern us although neither group lists them.
+	Also []string
 }
 
-// Concerned returns the hosts that are listed for the control plane or for etcd. Workers are never contacted.
+// IncludeAt adds the hosts that the URLs point at to Also, and reports whether any was new.
+func (f *Fleet) IncludeAt(urls []string) bool {
+	before := len(f.Concerned())
+	for _, h := range f.Inventory.Hosts {
+		addresses := []string{h.Name, h.SSH.Address}
+		for _, address := range h.InternalAddresses {
+			addresses = append(addresses, address.String())
+		}
+		if cluster.PointsAt(urls, addresses) && !slices.Contains(f.Also, h.Name) {
+			f.Also = append(f.Also, h.Name)
+		}
+	}
+	return len(f.Concerned()) > before
+}
+
+// Concerned returns the hosts of the control plane and of etcd, spares included. Workers are never contacted.
 func (f *Fleet) Concerned() []inventory.Host {
 	return slices.DeleteFunc(slices.Clone(f.Inventory.Hosts), func(h inventory.Host) bool {
-		return !slices.Contains(f.Inventory.ControlPlane, h.Name) && !slices.Contains(f.Inventory.Etcd, h.Name)
+		return !slices.Contains(f.Inventory.ControlPlane, h.Name) && !slices.Contains(f.Inventory.Etcd, h.Name) && !slices.Contains(f.Also, h.Name)
 	})
 }
 

@@ -2,8 +2,11 @@
 package kubeadm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"path"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +24,7 @@ type Config struct {
 	APIVersion           string `json:"apiVersion"`
 	KubernetesVersion    string `json:"kubernetesVersion"`
 	ControlPlaneEndpoint string `json:"controlPlaneEndpoint"`
+	CertificatesDir      string `json:"certificatesDir"`
 	Etcd                 struct {
 		Local *struct {
 			DataDir string `json:"dataDir"`
@@ -47,6 +51,47 @@ func ReadConfig(ctx context.Context, client kubernetes.Interface) (*Config, erro
 		return nil, fmt.Errorf("read the %s ConfigMap: %w", configMapName, err)
 	}
 	return config, nil
+}
+
+// Text is the ClusterConfiguration as it is stored.
+func (c *Config) Text() string { return c.stored.Data[configMapKey] }
+
+// PKI is the folder of the cluster's certificates.
+func (c *Config) PKI() string { return cmp.Or(c.CertificatesDir, "/etc/kubernetes/pki") }
+
+// DataDir is where a stacked etcd keeps its data, and empty for an external one.
+func (c *Config) DataDir() string {
+	switch {
+	case c.Etcd.External != nil:
+		return ""
+	case c.Etcd.Local != nil && c.Etcd.Local.DataDir != "":
+		return c.Etcd.Local.DataDir
+	}
+	return "/var/lib/etcd"
+}
+
+// SharedFiles are those that every control-plane node has alike. The cluster's CA comes first.
+func (c *Config) SharedFiles() []string {
+	var files []string
+	for _, name := range []string{"ca.crt", "ca.key", "sa.pub", "sa.key", "front-proxy-ca.crt", "front-proxy-ca.key"} {
+		files = append(files, path.Join(c.PKI(), name))
+	}
+	if external := c.Etcd.External; external != nil {
+		return slices.DeleteFunc(append(files, external.CAFile, external.CertFile, external.KeyFile), func(file string) bool { return file == "" })
+	}
+	return append(files, path.Join(c.PKI(), "etcd/ca.crt"), path.Join(c.PKI(), "etcd/ca.key"))
+}
+
+// SetEtcdEndpoints stores the members that apiservers are given when kubeadm joins or upgrades them.
+func (c *Config) SetEtcdEndpoints(ctx context.Context, client kubernetes.Interface, urls []string) error {
+	text, changed, err := WithEtcdEndpoints(c.Text(), urls)
+	if err != nil || !changed {
+		return err
+	}
+	updated := c.stored.DeepCopy()
+	updated.Data[configMapKey] = text
+	_, err = client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Update(ctx, updated, metav1.UpdateOptions{FieldManager: "kubectl-cp"})
+	return err
 }
 
 // EtcdEndpoints is empty for a stacked etcd.

@@ -236,6 +236,7 @@ func (s *site) describe() cluster.Node {
 	if object := s.object; object != nil {
 		node.UID, node.Created, node.Zone = string(object.UID), object.CreationTimestamp.Time, object.Labels[corev1.LabelTopologyZone]
 		node.KubeletVersion, node.MachineID = object.Status.NodeInfo.KubeletVersion, object.Status.NodeInfo.MachineID
+		node.Cordoned = object.Spec.Unschedulable
 		_, node.Drained = object.Annotations[lb.DrainedAnnotation]
 		node.NotReady, node.Pressure = conditions(object)
 	}

@@ -31,9 +31,12 @@ type Observer struct {
 	Cluster *capi.Cluster
 	// Fleet is nil without an inventory.
 	Fleet *host.Fleet
-	// Balancer is nil when none is known, and BalancerKind names its kind.
+	// FindBalancer, if set, returns the cluster's load balancer and its kind, or nil if it has none.
+	// It is asked until it gives no error.
+	FindBalancer func(context.Context, *capi.Cluster) (lb.Balancer, string, error)
+	// Balancer is what it returned.
 	Balancer     lb.Balancer
-	BalancerKind string
+	balancerKind string
 
 	// EtcdTLS and EtcdEndpoints are what the operator gave, if anything.
 	EtcdTLS       *tls.Config
@@ -66,7 +69,7 @@ type pass struct {
 // Observe never fails: what could not be seen is part of the Snapshot.
 func (o *Observer) Observe(ctx context.Context) *cluster.Snapshot {
 	p := o.look(ctx)
-	if p.doubtful() && ctx.Err() == nil {
+	if (p.widen() || p.doubtful()) && ctx.Err() == nil {
 		p = o.look(ctx)
 	}
 	if o.Deep {
@@ -86,7 +89,6 @@ func (o *Observer) look(ctx context.Context) *pass {
 		hosts    []hostFacts
 		side     sync.WaitGroup
 	)
-	side.Go(func() { p.readBalancer(ctx) })
 	var sources sync.WaitGroup
 	readMachines := sync.OnceValue(func() capi.State { return p.readMachines(ctx) })
 	readHosts := sync.OnceValue(func() []hostFacts { return p.readHosts(ctx) })
@@ -98,6 +100,7 @@ func (o *Observer) look(ctx context.Context) *pass {
 		machines = p.readMachines(ctx)
 	}
 
+	side.Go(func() { p.readBalancer(ctx) })
 	p.merge(ctx, objects, machines, hosts)
 	p.findCredentials(ctx)
 	side.Go(func() { p.readOperation(ctx) })

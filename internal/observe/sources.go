@@ -98,6 +98,28 @@ func (p *pass) readHosts(ctx context.Context) []hostFacts {
 	return hosts
 }
 
+// widen reports whether a node or a member has turned out to run on a host that the inventory
+// describes but lists in neither group, as one does that is meant to leave. The next look reads it.
+func (p *pass) widen() bool {
+	if p.Fleet == nil {
+		return false
+	}
+	var urls []string
+	for _, seat := range p.snapshot.Membership().Seats {
+		if p.snapshot.Host(seat.Host) == nil {
+			urls = append(urls, seat.PeerURLs...)
+		}
+	}
+	for _, node := range p.snapshot.Nodes {
+		for _, address := range node.Addresses {
+			if p.snapshot.Host(node.Name) == nil {
+				urls = append(urls, "https://"+net.JoinHostPort(address, "1"))
+			}
+		}
+	}
+	return len(urls) > 0 && p.Fleet.IncludeAt(urls)
+}
+
 // detours lists the apiservers that can be asked without the endpoint.
 func detours(machines capi.State, hosts []hostFacts) []kube.Detour {
 	var ways []kube.Detour
@@ -141,14 +163,25 @@ func (p *pass) readKubeadmConfig(ctx context.Context) {
 }
 
 func (p *pass) readBalancer(ctx context.Context) {
-	if p.Balancer == nil {
-		return
-	}
 	ctx, cancel := context.WithTimeout(ctx, max(balancerTimeout, p.Timeout))
 	defer cancel()
-	balancer, err := p.Balancer.Read(ctx)
+	var (
+		balancer *cluster.Balancer
+		err      error
+	)
+	if p.FindBalancer != nil {
+		if p.Balancer, p.balancerKind, err = p.FindBalancer(ctx, p.Cluster); err == nil {
+			p.FindBalancer = nil
+		}
+	}
+	if err == nil && p.Balancer == nil {
+		return
+	}
+	if err == nil {
+		balancer, err = p.Balancer.Read(ctx)
+	}
 	if err != nil {
-		balancer = &cluster.Balancer{Kind: p.BalancerKind, Answer: reach.Unseen(err)}
+		balancer = &cluster.Balancer{Kind: p.balancerKind, Answer: reach.Unseen(err)}
 	}
 	slices.SortStableFunc(balancer.Backends, func(a, b cluster.Backend) int { return cmp.Compare(a.Name, b.Name) })
 	p.snapshot.Balancer = balancer

@@ -1,9 +1,12 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
 // Kind is a kind of operation.
@@ -32,6 +35,25 @@ type Intent struct {
 	Count int            `json:"count,omitempty"`
 	// MarkOnly leaves the count to someone else.
 	MarkOnly bool `json:"markOnly,omitempty"`
+	// ID tells this operation's traces on hosts from those of another.
+	ID string `json:"id,omitempty"`
+	// EtcdCluster is the etcd that was confirmed. A restore makes another.
+	EtcdCluster cluster.ID `json:"etcdCluster,omitempty"`
+	// Through is the kind of load balancer that the operation keeps in step, if any.
+	Through string `json:"through,omitempty"`
+	// SaveFirst asks for a snapshot before the first change of membership.
+	SaveFirst bool `json:"saveFirst,omitempty"`
+	// DrainLimit bounds the drain of each node.
+	DrainLimit time.Duration `json:"drainLimit,omitempty"`
+	// EtcdServers is the list that the Repointed apiservers, and kubeadm, are to have in the end.
+	EtcdServers []string `json:"etcdServers,omitempty"`
+	Repointed   []Target `json:"repointed,omitempty"`
+	// Errands are the fixed steps of a short operation, which keeps no record.
+	Errands []Step `json:"-"`
+	// Monitor is the health check that an errand sets.
+	Monitor *cluster.Monitor `json:"-"`
+	// Traces tell the operator what the steps so far have left, and where.
+	Traces []string `json:"traces,omitempty"`
 	// Done holds the keys of the steps that were seen to succeed. It matters only for steps whose
 	// effect cannot be read from the cluster.
 	Done []string `json:"done,omitempty"`
@@ -45,6 +67,57 @@ type Target struct {
 	NodeUID    string `json:"nodeUID,omitempty"`
 	// Unhealthy is true if it was confirmed as sick, which exempts it from the gates.
 	Unhealthy bool `json:"unhealthy,omitempty"`
+
+	// Host is its name in the inventory, and MachineID that host's /etc/machine-id.
+	Host      string `json:"host,omitempty"`
+	MachineID string `json:"machineID,omitempty"`
+	// Address is where its peers reach it.
+	Address string `json:"address,omitempty"`
+	// Member is zero for a host that has yet to join, and is then known by its Address.
+	Member   cluster.ID `json:"member,omitempty"`
+	PeerURLs []string   `json:"peerURLs,omitempty"`
+
+	// Backend is its place in the load balancer. Pooled says whether the pool had it, and
+	// Backend.Enabled how. Like Cordoned and Drained, they are what an undoing goes back to.
+	Backend  *cluster.Backend `json:"backend,omitempty"`
+	Pooled   bool             `json:"pooled,omitempty"`
+	Cordoned bool             `json:"cordoned,omitempty"`
+	Drained  bool             `json:"drained,omitempty"`
+
+	// OwnBackend is true when the backend bears the host's name, so was made for it.
+	OwnBackend bool `json:"ownBackend,omitempty"`
+
+	// Leftovers are to be set aside, and Images pulled, before it joins.
+	Leftovers []string `json:"leftovers,omitempty"`
+	Images    []string `json:"images,omitempty"`
+}
+
+// Seat returns the target's etcd member, or nil if it has none.
+func (t *Target) Seat(members cluster.Membership) *cluster.Seat {
+	for i, seat := range members.Seats {
+		if seat.ID == t.Member || t.Member == 0 && t.Address != "" && cluster.PointsAt(seat.PeerURLs, []string{t.Address}) {
+			return &members.Seats[i]
+		}
+	}
+	return nil
+}
+
+// Touched names the inventory hosts that the operation touches.
+func (i *Intent) Touched() []string {
+	var hosts []string
+	for _, t := range slices.Concat(i.Leaving, i.Joining, i.Repointed) {
+		if t.Host != "" {
+			hosts = append(hosts, t.Host)
+		}
+	}
+	return hosts
+}
+
+// Trace adds to [Intent.Traces].
+func (i *Intent) Trace(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(i.Traces, text) {
+		i.Traces = append(i.Traces, text)
+	}
 }
 
 // Target returns the confirmed target of that name, or nil.
@@ -60,12 +133,16 @@ func (i *Intent) Target(name string) *Target {
 // Clone returns a copy that later progress does not touch.
 func (i *Intent) Clone() Intent {
 	clone := *i
-	clone.Done = slices.Clone(i.Done)
+	clone.Done, clone.Traces = slices.Clone(i.Done), slices.Clone(i.Traces)
 	return clone
 }
 
 // MarkDone records that a step succeeded, and reports whether that is news.
+// The steps that it undoes are forgotten, so that a later run takes them again.
 func (i *Intent) MarkDone(step Step) bool {
+	for _, action := range step.Action.undoes() {
+		i.Done = slices.DeleteFunc(i.Done, func(key string) bool { return key == Step{Action: action, Subject: step.Subject}.Key() })
+	}
 	if slices.Contains(i.Done, step.Key()) {
 		return false
 	}
@@ -76,16 +153,41 @@ func (i *Intent) MarkDone(step Step) bool {
 func bind(s *cluster.Snapshot, names, unhealthy []string) []Target {
 	var targets []Target
 	for _, name := range names {
-		target := Target{Name: name, Unhealthy: slices.Contains(unhealthy, name)}
-		if node := s.Node(name); node != nil {
-			target.NodeUID = node.UID
-			if node.Machine != nil {
-				target.Machine, target.MachineUID = node.Machine.Name, node.Machine.UID
-			}
-		}
+		target := Bind(s, name)
+		target.Unhealthy = slices.Contains(unhealthy, name)
 		targets = append(targets, target)
 	}
 	return targets
+}
+
+// Bind returns what a host's name means now.
+func Bind(s *cluster.Snapshot, name string) Target {
+	target := Target{Name: name}
+	place := &cluster.Node{Name: name}
+	if host := s.Host(name); host != nil {
+		target.Host, target.MachineID, place.Addresses = host.InventoryName, host.MachineID, host.Addresses
+	}
+	if node := s.Node(name); node != nil {
+		place, target.NodeUID, target.Cordoned, target.Drained = node, node.UID, node.Cordoned, node.Drained
+		if node.Machine != nil {
+			target.Machine, target.MachineUID = node.Machine.Name, node.Machine.UID
+		}
+	} else if len(s.Nodes) > 0 {
+		place.APIPort = s.Nodes[0].APIPort
+	}
+	if seat := s.Membership().On(name); seat != nil {
+		target.Member, target.PeerURLs = seat.ID, seat.PeerURLs
+	}
+	if len(place.Addresses) > 0 {
+		target.Address = place.Addresses[0]
+	}
+	if s.Balancer != nil && target.Address != "" {
+		backend, pooled := lb.BackendOf(s.Balancer, place)
+		target.Backend = &cluster.Backend{Name: backend.Name, Address: backend.Address, Port: backend.Port, Enabled: backend.Enabled}
+		own, _ := lb.BackendOf(&cluster.Balancer{}, place)
+		target.Pooled, target.OwnBackend = pooled, slices.Contains([]string{own.Name, name, target.Machine}, backend.Name)
+	}
+	return target
 }
 
 // Names returns the targets' names.

@@ -14,15 +14,6 @@ import (
 // ScaleMachines changes the count of a KubeadmControlPlane.
 const ScaleMachines Kind = "ScaleMachines"
 
-// The actions on Cluster API objects.
-const (
-	Mark     Action = "mark"
-	Unmark   Action = "unmark"
-	Hold     Action = "hold"
-	Release  Action = "release"
-	SetCount Action = "set-count"
-)
-
 // ScaleMachinesIntent binds a decision to the Machines that it means.
 func ScaleMachinesIntent(s *cluster.Snapshot, d scale.Decision, markOnly bool) *Intent {
 	field := s.ControlPlane.Field
@@ -31,11 +22,14 @@ func ScaleMachinesIntent(s *cluster.Snapshot, d scale.Decision, markOnly bool) *
 		Leaving: bind(s, d.Leaving, d.Unhealthy), Staying: bind(s, d.Staying, nil),
 		Field: &field, Count: s.ControlPlane.Replicas, MarkOnly: markOnly, Tolerance: d.ToleranceAfter, Notes: d.Notes,
 	}
+	if !markOnly {
+		intent.through(s, len(d.Leaving) > 0)
+	}
 	if markOnly {
 		intent.Summary = fmt.Sprintf("mark the Machines that leave on the way from %d to %d", d.From, d.To)
 		intent.Afterwards = []string{"Now, in Git, " + scale.GitEdit(field, d.To) + ". The marks stay until then, and would also steer a rollout."}
 	} else {
-		intent.Notes = append(slices.Clone(d.Notes), "Once the count is written, Ctrl-C will not stop the controller.")
+		intent.Notes = append(slices.Clone(intent.Notes), "Once the count is written, Ctrl-C will not stop the controller.")
 	}
 	return intent
 }
@@ -90,8 +84,11 @@ func (m machines) Remaining() ([]Step, error) {
 	if !m.visible() {
 		return []Step{Blind(firstFault(m.report.Blockers()))}, nil
 	}
-	if err := m.diverged(); err != nil {
+	if err := cmp.Or(m.diverged(), m.requireSameBalancer()); err != nil {
 		return nil, err
+	}
+	if why := m.poolUnseen(); why != "" {
+		return []Step{Blind(why)}, nil
 	}
 	first, later := m.Leaving, []Target(nil)
 	// Once the sick one is going, nothing holds the controller back but the marks.
@@ -100,8 +97,9 @@ func (m machines) Remaining() ([]Step, error) {
 	}
 	var steps []Step
 	if m.staged() && m.present(first[0]) && !m.machine(first[0]).Held {
-		steps = append(steps, Step{Action: Hold, Subject: first[0].Name, Title: "Hold " + first[0].Name + ", so that the controller chooses nobody else"})
+		steps = append(steps, do(Hold, first[0], "Hold %s, so that the controller chooses nobody else"))
 	}
+	steps = append(steps, m.hooks()...)
 	steps = append(steps, m.marks(first)...)
 	if m.MarkOnly {
 		return steps, nil
@@ -119,11 +117,9 @@ func (m machines) Remaining() ([]Step, error) {
 		}
 	}
 	steps = append(steps, m.departures()...)
+	steps = append(steps, m.admissions()...)
 	steps = append(steps, m.arrivals()...)
-	if waiting := m.unsettled(); len(steps) > 0 || waiting != "" {
-		steps = append(steps, wait(verification, "Verify that Machines, Nodes and members agree and are healthy", waiting))
-	}
-	return steps, nil
+	return verify(steps, "Verify that Machines, Nodes and members agree and are healthy", m.unsettled()), nil
 }
 
 func (m machines) awaitChoice() Step {
@@ -131,14 +127,14 @@ func (m machines) awaitChoice() Step {
 }
 
 func release(t Target) Step {
-	return Step{Action: Release, Subject: t.Name, Title: "Release " + t.Name}
+	return do(Release, t, "Release %s")
 }
 
 func (m machines) marks(targets []Target) []Step {
 	var steps []Step
 	for _, t := range targets {
 		if m.present(t) && !m.machine(t).Marked {
-			steps = append(steps, Step{Action: Mark, Subject: t.Name, Title: "Mark " + t.Name + " for deletion"})
+			steps = append(steps, do(Mark, t, "Mark %s for deletion"))
 		}
 	}
 	return steps
@@ -146,20 +142,21 @@ func (m machines) marks(targets []Target) []Step {
 
 // departures lists the Machine that the controller is working on first.
 func (m machines) departures() []Step {
-	var leaving, queued []Step
+	var gone, leaving, queued []Step
 	for _, t := range m.Leaving {
 		step := wait("gone/"+t.Name, "Wait until "+t.Name+" has left", "")
 		switch machine := m.machine(t); {
 		case machine == nil:
+			gone = append(gone, m.vacate(t, m.isSlot(t))...)
 		case machine.Deleting:
 			step.Waiting = cmp.Or(machine.Progress, "its Machine is being deleted")
-			leaving = append(leaving, step)
+			leaving = slices.Concat(leaving, m.handOff(t), []Step{step}, m.willVacate(t, m.isSlot(t)))
 		default:
 			step.Waiting = m.controller()
-			queued = append(queued, step)
+			queued = slices.Concat(queued, m.handOff(t), []Step{step}, m.willVacate(t, m.isSlot(t)))
 		}
 	}
-	return append(leaving, queued...)
+	return slices.Concat(gone, leaving, queued)
 }
 
 func (m machines) arrivals() []Step {
@@ -221,8 +218,12 @@ func (m machines) Gate(step Step) error {
 	switch {
 	case !m.visible():
 		return blocked(m.report.Blockers())
-	case m.ControlPlane.Paused != "" && step.Action != Release:
+	case m.ControlPlane.Paused != "" && step.Action != Release && step.Action != Unhook:
 		return refuse("Resume it.", "%s is paused", m.ControlPlane.Paused)
+	case m.poolUnseen() != "":
+		return blocked(m.report.Blockers())
+	case m.written() && (step.Action == Hook || step.Action == Unhook || step.Action.onPool()):
+		return m.gatePool(step) // The controller is at work, and these only spare the clients.
 	case m.written() && m.staged() && !m.present(m.Leaving[0]) && (step.Action == Mark || step.Action == Release):
 		return nil // These keep the controller to the plan, however the cluster fares.
 	}
@@ -257,13 +258,13 @@ func (m machines) Unwind() []Step {
 	if !m.visible() {
 		return []Step{Blind(firstFault(m.report.Blockers()))}
 	}
-	var steps []Step
+	steps := m.unhooks()
 	if m.surplus() { // Without its marks the controller would choose for itself.
 		if m.staged() && m.present(m.Leaving[0]) { // A hook that is left behind would wedge it.
-			return []Step{m.awaitChoice()}
+			return append(steps, m.awaitChoice())
 		}
 		if m.staged() {
-			steps = m.marks(m.Leaving[1:])
+			steps = append(steps, m.marks(m.Leaving[1:])...)
 			if machine := m.machine(m.Leaving[0]); machine != nil && machine.Held {
 				steps = append(steps, release(m.Leaving[0]))
 			}
@@ -273,7 +274,7 @@ func (m machines) Unwind() []Step {
 	for _, t := range m.Leaving {
 		machine := m.machine(t)
 		if m.present(t) && machine.OurMark {
-			steps = append(steps, Step{Action: Unmark, Subject: t.Name, Title: "Take the mark off " + t.Name})
+			steps = append(steps, do(Unmark, t, "Take the mark off %s"))
 		}
 		if machine != nil && machine.Held {
 			steps = append(steps, release(t))
@@ -290,6 +291,8 @@ func (m machines) InFlight() string {
 		return fmt.Sprintf("the count is %d, and the controller will wait at a hook on %s until this command is run again", m.ControlPlane.Replicas, m.Leaving[0].Name)
 	case m.surplus():
 		return fmt.Sprintf("the count is %d, and the controller goes on removing the marked Machines", m.ControlPlane.Replicas)
+	case m.written() && m.diverged() == nil && m.Through != "":
+		return fmt.Sprintf("the count is %d, and the controller goes on until it is reached, with nobody to keep the load balancer in step", m.To)
 	case m.written() && m.diverged() == nil:
 		return fmt.Sprintf("the count is %d, and the controller goes on until it is reached", m.To)
 	}

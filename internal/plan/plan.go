@@ -7,16 +7,11 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
-
-// Action is what a step does.
-type Action string
-
-// Wait changes nothing. The step lasts until the plan no longer holds it.
-const Wait Action = "wait"
 
 // Step is one thing to do, as data.
 type Step struct {
@@ -27,6 +22,25 @@ type Step struct {
 	Waiting string `json:"-"`
 	// Commits marks a step that cannot be taken back. If its outcome is unknown, nothing is undone.
 	Commits bool `json:"pointOfNoReturn,omitempty"`
+	// On is the target that the step is about, if any.
+	On *Target `json:"-"`
+	// Limit, if set, stops the operation when the step has been under way for longer.
+	Limit time.Duration `json:"-"`
+}
+
+func (s Step) within(limit time.Duration) Step { s.Limit = limit; return s }
+func (s Step) committing() Step                { s.Commits = true; return s }
+
+// do makes a step on a target. The title has one %s, for its name.
+func do(action Action, t Target, title string) Step {
+	return Step{Action: action, Subject: t.Name, Title: fmt.Sprintf(title, t.Name), On: &t}
+}
+
+// await is [do] for a Wait. what tells the waits on one target apart.
+func await(what string, t Target, title, waiting string) Step {
+	step := do(Wait, t, title)
+	step.Subject, step.Waiting = what+"/"+t.Name, waiting
+	return step
 }
 
 // Key identifies a step across plans.
@@ -52,9 +66,18 @@ type Planner interface {
 
 // For returns the planner of an intent.
 func For(intent *Intent, s *cluster.Snapshot, options health.Options) (Planner, error) {
-	b := base{Intent: intent, Snapshot: s, Options: options, report: health.Judge(s, options), members: s.Membership()}
-	if intent.Kind == ScaleMachines {
+	b := newBase(intent, s, options)
+	switch intent.Kind {
+	case ScaleMachines:
 		return machines{b}, nil
+	case ScaleNodes:
+		return nodes{b}, nil
+	case ScaleEtcd:
+		return etcdHosts{b}, nil
+	case RepairEtcd:
+		return etcdRepair{b}, nil
+	case ChangePool:
+		return pool{b}, nil
 	}
 	return nil, fmt.Errorf("the recorded operation is of kind %q, which this release does not know; upgrade kubectl-cp", intent.Kind)
 }
@@ -66,6 +89,10 @@ type base struct {
 	health.Options
 	report  health.Report
 	members cluster.Membership
+}
+
+func newBase(intent *Intent, s *cluster.Snapshot, options health.Options) base {
+	return base{Intent: intent, Snapshot: s, Options: options, report: health.Judge(s, options), members: s.Membership()}
 }
 
 func (b base) done(action Action, subject string) bool {
@@ -96,6 +123,14 @@ func firstFault(findings []health.Finding) string {
 		return ""
 	}
 	return findings[0].Subject + ": " + findings[0].Message
+}
+
+// verify ends a plan that has other steps, and otherwise lasts for as long as something is amiss.
+func verify(steps []Step, title, amiss string) []Step {
+	if len(steps) == 0 && amiss == "" {
+		return nil
+	}
+	return append(steps, wait(verification, title, amiss))
 }
 
 // faultOf describes a host's gravest fault, and is empty when it has none.

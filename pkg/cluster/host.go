@@ -1,6 +1,9 @@
 package cluster
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Host is a machine that the inventory lists for the control plane or for etcd. It may be a spare.
 type Host struct {
@@ -25,6 +28,26 @@ type Host struct {
 	StaticPods []string `json:"staticPods,omitempty"`
 	// EtcdService is nil unless etcd is set up as a systemd service.
 	EtcdService *EtcdService `json:"etcdService,omitempty"`
+}
+
+// Dark reports whether nothing on a host answers, not even with a refusal.
+func (s *Snapshot) Dark(name string) bool {
+	var answers []Answer
+	if host := s.Host(name); host != nil {
+		answers = append(answers, host.SSH)
+	}
+	if node := s.Node(name); node != nil {
+		answers = append(answers, node.Kubelet, node.APIServer.Live)
+	}
+	for _, e := range s.Etcd.Endpoints {
+		if e.Host == name {
+			answers = append(answers, e.Answer)
+		}
+	}
+	has := func(states ...State) bool {
+		return slices.ContainsFunc(answers, func(a Answer) bool { return slices.Contains(states, a.State) })
+	}
+	return has(Silent) && !has(Refused, Failed, OK)
 }
 
 // EtcdService is an etcd that systemd runs.

@@ -38,6 +38,12 @@ type Machine struct {
 	OurMark bool `json:"ourMark,omitempty"`
 	// Held is true while a kubectl-cp hook keeps its deletion from starting.
 	Held bool `json:"held,omitempty"`
+	// Hooked is true while a kubectl-cp hook keeps its etcd member and its host from being removed.
+	Hooked bool `json:"hooked,omitempty"`
+	// Infrastructure names the provider's object for its host.
+	Infrastructure string `json:"infrastructure,omitempty"`
+	// APIServerHealthy is the controller's verdict on its apiserver's pod.
+	APIServerHealthy bool `json:"apiServerHealthy,omitempty"`
 	// Progress is the controller's account of what its deletion waits for.
 	Progress string `json:"progress,omitempty"`
 }

@@ -19,6 +19,8 @@ type Node struct {
 	NotReady string `json:"notReady,omitempty"`
 	// Pressure lists the pressure conditions that hold, such as DiskPressure.
 	Pressure []string `json:"pressure,omitempty"`
+	// Cordoned is true when the Node takes no new pods.
+	Cordoned bool `json:"cordoned,omitempty"`
 	// Drained is true when the node is recorded as being out of the load balancer on purpose.
 	Drained bool `json:"drained,omitempty"`
 

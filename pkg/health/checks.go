@@ -37,6 +37,15 @@ const (
 	CheckHostSSH            = "host.ssh"
 	CheckInventory          = "inventory.other-cluster"
 	CheckKubelet            = "kubelet.down"
+	CheckLBDisabled         = "lb.disabled"
+	CheckLBFailing          = "lb.failing"
+	CheckLBMissing          = "lb.missing"
+	CheckLBMonitor          = "lb.monitor"
+	CheckLBNoneServing      = "lb.none-serving"
+	CheckLBStray            = "lb.stray"
+	CheckLBUnreadable       = "lb.unreadable"
+	CheckLBUnready          = "lb.unready"
+	CheckMachineHook        = "machine.hook"
 	CheckMachineCount       = "machine.count"
 	CheckMachineDeleting    = "machine.deleting"
 	CheckMachineMissing     = "machine.missing"
@@ -51,6 +60,7 @@ const (
 // The subjects of findings that concern no single host.
 const (
 	subjectAPI          = "api"
+	subjectBalancer     = "balancer"
 	subjectControlPlane = "control-plane"
 	subjectEtcd         = "etcd"
 )

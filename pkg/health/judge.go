@@ -89,6 +89,8 @@ func Judge(s *cluster.Snapshot, options Options) Report {
 	j.checkEtcdServers()
 	j.checkShape()
 	j.checkVersions()
+	j.checkBalancer()
+	j.checkHooks()
 	j.checkOperation()
 	return j.report()
 }

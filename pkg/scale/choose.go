@@ -88,6 +88,9 @@ func (d *decider) namedNodes() ([]string, error) {
 	}
 	for _, name := range d.Remove {
 		node := d.Node(name)
+		if host := d.Host(name); node == nil && host != nil {
+			node = d.Node(host.Name)
+		}
 		if node == nil {
 			return nil, refuse("Name one of: "+strings.Join(known, ", "), "%q is not a control-plane node", name)
 		}

@@ -37,6 +37,11 @@ type Request struct {
 	MarkOnly bool
 	// IgnoreGitOps writes the count although a GitOps tool owns it.
 	IgnoreGitOps bool
+	// AllowEven accepts an even count of nodes that run etcd.
+	AllowEven bool
+	// ExternalEtcd scales an external etcd rather than the nodes. Replicas may then be 0, which leaves the
+	// count to Remove, or else to the inventory's etcd group.
+	ExternalEtcd bool
 }
 
 // Decision is who leaves and who stays.
@@ -48,6 +53,8 @@ type Decision struct {
 	// Unhealthy is the part of Leaving that has faults.
 	Unhealthy []string
 	Staying   []string
+	// Joining names the inventory hosts that join. Under Cluster API the controller makes them.
+	Joining []string
 	// ToleranceBefore and ToleranceAfter are the failures that the control plane can take.
 	ToleranceBefore, ToleranceAfter int
 	// Notes are what the operator should know before agreeing.
@@ -69,8 +76,13 @@ type decider struct {
 // Decide returns what the request means for this cluster. Its error is a [*health.Refusal].
 func Decide(s *cluster.Snapshot, request Request, options health.Options) (Decision, error) {
 	d := &decider{Snapshot: s, Request: request, Options: options, report: health.Judge(s, options), members: s.Membership()}
-	if request.Replicas < 1 {
+	switch {
+	case request.Replicas < 0, request.Replicas == 0 && !request.ExternalEtcd:
 		return Decision{}, refuse("Give --replicas 1 or more.", "a control plane of %d nodes is no cluster", request.Replicas)
+	case request.ExternalEtcd:
+		return d.etcdHosts()
+	case len(s.Hosts) > 0:
+		return d.nodes()
 	}
 	return d.machines()
 }
@@ -96,14 +108,16 @@ func (d *decider) requireHealthy(blockers []health.Finding, shrinking bool) erro
 	}
 	var sick []string
 	for _, finding := range blockers {
-		if d.Node(finding.Subject) == nil {
+		if d.ExternalEtcd && d.members.On(finding.Subject) == nil || !d.ExternalEtcd && d.Node(finding.Subject) == nil {
 			return refusal
 		}
 		if !slices.Contains(sick, finding.Subject) {
 			sick = append(sick, finding.Subject)
 		}
 	}
-	if shrinking && !d.PreferUnhealthy {
+	if len(d.Hosts) > 0 && shrinking {
+		refusal.Hint = "Mend that first, or let the sick host leave: add --remove " + strings.Join(sick, ",") + ", or --prefer-unhealthy when the count falls."
+	} else if shrinking && !d.PreferUnhealthy {
 		refusal.Hint = "Mend that first, or make the sick node one of those that leave: add --prefer-unhealthy or --remove " + strings.Join(sick, ",")
 	}
 	return refusal

@@ -1,0 +1,108 @@
+package act
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/kubectlcp/kubectl-cp/internal/apply"
+	"github.com/kubectlcp/kubectl-cp/internal/etcd"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+var errNoLeader = errors.New("etcd's leader cannot be reached")
+
+// change sends a change through a live voter other than the target, the leader if it can.
+func (t task) change(send func(etcd.Client, *cluster.Seat) error) error {
+	members := t.snapshot.Membership()
+	var own *cluster.Seat
+	if t.target != nil {
+		own = t.target.Seat(members)
+	}
+	other := func(seat cluster.Seat) bool { return own == nil || seat.ID != own.ID }
+	through := members.Leader()
+	if through == nil || !other(*through) {
+		through = plan.Heir(t.snapshot, members, other)
+	}
+	if through == nil {
+		return errors.New("no live etcd member can be reached")
+	}
+	err := send(t.Member(through.ID), own)
+	if etcd.NotYet(err) {
+		return apply.Pending(err.Error())
+	}
+	return err
+}
+
+func (t task) addLearner(ctx context.Context) error {
+	return t.change(func(c etcd.Client, _ *cluster.Seat) error { return c.AddLearner(ctx, t.target.PeerURLs) })
+}
+
+func (t task) promoteMember(ctx context.Context) error {
+	return t.change(func(c etcd.Client, own *cluster.Seat) error { return c.Promote(ctx, own.ID) })
+}
+
+func (t task) removeMember(ctx context.Context) error {
+	err := t.change(func(c etcd.Client, own *cluster.Seat) error { return c.Remove(ctx, own.ID) })
+	if err == nil && t.intent.Kind == plan.ScaleEtcd && t.Facts(t.target.Name) == nil {
+		t.intent.Trace("%s did not answer. If it returns, run systemctl disable --now etcd there, and move etcd's data folder away.", t.target.Name)
+	}
+	return err
+}
+
+func (t task) disarm(ctx context.Context) error {
+	return t.change(func(c etcd.Client, _ *cluster.Seat) error { return c.Disarm(ctx) })
+}
+
+func (t task) moveLeader(ctx context.Context) error {
+	members := t.snapshot.Membership()
+	heir := plan.Heir(t.snapshot, members, func(seat cluster.Seat) bool {
+		return !slices.ContainsFunc(append([]plan.Target{*t.target}, t.intent.Leaving...), func(leaving plan.Target) bool {
+			own := leaving.Seat(members)
+			return own != nil && own.ID == seat.ID
+		})
+	})
+	if heir == nil {
+		return errors.New("no member that stays is live")
+	}
+	return t.handLead(ctx, heir.ID)
+}
+
+func (t task) takeLead(ctx context.Context) error { return t.handLead(ctx, t.target.Member) }
+
+func (t task) handLead(ctx context.Context, to cluster.ID) error {
+	leader := t.snapshot.Membership().Leader()
+	if leader == nil {
+		return errNoLeader
+	}
+	return t.Member(leader.ID).MoveLeader(ctx, to)
+}
+
+func (t task) compact(ctx context.Context) error {
+	leader := t.snapshot.Membership().Leader()
+	if leader == nil {
+		return errNoLeader
+	}
+	err := t.Member(leader.ID).Compact(ctx, leader.Endpoint.Revision)
+	if err != nil && strings.Contains(err.Error(), "has been compacted") {
+		return nil
+	}
+	return err
+}
+
+func (t task) defragment(ctx context.Context) error {
+	seat := t.target.Seat(t.snapshot.Membership())
+	if seat == nil {
+		return apply.Final{Err: errors.New("it is no longer a member")}
+	}
+	client := t.Member(seat.ID)
+	if err := client.Defragment(ctx); err != nil {
+		return err
+	}
+	if status, err := client.Status(ctx); err == nil {
+		t.intent.Trace("%s: from %s to %s.", t.target.Name, size(seat.Endpoint.DBSize), size(status.DbSize))
+	}
+	return nil
+}

@@ -1,0 +1,173 @@
+package etcdhost
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+)
+
+// Kit is all that a new member needs, as learnt from one that runs. Making one changes nothing.
+type Kit struct {
+	// Service is the new member's.
+	Service *Service
+	// User runs etcd, and Binary is the program's path.
+	User, Binary string
+	// Trusted holds the CA files by path.
+	Trusted map[string][]byte
+
+	peer  *ssh.Host
+	units map[string][]byte
+	pairs []pairKit
+}
+
+type pairKit struct {
+	Pair
+	like       *x509.Certificate
+	commonName string
+	authority  authority
+}
+
+const unitScript = `systemctl show etcd.service -p FragmentPath -p DropInPaths -p User
+process=/proc/$(systemctl show etcd.service -p MainPID --value)
+echo "Binary=$(readlink "$process/exe")"
+echo "Arguments=$(tr '\0' '\n' <"$process/cmdline" | sed 1d | tr '\n' ' ')"`
+
+// NewKit reads a running member's host.
+func NewKit(ctx context.Context, peer *ssh.Host, service *Service, likeness Likeness, keys KeySearch) (*Kit, error) {
+	out, err := peer.Run(ctx, ssh.Command{Script: unitScript})
+	if err != nil {
+		return nil, err
+	}
+	unit := map[string]string{}
+	for line := range strings.Lines(string(out)) {
+		key, value, _ := strings.Cut(line, "=")
+		unit[key] = strings.TrimSpace(value)
+	}
+	k := &Kit{Service: service.Like(likeness), User: unit["User"], Binary: strings.TrimSuffix(unit["Binary"], " (deleted)"), peer: peer, Trusted: map[string][]byte{}, units: map[string][]byte{}}
+	switch {
+	case !strings.HasPrefix(path.Base(k.Binary), "etcd"):
+		return nil, fmt.Errorf("etcd.service on %s runs %s, and only a plain etcd program can be copied", peer.Name(), k.Binary)
+	case unit["Arguments"] != "":
+		return nil, fmt.Errorf("etcd on %s has settings on its command line, and only those in %s can be adapted to another host", peer.Name(), service.EnvFile)
+	case len(k.Service.PeerURLs()) == 0 || len(k.Service.ClientURLs()) == 0:
+		return nil, fmt.Errorf("%s has no address on the network of %s", likeness.Name, strings.Join(service.Addresses(), ", "))
+	}
+	for _, file := range append(strings.Fields(unit["DropInPaths"]), unit["FragmentPath"]) {
+		// A drop-in for every service belongs to the distribution.
+		if strings.Contains(file, "/etcd.service") {
+			if k.units[file], err = peer.ReadFile(ctx, file); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for _, file := range service.CAFiles() {
+		if k.Trusted[file], err = peer.ReadFile(ctx, file); err != nil {
+			return nil, err
+		}
+	}
+	return k, k.learnPairs(ctx, service, likeness, keys)
+}
+
+func (k *Kit) learnPairs(ctx context.Context, service *Service, likeness Likeness, keys KeySearch) error {
+	for i, pair := range service.Pairs() {
+		data, err := k.peer.ReadFile(ctx, pair.Cert)
+		if err != nil {
+			return err
+		}
+		chain, err := certutil.ParseCertsPEM(data)
+		if err != nil {
+			return fmt.Errorf("%s: %s: %w", k.peer.Name(), pair.Cert, err)
+		}
+		signer, err := keys.find(ctx, chain[0], pair.CA, k.Trusted[pair.CA])
+		if err != nil {
+			return err
+		}
+		name := chain[0].Subject.CommonName
+		if service.Env.Get("ETCD_PEER_CERT_ALLOWED_CN") == "" {
+			name = likeness.rename(name, "")
+		}
+		k.pairs = append(k.pairs, pairKit{Pair: k.Service.Pairs()[i], like: chain[0], commonName: name, authority: signer})
+	}
+	return nil
+}
+
+// Install sets the member up on h, and does not start it. names are all that the host goes by.
+// binary is a file on this machine, or empty for the peer's own program.
+func (k *Kit) Install(ctx context.Context, h ssh.Known, names []string, binary string, now time.Time) error {
+	if _, err := h.Change(ctx, ssh.Command{Script: `! systemctl --quiet is-active etcd.service || { echo "etcd already runs here" >&2; exit 1; }`}); err != nil {
+		return err
+	}
+	if err := k.installPrograms(ctx, h, binary); err != nil {
+		return err
+	}
+	for file, data := range k.units {
+		if err := h.WriteFile(ctx, file, data, 0o644); err != nil {
+			return err
+		}
+	}
+	// From here on the host's facts name every file, so that a rollback finds them.
+	if _, err := h.Change(ctx, ssh.Command{Script: "systemctl daemon-reload"}); err != nil {
+		return err
+	}
+	err := h.WriteFile(ctx, k.Service.EnvFile, []byte(k.Service.Env.String()), 0o640)
+	for file, data := range k.Trusted {
+		err = errors.Join(err, h.WriteFile(ctx, file, data, 0o644))
+	}
+	owned := k.Service.DataDirs()
+	for _, pair := range k.pairs {
+		cert, key, signErr := pair.authority.sign(pair.like, pair.commonName, slices.Concat(names, k.Service.Addresses()), now)
+		if err = errors.Join(err, signErr); err != nil {
+			return err
+		}
+		err, owned = errors.Join(h.WriteFile(ctx, pair.Key, key, 0o600), h.WriteFile(ctx, pair.Cert, cert, 0o644)), append(owned, pair.Key)
+	}
+	if err != nil {
+		return err
+	}
+	const own = `user=${1:-root}; shift; for file; do [ -e "$file" ] || mkdir -p "$file"; chown "$user" "$file"; chmod go= "$file"; done`
+	_, err = h.Change(ctx, ssh.Command{Script: own, Args: append([]string{k.User}, owned...)})
+	return err
+}
+
+func (k *Kit) installPrograms(ctx context.Context, h ssh.Known, binary string) error {
+	if binary != "" {
+		data, err := os.ReadFile(binary)
+		if err == nil {
+			err = h.WriteFile(ctx, k.Binary, data, 0o755)
+		}
+		if err != nil {
+			return err
+		}
+	} else if err := k.copyPrograms(ctx, h); err != nil {
+		return err
+	}
+	_, err := h.Run(ctx, ssh.Command{Script: `"$1" --version`, Args: []string{k.Binary}})
+	return err
+}
+
+func (k *Kit) copyPrograms(ctx context.Context, h ssh.Known) error {
+	for _, file := range []string{k.Binary, path.Join(path.Dir(k.Binary), "etcdctl"), path.Join(path.Dir(k.Binary), "etcdutl")} {
+		data, err := k.peer.ReadFile(ctx, file)
+		if file != k.Binary && errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err == nil {
+			err = h.WriteFile(ctx, file, data, 0o755)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

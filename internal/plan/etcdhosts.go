@@ -1,0 +1,223 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+	"github.com/kubectlcp/kubectl-cp/pkg/scale"
+)
+
+// ScaleEtcd changes the membership of an external etcd, and keeps the apiservers in step with it.
+const ScaleEtcd Kind = "ScaleEtcd"
+
+// ScaleEtcdIntent binds a decision to the hosts and members that it means. [Intent.Serve] completes it.
+func ScaleEtcdIntent(s *cluster.Snapshot, d scale.Decision, save bool) *Intent {
+	intent := hostsIntent(ScaleEtcd, s, d)
+	intent.Summary, intent.SaveFirst = summary("etcd ", d), save && !d.Empty()
+	if d.Empty() {
+		intent.Summary = "point the apiservers at every etcd member"
+	}
+	return intent
+}
+
+// Serve works out the list of members that the apiservers are to have, given the client URLs of
+// those that join, and which apiservers must restart for it. It reports whether anything differs.
+func (i *Intent) Serve(s *cluster.Snapshot, joining []string, options health.Options) (differs bool, err error) {
+	members := s.Membership()
+	for _, t := range i.Staying {
+		i.EtcdServers = append(i.EtcdServers, clientURL(s, members, t.Seat(members)))
+	}
+	i.EtcdServers = append(i.EtcdServers, joining...)
+	for _, node := range s.Nodes {
+		switch t := Bind(s, node.Name); {
+		case sameSet(node.EtcdServers, i.EtcdServers):
+		case s.Dark(node.Name):
+			i.Notes = append(i.Notes, "The apiserver on "+node.Name+" keeps its old --etcd-servers, since its host does not answer. If it returns, run "+options.Spell("scale", "--etcd")+".")
+		case t.Host == "":
+			return false, refuse("Add it to the inventory.", "the apiserver on %s must learn of the change, and the inventory does not list that host", node.Name)
+		default:
+			i.Repointed = append(i.Repointed, t)
+		}
+	}
+	if len(i.Repointed) > 0 && !severalReady(s) {
+		i.Notes = append(i.Notes, "There is only one apiserver, so the API is down for some seconds while it restarts.")
+	} else {
+		i.through(s, len(i.Repointed) > 0)
+	}
+	listed := s.Etcd.KubeadmEndpoints
+	return len(i.Repointed) > 0 || len(listed) > 0 && !sameSet(listed, i.EtcdServers), nil
+}
+
+// clientURL keeps the name by which the apiservers already know a member, since its certificate has that one.
+func clientURL(s *cluster.Snapshot, members cluster.Membership, seat *cluster.Seat) string {
+	for _, node := range s.Nodes {
+		for _, url := range node.EtcdServers {
+			if at := s.MemberAt(members, node.Name, url); at != nil && at.ID == seat.ID && !cluster.IsLoopback(url) {
+				return url
+			}
+		}
+	}
+	return cmp.Or(slices.DeleteFunc(slices.Clone(seat.ClientURLs), cluster.IsLoopback)...)
+}
+
+func sameSet(a, b []string) bool {
+	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
+}
+
+func severalReady(s *cluster.Snapshot) bool {
+	return len(slices.DeleteFunc(slices.Clone(s.Nodes), func(n cluster.Node) bool { return !n.APIServer.Live.OK() })) > 1
+}
+
+type etcdHosts struct{ base }
+
+func (e etcdHosts) blind() string {
+	return cmp.Or(e.unseen(func(t Target) bool { return e.seat(t) != nil }), e.poolUnseen())
+}
+
+// Remaining restarts each apiserver once: after the new members vote, and before sound ones leave.
+func (e etcdHosts) Remaining() ([]Step, error) {
+	if why := e.blind(); why != "" {
+		return []Step{Blind(why)}, nil
+	}
+	if err := cmp.Or(e.otherHosts(), e.otherMembers(), e.requireSameBalancer()); err != nil {
+		return nil, err
+	}
+	steps := e.save()
+	first, later := e.byUrgency()
+	for _, t := range first {
+		steps = append(steps, e.departure(t)...)
+	}
+	for _, t := range e.Joining {
+		steps = append(steps, e.arrival(t)...)
+	}
+	for i, t := range e.Repointed {
+		steps = append(steps, e.restart(t, e.Repointed[i+1:])...)
+	}
+	if !e.done(RepointKubeadm, "") {
+		steps = append(steps, Step{Action: RepointKubeadm, Title: "List the members in kubeadm's configuration"})
+	}
+	for _, t := range later {
+		steps = append(steps, e.departure(t)...)
+	}
+	return verify(steps, "Verify that the members and apiservers are healthy", firstFault(e.faults(Step{}))), nil
+}
+
+func (e etcdHosts) arrival(t Target) []Step {
+	seat := e.seat(t)
+	if seat != nil && !seat.Learner {
+		return nil
+	}
+	steps := e.setAside(t)
+	if !e.done(InstallEtcd, t.Name) {
+		steps = append(steps, do(InstallEtcd, t, "Set etcd up on %s, like its peers"))
+	}
+	if seat == nil {
+		steps = append(steps, do(AddLearner, t, "Add %s as a learner").within(changeLimit))
+	}
+	if !e.done(StartEtcd, t.Name) {
+		steps = append(steps, do(StartEtcd, t, "Start etcd on %s"))
+	}
+	return append(steps, do(PromoteMember, t, "Promote %s to a voter, once it has caught up").within(3*settleLimit))
+}
+
+func (e etcdHosts) restart(t Target, next []Target) []Step {
+	if slices.ContainsFunc(next, func(later Target) bool { return e.done(Repoint, later.Name) || e.withdrawn(later) }) {
+		return nil // A new fault on this node is a survivor's, and the gate's business.
+	}
+	var steps []Step
+	restarted := e.done(Repoint, t.Name)
+	if !restarted {
+		steps = append(e.withdraw(t), do(Repoint, t, "Restart the apiserver on %s with the new --etcd-servers"))
+	}
+	if fault := e.faultOf(t.Name); !restarted || fault != "" {
+		steps = append(steps, await("healthy", t, "Wait until %s is healthy", fault).within(settleLimit))
+	}
+	if t.Backend != nil && t.Backend.Enabled {
+		steps = append(steps, e.promote(t, !restarted)...)
+	}
+	return steps
+}
+
+func (e etcdHosts) withdrawn(t Target) bool {
+	return e.balanced(t) && t.Backend.Enabled && !e.enabled(t)
+}
+
+func (e etcdHosts) departure(t Target) []Step {
+	steps := e.unseat(t)
+	if e.reachable(t) && e.host(t).EtcdService != nil {
+		steps = append(steps, do(RetireEtcd, t, "Stop etcd on %s, and set its data aside"))
+	}
+	return steps
+}
+
+// faults leaves out what the step is there to change. A host's member and its apiserver are
+// separate roles, so being a target in one excuses no fault of the other.
+func (e etcdHosts) faults(step Step) []health.Finding {
+	restarting := step.On != nil && (step.Action == Repoint || step.Action == Wait || step.Action.onPool())
+	return slices.DeleteFunc(e.report.Blockers(), func(f health.Finding) bool {
+		ofMember, own := strings.HasPrefix(f.Check, "etcd."), step.On != nil && step.On.Name == f.Subject
+		return own && ofMember != restarting || slices.ContainsFunc(e.Leaving, func(t Target) bool {
+			return t.Name == f.Subject && (t.Unhealthy || ofMember || e.Node(t.Name) == nil)
+		})
+	})
+}
+
+func (e etcdHosts) Gate(step Step) error {
+	if why := e.blind(); why != "" {
+		return cmp.Or(blocked(e.report.Blockers()), refuse("", "%s", why))
+	}
+	return cmp.Or(blocked(e.faults(step)), e.gateQuorum(step), e.gatePool(step))
+}
+
+func (e etcdHosts) Unwind() []Step {
+	if why := e.unseen(func(t Target) bool { return e.seat(t) != nil }); why != "" {
+		return []Step{Blind(why)}
+	}
+	if e.otherHosts() != nil {
+		return nil
+	}
+	var steps []Step
+	for _, t := range e.Joining {
+		if seat := e.seat(t); (seat == nil || seat.Learner) && len(e.setAside(t)) == 0 {
+			steps = append(steps, e.whileSafe(e.departure(t))...)
+		}
+	}
+	for _, t := range e.Repointed {
+		steps = append(steps, e.reinstate(t, false)...)
+	}
+	for _, t := range e.Leaving {
+		if e.seat(t) == nil {
+			steps = append(steps, e.departure(t)...)
+		}
+	}
+	return steps
+}
+
+func (e etcdHosts) InFlight() string {
+	if why := e.blind(); why != "" {
+		return "too little can be seen to say what is half done: " + why
+	}
+	if e.restored() {
+		return ""
+	}
+	var facts []string
+	for _, t := range e.Joining {
+		if e.seat(t) != nil {
+			facts = append(facts, t.Name+" has joined")
+		}
+	}
+	for _, t := range e.Repointed {
+		if e.done(Repoint, t.Name) {
+			facts = append(facts, "the apiserver on "+t.Name+" has the new list of members")
+		}
+	}
+	for _, t := range e.Leaving {
+		if e.seat(t) == nil {
+			facts = append(facts, t.Name+" has left")
+		}
+	}
+	return strings.Join(facts, "; ")
+}

@@ -1,0 +1,64 @@
+package plan
+
+import "slices"
+
+// The steps that keep a load balancer in step with Cluster API's controller.
+
+// hooks keep each victim alive, once the controller takes it, until it has left the balancer.
+func (m machines) hooks() []Step {
+	var steps []Step
+	for _, t := range m.Leaving {
+		if m.present(t) && !m.machine(t).Hooked && m.backend(t) != nil {
+			steps = append(steps, do(Hook, t, "Hook %s, so that it lives until it has left the load balancer"))
+		}
+	}
+	return steps
+}
+
+func (m machines) handOff(t Target) []Step {
+	machine := m.machine(t)
+	if machine.Deleting && !machine.Hooked || !machine.Hooked && m.backend(t) == nil {
+		return nil
+	}
+	var steps []Step
+	if !machine.Deleting {
+		steps = append(steps, await("taken", t, "Wait until the controller begins to delete %s", m.controller()))
+	}
+	steps = append(steps, m.withdraw(t)...)
+	if m.backend(t) != nil && !m.done(Disconnect, t.Name) {
+		steps = append(steps, do(Disconnect, t, "Close the load balancer's connections to %s"))
+	}
+	return append(steps, unhook(t))
+}
+
+func unhook(t Target) Step { return do(Unhook, t, "Take the hook off %s") }
+
+func (m machines) unhooks() []Step {
+	var steps []Step
+	for _, t := range m.Leaving {
+		if machine := m.machine(t); machine != nil && machine.Hooked {
+			steps = append(steps, unhook(t))
+		}
+	}
+	return steps
+}
+
+// isSlot is true for a backend that is not named after its Machine, so was not made for it.
+func (m machines) isSlot(t Target) bool {
+	return t.Backend != nil && t.Backend.Enabled && !t.OwnBackend
+}
+
+// admissions follow each new Machine: down as soon as it has an address, and up once it is ready.
+func (m machines) admissions() []Step {
+	var steps []Step
+	for _, node := range m.newcomers() {
+		t := Bind(m.Snapshot, node.Name)
+		switch {
+		case m.ready(t) && !t.Drained:
+			steps = append(steps, slices.DeleteFunc(m.promote(t, false), func(s Step) bool { return s.Action == Wait })...)
+		case !m.done(Promote, t.Name):
+			steps = append(steps, m.admit(t)...)
+		}
+	}
+	return steps
+}

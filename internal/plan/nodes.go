@@ -1,0 +1,273 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/scale"
+)
+
+// ScaleNodes joins and removes the hosts of a kubeadm control plane.
+const ScaleNodes Kind = "ScaleNodes"
+
+// ScaleNodesIntent binds a decision to the hosts, Nodes and members that it means.
+func ScaleNodesIntent(s *cluster.Snapshot, d scale.Decision, save bool) *Intent {
+	intent := hostsIntent(ScaleNodes, s, d)
+	intent.Summary, intent.SaveFirst = summary("", d), save && !s.Etcd.External
+	if s.Etcd.External { // A member on one of these hosts is none of this operation's business.
+		for _, targets := range [][]Target{intent.Leaving, intent.Staying, intent.Joining} {
+			for i := range targets {
+				targets[i].Member, targets[i].PeerURLs = 0, nil
+			}
+		}
+	}
+	intent.through(s, len(d.Leaving) > 0)
+	return intent
+}
+
+func summary(what string, d scale.Decision) string {
+	if d.From == d.To {
+		return fmt.Sprintf("replace %s%s with %s", what, strings.Join(d.Leaving, ", "), strings.Join(d.Joining, ", "))
+	}
+	return fmt.Sprintf("scale %sfrom %d to %d", what, d.From, d.To)
+}
+
+type nodes struct{ base }
+
+// node returns the target's Node, or nil if it has none.
+func (n nodes) node(t Target) *cluster.Node {
+	if node := n.Node(t.Name); node != nil && node.UID != "" {
+		return node
+	}
+	return nil
+}
+
+func (n nodes) member(t Target) *cluster.Seat {
+	if n.Etcd.External {
+		return nil
+	}
+	return n.seat(t)
+}
+
+func (n nodes) involved(t Target) bool { return n.node(t) != nil || n.member(t) != nil }
+
+func (n nodes) blind() string { return cmp.Or(n.unseen(n.involved), n.poolUnseen()) }
+
+func (n nodes) Remaining() ([]Step, error) {
+	if why := n.blind(); why != "" {
+		return []Step{Blind(why)}, nil
+	}
+	if err := cmp.Or(n.diverged(), n.requireSameBalancer()); err != nil {
+		return nil, err
+	}
+	var steps []Step
+	for _, t := range n.Joining {
+		if len(t.Images) > 0 && !n.done(Pull, t.Name) {
+			steps = append(steps, do(Pull, t, "Pull the images that %s lacks"))
+		}
+	}
+	steps = append(steps, n.save()...)
+	first, later := n.byUrgency()
+	for _, t := range first {
+		steps = append(steps, n.departure(t)...)
+	}
+	for _, t := range n.Joining {
+		steps = append(steps, n.arrival(t)...)
+	}
+	for _, t := range later {
+		steps = append(steps, n.departure(t)...)
+	}
+	// A dead host's external member is still dead afterwards, and is another operation's to remove.
+	amiss := firstFault(n.report.Blockers(Names(slices.DeleteFunc(slices.Clone(n.Leaving), func(t Target) bool { return !t.Unhealthy || !n.Etcd.External }))...))
+	return verify(steps, "Verify that Nodes and members agree and are healthy", amiss), nil
+}
+
+func (n nodes) arrival(t Target) []Step {
+	var steps []Step
+	joined := n.done(Join, t.Name)
+	if !joined {
+		steps = slices.Concat(n.setAside(t), n.admit(t), []Step{do(Join, t, "Join %s with kubeadm").within(2 * settleLimit)})
+	}
+	if fault := n.unfit(t); !joined || fault != "" {
+		steps = append(steps, await("healthy", t, "Wait until %s is healthy", fault).within(settleLimit))
+	}
+	return append(steps, n.promote(t, !joined)...)
+}
+
+func (b base) setAside(t Target) []Step {
+	if len(t.Leftovers) == 0 || b.done(SetAside, t.Name) {
+		return nil
+	}
+	return []Step{do(SetAside, t, "Set the leftovers on %s aside")}
+}
+
+// unfit says what keeps a joining host from being a full, healthy node.
+func (n nodes) unfit(t Target) string {
+	if n.node(t) == nil {
+		return "it has no Node yet"
+	}
+	return n.faultOf(t.Name)
+}
+
+func (n nodes) departure(t Target) []Step {
+	var steps []Step
+	if n.node(t) != nil && n.reachable(t) && !n.done(Drain, t.Name) {
+		steps = append(steps, do(Drain, t, "Drain the pods of %s").within(n.DrainLimit))
+	}
+	steps = append(steps, n.dismantle(t, !n.done(Reset, t.Name))...)
+	return append(steps, n.vacate(t, false)...)
+}
+
+// dismantle is the way out for a node that leaves, and for one whose join failed.
+func (n nodes) dismantle(t Target, wipe bool) []Step {
+	wipe = wipe && n.reachable(t)
+	var steps []Step
+	if wipe || n.involved(t) {
+		steps = n.withdraw(t)
+	}
+	if wipe && !n.done(StopAPIServer, t.Name) {
+		steps = append(steps, do(StopAPIServer, t, "Stop the apiserver on %s gracefully"))
+	}
+	if n.member(t) != nil {
+		steps = append(steps, n.unseat(t)...)
+	}
+	if wipe {
+		reset := do(Reset, t, "Set the data on %s aside, and reset it")
+		reset.Commits = n.Etcd.External
+		steps = append(steps, reset)
+	}
+	if n.node(t) != nil {
+		steps = append(steps, do(DeleteNode, t, "Delete the Node %s"))
+	}
+	return steps
+}
+
+func (n nodes) diverged() error {
+	if err := n.otherHosts(); err != nil {
+		return err
+	}
+	again := "See where it stands: " + n.Spell("health")
+	for _, node := range n.Nodes {
+		switch t := n.Intent.Target(node.Name); {
+		case t == nil:
+			return refuse(again, "the control-plane node %s has appeared since the plan was confirmed", node.Name)
+		case t.NodeUID != "" && node.UID != "" && node.UID != t.NodeUID:
+			return refuse(again, "the Node %s is not the one that was confirmed", node.Name)
+		}
+	}
+	if n.Etcd.External {
+		return nil
+	}
+	return n.otherMembers()
+}
+
+func (n nodes) Gate(step Step) error {
+	if why := n.blind(); why != "" {
+		return cmp.Or(blocked(n.report.Blockers()), refuse("", "%s", why))
+	}
+	exempt := Names(n.Leaving)
+	if step.On != nil {
+		exempt = append(exempt, step.On.Name)
+	}
+	if err := blocked(n.report.Blockers(exempt...)); err != nil {
+		return err
+	}
+	for _, t := range n.Staying {
+		if n.node(t) == nil {
+			return refuse("See where it stands: "+n.Spell("health"), "the Node %s is gone, although it was confirmed to stay", t.Name)
+		}
+	}
+	if n.Etcd.External {
+		return n.gatePool(step)
+	}
+	return cmp.Or(n.gateQuorum(step), n.gatePool(step))
+}
+
+// attempted is true once a join has left anything. The host was clean before, so all of it is ours.
+func (n nodes) attempted(t Target) bool {
+	return n.involved(t) || n.reachable(t) && len(n.setAside(t)) == 0 && (n.host(t).Joined || n.host(t).CA != "")
+}
+
+// gone is true once a leaving node is past the point of no return.
+func (n nodes) gone(t Target) bool {
+	if t.Member != 0 {
+		return n.member(t) == nil
+	}
+	return n.node(t) == nil || n.done(Reset, t.Name) || n.reachable(t) && !n.host(t).Joined
+}
+
+func (n nodes) Unwind() []Step {
+	if why := n.unseen(n.involved); why != "" {
+		return []Step{Blind(why)}
+	}
+	if n.diverged() != nil { // Nothing here is what was confirmed, so nothing may be touched.
+		return nil
+	}
+	var steps []Step
+	for _, t := range n.Joining {
+		steps = append(steps, n.whileSafe(n.rollBack(t))...)
+	}
+	for _, t := range n.Leaving {
+		if n.gone(t) {
+			steps = slices.Concat(steps, n.whileSafe(slices.Concat(n.dismantle(t, !n.done(Reset, t.Name)), n.vacate(t, false))))
+		} else {
+			steps = append(steps, n.restore(t)...)
+		}
+	}
+	return steps
+}
+
+func (n nodes) rollBack(t Target) []Step {
+	switch {
+	case n.unfit(t) == "" && !n.done(Join, t.Name) && !n.done(JoinFailed, t.Name): // The join outlived a killed run, and succeeded.
+		return []Step{do(Join, t, "Tidy up after the join of %s")}
+	case n.done(Join, t.Name) && n.ready(t):
+		return slices.DeleteFunc(n.promote(t, false), func(s Step) bool { return s.Action == Wait })
+	case n.done(Join, t.Name):
+		return nil
+	case n.attempted(t):
+		return n.dismantle(t, n.reachable(t) && (n.host(t).Joined || n.host(t).CA != ""))
+	case t.Pooled && !t.Backend.Enabled:
+		return nil
+	}
+	return n.vacate(t, t.Pooled)
+}
+
+func (n nodes) restore(t Target) []Step {
+	var steps []Step
+	if n.reachable(t) && !slices.Contains(n.host(t).StaticPods, "kube-apiserver.yaml") && !n.done(StartAPIServer, t.Name) {
+		steps = append(steps, do(StartAPIServer, t, "Start the apiserver on %s again"))
+	}
+	if node := n.node(t); node != nil && node.Cordoned && !t.Cordoned {
+		steps = append(steps, do(Uncordon, t, "Uncordon %s"))
+	}
+	return append(steps, n.reinstate(t, len(steps) > 0)...)
+}
+
+func (n nodes) InFlight() string {
+	if why := n.blind(); why != "" {
+		return "too little can be seen to say what is half done: " + why
+	}
+	if n.restored() {
+		return ""
+	}
+	var facts []string
+	for _, t := range n.Joining {
+		if n.done(Join, t.Name) {
+			facts = append(facts, t.Name+" has joined")
+		} else if n.attempted(t) {
+			facts = append(facts, t.Name+" has half joined")
+		}
+	}
+	for _, t := range n.Leaving {
+		if !n.involved(t) {
+			facts = append(facts, t.Name+" has left")
+		} else if n.gone(t) || len(n.restore(t)) > 0 {
+			facts = append(facts, t.Name+" has half left")
+		}
+	}
+	return strings.Join(facts, "; ")
+}

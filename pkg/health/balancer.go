@@ -1,0 +1,85 @@
+package health
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/lb"
+)
+
+func (j *judge) checkBalancer() {
+	pool := j.Balancer
+	if pool == nil {
+		return
+	}
+	if !pool.Answer.OK() {
+		j.add(SeverityUnknown, CheckLBUnreadable, subjectBalancer, "could not read the load balancer ("+pool.Answer.Cause+")", "Check its settings, or go without it: --lb none")
+		return
+	}
+	entries := lb.Compare(j.Snapshot, lb.Policy{})
+	var strays []string
+	for _, e := range entries {
+		if e.Node != "" {
+			j.checkBackend(e)
+		} else if e.Backend.Enabled {
+			strays = append(strays, net.JoinHostPort(e.Backend.Address, strconv.Itoa(e.Backend.Port)))
+		}
+	}
+	someReady := slices.ContainsFunc(entries, func(e lb.Entry) bool { return e.Ready })
+	if someReady && !slices.ContainsFunc(entries, lb.Entry.Serving) {
+		j.add(SeverityError, CheckLBNoneServing, subjectBalancer, "the load balancer sends requests to no ready apiserver", "Check that it is this cluster's, then: "+j.Spell("lb sync"))
+	}
+	if len(strays) > 0 && j.Saw(cluster.SourceNodes) && j.Saw(cluster.SourceMachines) {
+		j.add(SeverityWarning, CheckLBStray, subjectBalancer, "the pool has enabled backends where there is no control-plane node: "+list(strays),
+			"Unless they are kept for hosts to come: "+j.Spell("lb sync", "--prune"))
+	}
+	if monitor := pool.Monitor; monitor == nil || monitor.Type == "TCP" {
+		fact := "checks only that the port is open"
+		if monitor == nil {
+			fact = "has no health check"
+		}
+		j.add(SeverityWarning, CheckLBMonitor, subjectBalancer, "the load balancer "+fact+", so an apiserver that is not ready gets requests", j.Spell("lb monitor", "--type", "HTTPS"))
+	}
+}
+
+func (j *judge) checkBackend(e lb.Entry) {
+	warn := func(check, message, hint string) { j.add(SeverityWarning, check, e.Node, message, hint) }
+	enabled := e.Pooled && e.Backend.Enabled
+	switch {
+	case !e.Ready:
+		const message = "its apiserver is not ready, and the load balancer still sends it requests"
+		if enabled && e.Backend.Health != cluster.Failed && j.Node(e.Node).APIServer.Live.Broken() {
+			warn(CheckLBUnready, message, "If its monitor does not notice: "+j.Spell("lb drain", e.Node))
+		}
+	case e.Drained && !enabled:
+		warn(CheckLBDisabled, "it has been drained from the load balancer", "To put it back: "+j.Spell("lb promote", e.Node))
+	case !e.Pooled:
+		warn(CheckLBMissing, "its apiserver is ready, and is not in the load balancer", j.Spell("lb sync"))
+	case e.Backend.Partial:
+		warn(CheckLBDisabled, "the load balancer's hosts or pools disagree about it", j.Spell("lb sync"))
+	case !enabled:
+		warn(CheckLBDisabled, "its apiserver is ready, and is disabled in the load balancer", j.Spell("lb promote", e.Node))
+	case e.Backend.Health == cluster.Failed:
+		warn(CheckLBFailing, "its apiserver is ready, and the load balancer's monitor holds it to be down", "If that lasts, check the route from the balancer, and: "+j.Spell("lb monitor"))
+	}
+}
+
+// checkHooks reports what a killed run left on Machines. The controller waits at a hook for ever.
+func (j *judge) checkHooks() {
+	if j.Operation != nil && j.Operation.Running || !j.Saw(cluster.SourceOperation) {
+		return
+	}
+	for _, node := range j.Nodes {
+		if node.Machine == nil || !node.Machine.Hooked && !node.Machine.Held {
+			continue
+		}
+		hint := "Any run of " + j.Spell("scale") + " clears it."
+		if j.Operation != nil {
+			hint = fmt.Sprintf("Finish that run: %s. Or give it up: %s", j.Operation.Command, j.Spell("scale", "--abort"))
+		}
+		j.add(SeverityWarning, CheckMachineHook, node.Name, "a run that was killed left a hook on its Machine, at which a deletion would wait for ever", hint)
+	}
+}

@@ -1,0 +1,134 @@
+package lb
+
+import (
+	"cmp"
+	"net"
+	"slices"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// Policy tunes [Compare]. The zero value is the cautious one.
+type Policy struct {
+	// JoinEnabled adds a node that is not ready as Up, and leaves it to the balancer's monitor.
+	JoinEnabled bool
+	// Prune removes the backends that belong to no node.
+	Prune bool
+}
+
+// Entry is a backend beside its node. Either may be missing.
+type Entry struct {
+	// Node is empty for a stray backend.
+	Node string `json:"node,omitempty"`
+	// Backend is the pool's if Pooled, and otherwise the one that the node would get.
+	Backend cluster.Backend `json:"backend"`
+	Pooled  bool            `json:"pooled"`
+	// Ready is true when the node's apiserver is.
+	Ready bool `json:"ready"`
+	// Drained is true when the node is out on purpose, or its Machine is being deleted.
+	Drained bool `json:"drained,omitempty"`
+	// Want is the state to give the backend, and empty if it is to be left alone.
+	Want State `json:"want,omitempty"`
+}
+
+// Serving reports whether the balancer sends requests to a ready apiserver here.
+func (e Entry) Serving() bool {
+	return e.Pooled && e.Ready && e.Backend.Enabled && !e.Backend.Partial && e.Backend.Health != cluster.Failed
+}
+
+// Ready goes by the apiserver's own /readyz, and by Cluster API's verdict where that cannot be asked.
+func Ready(node *cluster.Node) bool {
+	if node.APIServer.Live.State == cluster.Unseen && node.Machine != nil {
+		return node.Machine.APIServerHealthy
+	}
+	return node.APIServer.Live.OK()
+}
+
+// BackendOf returns the node's backend and true, or the one to add for it and false.
+func BackendOf(pool *cluster.Balancer, node *cluster.Node) (backend cluster.Backend, pooled bool) {
+	backend = cluster.Backend{Name: node.Name, Address: cmp.Or(node.Addresses...), Port: node.APIPort}
+	if node.Machine != nil {
+		backend.Name = cmp.Or(node.Machine.Infrastructure, node.Machine.Name)
+	}
+	if i := slices.IndexFunc(pool.Backends, func(b cluster.Backend) bool { return leadsTo(b, node) }); i >= 0 {
+		return pool.Backends[i], true
+	}
+	return backend, false
+}
+
+func leadsTo(b cluster.Backend, node *cluster.Node) bool {
+	url := "https://" + net.JoinHostPort(b.Address, "1")
+	return b.Port == node.APIPort && cluster.PointsAt([]string{url}, append([]string{node.Name}, node.Addresses...))
+}
+
+// Compare holds the pool against the control plane, and says which state each backend should have.
+// The nodes come first, in their order. It returns nothing if the pool was not read.
+func Compare(s *cluster.Snapshot, policy Policy) []Entry {
+	if s.Balancer == nil || !s.Balancer.Answer.OK() {
+		return nil
+	}
+	var entries []Entry
+	for i := range s.Nodes {
+		node := &s.Nodes[i]
+		e := Entry{Node: node.Name, Ready: Ready(node), Drained: node.Drained || node.Machine != nil && node.Machine.Deleting}
+		if e.Backend, e.Pooled = BackendOf(s.Balancer, node); e.Backend.Address != "" {
+			e.Want = want(s, node, e, policy)
+			entries = append(entries, e)
+		}
+	}
+	if len(s.Balancer.Backends) == 0 && !slices.ContainsFunc(entries, func(e Entry) bool { return e.Want == Up }) {
+		// kubeadm talks to its first apiserver through the balancer, so that one cannot wait to be ready.
+		if i := slices.IndexFunc(entries, func(e Entry) bool { return !e.Drained }); i >= 0 {
+			entries[i].Want = Up
+		}
+	}
+	sawAll := len(s.Nodes) > 0 && s.Saw(cluster.SourceNodes) && s.Saw(cluster.SourceMachines)
+	for _, backend := range s.Balancer.Backends {
+		if !slices.ContainsFunc(s.Nodes, func(node cluster.Node) bool { return leadsTo(backend, &node) }) {
+			stray := Entry{Backend: backend, Pooled: true}
+			if policy.Prune && sawAll {
+				stray.Want = Absent
+			}
+			entries = append(entries, stray)
+		}
+	}
+	keepOneEnabled(entries)
+	return entries
+}
+
+func want(s *cluster.Snapshot, node *cluster.Node, e Entry, policy Policy) State {
+	enabled := e.Pooled && e.Backend.Enabled
+	// Without the Node's record, a backend that is out may be out on purpose.
+	recordUnseen := node.Machine == nil && !s.Saw(cluster.SourceNodes)
+	switch {
+	case e.Drained && enabled:
+		return Down
+	case e.Drained, e.Pooled && recordUnseen:
+	case e.Ready && (!enabled || e.Backend.Partial), !e.Pooled && policy.JoinEnabled:
+		return Up
+	case !e.Pooled, enabled && !e.Ready && !policy.JoinEnabled && unborn(s, node):
+		return Down
+	}
+	return ""
+}
+
+// unborn is true for a Machine whose apiserver has never run. A provider may have enabled its
+// backend already. One that has run is the monitor's business.
+func unborn(s *cluster.Snapshot, node *cluster.Node) bool {
+	if node.Machine == nil {
+		return false
+	}
+	return slices.Contains([]string{"Pending", "Provisioning"}, node.Machine.Phase) || node.UID == "" && s.Saw(cluster.SourceNodes)
+}
+
+// keepOneEnabled disables nothing unless a ready node serves, or is about to.
+func keepOneEnabled(entries []Entry) {
+	if slices.ContainsFunc(entries, func(e Entry) bool { return e.Serving() && e.Want == "" || e.Ready && e.Want == Up }) {
+		return
+	}
+	for i, e := range entries {
+		if e.Pooled && e.Backend.Enabled && e.Want != Up {
+			entries[i].Want = ""
+		}
+	}
+}

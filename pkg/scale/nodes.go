@@ -1,0 +1,140 @@
+package scale
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// nodes decides for a kubeadm control plane, whose spare hosts an inventory lists.
+func (d *decider) nodes() (Decision, error) {
+	if !d.Saw(cluster.SourceNodes) {
+		return Decision{}, d.requireHealthy(d.report.Blockers(), false)
+	}
+	named, err := d.namedNodes()
+	if err != nil {
+		return Decision{}, err
+	}
+	all := d.nodeCandidates()
+	decision := Decision{From: len(all), To: d.Replicas, ToleranceBefore: d.report.FaultTolerance, ToleranceAfter: d.tolerance(d.Replicas)}
+	d.pick(&decision, all, max(decision.From-decision.To, len(named), 0), named)
+	if err := d.requireSoundRest(decision, named); err != nil {
+		return Decision{}, err
+	}
+	onlyTheSick := len(decision.Leaving) > 0 && len(decision.Leaving) == len(decision.Unhealthy) && len(decision.Staying) == decision.To
+	if decision.To%2 == 0 && !d.Etcd.External && !d.AllowEven && !onlyTheSick && !decision.Empty() {
+		return Decision{}, refuse(fmt.Sprintf("Give --replicas %d or %d, or --allow-even.", decision.To-1, decision.To+1),
+			"%d etcd members tolerate no more failures than %d would", decision.To, decision.To-1)
+	}
+	if decision.Joining, err = d.spares(decision.To-len(decision.Staying), "kube_control_plane", d.unfitAsNode); err != nil {
+		return Decision{}, err
+	}
+	for _, name := range decision.Leaving {
+		if err := cmp.Or(d.requireKnownHost(name), d.requireOtherEndpoint(name)); err != nil {
+			return Decision{}, err
+		}
+		decision.Notes = append(decision.Notes, d.losses(name))
+	}
+	if !d.Etcd.External {
+		decision.noteVoters()
+	} else if decision.To == 1 && decision.From > 1 {
+		decision.Notes = append(decision.Notes, oneNodeNote)
+	}
+	return decision, nil
+}
+
+// requireSoundRest demands health of all but the sick hosts that the operator chose to remove.
+func (d *decider) requireSoundRest(decision Decision, named []string) error {
+	exempt := slices.DeleteFunc(slices.Clone(decision.Unhealthy), func(name string) bool { return !d.PreferUnhealthy && !slices.Contains(named, name) })
+	if err := d.requireHealthy(d.report.Blockers(exempt...), true); err != nil {
+		return err
+	}
+	return d.requireNoLearner(decision.Leaving)
+}
+
+// noteVoters warns of the lowest count of voters on the way: the sick leave, the new join, the rest leave.
+func (d *Decision) noteVoters() {
+	low := d.From - len(d.Unhealthy)
+	high := low + len(d.Joining)
+	switch {
+	case d.To == 2 && !d.Empty():
+		d.Notes = append(d.Notes, "Two voters tolerate no failure.")
+	case passesTwo(d.From, low) || passesTwo(low, high) || passesTwo(high, d.To):
+		d.Notes = append(d.Notes, twoVotersNote)
+	}
+	if d.To == 1 && d.From > 1 {
+		d.Notes = append(d.Notes, oneNodeNote)
+	}
+}
+
+// unfitAsNode reports whether a host is a spare, and why it cannot join if it cannot.
+func (d *decider) unfitAsNode(host cluster.Host) (spare bool, why string) {
+	if host.Joined {
+		why = "it already is a Node of some cluster; drain it and run kubeadm reset there"
+	}
+	return host.ControlPlaneGroup && d.Node(host.Name) == nil, why
+}
+
+// spares picks n hosts by name, since the order of a file means nothing.
+func (d *decider) spares(n int, group string, unfit func(cluster.Host) (bool, string)) ([]string, error) {
+	var fit, others []string
+	for _, host := range d.Hosts {
+		switch spare, why := unfit(host); {
+		case !spare:
+		case !host.SSH.OK():
+			others = append(others, host.Name+" cannot be read over SSH ("+host.SSH.Cause+")")
+		case why != "":
+			others = append(others, host.Name+": "+why)
+		default:
+			fit = append(fit, host.Name)
+		}
+	}
+	if len(fit) < n {
+		reason := fmt.Sprintf("%d must join, and the inventory's group %s has %d to spare", n, group, len(fit))
+		return nil, refuse("Add hosts to that group, or mend those that it has.", "%s", strings.Join(append([]string{reason}, others...), "; "))
+	}
+	slices.Sort(fit)
+	return fit[:max(n, 0)], nil
+}
+
+// requireKnownHost lets a host leave if it can be wiped and proves to be the right one, or is dead.
+func (d *decider) requireKnownHost(name string) error {
+	host, node := d.Host(name), d.Node(name)
+	switch {
+	case d.Dark(name):
+	case host == nil:
+		return refuse("Add it to the inventory's hosts, or power it off.", "%s is running, and the inventory does not list it", name)
+	case !host.SSH.OK():
+		return refuse("Mend its SSH access, or power it off.", "%s is running, and cannot be read over SSH (%s)", name, host.SSH.Cause)
+	case node != nil && node.MachineID != "" && node.MachineID != host.MachineID:
+		return refuse("Check its address in the inventory.", "the host %s has machine ID %s, and the Node %s has %s", host.InventoryName, host.MachineID, name, node.MachineID)
+	}
+	return nil
+}
+
+func (d *decider) requireOtherEndpoint(name string) error {
+	if cluster.PointsAt([]string{d.Target.Server}, append([]string{name}, d.Node(name).Addresses...)) {
+		return refuse("Use a kubeconfig that goes through the load balancer, or let another node leave with --remove.", "the kubeconfig reaches the API at %s, which is %s itself", d.Target.Server, name)
+	}
+	return nil
+}
+
+// losses lists every role that a leaving node has.
+func (d *decider) losses(name string) string {
+	roles, kept := []string{"control plane"}, ""
+	if member := d.members.On(name) != nil; member && d.Etcd.External {
+		kept = " Its etcd member and data stay."
+	} else if member {
+		roles = append(roles, "etcd member")
+	}
+	if host := d.Host(name); host != nil && host.WorkerGroup {
+		roles = append(roles, "worker")
+	}
+	if d.Dark(name) {
+		kept += " It does not answer, so it cannot be drained or wiped."
+	}
+	return fmt.Sprintf("%s loses its roles: %s.%s", name, strings.Join(roles, ", "), kept)
+}

@@ -1,0 +1,148 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/test/lab"
+)
+
+// TestKubeadm is the life of one control plane with stacked etcd, behind HAProxy.
+func TestKubeadm(t *testing.T) {
+	r := up(t, lab.Kubeadm)
+	hosts := r.hosts("cp5 cp4 cp3 cp2 cp1", "cp1", "")
+	scale := func(r rig, args string) *process { return r.start("cp-scale --yes " + args + hosts + joinFlags) }
+
+	r.step("the balancer", func(r rig) { balancerCommands(r, hosts) })
+	r.step("etcd's own commands", func(r rig) { etcdCommands(r, hosts) })
+	r.step("refuses hosts that are not ready, naming every fault at once", func(r rig) {
+		r.on("cp4", "mv /usr/local/bin/kubelet /root/; mkdir -p /var/lib/etcd/member; systemd-run --unit squatter socat TCP-LISTEN:2379,fork -")
+		r.must(r.lab.Host("cp5").Cut(2380))
+		r.on("cp1", "echo '{}' > "+manifests+"haproxy.yaml")
+		scale(r, "--replicas 5").exits(1, "it has no kubelet", "leftovers: /var/lib/etcd", "port 2379 is in use", "cp5 cannot reach", "cp2 cannot reach", "haproxy.yaml").logged()
+		r.on("cp1", "rm "+manifests+"haproxy.yaml")
+		r.must(r.lab.Host("cp5").Mend())
+		r.on("cp4", "mv /root/kubelet /usr/local/bin/; systemctl stop squatter")
+		scale(r, "--replicas 4").exits(1, "--allow-even")
+		scale(r, "--replicas 7").exits(1, "has 2 to spare")
+		scale(r, "--replicas 1 --server https://"+r.lab.Host("cp1").Address+":6443").exits(1, "which is cp1 itself")
+		r.tidy()
+	})
+	r.step("rolls a failed join back", func(r rig) {
+		// The real kubeadm joins the host, member and all, and then is made to seem to fail.
+		r.on("cp4", `mkdir -p /usr/local/sbin; printf '#!/bin/sh\n/usr/local/bin/kubeadm "$@" || exit\n[ "$1" != join ] || { echo "the last phase failed"; exit 1; }\n' >/usr/local/sbin/kubeadm; chmod +x /usr/local/sbin/kubeadm`)
+		scale(r, "--replicas 5 --set-aside-leftovers").exits(1, "the last phase failed", "Remove the etcd member of cp4", "Nothing is left in flight").logged()
+		r.on("cp4", "rm /usr/local/sbin/kubeadm; ls -d /var/lib/kubectl-cp/aside-*/etcd/member")
+		r.equal("Nodes", r.nodes(), "cp1 cp2 cp3")
+		r.equal("members", r.members(hosts), "cp1 cp2 cp3")
+		r.equal("pool", r.pool(), "cp1 cp2 cp3")
+		r.tidy()
+	})
+	r.step("grows to five, although killed during a join, and drops no write", func(r rig) {
+		load := r.write(r.lab.Kubeconfig())
+		killed := scale(r, "--replicas 5").reaches("start   Join cp4")
+		r.eventually(time.Minute, func() error { _, err := r.lab.Host("cp4").Shell(context.Background(), "pidof kubeadm"); return err })
+		r.equal("pool", r.pool(), "cp1 cp2 cp3 (cp4)")
+		killed.signal(syscall.SIGKILL)
+		scale(r, "--replicas 5").exits(0, "did not finish", "verified snapshot", "Done").logged()
+		load.settled().noneFailed()
+		r.diagnoses(hosts, "Healthy")
+		r.equal("pool", r.pool(), "cp1 cp2 cp3 cp4 cp5")
+		r.tidy()
+	})
+	r.step("names the budget that blocks a drain, and puts the node back", func(r rig) {
+		image := strings.TrimSpace(r.on("cp1", "ctr -n k8s.io images ls -q | grep -m1 pause:"))
+		r.get("run guarded --image "+image, "--overrides", `{"spec":{"nodeName":"cp1","hostNetwork":true}}`)
+		r.get("create pdb guard --selector run=guarded --min-available 1")
+		r.get("wait pod guarded --for condition=Ready --timeout 1m")
+		scale(r, "--replicas 3").exits(1, "default/guarded", "--force")
+		scale(r, "--replicas 3 --force --drain-timeout 3s").exits(1, "pod default/guarded may not go yet", "budget guard", "Uncordon cp1", "Nothing is left in flight").logged()
+		r.get("delete pdb guard")
+		r.tidy()
+	})
+	r.step("loses its two oldest, the leader among them, and drops no write", func(r rig) {
+		r.kubectl("cp-etcd move-leader cp1 --yes" + hosts).exits(0)
+		load := r.write(r.lab.Kubeconfig())
+		scale(r, "--replicas 3 --force").exits(0, "cp1 loses its roles: control plane, etcd member, worker", "leadership away from cp1").logged()
+		load.settled().noneDropped(1)
+		r.equal("Nodes", r.nodes(), "cp3 cp4 cp5")
+		r.equal("pool", r.pool(), "cp3 cp4 cp5")
+		r.diagnoses(hosts, "Healthy")
+		r.on("cp1", "ls /var/lib/kubectl-cp/aside-*/etcd/member/snap/db; ! pidof etcd kube-apiserver")
+		r.tidy()
+	})
+	r.step("replaces a host that is off with one that it removed before", func(r rig) {
+		r.must(r.lab.Host("cp4").Stop())
+		r.diagnoses(hosts, "Unhealthy node.down@cp4")
+		scale(r, "--replicas 3").exits(1, "--remove cp4")
+		out := scale(r, "--replicas 3 --remove cp4").exits(0, "If it returns, run kubeadm reset").logged().stderr.String()
+		if strings.Index(out, "done    Remove the etcd member of cp4") > strings.Index(out, "start   Join cp1") {
+			r.Error("the new member came before the dead one had gone")
+		}
+		r.equal("members", r.members(hosts), "cp1 cp3 cp5")
+		r.diagnoses(hosts, "Healthy")
+		r.kubectl("cp-scale --replicas 3 --remove cp3 --dry-run"+hosts).exits(0, "Replace cp3 with cp2").logged()
+		r.tidy()
+	})
+}
+
+func balancerCommands(r rig, hosts string) {
+	lb := func(args string) *process { return r.kubectl("cp-lb " + args + hosts) }
+	lb("status").exits(0, "(stray)", "HTTPS GET /readyz").logged()
+	lb("sync --yes").exits(0, "Unchanged")
+	lb("sync --yes --prune").exits(0, "Remove the stray cp4")
+	r.equal("pool", r.pool(), "cp1 cp2 cp3")
+
+	lb("drain cp1 --yes").exits(0)
+	lb("drain cp2 --yes").exits(0)
+	lb("drain cp3 --yes").exits(1, "no other serving")
+	lb("sync --yes").exits(0, "Unchanged")
+	r.diagnoses(hosts, "Healthy lb.disabled@cp1 lb.disabled@cp2")
+	lb("promote cp1 --yes").exits(0)
+	lb("promote cp2 --yes").exits(0)
+
+	watch := r.start("cp-lb sync --watch --yes" + hosts).reaches("Unchanged")
+	r.on("lb", "sed -i '/server cp3 /d' /etc/haproxy/haproxy.cfg; systemctl reload haproxy")
+	watch.reaches("Done")
+	r.equal("pool", r.pool(), "cp1 cp2 cp3")
+	watch.signal(syscall.SIGTERM).exits(0)
+
+	lb("monitor --type TCP --yes").exits(0).logged()
+	lb("monitor").exits(0, "only that the port is open")
+	lb("monitor --type HTTPS --url-path /metrics --yes").exits(1, "without credentials")
+	lb("monitor --type HTTPS --timeout-seconds 9 --yes").exits(2, "shorter than its delay")
+	lb("monitor --type HTTPS --yes").exits(0)
+	r.diagnoses(hosts, "Healthy")
+	r.tidy()
+}
+
+func etcdCommands(r rig, hosts string) {
+	r.kubectl("cp-etcd members").exits(0, "leader", "cp3").logged()
+	file := filepath.Join(r.TempDir(), "backup.db")
+	r.kubectl("cp-etcd snapshot "+file+hosts).exits(0, "verified")
+	info, err := os.Stat(file)
+	r.must(err)
+	r.equal("mode", info.Mode(), "-rw-------")
+	r.must(r.lab.Command(context.Background(), "etcdutl", "snapshot", "restore", file, "--data-dir", file+".restored").Run())
+	r.kubectl("cp-etcd snapshot "+file+hosts).exits(1, "will be replaced", "--yes")
+
+	out := r.kubectl("cp-etcd snapshot backup.db --yes").exits(0).logged().stdout.String()
+	place := regexp.MustCompile(`on the node (\w+) in (\S+)`).FindStringSubmatch(out)
+	r.equal("mode on the node", r.on(place[1], "stat --printf %a "+place[2]+"; rm "+place[2]), "600")
+
+	r.kubectl("cp-etcd move-leader cp2 --yes").exits(0, "Done")
+	report, _ := r.report("")
+	r.equal("leader", leaderOf(report), "cp2")
+	r.kubectl("cp-etcd defrag --yes").exits(0, " 3. Defragment cp2, the leader").logged()
+	r.kubectl("cp-etcd disarm --yes").exits(0, "no alarm")
+	r.kubectl("cp-etcd remove cp2 --yes").exits(1, "is running", "cp-scale")
+	r.tidy()
+}
