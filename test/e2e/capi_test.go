@@ -5,6 +5,8 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -184,15 +186,23 @@ func classCluster(r rig) {
 	})
 }
 
-// onlyV1beta1 returns a kubeconfig for the management cluster as an older Cluster API would serve it.
-func (r rig) onlyV1beta1() string {
+// apiProxy passes requests on to the lab's API, as its admin.
+func (r rig) apiProxy() http.Handler {
 	config, err := r.lab.RESTConfig(r.lab.Kubeconfig())
 	r.must(err)
+	config.NextProtos = []string{"http/1.1"} // HTTP/2 cannot be upgraded to a port-forward.
 	server, err := url.Parse(config.Host)
 	r.must(err)
 	proxy := httputil.NewSingleHostReverseProxy(server)
+	proxy.ErrorLog = log.New(io.Discard, "", 0) // The plugin cancels requests that it no longer needs.
 	proxy.Transport, err = rest.TransportFor(config)
 	r.must(err)
+	return proxy
+}
+
+// onlyV1beta1 returns a kubeconfig for the management cluster as an older Cluster API would serve it.
+func (r rig) onlyV1beta1() string {
+	proxy := r.apiProxy()
 	listener, err := r.lab.Listen()
 	r.must(err)
 	front := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {

@@ -38,7 +38,12 @@ func (r rig) ways() ways {
 	return w
 }
 
-func (r rig) inventory() string { return " -i " + r.lab.Inventory() + " --known-hosts " + r.lab.KnownHosts() }
+// each lists the ways that see the whole control plane. The last has only the kubeconfig.
+func (w ways) each() []string { return []string{w.certificates, w.inventory, ""} }
+
+func (r rig) inventory() string {
+	return " -i " + r.lab.Inventory() + " --known-hosts " + r.lab.KnownHosts()
+}
 
 func (r rig) etcdctl(w ways, host string, args ...string) string {
 	r.Helper()
@@ -59,7 +64,7 @@ func (r rig) stopPod(host, component string) {
 // killPod does not wait out an apiserver's graceful half minute.
 func (r rig) killPod(host, component string) {
 	r.stopPod(host, component)
-	r.on(host, fmt.Sprintf("while pid=$(pidof %s); do kill -9 $pid; sleep 1; done", component))
+	r.on(host, fmt.Sprintf("while pid=$(pidof %s); do kill -9 $pid; sleep 0.2; done", component))
 }
 
 func (r rig) startPod(host, component string) {
@@ -67,26 +72,14 @@ func (r rig) startPod(host, component string) {
 }
 
 // TestFaults injects each fault for real, and demands the one finding that names it, by every way of looking.
+// Faults that do not bear on each other share a step, since most of the time goes on recovering.
 func TestFaults(t *testing.T) {
 	r := up(t, lab.Kubeadm)
 	w := r.ways()
-	all := func(r rig, want string) (report health.Report) {
+	all := func(r rig, want string) health.Report {
 		r.Helper()
-		for _, way := range []string{w.certificates, w.inventory, ""} {
-			report = r.diagnoses(way, want)
-		}
-		return report
+		return r.allDiagnose(w.each(), want)[2]
 	}
-	fault := func(name, want string, inject, mend func(rig)) {
-		r.step(name, func(r rig) {
-			inject(r)
-			all(r, want)
-			r.kubectl("cp-health").logged()
-			mend(r)
-			r.diagnoses("", "Healthy")
-		})
-	}
-	shell := func(host, script string) func(rig) { return func(r rig) { r.on(host, script) } }
 	cp2, cp3 := r.lab.Host("cp2"), r.lab.Host("cp3")
 
 	r.step("healthy, by each way", func(r rig) {
@@ -98,19 +91,20 @@ func TestFaults(t *testing.T) {
 		r.kubectl("cp-health -o wide").exits(0, "etcd access: etcdctl in the etcd pods").logged()
 		r.kubectl("cp-health -o prometheus").exits(0, `kubectl_cp_fault_tolerance{cluster="kubernetes-admin@kubernetes",namespace=""} 1`)
 	})
+	r.step("a user other than root", bySudo)
 	r.step("no false alarm in 100 runs under write load", func(r rig) {
 		load := r.write(r.lab.Kubeconfig())
 		for i := range 100 {
 			way := []string{"", w.certificates, w.inventory, w.certificates + " --deep", "--deep"}[i%5]
 			if report, p := r.report(way); summary(report) != "Healthy" {
-				r.Errorf("run %d:\n%s", i, p)
+				r.Errorf("run %d, %s, after %s: %+v", i, p.line, p.took, report.Findings)
 			}
 		}
 		load.stop()
 	})
 	r.step("too few rights", tooFewRights)
 	r.step("a stopped kubelet, watched", func(r rig) {
-		screen, lines := r.terminal("cp-health --watch"), r.start("cp-health --watch")
+		screen, lines := r.terminal("cp-health --watch"+w.certificates), r.start("cp-health --watch"+w.inventory)
 		screen.shows("Watching: Healthy")
 		lines.reaches(`"status":"Healthy"`)
 		r.on("cp2", "systemctl stop kubelet")
@@ -126,21 +120,46 @@ func TestFaults(t *testing.T) {
 		}
 		r.diagnoses("", "Healthy")
 	})
-	for _, component := range []string{"kube-scheduler", "kube-controller-manager"} {
-		fault("a stopped "+component, "Unhealthy component.missing@cp2", func(r rig) { r.stopPod("cp2", component) }, func(r rig) { r.startPod("cp2", component) })
-	}
-	fault("a frozen scheduler whose pod is Ready", "Unhealthy component.down@cp3", shell("cp3", "kill -STOP $(pidof kube-scheduler)"), shell("cp3", "kill -CONT $(pidof kube-scheduler) || true"))
-	// Its kubelet cannot tell the API, so the pod stays listed as Running.
-	fault("a stopped apiserver", "Unhealthy component.down@cp2", func(r rig) { r.killPod("cp2", "kube-apiserver") }, func(r rig) { r.startPod("cp2", "kube-apiserver") })
-	fault("a stopped etcd", "Unhealthy etcd.unreachable@cp3", func(r rig) { r.killPod("cp3", "etcd") }, func(r rig) { r.startPod("cp3", "etcd") })
-	fault("a member cut from its peers", "Unhealthy etcd.isolated@cp2", func(r rig) { r.must(cp2.Cut(2380)) }, func(r rig) { r.must(cp2.Mend()) })
-	fault("a host that drops all packets", "Unhealthy node.down@cp3", func(r rig) { r.must(cp3.Cut()) }, func(r rig) { r.must(cp3.Mend()) })
-	fault("a host that is off", "Unhealthy node.down@cp2", func(r rig) { r.must(cp2.Stop()) }, func(r rig) { r.must(cp2.Start()) })
 	r.step("a certificate about to expire", func(r rig) {
 		r.on("cp1", "cp /etc/kubernetes/pki/apiserver.crt /root/")
 		r.shortenCertificate("cp1", "/etc/kubernetes/pki/apiserver.crt", 48*time.Hour)
 		all(r, "Healthy certificate.expiry@cp1")
 		r.on("cp1", "cp /root/apiserver.crt /etc/kubernetes/pki/")
+		r.diagnoses("", "Healthy")
+	})
+	r.step("a stopped scheduler, a stopped controller manager, and a frozen scheduler whose pod is Ready", func(r rig) {
+		r.stopPod("cp1", "kube-scheduler")
+		r.stopPod("cp2", "kube-controller-manager")
+		r.on("cp3", "kill -STOP $(pidof kube-scheduler)")
+		all(r, "Unhealthy component.down@cp3 component.missing@cp1 component.missing@cp2")
+		r.startPod("cp1", "kube-scheduler")
+		r.startPod("cp2", "kube-controller-manager")
+		r.on("cp3", "kill -CONT $(pidof kube-scheduler)")
+		r.diagnoses("", "Healthy")
+	})
+	r.step("a stopped apiserver, and a stopped etcd", func(r rig) {
+		r.killPod("cp2", "kube-apiserver") // Its kubelet cannot tell the API, so the pod stays listed as Running.
+		r.killPod("cp3", "etcd")
+		all(r, "Unhealthy component.down@cp2 etcd.unreachable@cp3")
+		r.kubectl("cp-health").exits(1).logged()
+		r.startPod("cp2", "kube-apiserver")
+		r.startPod("cp3", "etcd")
+		r.diagnoses("", "Healthy")
+	})
+	r.step("a member cut from its peers", func(r rig) {
+		r.must(cp2.Cut(2380))
+		all(r, "Unhealthy etcd.isolated@cp2")
+		r.kubectl("cp-health").exits(1).logged()
+		r.must(cp2.Mend())
+		r.diagnoses("", "Healthy")
+	})
+	r.step("a host that drops all packets, and then is off", func(r rig) {
+		r.must(cp3.Cut())
+		all(r, "Unhealthy node.down@cp3")
+		r.Logf("the verdict on a host that drops all packets took %s", r.kubectl("cp-health").exits(1).logged().took.Round(10*time.Millisecond))
+		r.must(cp3.Stop())
+		all(r, "Unhealthy node.down@cp3")
+		r.must(cp3.Start())
 		r.diagnoses("", "Healthy")
 	})
 	r.step("an unstarted learner", func(r rig) {
@@ -192,6 +211,28 @@ func (p *process) failure() error {
 		return fmt.Errorf("exit code %d:\n%s", p.code, p)
 	}
 	return nil
+}
+
+// bySudo logs in as users who reach root with and without a password.
+func bySudo(r rig) {
+	for _, host := range r.lab.Hosts() {
+		r.on(host.Name, `for user in trusted asked; do
+				useradd -m -p '*' $user; cp -r /root/.ssh /home/$user/; chown -R $user /home/$user
+			done
+			echo 'asked:open sesame' | chpasswd
+			printf 'trusted ALL=(ALL) NOPASSWD: ALL\nasked ALL=(ALL) ALL\n' >/etc/sudoers.d/operators`)
+	}
+	asRoot, err := os.ReadFile(r.lab.Inventory())
+	r.must(err)
+	as := func(login string) string {
+		path := filepath.Join(r.TempDir(), "inventory.yaml")
+		r.must(os.WriteFile(path, []byte(strings.ReplaceAll(string(asRoot), "user: root", login)), 0o600))
+		return " -i " + path + " --known-hosts " + r.lab.KnownHosts()
+	}
+	for _, report := range r.allDiagnose([]string{as("user: trusted"), as("user: asked\n        password: open sesame")}, "Healthy") {
+		r.equal("route", report.Etcd.Members[0].Via, "ssh to cp1")
+	}
+	r.kubectl("cp-health"+as("user: asked")).exits(3, "a password is required").logged()
 }
 
 func tooFewRights(r rig) {

@@ -137,13 +137,28 @@ func (r rig) eventually(limit time.Duration, check func() error) {
 // report runs cp-health, and holds its exit code against its verdict.
 func (r rig) report(args string) (health.Report, *process) {
 	r.Helper()
-	p := r.kubectl("cp-health -o json " + args)
+	p := r.startReports(args)[0]
+	return p.report(), p
+}
+
+// startReports starts a cp-health for each set of arguments.
+func (r rig) startReports(args ...string) []*process {
+	r.Helper()
+	var started []*process
+	for _, line := range args {
+		started = append(started, r.start("cp-health -o json "+line))
+	}
+	return started
+}
+
+func (p *process) report() health.Report {
+	p.Helper()
 	var report health.Report
-	if err := json.Unmarshal([]byte(p.stdout.String()), &report); err != nil {
-		r.Fatalf("%v:\n%s", err, p)
+	if err := json.Unmarshal([]byte(p.wait().stdout.String()), &report); err != nil {
+		p.Fatalf("%v:\n%s", err, p)
 	}
 	p.exits(map[health.Status]int{health.Healthy: 0, health.Unhealthy: 1, health.Unknown: 3}[report.Status])
-	return report, p
+	return report
 }
 
 // summary is a report as "STATUS check@subject check@subject", with the findings sorted.
@@ -160,17 +175,34 @@ func summary(report health.Report) string {
 // show, and to pass, so earlier answers may differ.
 func (r rig) diagnoses(args, want string) health.Report {
 	r.Helper()
-	var report health.Report
-	r.eventually(3*time.Minute, func() error {
-		var p *process
-		if report, p = r.report(args); summary(report) != want {
-			findings, _ := json.MarshalIndent(report.Findings, "", " ")
-			return fmt.Errorf("%s says %q, want %q\n%s", p.line, summary(report), want, findings)
+	return r.allDiagnose([]string{args}, want)[0]
+}
+
+// allDiagnose is diagnoses for several sets of arguments, which run together and must all say want at once.
+func (r rig) allDiagnose(args []string, want string) []health.Report {
+	r.Helper()
+	reports, earlier := make([]health.Report, len(args)), make([]string, len(args))
+	var times []time.Duration
+	r.eventually(3*time.Minute, func() (err error) {
+		times = nil
+		for i, p := range r.startReports(args...) {
+			reports[i] = p.report()
+			times = append(times, p.took.Round(10*time.Millisecond))
+			got := summary(reports[i])
+			if got == want {
+				continue
+			}
+			if got != earlier[i] {
+				r.Logf("meanwhile, run %d of %d: %s in %s", i+1, len(args), got, times[i])
+			}
+			earlier[i] = got
+			findings, _ := json.MarshalIndent(reports[i].Findings, "", " ")
+			err = fmt.Errorf("%s says %q, want %q\n%s", p.line, got, want, findings)
 		}
-		r.Logf("%s in %s", want, p.took.Round(10*time.Millisecond))
-		return nil
+		return err
 	})
-	return report
+	r.Logf("%s in %v", want, times)
+	return reports
 }
 
 func (r rig) equal(what string, got, want any) {

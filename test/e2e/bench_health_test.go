@@ -1,0 +1,273 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubectlcp/kubectl-cp/test/lab"
+)
+
+// BenchmarkHealth times cp-health on three kubeadm nodes. docs/performance.md explains each figure.
+func BenchmarkHealth(b *testing.B) {
+	r := up(b, lab.Kubeadm)
+	w := r.ways()
+	r.diagnoses("", "Healthy")
+	measure := func(name string, benchmark func(bench)) {
+		b.Run(name, func(b *testing.B) { benchmark(newBench(b, r.lab)) })
+	}
+	measure("certificates", func(b bench) {
+		times := interleave(31, b.timed("cp-health"+w.certificates), b.timed("get nodes"))
+		b.milliseconds("health", times[0])
+		b.milliseconds("get-nodes", times[1])
+		b.ratio("x-get-nodes", times[0], times[1])
+	})
+	measure("kubeconfig", func(b bench) {
+		times := interleave(11, b.timed("cp-health"), b.timed(checksByHand("cp1", "cp2", "cp3")...))
+		b.milliseconds("health", times[0])
+		b.milliseconds("by-hand", times[1])
+		b.ratio("x-faster", times[1], times[0])
+	})
+	measure("dropped/member", func(b bench) { b.dropped(w, "Unhealthy etcd.unreachable@cp3", 2379, 2380) })
+	measure("dropped/host", func(b bench) { b.dropped(w, "Unhealthy node.down@cp3") })
+	measure("large", func(b bench) { b.large(w) }) // Last, since it leaves its objects.
+}
+
+// BenchmarkHealthFleet times cp-health -A over Clusters that share one control plane of three nodes.
+func BenchmarkHealthFleet(tb *testing.B) {
+	const few, many = 20, 200
+	b := newBench(tb, up(tb, lab.CAPI).lab)
+	b.get("cp-scale wl --replicas 3 --yes")
+	b.cloneCluster(few, many)
+	var peak int
+	check := func(selector string, clusters int) func() time.Duration {
+		return func() time.Duration {
+			p := b.start("cp-health -A -l " + selector)
+			peak = max(peak, p.peakKiB())
+			return p.exits(0, fmt.Sprintf("%d Clusters: %[1]d healthy", clusters)).took
+		}
+	}
+	times := interleave(3, check("clone=few", few), check("clone", many))
+	b.milliseconds("20-clusters", times[0])
+	b.milliseconds("200-clusters", times[1])
+	b.ratio("x-linear", times[1], times[0]*many/few)
+	b.report(float64(peak)*1024/1e6, "peak-MB")
+}
+
+// bench is a rig that reports figures.
+type bench struct {
+	rig
+	report func(value float64, unit string)
+}
+
+func newBench(b *testing.B, l *lab.Lab) bench {
+	b.ReportMetric(0, "ns/op") // It would be mostly set-up.
+	return bench{rig{b, l}, b.ReportMetric}
+}
+
+func (b bench) milliseconds(name string, d time.Duration) { b.report(d.Seconds()*1000, name+"-ms") }
+
+func (b bench) ratio(unit string, d, to time.Duration) { b.report(d.Seconds()/to.Seconds(), unit) }
+
+// timed returns a function that runs the kubectl commands in turn, and adds up their times.
+func (b bench) timed(lines ...string) func() time.Duration {
+	return func() (total time.Duration) {
+		for _, line := range lines {
+			total += b.kubectl(line).exits(0).took
+		}
+		return total
+	}
+}
+
+// interleave returns each side's median. The sides take turns, so that they share the machine's noise.
+func interleave(rounds int, sides ...func() time.Duration) []time.Duration {
+	samples := make([][]time.Duration, len(sides))
+	for range 1 + rounds {
+		for i, side := range sides {
+			samples[i] = append(samples[i], side())
+		}
+	}
+	medians := make([]time.Duration, len(sides))
+	for i := range sides {
+		medians[i] = slices.Sorted(slices.Values(samples[i][1:]))[rounds/2] // The first round fills caches.
+	}
+	return medians
+}
+
+// checksByHand leaves out what kubectl cannot ask in one command: the schedulers' and controller
+// managers' own answers, and certificates.
+func checksByHand(nodes ...string) []string {
+	const pki = "/etc/kubernetes/pki/etcd/"
+	lines := []string{"get nodes", "get pods -n kube-system -l tier=control-plane", "get leases -n kube-system kube-scheduler kube-controller-manager"}
+	for _, node := range nodes {
+		etcdctl := "exec -n kube-system etcd-" + node + " -- etcdctl --cacert " + pki + "ca.crt --cert " + pki + "server.crt --key " + pki + "server.key "
+		lines = append(lines, etcdctl+"endpoint status", etcdctl+"member list",
+			"get --raw /api/v1/nodes/https:"+node+":6443/proxy/readyz", "get --raw /api/v1/nodes/"+node+"/proxy/healthz")
+	}
+	return lines
+}
+
+// dropped reports each way's slowest run, and how many runs gave another verdict. The first runs
+// start with the cut, while the balancer still leads to the host.
+func (b bench) dropped(w ways, want string, ports ...int) {
+	const rounds = 4
+	host := b.lab.Host("cp3")
+	names, flags := []string{"certificates", "inventory", "kubeconfig"}, w.each()
+	slowest, wrong := make([]time.Duration, len(flags)), 0
+	b.must(host.Cut(ports...))
+	for round := range rounds {
+		for i, p := range b.startReports(flags...) {
+			if got := summary(p.report()); got != want {
+				b.Logf("round %d, by %s: %s", round, names[i], got)
+				wrong++
+			}
+			slowest[i] = max(slowest[i], p.took)
+		}
+	}
+	b.must(host.Mend())
+	b.diagnoses("", "Healthy")
+	for i, name := range names {
+		b.milliseconds(name+"-worst", slowest[i])
+	}
+	b.report(float64(wrong), "wrong-verdicts")
+}
+
+// large cannot interleave its two sides, so each is held against a request whose cost is constant.
+func (b bench) large(w ways) {
+	// Nothing runs on the added Nodes, and their controllers would spend the machine on evicting the Pods.
+	for _, host := range []string{"cp1", "cp2", "cp3"} {
+		b.on(host, "sed -i 's/--controllers=.*/--controllers=serviceaccount-controller/' "+manifests+"kube-controller-manager.yaml")
+	}
+	proxy, requests := b.countingProxy()
+	look := func(size string) []time.Duration {
+		b.kubectl("cp-health --wait 3m").exits(0)
+		time.Sleep(10 * time.Second) // For the programs that have just started, or taken in the new objects.
+		requests.Store(0)
+		b.get("cp-health" + w.certificates + proxy)
+		b.report(float64(requests.Load()), size+"-requests")
+		times := interleave(31, b.timed("cp-health"+w.certificates), b.timed("get node cp1"))
+		b.milliseconds(size, times[0])
+		return times
+	}
+	small := look("small")
+	b.addWorkers(5000, 20000)
+	large := look("large")
+	b.ratio("x-small", large[0], small[0])
+	b.report(large[0].Seconds()/large[1].Seconds()/(small[0].Seconds()/small[1].Seconds()), "x-small-corrected")
+}
+
+// countingProxy returns the flags that lead through it. It serves an apiserver's own certificate,
+// so that the kubeconfig works as it is.
+func (b bench) countingProxy() (flags string, requests *atomic.Int64) {
+	pair := []byte(b.on("cp1", "cat /etc/kubernetes/pki/apiserver.crt /etc/kubernetes/pki/apiserver.key"))
+	certificate, err := tls.X509KeyPair(pair, pair)
+	b.must(err)
+	listener, err := b.lab.Listen()
+	b.must(err)
+	proxy, requests := b.apiProxy(), new(atomic.Int64)
+	front := &httptest.Server{Listener: listener, TLS: &tls.Config{Certificates: []tls.Certificate{certificate}}, Config: &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+			requests.Add(1)
+			proxy.ServeHTTP(w, request)
+		}),
+	}}
+	front.StartTLS()
+	b.Cleanup(front.Close)
+	return " --tls-server-name kubernetes --server " + front.URL, requests
+}
+
+// addWorkers puts half of the Pods in kube-system, as a network plugin and kube-proxy would be.
+func (b bench) addWorkers(nodes, pods int) {
+	b.create(nodes, func(i int) string {
+		return fmt.Sprintf(`{apiVersion: v1, kind: Node, metadata: {name: worker-%d, labels: {kubernetes.io/hostname: worker-%[1]d}}}`, i)
+	})
+	b.create(pods, func(i int) string {
+		return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: pod-%d, namespace: %s, labels: {app: filler}},
+			spec: {nodeName: worker-%d, automountServiceAccountToken: false, containers: [{name: main, image: pause}]}}`, i, []string{"default", "kube-system"}[i%2], i%nodes)
+	})
+}
+
+// cloneCluster makes paused Clusters whose Secrets and Machines lead to the control plane of wl.
+func (b bench) cloneCluster(few, many int) {
+	b.create(many, func(i int) string {
+		size := "many"
+		if i < few {
+			size = "few"
+		}
+		return fmt.Sprintf(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: c%d, namespace: default, labels: {clone: %s}},
+			spec: {paused: true, controlPlaneRef: {apiGroup: controlplane.cluster.x-k8s.io, kind: KubeadmControlPlane, name: c%[1]d}}}`, i, size)
+	})
+	spec := b.get("get kcp wl -o jsonpath={.spec}")
+	b.create(many, func(i int) string {
+		return fmt.Sprintf(`{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlane, metadata: {name: c%d, namespace: default}, spec: %s}`, i, spec)
+	})
+	for _, secret := range []string{"kubeconfig", "etcd"} {
+		data := b.get("get secret wl-" + secret + " -o jsonpath={.data}")
+		b.create(many, func(i int) string {
+			return fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: c%d-%s, namespace: default}, data: %s}`, i, secret, data)
+		})
+	}
+	for n, providerID := range strings.Fields(b.get("get machines -o jsonpath={.items[*].spec.providerID}")) {
+		b.create(many, func(i int) string {
+			return fmt.Sprintf(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Machine, metadata: {name: c%d-%d, namespace: default, labels: {cluster.x-k8s.io/control-plane: ""}},
+				spec: {clusterName: c%[1]d, providerID: %[3]q, bootstrap: {dataSecretName: none}, infrastructureRef: {apiGroup: %[4]s, kind: LabMachine, name: none}}}`, i, n, providerID, lab.InfrastructureGroup)
+		})
+	}
+}
+
+// create makes count objects, several at a time.
+func (b bench) create(count int, manifest func(i int) string) {
+	client, err := b.lab.Client(b.lab.Kubeconfig())
+	b.must(err)
+	group, ctx := errgroup.WithContext(context.Background())
+	group.SetLimit(16)
+	for i := range count {
+		group.Go(func() error {
+			var object unstructured.Unstructured
+			if err := yaml.Unmarshal([]byte(strings.ReplaceAll(manifest(i), "\t", " ")), &object); err != nil {
+				return err
+			}
+			kind := object.GroupVersionKind()
+			resource := schema.GroupVersionResource{Group: kind.Group, Version: kind.Version, Resource: strings.ToLower(kind.Kind) + "s"}
+			_, err := client.Resource(resource).Namespace(object.GetNamespace()).Create(ctx, &object, metav1.CreateOptions{})
+			return err
+		})
+	}
+	b.must(group.Wait())
+}
+
+var highWaterMark = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
+
+// peakKiB waits for the process, and returns its largest resident size. The figure that wait(2)
+// gives would include this test's own memory, which the child shared until its exec.
+func (p *process) peakKiB() (peak int) {
+	for {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+		if match := highWaterMark.FindSubmatch(status); match != nil {
+			peak, _ = strconv.Atoi(string(match[1]))
+		}
+		select {
+		case <-p.done:
+			return peak
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
