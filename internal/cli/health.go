@@ -201,7 +201,9 @@ func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, err
 	}
 	if err != nil {
 		cause := reach.Unseen(err).Cause
-		return verdict{status: health.Unknown, fault: cause, print: func() error { o.Say("error: could not list the Clusters: " + cause); return nil }}, nil
+		list := ui.NewReportList(nil)
+		list.Error = "could not list the Clusters: " + cause
+		return verdict{status: list.Status, fault: cause, print: func() error { return o.PrintReports(o.format, list) }}, nil
 	}
 
 	reports, advance := make([]health.Report, len(clusters)), o.Bar(len(clusters), "Cluster")

@@ -37,6 +37,8 @@ func exitFor(status health.Status) exit {
 // usageError is a wrong command line or an invalid input file.
 type usageError struct{ error }
 
+func (e usageError) Unwrap() error { return e.error }
+
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 // app is what every command shares.

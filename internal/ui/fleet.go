@@ -19,6 +19,8 @@ type ReportList struct {
 	// Status is the worst of the clusters', and Unknown if there are none.
 	Status health.Status   `json:"status"`
 	Items  []health.Report `json:"items"`
+	// Error says why the Clusters could not be listed.
+	Error string `json:"error,omitempty"`
 }
 
 // NewReportList sums reports up.
@@ -42,6 +44,11 @@ func (l *ReportList) counts() map[health.Status]int {
 
 // PrintReports writes a row for each cluster.
 func (t Terminal) PrintReports(format Format, list *ReportList) error {
+	if list.Error != "" {
+		if t.Say("error: " + list.Error); format.ForPeople() {
+			return nil
+		}
+	}
 	return t.print(format, list, func(int) string {
 		if format == Prometheus {
 			return metrics(list.Items)

@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/balancer/conformance"
 	"github.com/kubectlcp/kubectl-cp/internal/balancer/haproxy"
@@ -34,7 +35,10 @@ type apiserver struct {
 func newAPIServer(t *testing.T, name string) *apiserver {
 	a := &apiserver{}
 	a.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != "/readyz" {
+		if r.URL.Path == "/slow" {
+			a.served.Add(1)
+			time.Sleep(300 * time.Millisecond)
+		} else if r.URL.Path != "/readyz" {
 			a.served.Add(1)
 		} else if a.unready.Load() {
 			w.WriteHeader(http.StatusInternalServerError)
@@ -167,4 +171,29 @@ func TestHAProxyTraffic(t *testing.T) {
 	expect("up and ready", true)
 	must(t, b.Set(t.Context(), second.Backend, lb.Down))
 	expect("drained", false)
+}
+
+func TestHAProxyClosesBetweenRequests(t *testing.T) {
+	server := newAPIServer(t, "cp1")
+	p := newProxy(t, server)
+	b, err := haproxy.New(haproxy.Options{Hosts: []haproxy.Host{p}})
+	must(t, err)
+	connections := func() int {
+		pool, err := b.Read(t.Context())
+		must(t, err)
+		return *pool.Backends[0].Connections
+	}
+	answer := make(chan error)
+	go func() {
+		request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, fmt.Sprintf("https://127.0.0.1:%d/slow", p.port), nil)
+		response, err := server.Client().Do(request)
+		if err == nil {
+			err = response.Body.Close()
+		}
+		answer <- err
+	}()
+	eventually(t, "the request", func() bool { return server.served.Load() > 0 })
+	must(t, b.Set(t.Context(), server.Backend, lb.Closed))
+	must(t, <-answer)
+	eventually(t, "the kept connection closed", func() bool { return connections() == 0 })
 }

@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -69,47 +68,7 @@ func BenchmarkHealthFleet(tb *testing.B) {
 	b.milliseconds("20-clusters", times[0])
 	b.milliseconds("200-clusters", times[1])
 	b.ratio("x-linear", times[1], times[0]*many/few)
-	b.report(float64(peak)*1024/1e6, "peak-MB")
-}
-
-// bench is a rig that reports figures.
-type bench struct {
-	rig
-	report func(value float64, unit string)
-}
-
-func newBench(b *testing.B, l *lab.Lab) bench {
-	b.ReportMetric(0, "ns/op") // It would be mostly set-up.
-	return bench{rig{b, l}, b.ReportMetric}
-}
-
-func (b bench) milliseconds(name string, d time.Duration) { b.report(d.Seconds()*1000, name+"-ms") }
-
-func (b bench) ratio(unit string, d, to time.Duration) { b.report(d.Seconds()/to.Seconds(), unit) }
-
-// timed returns a function that runs the kubectl commands in turn, and adds up their times.
-func (b bench) timed(lines ...string) func() time.Duration {
-	return func() (total time.Duration) {
-		for _, line := range lines {
-			total += b.kubectl(line).exits(0).took
-		}
-		return total
-	}
-}
-
-// interleave returns each side's median. The sides take turns, so that they share the machine's noise.
-func interleave(rounds int, sides ...func() time.Duration) []time.Duration {
-	samples := make([][]time.Duration, len(sides))
-	for range 1 + rounds {
-		for i, side := range sides {
-			samples[i] = append(samples[i], side())
-		}
-	}
-	medians := make([]time.Duration, len(sides))
-	for i := range sides {
-		medians[i] = slices.Sorted(slices.Values(samples[i][1:]))[rounds/2] // The first round fills caches.
-	}
-	return medians
+	b.metric(float64(peak)*1024/1e6, "peak-MB")
 }
 
 // checksByHand leaves out what kubectl cannot ask in one command: the schedulers' and controller
@@ -147,7 +106,7 @@ func (b bench) dropped(w ways, want string, ports ...int) {
 	for i, name := range names {
 		b.milliseconds(name+"-worst", slowest[i])
 	}
-	b.report(float64(wrong), "wrong-verdicts")
+	b.metric(float64(wrong), "wrong-verdicts")
 }
 
 // large cannot interleave its two sides, so each is held against a request whose cost is constant.
@@ -162,7 +121,7 @@ func (b bench) large(w ways) {
 		time.Sleep(10 * time.Second) // For the programs that have just started, or taken in the new objects.
 		requests.Store(0)
 		b.get("cp-health" + w.certificates + proxy)
-		b.report(float64(requests.Load()), size+"-requests")
+		b.metric(float64(requests.Load()), size+"-requests")
 		times := interleave(31, b.timed("cp-health"+w.certificates), b.timed("get node cp1"))
 		b.milliseconds(size, times[0])
 		return times
@@ -171,7 +130,7 @@ func (b bench) large(w ways) {
 	b.addWorkers(5000, 20000)
 	large := look("large")
 	b.ratio("x-small", large[0], small[0])
-	b.report(large[0].Seconds()/large[1].Seconds()/(small[0].Seconds()/small[1].Seconds()), "x-small-corrected")
+	b.metric(large[0].Seconds()/large[1].Seconds()/(small[0].Seconds()/small[1].Seconds()), "x-small-corrected")
 }
 
 // countingProxy returns the flags that lead through it. It serves an apiserver's own certificate,

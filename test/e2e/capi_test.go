@@ -54,6 +54,11 @@ func TestClusterAPI(t *testing.T) {
 	})
 }
 
+// balancerAnnotations name the balancer of the cluster wl.
+func balancerAnnotations() string {
+	return "kubectl-cp/lb-host=root@" + lab.BalancerAddress() + " kubectl-cp/lb-backend=" + lab.Backend(lab.WorkloadPorts()[0])
+}
+
 // byAge names a report's nodes, oldest first.
 func byAge(report health.Report) []string {
 	slices.SortFunc(report.Nodes, func(a, b health.NodeReport) int { return a.Created.Compare(b.Created) })
@@ -141,13 +146,17 @@ func plainCluster(r rig) {
 		r.equal("replicas", r.get("get kcp wl -o jsonpath={.spec.replicas}"), 3)
 		r.leavesNoTrace("default")
 	})
-	r.step("shrinks to the newest Machine", func(r rig) {
+	r.step("shrinks to the newest Machine through the balancer, and drops no write", func(r rig) {
+		r.get("annotate cluster wl " + balancerAnnotations())
+		load := r.write(r.lab.WorkloadKubeconfig("default", "wl"))
 		screen := r.terminal("cp-scale wl --replicas 1")
 		screen.shows("1 before, 0 after", "Type wl to go ahead")
 		screen.press("y", "Enter")
 		screen.shows("That does not match")
 		screen.press("wl", "Enter")
 		screen.shows("Done: scale from 3 to 1", "[exit 0]")
+		load.settled().noneDropped(2)
+		r.get("annotate cluster wl kubectl-cp/lb-host- kubectl-cp/lb-backend-")
 		r.equal("Machines", r.machines("default"), nodes[2:])
 		report, _ := r.report("wl")
 		r.equal("verdict", summary(report), "Healthy")

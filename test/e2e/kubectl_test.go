@@ -45,12 +45,19 @@ func (b *syncBuffer) String() string {
 	return b.buffer.String()
 }
 
+// command runs in the lab's network, as an operator whose SSH key and known hosts are the lab's.
+func (r rig) command(ctx context.Context, name string, args ...string) *exec.Cmd {
+	cmd := r.lab.Command(ctx, name, args...)
+	cmd.Env = append(cmd.Env, "HOME="+r.lab.Home())
+	return cmd
+}
+
 // start runs kubectl with the words of line, and then args as they are.
 func (r rig) start(line string, args ...string) *process {
 	r.Helper()
 	args = append(strings.Fields(line), args...)
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
-	p := &process{rig: r, cmd: r.lab.Command(ctx, "kubectl", args...), line: "kubectl " + strings.Join(args, " "), done: make(chan struct{})}
+	p := &process{rig: r, cmd: r.command(ctx, "kubectl", args...), line: "kubectl " + strings.Join(args, " "), done: make(chan struct{})}
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	began := time.Now()
 	r.Cleanup(func() { cancel(); <-p.done })

@@ -26,7 +26,7 @@ func (r rig) terminal(line string) terminal {
 	// The shell outlives the command, so that its last screen can be read.
 	script := `trap : INT; kubectl "$@"; echo "[exit $?]"; sleep 600`
 	args := append([]string{"-u", "-f", "/dev/null", "-S", t.socket, "new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", script, "sh"}, strings.Fields(line)...)
-	r.must(r.lab.Command(context.Background(), "tmux", args...).Run())
+	r.must(r.command(context.Background(), "tmux", args...).Run())
 	r.Cleanup(func() {
 		t.tmux("kill-server")
 		_ = os.RemoveAll(dir)

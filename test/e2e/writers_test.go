@@ -34,6 +34,8 @@ type writers struct {
 	acknowledged []string
 	failures     []string
 	slowest      time.Duration
+	// slow counts the writes that took over a second.
+	slow int
 }
 
 func (r rig) write(kubeconfig string) *writers {
@@ -84,6 +86,7 @@ func (w *writers) create(client *http.Client, server, name string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.slowest = max(w.slowest, took); took > time.Second {
+		w.slow++
 		w.Logf("%s %s took %s", began.Format("15:04:05.000"), name, took)
 	}
 	if err != nil {

@@ -79,6 +79,9 @@ func (l *Lab) up(ctx context.Context) (err error) {
 		os.Symlink(filepath.Join(built.Etcd, "etcdctl"), filepath.Join(l.BinDir(), "etcdctl")),
 		os.Symlink(filepath.Join(built.Etcd, "etcdutl"), filepath.Join(l.BinDir(), "etcdutl")),
 		generateSSHKey(ctx, l.SSHKey()),
+		os.MkdirAll(filepath.Join(l.Home(), ".ssh"), 0o700),
+		os.Symlink(l.SSHKey(), filepath.Join(l.Home(), ".ssh", "id_ed25519")),
+		os.Symlink(l.KnownHosts(), filepath.Join(l.Home(), ".ssh", "known_hosts")),
 		l.save(),
 	); err != nil {
 		return err
@@ -220,6 +223,9 @@ func (l *Lab) KnownHosts() string { return l.path("known_hosts") }
 
 // SSHKey returns the path of the private key that every host accepts for root.
 func (l *Lab) SSHKey() string { return l.path("id_ed25519") }
+
+// Home returns a home folder whose .ssh holds SSHKey and KnownHosts.
+func (l *Lab) Home() string { return l.path("home") }
 
 func (l *Lab) path(elements ...string) string {
 	return filepath.Join(l.StateDir(), filepath.Join(elements...))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/balancer"
@@ -119,6 +120,9 @@ func (h *instance) id(name string) string { return h.place.Load().backend + "/" 
 
 func (h *instance) move(ctx context.Context, s *server, state lb.State, weight string) error {
 	for _, command := range s.commands(h.id(s.name), state, weight) {
+		if state == lb.Closed && strings.HasPrefix(command, "shutdown") {
+			h.closeInLulls(ctx, s.name)
+		}
 		if err := h.order(ctx, command, ""); err != nil {
 			return err
 		}

@@ -1,0 +1,161 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/test/lab"
+)
+
+// ourRuns and theirRuns are how often each procedure is measured. Failures need fewer runs to show than their absence.
+const ourRuns, theirRuns = 5, 2
+
+// tally adds up what one procedure cost the writers.
+type tally struct {
+	runs, clean, writes, failed, slow int
+	slowest                           time.Duration
+}
+
+// under runs a procedure under the writers.
+func (t *tally) under(b bench, kubeconfig string, procedure func()) {
+	load := b.write(kubeconfig)
+	procedure()
+	load.settled()
+	for _, failure := range load.failures {
+		b.Log(failure)
+	}
+	t.runs++
+	if len(load.failures)+load.slow == 0 {
+		t.clean++
+	}
+	t.writes += len(load.acknowledged) + len(load.failures)
+	t.failed, t.slow, t.slowest = t.failed+len(load.failures), t.slow+load.slow, max(t.slowest, load.slowest)
+}
+
+func (t *tally) reportAs(b bench, side string) {
+	for unit, count := range map[string]int{"runs": t.runs, "clean-runs": t.clean, "writes": t.writes, "failed": t.failed, "over-1s": t.slow} {
+		b.metric(float64(count), side+"-"+unit)
+	}
+	b.milliseconds(side+"-slowest", t.slowest)
+}
+
+// BenchmarkKubeadm goes from three nodes to five and back, losing the etcd leader, by kubeadm's documentation and by cp-scale.
+func BenchmarkKubeadm(tb *testing.B) {
+	b := newBench(tb, up(tb, lab.Kubeadm).lab)
+	all := []string{"cp1", "cp2", "cp3", "cp4", "cp5"}
+	hosts := b.hosts(strings.Join(all, " "), "", "")
+	// cycle returns how long it took to grow until the new nodes were ready.
+	cycle := func(t *tally, grow func(spares []string), shrink func(oldest []string)) (growing time.Duration) {
+		nodes := b.oldestFirst("")
+		spares := slices.DeleteFunc(slices.Clone(all), func(host string) bool { return slices.Contains(nodes, host) })
+		b.get("cp-etcd move-leader --yes " + nodes[0] + hosts)
+		t.under(b, b.lab.Kubeconfig(), func() {
+			began := time.Now()
+			grow(spares)
+			b.awaitReady(spares)
+			growing = time.Since(began)
+			shrink(nodes[:2])
+		})
+		return growing
+	}
+	var (
+		theirs, ours        tally
+		bareJoins, ourJoins time.Duration
+	)
+	for range theirRuns {
+		bareJoins += cycle(&theirs, b.joinByHand, b.removeByHand)
+	}
+	b.get("cp-lb sync --prune --yes" + hosts)
+	for range ourRuns {
+		ourJoins += cycle(&ours,
+			func([]string) {
+				b.get("cp-scale --yes --replicas 5 --ignore-preflight-errors SystemVerification" + hosts)
+			},
+			func([]string) { b.kubectl("cp-scale --yes --replicas 3"+hosts).exits(0, "leadership away from") })
+	}
+	theirs.reportAs(b, "kubeadm")
+	ours.reportAs(b, "ours")
+	b.milliseconds("kubeadm-grow", bareJoins/theirRuns)
+	b.milliseconds("ours-grow", ourJoins/ourRuns)
+	b.ratio("x-kubeadm-join", ourJoins/ourRuns, bareJoins/theirRuns)
+}
+
+// oldestFirst waits for a healthy control plane, and names its nodes.
+func (b bench) oldestFirst(target string) []string {
+	b.get("cp-health --wait 3m " + target)
+	report, _ := b.report(target)
+	return byAge(report)
+}
+
+func (b bench) awaitReady(nodes []string) {
+	for _, node := range nodes {
+		pods := "pod/etcd-" + node + " pod/kube-apiserver-" + node + " pod/kube-controller-manager-" + node + " pod/kube-scheduler-" + node
+		b.eventually(3*time.Minute, func() error {
+			return b.kubectl("wait --for condition=Ready -n kube-system node/" + node + " " + pods).failure()
+		})
+	}
+}
+
+func (b bench) joinByHand(spares []string) {
+	via := b.lab.Host(strings.Fields(b.nodes())[0])
+	argv, err := b.lab.JoinCommand(context.Background(), via, lab.ControlPlane)
+	b.must(err)
+	for _, host := range spares {
+		_, err := b.lab.Host(host).Exec(context.Background(), argv...)
+		b.must(err)
+	}
+}
+
+// removeByHand follows kubeadm's "Remove the node". Its own requests may be among those that fail.
+func (b bench) removeByHand(nodes []string) {
+	for _, node := range nodes {
+		b.eventually(time.Minute, func() error { return b.kubectl("drain --ignore-daemonsets " + node).failure() })
+		b.on(node, "kubeadm reset --force")
+		b.eventually(time.Minute, func() error { return b.kubectl("delete node --ignore-not-found " + node).failure() })
+		b.get("cp-health --wait 3m")
+	}
+}
+
+// BenchmarkExternalEtcd goes from one member to three and back to the newest, under two apiservers.
+func BenchmarkExternalEtcd(tb *testing.B) {
+	b := newBench(tb, up(tb, lab.ExternalEtcd).lab)
+	hosts := b.hosts("cp1 cp2", "", "e1 e2 e3")
+	b.get("cp-lb sync --prune --yes" + hosts)
+	var ours tally
+	for range ourRuns {
+		ours.under(b, b.lab.Kubeconfig(), func() {
+			b.kubectl("cp-scale --yes --etcd"+hosts).exits(0, "from 1 to 3")
+			b.kubectl("cp-scale --yes --etcd --replicas 1"+hosts).exits(0, "leadership away from")
+		})
+	}
+	ours.reportAs(b, "ours")
+}
+
+// BenchmarkClusterAPI goes from three Machines to one, by the count alone and by cp-scale.
+func BenchmarkClusterAPI(tb *testing.B) {
+	b := newBench(tb, up(tb, lab.CAPI).lab)
+	shrink := func(t *tally, procedure func()) {
+		b.get("cp-scale wl --replicas 3 --yes")
+		b.get("cp-etcd move-leader --yes --capi-cluster wl " + b.oldestFirst("wl")[0])
+		t.under(b, b.lab.WorkloadKubeconfig("default", "wl"), procedure)
+	}
+	var theirs, ours tally
+	for range theirRuns {
+		shrink(&theirs, func() {
+			b.get("scale kcp wl --replicas 1")
+			b.get("wait kcp wl --for jsonpath={.status.replicas}=1 --timeout 5m")
+		})
+		b.get("cp-health wl --wait 3m")
+	}
+	b.get("annotate cluster wl " + balancerAnnotations())
+	for range ourRuns {
+		shrink(&ours, func() { b.get("cp-scale wl --replicas 1 --yes") })
+	}
+	theirs.reportAs(b, "controller")
+	ours.reportAs(b, "ours")
+}

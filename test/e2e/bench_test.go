@@ -1,0 +1,51 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/test/lab"
+)
+
+// bench is a rig that reports figures.
+type bench struct {
+	rig
+	metric func(value float64, unit string)
+}
+
+func newBench(b *testing.B, l *lab.Lab) bench {
+	b.ReportMetric(0, "ns/op") // It would be mostly set-up.
+	return bench{rig{b, l}, b.ReportMetric}
+}
+
+func (b bench) milliseconds(name string, d time.Duration) { b.metric(d.Seconds()*1000, name+"-ms") }
+
+func (b bench) ratio(unit string, d, to time.Duration) { b.metric(d.Seconds()/to.Seconds(), unit) }
+
+// timed returns a function that runs the kubectl commands in turn, and adds up their times.
+func (b bench) timed(lines ...string) func() time.Duration {
+	return func() (total time.Duration) {
+		for _, line := range lines {
+			total += b.kubectl(line).exits(0).took
+		}
+		return total
+	}
+}
+
+// interleave returns each side's median. The sides take turns, so that they share the machine's noise.
+func interleave(rounds int, sides ...func() time.Duration) []time.Duration {
+	samples := make([][]time.Duration, len(sides))
+	for range 1 + rounds {
+		for i, side := range sides {
+			samples[i] = append(samples[i], side())
+		}
+	}
+	medians := make([]time.Duration, len(sides))
+	for i := range sides {
+		medians[i] = slices.Sorted(slices.Values(samples[i][1:]))[rounds/2] // The first round fills caches.
+	}
+	return medians
+}
