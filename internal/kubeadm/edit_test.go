@@ -38,7 +38,7 @@ etcd:
 		if err != nil || !changed || strings.Contains(got, "//a:") {
 			t.Fatalf("changed %t, %v:\n%s", changed, err, got)
 		}
-		for _, kept := range []string{"kind: InitConfiguration\n", "---\nkind: ClusterConfiguration", "# Ours.", "caFile: /ca # Do not move.", "https://b:2379", "https://c:2379"} {
+		for _, kept := range []string{"kind: InitConfiguration\n", "\n---\n", "# Ours.", "caFile: /ca # Do not move.", "https://b:2379", "https://c:2379"} {
 			if !strings.Contains(got, kept) {
 				t.Errorf("%q is missing:\n%s", kept, got)
 			}

@@ -10,7 +10,8 @@ trap 'rm -f "$config"' EXIT
 [ "$(wc -c <"$config")" -eq "$size" ]
 echo "$operation failed" >"$state/join"
 if ! (umask 077 && : >"$state/join.log") || ! kubeadm join --config "$config" >"$state/join.log" 2>&1; then
-	grep -v 'stack trace' "$state/join.log" | tail -n 6 >&2
+	{ grep -E '\[ERROR|^error' "$state/join.log" || cat "$state/join.log"; } | tail -n 6 >&2
+	echo "(the whole log is $state/join.log)" >&2
 	exit 1
 fi
 systemctl --quiet enable kubelet || true

@@ -77,7 +77,20 @@ func (c *Check) verdict() error {
 	slices.SortFunc(c.findings, func(a, b health.Finding) int {
 		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Check, b.Check), cmp.Compare(a.Message, b.Message))
 	})
-	return &health.Refusal{Reason: "the hosts are not ready for this, and nothing was changed", Findings: c.findings}
+	return &health.Refusal{Reason: "the hosts are not ready for this, and nothing was changed", Findings: merged(c.findings)}
+}
+
+// merged joins neighbours that have one cure, such as every route that one firewall blocks.
+func merged(findings []health.Finding) []health.Finding {
+	var out []health.Finding
+	for _, f := range findings {
+		if last := len(out) - 1; last >= 0 && out[last].Subject == f.Subject && out[last].Hint == f.Hint {
+			out[last].Message += "; " + f.Message
+		} else {
+			out = append(out, f)
+		}
+	}
+	return out
 }
 
 func (c *Check) ssh(t plan.Target) *ssh.Host { return c.Observer.Fleet.SSH(t.Host) }
@@ -146,7 +159,11 @@ func (c *Check) checkRoute(ctx context.Context, subject string, from plan.Target
 	if err == nil {
 		_ = conn.Close()
 	} else if listens || !reach.IsRefused(err) {
-		c.fail("network", subject, "Open that port in the firewalls between them.", "%s cannot reach %s (%s)", from.Name, address, reach.Judge(err).Cause)
+		cause := reach.Judge(err).Cause
+		if ctx.Err() != nil {
+			cause = "no answer"
+		}
+		c.fail("network", subject, "Open that port in the firewalls between them.", "%s cannot reach %s (%s)", from.Name, address, cause)
 	}
 }
 

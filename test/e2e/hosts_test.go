@@ -17,7 +17,7 @@ func (r rig) hosts(controlPlane, workers, etcd string) string {
 	r.must(os.Symlink(filepath.Join(r.lab.StateDir(), "kubekey"), filepath.Join(dir, "kubekey")))
 	path := filepath.Join(dir, "inventory.yaml")
 	r.must(r.lab.WriteInventory(path, strings.Fields(controlPlane), strings.Fields(workers), strings.Fields(etcd)))
-	return " -i " + path + " --known-hosts " + r.lab.KnownHosts() + " --lb-host lb"
+	return " -i " + path + " --lb-host lb"
 }
 
 // joinFlags are what kubeadm needs on the lab's hosts.

@@ -24,7 +24,7 @@ func TestKubeadm(t *testing.T) {
 	r.step("the balancer", func(r rig) { balancerCommands(r, hosts) })
 	r.step("etcd's own commands", func(r rig) { etcdCommands(r, hosts) })
 	r.step("refuses hosts that are not ready, naming every fault at once", func(r rig) {
-		r.on("cp4", "mv /usr/local/bin/kubelet /root/; mkdir -p /var/lib/etcd/member; systemd-run --unit squatter socat TCP-LISTEN:2379,fork -")
+		r.on("cp4", "mv /usr/local/bin/kubelet /root/; mkdir -p /var/lib/etcd/member; systemd-run --unit squatter socat TCP-LISTEN:2379,fork,reuseaddr -")
 		r.must(r.lab.Host("cp5").Cut(2380))
 		r.on("cp1", "echo '{}' > "+manifests+"haproxy.yaml")
 		scale(r, "--replicas 5").exits(1, "it has no kubelet", "leftovers: /var/lib/etcd", "port 2379 is in use", "cp5 cannot reach", "cp2 cannot reach", "haproxy.yaml").logged()
