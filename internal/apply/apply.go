@@ -220,8 +220,9 @@ func (e *Engine) turn(ctx context.Context, intent *plan.Intent, next func(plan.P
 	if step.Action == plan.Wait {
 		return nil, "", nil, nil
 	}
-	// Observing took time, in which the lock could have lapsed.
-	if err := e.Lock.Hold(steady, nil); errors.Is(err, journal.ErrLost) {
+	// Observing took time, in which the lock could have lapsed. The same write stores that the step has begun.
+	intent.Begin(step)
+	if err := e.Lock.Hold(steady, intent); errors.Is(err, journal.ErrLost) {
 		return nil, "", nil, err
 	} else if err != nil {
 		return nil, "", err, nil

@@ -77,10 +77,11 @@ func (a Action) undoes() []Action {
 		Uncordon:       {Drain},
 		StopAPIServer:  {StartAPIServer},
 		StartAPIServer: {StopAPIServer},
-		Reset:          {Join, JoinFailed, StopAPIServer},
+		Reset:          {JoinFailed},
+		Withdraw:       {Promote},
 		Admit:          {Drop},
-		Join:           {Reset},
-		InstallEtcd:    {RetireEtcd},
+		Join:           {StopAPIServer, RemoveMember, Reset, DeleteNode},
+		InstallEtcd:    {StartEtcd, RetireEtcd},
 		RetireEtcd:     {InstallEtcd, StartEtcd},
 	}[a]
 }

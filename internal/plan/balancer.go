@@ -56,6 +56,9 @@ func (b base) enabled(t Target) bool {
 	return backend != nil && backend.Enabled
 }
 
+// outByUs tells our own drain, which we must end, from one that someone else has made since.
+func (b base) outByUs(t Target) bool { return b.begun(t, Withdraw) && !b.done(Promote, t.Name) }
+
 func (b base) ready(t Target) bool { node := b.Node(t.Name); return node != nil && lb.Ready(node) }
 
 func (b base) admit(t Target) []Step {
@@ -115,8 +118,10 @@ func (b base) gatePool(step Step) error {
 	case step.Action == Promote && !b.ready(*t):
 		return refuse("See why: "+b.Spell("health"), "the apiserver on %s is not ready", t.Name)
 	case step.Action == Withdraw, step.Action == Disconnect, step.Action == Drop, step.Action == Admit:
-		others := slices.ContainsFunc(lb.Compare(b.Snapshot, lb.Policy{}), func(e lb.Entry) bool { return e.Node != t.Name && e.Serving() })
-		if b.enabled(*t) && !others {
+		own := b.backend(*t)
+		if own != nil && own.Enabled && !slices.ContainsFunc(lb.Compare(b.Snapshot, lb.Policy{}), func(e lb.Entry) bool {
+			return e.Serving() && (e.Backend.Address != own.Address || e.Backend.Port != own.Port)
+		}) {
 			return refuse("Promote another node first: "+b.Spell("lb status"), "the load balancer has no other serving apiserver than %s", t.Name)
 		}
 	}

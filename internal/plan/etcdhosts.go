@@ -111,38 +111,40 @@ func (e etcdHosts) arrival(t Target) []Step {
 		return nil
 	}
 	steps := e.setAside(t)
-	if !e.done(InstallEtcd, t.Name) {
+	// Its data belongs to a learner that has been removed, and would never start as another.
+	spent := seat == nil && e.begun(t, StartEtcd, RetireEtcd)
+	if spent {
+		steps = append(steps, e.departure(t)...)
+	}
+	if spent || !e.done(InstallEtcd, t.Name) {
 		steps = append(steps, do(InstallEtcd, t, "Set etcd up on %s, like its peers"))
 	}
 	if seat == nil {
 		steps = append(steps, do(AddLearner, t, "Add %s as a learner").within(changeLimit))
 	}
-	if !e.done(StartEtcd, t.Name) {
+	if spent || !e.done(StartEtcd, t.Name) {
 		steps = append(steps, do(StartEtcd, t, "Start etcd on %s"))
 	}
 	return append(steps, do(PromoteMember, t, "Promote %s to a voter, once it has caught up").within(3*settleLimit))
 }
 
 func (e etcdHosts) restart(t Target, next []Target) []Step {
-	if slices.ContainsFunc(next, func(later Target) bool { return e.done(Repoint, later.Name) || e.withdrawn(later) }) {
+	node := e.Node(t.Name)
+	restarted := e.done(Repoint, t.Name) && (node == nil || sameSet(node.EtcdServers, e.EtcdServers))
+	if restarted && slices.ContainsFunc(next, func(later Target) bool { return e.begun(later, Withdraw, Repoint) }) {
 		return nil // A new fault on this node is a survivor's, and the gate's business.
 	}
 	var steps []Step
-	restarted := e.done(Repoint, t.Name)
 	if !restarted {
 		steps = append(e.withdraw(t), do(Repoint, t, "Restart the apiserver on %s with the new --etcd-servers"))
 	}
 	if fault := e.faultOf(t.Name); !restarted || fault != "" {
 		steps = append(steps, await("healthy", t, "Wait until %s is healthy", fault).within(settleLimit))
 	}
-	if t.Backend != nil && t.Backend.Enabled {
+	if t.Backend != nil && t.Backend.Enabled && (e.enabled(t) || e.outByUs(t)) {
 		steps = append(steps, e.promote(t, !restarted)...)
 	}
 	return steps
-}
-
-func (e etcdHosts) withdrawn(t Target) bool {
-	return e.balanced(t) && t.Backend.Enabled && !e.enabled(t)
 }
 
 func (e etcdHosts) departure(t Target) []Step {
@@ -169,7 +171,7 @@ func (e etcdHosts) Gate(step Step) error {
 	if why := e.blind(); why != "" {
 		return cmp.Or(blocked(e.report.Blockers()), refuse("", "%s", why))
 	}
-	return cmp.Or(blocked(e.faults(step)), e.gateQuorum(step), e.gatePool(step))
+	return cmp.Or(blocked(e.faults(step)), e.gateQuorum(step), e.gateAPIServers(step), e.gatePool(step))
 }
 
 func (e etcdHosts) Unwind() []Step {
@@ -181,7 +183,7 @@ func (e etcdHosts) Unwind() []Step {
 	}
 	var steps []Step
 	for _, t := range e.Joining {
-		if seat := e.seat(t); (seat == nil || seat.Learner) && len(e.setAside(t)) == 0 {
+		if seat := e.seat(t); seat == nil && e.begun(t, InstallEtcd, RetireEtcd) || seat != nil && seat.Learner && e.begun(t, AddLearner) {
 			steps = append(steps, e.whileSafe(e.departure(t))...)
 		}
 	}
@@ -193,7 +195,7 @@ func (e etcdHosts) Unwind() []Step {
 			steps = append(steps, e.departure(t)...)
 		}
 	}
-	return steps
+	return e.untilPoolIsSeen(steps)
 }
 
 func (e etcdHosts) InFlight() string {
@@ -205,7 +207,7 @@ func (e etcdHosts) InFlight() string {
 	}
 	var facts []string
 	for _, t := range e.Joining {
-		if e.seat(t) != nil {
+		if e.seat(t) != nil && e.begun(t, AddLearner) {
 			facts = append(facts, t.Name+" has joined")
 		}
 	}

@@ -57,6 +57,8 @@ type Intent struct {
 	// Done holds the keys of the steps that were seen to succeed. It matters only for steps whose
 	// effect cannot be read from the cluster.
 	Done []string `json:"done,omitempty"`
+	// Begun holds the keys of the steps that were started and not seen to succeed. They may have had any part of their effect.
+	Begun []string `json:"begun,omitempty"`
 }
 
 // Target binds a name to the things that it meant at confirmation, since names recur.
@@ -133,16 +135,29 @@ func (i *Intent) Target(name string) *Target {
 // Clone returns a copy that later progress does not touch.
 func (i *Intent) Clone() Intent {
 	clone := *i
-	clone.Done, clone.Traces = slices.Clone(i.Done), slices.Clone(i.Traces)
+	clone.Done, clone.Begun, clone.Traces = slices.Clone(i.Done), slices.Clone(i.Begun), slices.Clone(i.Traces)
 	return clone
 }
 
-// MarkDone records that a step succeeded, and reports whether that is news.
-// The steps that it undoes are forgotten, so that a later run takes them again.
-func (i *Intent) MarkDone(step Step) bool {
+// Begin records that a step is about to be taken. The steps that it undoes are forgotten now, since
+// it may take effect without our ever hearing of it, and a later run must then take them again.
+func (i *Intent) Begin(step Step) {
 	for _, action := range step.Action.undoes() {
-		i.Done = slices.DeleteFunc(i.Done, func(key string) bool { return key == Step{Action: action, Subject: step.Subject}.Key() })
+		undone := Step{Action: action, Subject: step.Subject}
+		i.Done, i.Begun = without(i.Done, undone), without(i.Begun, undone)
 	}
+	i.Begun = append(without(i.Begun, step), step.Key())
+}
+
+func without(keys []string, step Step) []string {
+	unwanted := step.Key()
+	return slices.DeleteFunc(keys, func(key string) bool { return key == unwanted })
+}
+
+// MarkDone records that a step succeeded, and reports whether that is news.
+func (i *Intent) MarkDone(step Step) bool {
+	i.Begin(step)
+	i.Begun = without(i.Begun, step)
 	if slices.Contains(i.Done, step.Key()) {
 		return false
 	}

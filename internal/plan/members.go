@@ -77,7 +77,8 @@ func (b base) otherMembers() error {
 	again := "See where it stands: " + b.Spell("etcd members")
 	for _, seat := range b.members.Seats {
 		ours := func(t Target) bool { return b.seat(t) != nil && b.seat(t).ID == seat.ID }
-		if !slices.ContainsFunc(slices.Concat(b.Leaving, b.Staying, b.Joining), ours) {
+		added := func(t Target) bool { return b.begun(t, Join, AddLearner) && ours(t) }
+		if !slices.ContainsFunc(b.Leaving, ours) && !slices.ContainsFunc(b.Staying, ours) && !slices.ContainsFunc(b.Joining, added) {
 			return refuse(again, "etcd member %s (%s) has appeared since the plan was confirmed", seat.ID, seat.Label())
 		}
 	}
@@ -91,13 +92,14 @@ func (b base) otherMembers() error {
 
 // byUrgency parts the leavers into those that go before anyone joins, since they are sick or half
 // gone, and the rest. Among the first, a member that does not vote comes before one that does.
+// An external member that votes is never among them, since the apiservers may still rest on it.
 func (b base) byUrgency() (first, later []Target) {
 	var voting []Target
 	for _, t := range b.Leaving {
 		switch seat := b.seat(t); {
 		case t.Member != 0 && (seat == nil || !seat.Live()):
 			first = append(first, t)
-		case t.Unhealthy:
+		case t.Unhealthy && b.Kind != ScaleEtcd:
 			voting = append(voting, t)
 		default:
 			later = append(later, t)
@@ -156,9 +158,41 @@ func (b base) gateQuorum(step Step) error {
 	return nil
 }
 
+// gateAPIServers keeps the API up: the last ready apiserver runs on, and none loses its last live member.
+func (b base) gateAPIServers(step Step) error {
+	switch step.Action {
+	case StopAPIServer:
+		if b.ready(*step.On) && !slices.ContainsFunc(b.Nodes, func(n cluster.Node) bool { return n.Name != step.On.Name && n.APIServer.Live.OK() }) {
+			return refuse("Mend another first.", "%s has the only ready apiserver", step.On.Name)
+		}
+	case RemoveMember:
+		seat := b.seat(*step.On)
+		if !b.Etcd.External || seat == nil || !seat.Live() {
+			return nil
+		}
+		for _, node := range b.Nodes {
+			if node.APIServer.Live.OK() && !slices.ContainsFunc(node.EtcdServers, func(url string) bool {
+				other := b.MemberAt(b.members, node.Name, url)
+				return other != nil && other.ID != seat.ID && other.Live()
+			}) {
+				return refuse("Add the others to its --etcd-servers.", "the apiserver on %s lists no live member but %s", node.Name, step.On.Name)
+			}
+		}
+	}
+	return nil
+}
+
+// untilPoolIsSeen keeps an unwinding from passing for complete while a backend may still be out.
+func (b base) untilPoolIsSeen(steps []Step) []Step {
+	if why := b.poolUnseen(); why != "" && len(steps) == 0 {
+		return []Step{Blind(why)}
+	}
+	return steps
+}
+
 // whileSafe cuts the steps of an unwinding, which no gate holds back, at the first that is unsafe.
 func (b base) whileSafe(steps []Step) []Step {
-	if len(steps) > 0 && (b.gateQuorum(steps[0]) != nil || steps[0].Action != Promote && b.gatePool(steps[0]) != nil) {
+	if len(steps) > 0 && (cmp.Or(b.gateQuorum(steps[0]), b.gateAPIServers(steps[0])) != nil || steps[0].Action != Promote && b.gatePool(steps[0]) != nil) {
 		return nil
 	}
 	return steps
@@ -167,7 +201,7 @@ func (b base) whileSafe(steps []Step) []Step {
 // reinstate puts a node that we drained back in the balancer. If foreseen, it is about to start again.
 func (b base) reinstate(t Target, foreseen bool) []Step {
 	node := b.Node(t.Name)
-	if !b.balanced(t) || !t.Backend.Enabled || node == nil || b.enabled(t) && !node.Drained {
+	if !b.balanced(t) || !t.Backend.Enabled || !b.outByUs(t) || node == nil || b.enabled(t) && !node.Drained {
 		return nil
 	}
 	switch {

@@ -87,9 +87,12 @@ func (n nodes) Remaining() ([]Step, error) {
 
 func (n nodes) arrival(t Target) []Step {
 	var steps []Step
+	if n.retreating(t) {
+		steps = n.dismantle(t, !n.done(Reset, t.Name))
+	}
 	joined := n.done(Join, t.Name)
 	if !joined {
-		steps = slices.Concat(n.setAside(t), n.admit(t), []Step{do(Join, t, "Join %s with kubeadm").within(2 * settleLimit)})
+		steps = slices.Concat(steps, n.setAside(t), n.admit(t), []Step{do(Join, t, "Join %s with kubeadm").within(2 * settleLimit)})
 	}
 	if fault := n.unfit(t); !joined || fault != "" {
 		steps = append(steps, await("healthy", t, "Wait until %s is healthy", fault).within(settleLimit))
@@ -145,17 +148,23 @@ func (n nodes) dismantle(t Target, wipe bool) []Step {
 	return steps
 }
 
+// otherNodes reports a name that has come to mean another Node.
+func (n nodes) otherNodes() error {
+	for _, node := range n.Nodes {
+		if t := n.Intent.Target(node.Name); t != nil && t.NodeUID != "" && node.UID != "" && node.UID != t.NodeUID {
+			return refuse("See where it stands: "+n.Spell("health"), "the Node %s is not the one that was confirmed", node.Name)
+		}
+	}
+	return nil
+}
+
 func (n nodes) diverged() error {
-	if err := n.otherHosts(); err != nil {
+	if err := cmp.Or(n.otherHosts(), n.otherNodes()); err != nil {
 		return err
 	}
-	again := "See where it stands: " + n.Spell("health")
 	for _, node := range n.Nodes {
-		switch t := n.Intent.Target(node.Name); {
-		case t == nil:
-			return refuse(again, "the control-plane node %s has appeared since the plan was confirmed", node.Name)
-		case t.NodeUID != "" && node.UID != "" && node.UID != t.NodeUID:
-			return refuse(again, "the Node %s is not the one that was confirmed", node.Name)
+		if t := n.Intent.Target(node.Name); t == nil || slices.Contains(Names(n.Joining), t.Name) && !n.begun(*t, Join) {
+			return refuse("See where it stands: "+n.Spell("health"), "the control-plane node %s has appeared since the plan was confirmed", node.Name)
 		}
 	}
 	if n.Etcd.External {
@@ -181,14 +190,19 @@ func (n nodes) Gate(step Step) error {
 		}
 	}
 	if n.Etcd.External {
-		return n.gatePool(step)
+		return cmp.Or(n.gateAPIServers(step), n.gatePool(step))
 	}
-	return cmp.Or(n.gateQuorum(step), n.gatePool(step))
+	return cmp.Or(n.gateQuorum(step), n.gateAPIServers(step), n.gatePool(step))
 }
 
-// attempted is true once a join has left anything. The host was clean before, so all of it is ours.
+// attempted is true while a join of ours may have left anything, if only its token.
 func (n nodes) attempted(t Target) bool {
-	return n.involved(t) || n.reachable(t) && len(n.setAside(t)) == 0 && (n.host(t).Joined || n.host(t).CA != "")
+	return n.begun(t, Join) && (n.involved(t) || n.reachable(t) && !n.done(Reset, t.Name))
+}
+
+// retreating is true once the rollback of a join has begun. It must end before the next attempt.
+func (n nodes) retreating(t Target) bool {
+	return n.begun(t, StopAPIServer, RemoveMember, Reset, DeleteNode)
 }
 
 // gone is true once a leaving node is past the point of no return.
@@ -196,14 +210,14 @@ func (n nodes) gone(t Target) bool {
 	if t.Member != 0 {
 		return n.member(t) == nil
 	}
-	return n.node(t) == nil || n.done(Reset, t.Name) || n.reachable(t) && !n.host(t).Joined
+	return n.node(t) == nil || n.begun(t, Reset)
 }
 
 func (n nodes) Unwind() []Step {
 	if why := n.unseen(n.involved); why != "" {
 		return []Step{Blind(why)}
 	}
-	if n.diverged() != nil { // Nothing here is what was confirmed, so nothing may be touched.
+	if cmp.Or(n.otherHosts(), n.otherNodes()) != nil { // Nothing here is what was confirmed, so nothing may be touched.
 		return nil
 	}
 	var steps []Step
@@ -217,19 +231,21 @@ func (n nodes) Unwind() []Step {
 			steps = append(steps, n.restore(t)...)
 		}
 	}
-	return steps
+	return n.untilPoolIsSeen(steps)
 }
 
 func (n nodes) rollBack(t Target) []Step {
 	switch {
-	case n.unfit(t) == "" && !n.done(Join, t.Name) && !n.done(JoinFailed, t.Name): // The join outlived a killed run, and succeeded.
+	case n.involved(t) && !n.begun(t, Join): // Someone else has joined it.
+		return nil
+	case n.unfit(t) == "" && !n.done(Join, t.Name) && !n.done(JoinFailed, t.Name) && !n.retreating(t): // The join outlived a killed run, and succeeded.
 		return []Step{do(Join, t, "Tidy up after the join of %s")}
 	case n.done(Join, t.Name) && n.ready(t):
 		return slices.DeleteFunc(n.promote(t, false), func(s Step) bool { return s.Action == Wait })
 	case n.done(Join, t.Name):
 		return nil
 	case n.attempted(t):
-		return n.dismantle(t, n.reachable(t) && (n.host(t).Joined || n.host(t).CA != ""))
+		return n.dismantle(t, !n.done(Reset, t.Name))
 	case t.Pooled && !t.Backend.Enabled:
 		return nil
 	}
@@ -238,7 +254,7 @@ func (n nodes) rollBack(t Target) []Step {
 
 func (n nodes) restore(t Target) []Step {
 	var steps []Step
-	if n.reachable(t) && !slices.Contains(n.host(t).StaticPods, "kube-apiserver.yaml") && !n.done(StartAPIServer, t.Name) {
+	if n.reachable(t) && n.begun(t, StopAPIServer, StartAPIServer) && !n.done(StartAPIServer, t.Name) {
 		steps = append(steps, do(StartAPIServer, t, "Start the apiserver on %s again"))
 	}
 	if node := n.node(t); node != nil && node.Cordoned && !t.Cordoned {

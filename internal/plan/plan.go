@@ -99,6 +99,13 @@ func (b base) done(action Action, subject string) bool {
 	return slices.Contains(b.Done, Step{Action: action, Subject: subject}.Key())
 }
 
+// begun reports whether any of the actions may have had an effect on the target.
+func (b base) begun(t Target, actions ...Action) bool {
+	return slices.ContainsFunc(actions, func(action Action) bool {
+		return b.done(action, t.Name) || slices.Contains(b.Begun, Step{Action: action, Subject: t.Name}.Key())
+	})
+}
+
 func wait(subject, title, waiting string) Step {
 	return Step{Action: Wait, Subject: subject, Title: title, Waiting: waiting}
 }

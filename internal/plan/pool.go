@@ -30,6 +30,13 @@ func (p pool) Gate(step Step) error {
 			return refuse("", "%s has been drained since the plan was made", t.Name)
 		}
 	}
+	if step.Action == Drop {
+		for _, e := range lb.Compare(p.Snapshot, lb.Policy{}) {
+			if e.Node != "" && e.Backend.Address == step.On.Backend.Address && e.Backend.Port == step.On.Backend.Port {
+				return refuse("", "%s is no stray any more: it leads to %s", step.On.Name, e.Node)
+			}
+		}
+	}
 	return p.gatePool(step)
 }
 

@@ -24,6 +24,8 @@ type Cluster struct {
 	Endpoint cluster.State
 	// Leader leads for as long as it can.
 	Leader string
+	// Pool is nil unless a load balancer is known.
+	Pool *cluster.Balancer
 
 	unstarted []cluster.Member
 	details   []func(*cluster.Snapshot)
@@ -39,6 +41,8 @@ type Host struct {
 	// ControlPlane hosts run an apiserver, Registered ones have a Node, and Member ones run etcd.
 	ControlPlane, Registered, Member, Learner bool
 	Off, Cut, Vanished                        bool
+	// Reset hosts have nothing of Kubernetes on their disks, though their Nodes may be left.
+	Reset, Cordoned, Drained bool
 	// Alone is the cluster ID under which its member leads only itself.
 	Alone cluster.ID
 	// Faults holds stop, remove-pod, crash or unseen, by program.

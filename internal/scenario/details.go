@@ -103,6 +103,33 @@ func details() map[string]func(sight) {
 				v.Nodes[i].Machine = nil
 			}
 		},
+		// reinstalled HOST: another machine has its name and address. reregistered HOST: its Node is a new one.
+		"reinstalled":  func(v sight) { v.Host(v.args[0]).MachineID = "id-other" },
+		"reregistered": func(v sight) { v.node.UID = "node-other" },
+		// unlisted HOST: the inventory lacks it. ungrouped HOST: it is in no group. worker HOST: it is in that group too.
+		"unlisted": func(v sight) {
+			v.Hosts = slices.DeleteFunc(v.Hosts, func(h cluster.Host) bool { return h.Name == v.args[0] })
+		},
+		"ungrouped": func(v sight) { v.Host(v.args[0]).ControlPlaneGroup, v.Host(v.args[0]).EtcdGroup = false, false },
+		"worker":    func(v sight) { v.Host(v.args[0]).WorkerGroup = true },
+		// in-use HOST: the spare runs a kubelet and an etcd of some other cluster.
+		"in-use": func(v sight) {
+			v.Host(v.args[0]).Joined, v.Host(v.args[0]).EtcdService = true, &cluster.EtcdService{Active: true}
+		},
+		// installed HOST: the spare has an etcd service that does not run.
+		"installed": func(v sight) { v.Host(v.args[0]).EtcdService = &cluster.EtcdService{} },
+		// server URL: the kubeconfig's.
+		"server": func(v sight) { v.Target.Server = v.args[0] },
+		// restored: etcd has another cluster ID.
+		"restored": func(v sight) {
+			for i := range v.Etcd.Endpoints {
+				v.Etcd.Endpoints[i].ClusterID++
+			}
+		},
+		// running: another run is at work.
+		"running": func(v sight) {
+			v.Operation = &cluster.Operation{Summary: "scale from 3 to 5", Actor: "ana", Started: Now(), Running: true}
+		},
 		// interrupted: an operation's record was left behind.
 		"interrupted": func(v sight) {
 			v.Operation = &cluster.Operation{Summary: "scale from 3 to 5", Command: "kubectl cp-scale --replicas 5", Actor: "ana", Started: Now().Add(-time.Hour)}

@@ -22,6 +22,9 @@
 //	address HOST IP
 //	name HOST NAME         its member's name
 //	leader HOST
+//	colocate HOST          the node also runs an external member
+//	cordoned HOST
+//	reset HOST             kubeadm reset has run there
 //
 // Faults:
 //
@@ -42,7 +45,15 @@
 // Cluster API:
 //
 //	replicas N, paused, busy, topology, gitops TOOL
-//	mark HOST [by-hand], hold HOST, release HOST, deleting HOST
+//	mark HOST [by-hand], hold HOST, release HOST, hook HOST, deleting HOST
+//
+// The load balancer:
+//
+//	balancer               one that serves every node so far, and checks /readyz
+//	backend HOST|IP STATE  up, down, failing, partial or absent
+//	drained HOST           its Node records a drain
+//	monitor TCP|none
+//	balancer-unread
 //
 // The remaining lines change one detail of the Snapshot each; details.go lists them.
 package scenario

@@ -34,7 +34,7 @@ func (c *Cluster) Apply(lines ...string) *Cluster {
 	for _, line := range lines {
 		words := strings.Fields(line)
 		verb, args := words[0], words[1:]
-		if !c.applyToCluster(verb, args) && !c.applyDetail(verb, args) && (len(args) == 0 || !c.Host(args[0]).apply(verb, args[1:])) {
+		if !c.applyToCluster(verb, args) && !c.applyToPool(verb, args) && !c.applyDetail(verb, args) && (len(args) == 0 || !c.Host(args[0]).apply(verb, args[1:])) {
 			panic(fmt.Sprintf("scenario: cannot read %q", line))
 		}
 	}
@@ -104,6 +104,16 @@ func (h *Host) apply(verb string, args []string) bool {
 		h.Member = false
 	case "no-machine":
 		h.Machine = nil
+	case "colocate":
+		h.Member = true
+	case "reset":
+		h.Reset = true
+	case "cordoned":
+		h.Cordoned = true
+	case "drained":
+		h.Drained = true
+	case "hook":
+		h.Machine.Hooked = true
 	case "learner":
 		h.Learner = true
 	case "wipe":

@@ -82,6 +82,8 @@ func Request(t *testing.T, words []string) scale.Request {
 	flags.BoolVar(&request.PreferUnhealthy, "prefer-unhealthy", false, "")
 	flags.BoolVar(&request.MarkOnly, "mark-only", false, "")
 	flags.BoolVar(&request.IgnoreGitOps, "ignore-gitops", false, "")
+	flags.BoolVar(&request.AllowEven, "allow-even", false, "")
+	flags.BoolVar(&request.ExternalEtcd, "etcd", false, "")
 	if err := flags.Parse(words[1:]); err != nil {
 		t.Fatal(err)
 	}

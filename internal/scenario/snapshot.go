@@ -30,13 +30,17 @@ func (c *Cluster) Snapshot() *cluster.Snapshot {
 		plane := *c.ControlPlane
 		s.ControlPlane, s.Target = &plane, cluster.Target{Name: "wl", Namespace: "default", Context: "mgmt"}
 	}
+	if c.Pool != nil {
+		pool := *c.Pool
+		pool.Backends, s.Balancer = slices.Clone(pool.Backends), &pool
+	}
 	c.survey(s)
 	for _, h := range c.Hosts {
 		listed := c.Inventory && !h.Vanished
 		if listed {
-			s.Hosts = append(s.Hosts, h.listing())
+			s.Hosts = append(s.Hosts, h.listing(c.External))
 		}
-		isNode := h.ControlPlane && !h.Vanished && (h.Registered && s.Saw(cluster.SourceNodes) || h.Machine != nil || listed && !h.Off)
+		isNode := h.ControlPlane && !h.Vanished && (h.Registered && s.Saw(cluster.SourceNodes) || h.Machine != nil || listed && !h.Off && !h.Reset)
 		if isNode {
 			s.Nodes = append(s.Nodes, c.node(h, s))
 		}
@@ -92,7 +96,7 @@ func (h *Host) ask(program string) cluster.Answer {
 		return answer(cluster.Silent)
 	case h.Faults[program] == "unseen":
 		return answer(cluster.Unseen)
-	case h.Faults[program] != "":
+	case h.Faults[program] != "", h.Reset && program != "sshd" && program != "etcd":
 		return answer(cluster.Refused)
 	}
 	return ok()
@@ -100,16 +104,16 @@ func (h *Host) ask(program string) cluster.Answer {
 
 func (c *Cluster) overSSH(h *Host) bool { return c.Inventory && h.runs("sshd") }
 
-func (h *Host) listing() cluster.Host {
-	host := cluster.Host{Name: h.Name, InventoryName: h.Name, Addresses: []string{h.Address}, ControlPlaneGroup: !h.forEtcd(), EtcdGroup: h.forEtcd(), SSH: h.ask("sshd")}
+func (h *Host) listing(external bool) cluster.Host {
+	host := cluster.Host{Name: h.Name, InventoryName: h.Name, Addresses: []string{h.Address}, ControlPlaneGroup: !h.forEtcd(), EtcdGroup: h.forEtcd() || external && h.Member, SSH: h.ask("sshd")}
 	if !host.SSH.OK() {
 		return host
 	}
 	host.MachineID = "id-" + h.Name
-	if h.ControlPlane {
+	if h.ControlPlane && !h.Reset {
 		host.CA, host.Joined, host.StaticPods = ca, true, []string{"kube-apiserver.yaml", "kube-controller-manager.yaml", "kube-scheduler.yaml"}
 	}
-	if h.Member && h.ControlPlane {
+	if h.Member && !external {
 		host.StaticPods = slices.Insert(host.StaticPods, 0, "etcd.yaml")
 	} else if h.Member {
 		host.EtcdService = &cluster.EtcdService{Active: h.runs("etcd"), Born: h.Created}
@@ -122,6 +126,7 @@ func (c *Cluster) node(h *Host, s *cluster.Snapshot) cluster.Node {
 	inAPI := h.Registered && s.Saw(cluster.SourceNodes)
 	if inAPI {
 		node.UID, node.MachineID, node.KubeletVersion = "node-"+h.ID.String(), "id-"+h.Name, version
+		node.Cordoned, node.Drained = h.Cordoned, h.Drained
 	}
 	if h.Machine != nil {
 		machine := *h.Machine

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
 // nodes decides for a kubeadm control plane, whose spare hosts an inventory lists.
@@ -49,8 +50,15 @@ func (d *decider) nodes() (Decision, error) {
 // requireSoundRest demands health of all but the sick hosts that the operator chose to remove.
 func (d *decider) requireSoundRest(decision Decision, named []string) error {
 	exempt := slices.DeleteFunc(slices.Clone(decision.Unhealthy), func(name string) bool { return !d.PreferUnhealthy && !slices.Contains(named, name) })
-	if err := d.requireHealthy(d.report.Blockers(exempt...), true); err != nil {
+	// Losing its external member mends nothing else on a node, whose apiserver must still restart.
+	blockers := slices.DeleteFunc(d.report.Blockers(), func(f health.Finding) bool {
+		return slices.Contains(exempt, f.Subject) && (!d.ExternalEtcd || strings.HasPrefix(f.Check, "etcd.") || d.Node(f.Subject) == nil || d.Dark(f.Subject))
+	})
+	if err := d.requireHealthy(blockers, !slices.ContainsFunc(blockers, func(f health.Finding) bool { return slices.Contains(exempt, f.Subject) })); err != nil {
 		return err
+	}
+	if len(decision.Unhealthy) == decision.From {
+		return &health.Refusal{Reason: "the unhealthy leave first, and nobody else is there to carry the cluster", Findings: d.report.Blockers(), Hint: "Mend one of them first."}
 	}
 	return d.requireNoLearner(decision.Leaving)
 }

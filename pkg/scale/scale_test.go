@@ -19,6 +19,9 @@ func TestScenarios(t *testing.T) {
 			return scenario.Refusal(err)
 		}
 		text := fmt.Sprintf("%d to %d, leaving %v, unhealthy %v, tolerates %d then %d", d.From, d.To, d.Leaving, d.Unhealthy, d.ToleranceBefore, d.ToleranceAfter)
+		if len(d.Joining) > 0 {
+			text += fmt.Sprintf(", joining %v", d.Joining)
+		}
 		for _, note := range d.Notes {
 			text += "\n  " + note
 		}
