@@ -79,7 +79,7 @@ func (p PoolChanges) Sync(policy lb.Policy) (*Intent, string, error) {
 	if len(in)+len(out) == 0 {
 		return nil, "the pool needs no change", nil
 	}
-	p.Summary, p.Errands = "bring the load balancer in step", append(in, out...)
+	p.Summary, p.Errands = "bring the load balancer in step", slices.Concat(in, out)
 	return p.Intent, "", nil
 }
 

@@ -30,7 +30,7 @@ func RepairsFor(s *cluster.Snapshot, options health.Options) Repairs {
 func (r Repairs) gated(summary string, steps ...Step) (*Intent, string, error) {
 	r.Summary, r.Errands, r.EtcdCluster = summary, steps, r.members.Views[0].ClusterID
 	for _, step := range steps {
-		if err := (etcdRepair{r.base}).Gate(step); err != nil {
+		if err := etcdRepair(r).Gate(step); err != nil {
 			return nil, "", err
 		}
 	}
