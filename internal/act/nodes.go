@@ -122,7 +122,7 @@ func (t task) traceAside(aside string) {
 }
 
 func (t task) deleteNode(ctx context.Context) error {
-	if t.Facts(t.target.Name) == nil {
+	if t.target.Machine == "" && t.Facts(t.target.Name) == nil {
 		wipe := "kubeadm reset"
 		if t.snapshot.Etcd.External { // Where the host runs a member, that phase would take its data.
 			wipe += " --skip-phases=remove-etcd-member"

@@ -147,7 +147,7 @@ func (m machines) departures() []Step {
 		step := wait("gone/"+t.Name, "Wait until "+t.Name+" has left", "")
 		switch machine := m.machine(t); {
 		case machine == nil:
-			gone = append(gone, m.vacate(t, m.isSlot(t))...)
+			gone = slices.Concat(gone, m.sweep(t), m.vacate(t, m.isSlot(t)))
 		case machine.Deleting:
 			step.Waiting = cmp.Or(machine.Progress, "its Machine is being deleted")
 			leaving = slices.Concat(leaving, m.handOff(t), []Step{step}, m.willVacate(t, m.isSlot(t)))
@@ -157,6 +157,15 @@ func (m machines) departures() []Step {
 		}
 	}
 	return slices.Concat(gone, leaving, queued)
+}
+
+// sweep deletes a Node that has outlived its Machine. The controller tries for only ten seconds,
+// often on a connection to the apiserver that has just gone, and then stalls on what is left.
+func (m machines) sweep(t Target) []Step {
+	if node := m.Node(t.Name); node == nil || node.UID == "" || node.UID != t.NodeUID {
+		return nil
+	}
+	return []Step{do(DeleteNode, t, "Delete the Node %s, which the controller has left")}
 }
 
 func (m machines) arrivals() []Step {
@@ -232,7 +241,7 @@ func (m machines) Gate(step Step) error {
 			return refuse("Remove its cluster.x-k8s.io/delete-machine annotation.", "someone has marked %s for deletion, although it was confirmed to stay", t.Name)
 		}
 	}
-	if m.written() && step.Action == Wait {
+	if m.written() && (step.Action == Wait || step.Action == DeleteNode) {
 		return m.watchSurvivors()
 	}
 	if m.ControlPlane.Busy != "" && !m.written() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Failures other than a command's own, for errors.Is.
@@ -38,7 +39,7 @@ func (e *ExitError) Error() string {
 	if e.Stderr == "" {
 		return fmt.Sprintf("%s: exit status %d", e.Host, e.Code)
 	}
-	return fmt.Sprintf("%s: exit status %d: %s", e.Host, e.Code, e.Stderr)
+	return fmt.Sprintf("%s: exit status %d: %s", e.Host, e.Code, strings.ReplaceAll(e.Stderr, "\n", " "))
 }
 
 // unanswered is the error for a context that ended before the host answered.

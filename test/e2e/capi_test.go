@@ -36,6 +36,7 @@ func TestClusterAPI(t *testing.T) {
 			})
 		}
 	})
+	r.step("shrinks to the newest Machine through the balancer, and drops no write", shrinkUnderWriters) // Alone, for a quiet machine.
 	r.step("every cluster at once", func(r rig) {
 		report, _ := r.report("wl")
 		r.must(r.lab.Host(report.Nodes[0].Name).Cut())
@@ -146,22 +147,24 @@ func plainCluster(r rig) {
 		r.equal("replicas", r.get("get kcp wl -o jsonpath={.spec.replicas}"), 3)
 		r.leavesNoTrace("default")
 	})
-	r.step("shrinks to the newest Machine through the balancer, and drops no write", func(r rig) {
-		r.get("annotate cluster wl " + balancerAnnotations())
-		load := r.write(r.lab.WorkloadKubeconfig("default", "wl"))
-		screen := r.terminal("cp-scale wl --replicas 1")
-		screen.shows("1 before, 0 after", "Type wl to go ahead")
-		screen.press("y", "Enter")
-		screen.shows("That does not match")
-		screen.press("wl", "Enter")
-		screen.shows("Done: scale from 3 to 1", "[exit 0]")
-		load.settled().noneDropped(2)
-		r.get("annotate cluster wl kubectl-cp/lb-host- kubectl-cp/lb-backend-")
-		r.equal("Machines", r.machines("default"), nodes[2:])
-		report, _ := r.report("wl")
-		r.equal("verdict", summary(report), "Healthy")
-		r.leavesNoTrace("default")
-	})
+}
+
+func shrinkUnderWriters(r rig) {
+	nodes := byAge(r.diagnoses("wl", "Healthy"))
+	r.get("annotate cluster wl " + balancerAnnotations())
+	load := r.write(r.lab.WorkloadKubeconfig("default", "wl"))
+	screen := r.terminal("cp-scale wl --replicas 1")
+	screen.shows("1 before, 0 after", "Type wl to go ahead")
+	screen.press("y", "Enter")
+	screen.shows("That does not match")
+	screen.press("wl", "Enter")
+	screen.shows("Done: scale from 3 to 1", "[exit 0]")
+	load.settled().noneDropped(1)
+	r.get("annotate cluster wl kubectl-cp/lb-host- kubectl-cp/lb-backend-")
+	r.equal("Machines", r.machines("default"), nodes[2:])
+	report, _ := r.report("wl")
+	r.equal("verdict", summary(report), "Healthy")
+	r.leavesNoTrace("default")
 }
 
 // classCluster is driven through v1beta1 alone.

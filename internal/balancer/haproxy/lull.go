@@ -12,9 +12,11 @@ import (
 // HAProxy cannot see requests inside TLS, but it counts bytes. A connection that falls silent after
 // the server has spoken is most likely between requests, and its client reconnects with no error.
 const (
-	lull      = 60 * time.Millisecond
-	lullEvery = 15 * time.Millisecond
-	lullLimit = 3 * time.Second
+	lull = 30 * time.Millisecond
+	// silence is for a connection of which it is not known who spoke last.
+	silence   = 3 * time.Second
+	lullEvery = 5 * time.Millisecond
+	lullLimit = 15 * time.Second
 	// mostWatched keeps one question within HAProxy's line buffer.
 	mostWatched = 200
 )
@@ -25,21 +27,20 @@ type traffic struct{ asked, answered string }
 // talk follows one connection.
 type talk struct {
 	traffic
-	// answeredAt is when the server was seen to speak, and zero if the client has spoken since.
-	answeredAt time.Time
+	// since is when the counts last moved, and needs how long they must then stand still.
+	since time.Time
+	needs time.Duration
 }
 
 // between records a new reading, and reports whether the connection is between requests.
 func (t *talk) between(now traffic, at time.Time) bool {
-	switch {
-	case t.traffic == traffic{}:
-	case now.answered != t.answered:
-		t.answeredAt = at
-	case now.asked != t.asked:
-		t.answeredAt = time.Time{}
+	if now.asked != t.asked { // Even if the server spoke too, it may have been first.
+		t.since, t.needs = at, silence
+	} else if now.answered != t.answered {
+		t.since, t.needs = at, lull
 	}
 	t.traffic = now
-	return !t.answeredAt.IsZero() && at.Sub(t.answeredAt) >= lull
+	return at.Sub(t.since) >= t.needs
 }
 
 // closeInLulls ends those of a drained server's connections that have a lull within lullLimit.

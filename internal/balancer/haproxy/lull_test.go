@@ -12,13 +12,14 @@ import (
 func TestBetweenRequests(t *testing.T) {
 	// Each word is a reading, half a lull after the one before: bytes asked, and bytes answered.
 	for readings, want := range map[string]bool{
-		"1/1 1/1 1/1 1/1 1/1":     false, // It may have been waiting since before we looked.
-		"1/1 2/1 2/1 2/1 2/1":     false,
-		"1/1 2/2 2/2":             false,
-		"1/1 2/2 2/2 2/2":         true,
-		"1/1 2/1 2/2 2/2 2/2":     true,
-		"1/1 2/2 3/2 3/2 3/2 3/2": false,
-		"1/1 1/2 1/3 1/4 1/5":     false,
+		"1/1 1/1 1/1 1/1 1/1":       false, // It may have been waiting since before we looked.
+		"1/1 2/1 2/1 2/1 2/1":       false,
+		"1/1 1/2 1/2":               false,
+		"1/1 2/2 2/2 2/2":           false, // The answer may have been to the request before.
+		strings.Repeat("1/1 ", 300): true,
+		"1/1 2/1 2/2 2/2 2/2":       true,
+		"1/1 2/2 3/2 3/2 3/2 3/2":   false,
+		"1/1 1/2 1/3 1/4 1/5":       false,
 	} {
 		var (
 			connection talk
