@@ -1,0 +1,73 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+func (w *world) machines() []*host {
+	return w.hostsWhere(func(h *host) bool { return h.machine != nil })
+}
+
+func (w *world) giveMachine(h *host) {
+	h.machine = &cluster.Machine{Name: h.name, UID: w.unique("machine-"), Phase: "Running"}
+}
+
+// reconcile is one move of the KubeadmControlPlane controller.
+func (w *world) reconcile() {
+	machines := w.machines()
+	if h := w.hostWhere(func(h *host) bool { return h.machine != nil && h.machine.Deleting }); h != nil {
+		w.tearDown(h)
+	} else if len(machines) > w.plane.Replicas {
+		w.chooseVictim(machines)
+	} else if len(machines) < w.plane.Replicas && w.preflight(nil) {
+		h := w.addHost("cp")
+		w.logf("the controller makes %s", h.name)
+		w.giveMachine(h)
+		h.born, h.join.stage = w.now, 1
+		w.changes++
+	}
+}
+
+// preflight takes a member that is cut off for healthy, as the real controller can.
+func (w *world) preflight(victim *host) bool {
+	return w.apiUp() && !slices.ContainsFunc(w.machines(), func(h *host) bool {
+		return h != victim && (h.join.stage > 0 || h.node == nil || h.ailment != "" && h.ailment != cut)
+	})
+}
+
+// chooseVictim chooses at random among the marked, since the real order rests on failure domains.
+func (w *world) chooseVictim(machines []*host) {
+	if marked := w.hostsWhere(func(h *host) bool { return h.machine != nil && h.machine.Marked }); len(marked) > 0 {
+		machines = marked
+	}
+	victim := pick(w, machines)
+	if !w.preflight(victim) {
+		return
+	}
+	w.logf("the controller takes %s", victim.name)
+	w.checkVictim(victim)
+	victim.machine.Deleting = true
+	w.changes++
+}
+
+func (w *world) tearDown(h *host) {
+	if h.machine.Held || h.machine.Hooked {
+		return
+	}
+	w.changes++
+	if m := w.memberOn(h); m != nil {
+		_ = w.etcd.Remove(m.ID, w.now) // The next move tries again.
+	} else {
+		w.logf("%s is gone", h.name)
+		h.wipe()
+		h.machine, h.node, h.runsAs, h.ailment, h.mends = nil, nil, 0, off, never()
+	}
+	w.settle()
+}
+
+// controllerStalled is true while the controller has been told to remove Machines, and cannot.
+func (w *world) controllerStalled() bool {
+	return w.plane != nil && len(w.machines()) > w.plane.Replicas
+}

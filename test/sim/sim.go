@@ -1,0 +1,131 @@
+// Package sim runs the real planners and the real apply loop against a model of a control plane,
+// under a fake clock. A seed makes a cluster, a command and the faults that beset it.
+//
+// A new kind of operation needs an entry in [kinds], and a case in [task.take] for each new action.
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/apply"
+)
+
+// traceLines is how much of a failed seed's history is printed.
+const traceLines = 60
+
+// Tally counts, by name, the faults, steps and endings that seeds have met.
+type Tally map[string]int
+
+// violation is the panic that ends a seed.
+type violation string
+
+// Run plays one seed. Its error names the invariant that broke, with the events that led there.
+func Run(seed uint64, tally Tally) error {
+	if newWorld(seed, tally).play() == "" {
+		return nil
+	}
+	w := newWorld(seed, Tally{})
+	w.tracing = true // Tracing is slow, and a seed always plays the same.
+	broken := w.play()
+	if extra := len(w.trace) - traceLines; extra > 1 {
+		w.trace = append([]string{w.trace[0], "…"}, w.trace[extra:]...)
+	}
+	return fmt.Errorf("seed %d: %s\n%s", seed, broken, strings.Join(w.trace, "\n"))
+}
+
+func newWorld(seed uint64, tally Tally) *world {
+	return &world{random: rand.New(rand.NewPCG(seed, 0)), tally: tally, now: epoch(), consents: map[string]*consent{}}
+}
+
+func epoch() time.Time { return time.Date(2030, time.June, 1, 0, 0, 0, 0, time.UTC) }
+
+func (w *world) play() (broken violation) {
+	defer func() {
+		if r := recover(); r != nil {
+			broken = violation(fmt.Sprint(r))
+		}
+	}()
+	w.kind = pick(w, kinds())
+	w.kind.build(w)
+	w.settle()
+	w.logf("%s", w)
+	w.faultsLeft, w.faultOdds = w.random.IntN(5), pick(w, []int{8, 20, 50})
+	for range 3 {
+		if w.operate(w.command) == nil {
+			break
+		}
+		w.meanwhile()
+	}
+	w.calm()
+	w.converge()
+	return ""
+}
+
+// meanwhile is what people do while an operation lies unfinished.
+func (w *world) meanwhile() {
+	w.advance(leaseDuration)
+	switch w.random.IntN(8) {
+	case 0:
+		_ = w.operate(command{words: "--abort", abort: true})
+	case 1, 2:
+		if w.pool != nil {
+			_ = w.operate(w.poolErrand())
+		}
+	}
+}
+
+// converge holds the product to its promise for when the faults have stopped.
+func (w *world) converge() {
+	err := w.operate(w.command)
+	if errors.Is(err, errJoinFailed) { // An earlier run did not live to report it.
+		err = w.operate(w.command)
+	}
+	if w.strays() && w.record == nil && w.pool != nil {
+		_ = w.operate(syncPool())
+	}
+	if err == nil || w.record == nil && w.missed() == "" {
+		w.tally["end: reached"]++
+		w.require(w.missed() == "" || w.edited, "it reported success, but %s", w.missed())
+		w.requireNoTraces()
+		return
+	}
+	w.tally["end: refused"]++
+	w.require(w.excused(errors.As(err, new(*apply.Stopped))), "nothing is wrong, and it gave up: %v", err)
+	if w.record != nil {
+		err = w.operate(command{words: "--abort", abort: true})
+	}
+	if w.apiUp() && !w.controllerStalled() {
+		w.require(w.record == nil, "it cannot be given up: %v", err)
+		w.requireNoTraces()
+	}
+}
+
+func pick[T any](w *world, from []T) T { return from[w.random.IntN(len(from))] }
+
+func (w *world) oneIn(n int) bool { return w.random.IntN(n) == 0 }
+
+func (w *world) logf(format string, args ...any) {
+	if w.tracing {
+		w.trace = append(w.trace, fmt.Sprintf("%7s  ", w.now.Sub(epoch()))+fmt.Sprintf(format, args...))
+	}
+}
+
+func (w *world) require(holds bool, format string, args ...any) {
+	if !holds {
+		panic(violation(fmt.Sprintf(format, args...)))
+	}
+}
+
+func (w *world) String() string {
+	var hosts []string
+	for _, h := range w.hosts {
+		if w.inUse(h) {
+			hosts = append(hosts, strings.TrimSuffix(h.name+":"+h.ailment, ":"))
+		}
+	}
+	return fmt.Sprintf("%s on %v, external etcd: %t, balancer: %t", w.kind.name, hosts, w.external, w.pool != nil)
+}

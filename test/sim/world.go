@@ -1,0 +1,195 @@
+package sim
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/journal"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/test/sim/membership"
+)
+
+// world is the truth, of which the product sees only Snapshots.
+type world struct {
+	random  *rand.Rand
+	now     time.Time
+	tally   Tally
+	tracing bool
+	trace   []string
+
+	kind    kind
+	command command
+	// target is the count at which the command aims.
+	target int
+
+	hosts    []*host
+	etcd     membership.Cluster
+	external bool
+	// plane is nil unless Cluster API manages the nodes, and pool unless there is a load balancer.
+	plane *cluster.ControlPlane
+	pool  *pool
+	// kubeadmServers are the external members in kubeadm's configuration.
+	kubeadmServers []string
+	made           int
+
+	// The Lease.
+	record  *journal.Record
+	holder  *process
+	renewed time.Time
+	// consents are what was confirmed, by the intent's ID, and latest is the last of a recorded operation.
+	consents map[string]*consent
+	latest   *consent
+
+	faultsLeft, faultOdds int
+	// The faults that belong to no host end at these times.
+	apiCut, poolCut, drainBlocked, lagging time.Time
+	staleReads, joinFailsAt                int
+	// changes counts what has happened behind the product's back.
+	changes int
+	// edited is true once someone else has made a lasting change, and abandoned once an operation was given up.
+	edited, abandoned bool
+}
+
+// The ailments of a host.
+const (
+	off      = "off"
+	etcdDown = "etcd stopped"
+	cut      = "etcd cut off"
+	unready  = "apiserver unready"
+	crashing = "scheduler down"
+	noSSH    = "SSH cut"
+)
+
+type host struct {
+	name, address, machineID string
+	forNodes, forEtcd        bool
+	born                     time.Time
+
+	ailment string
+	// mends is when the ailment ends, and zero if it never does.
+	mends time.Time
+
+	// keys are the cluster's, joined is true while it has static pods, and stopped while those are moved away.
+	keys, joined, stopped, leftovers bool
+	readyAt                          time.Time
+	servers                          []string
+	// node is its Node, and cached what a lagging apiserver has of it.
+	node, cached *node
+	machine      *cluster.Machine
+	join         join
+	token        bool
+
+	// installed is true while it has an etcd service, and runsAs is the member whose data it holds.
+	installed bool
+	runsAs    cluster.ID
+	// knows is the member list as it last saw it.
+	knows []cluster.Member
+}
+
+// node is replaced rather than changed, so that a cache can keep the old one.
+type node struct {
+	uid, machineID    string
+	created           time.Time
+	cordoned, drained bool
+}
+
+func (h *host) peerURL() string   { return "https://" + h.address + ":2380" }
+func (h *host) clientURL() string { return "https://" + h.address + ":2379" }
+
+func (h *host) editNode(edit func(*node)) {
+	if h.node != nil {
+		edited := *h.node
+		edit(&edited)
+		h.node = &edited
+	}
+}
+
+func (h *host) wipe() {
+	h.keys, h.joined, h.stopped, h.leftovers, h.servers, h.join = false, false, false, false, nil, join{}
+}
+
+func (w *world) unique(prefix string) string { w.made++; return fmt.Sprint(prefix, w.made) }
+
+// addHost gives out addresses of which some begin with others.
+func (w *world) addHost(prefix string) *host {
+	n := len(w.hosts) + 1
+	h := &host{name: fmt.Sprint(prefix, n), address: fmt.Sprint("10.0.0.", n), machineID: w.unique("id-"), born: w.now.Add(-time.Duration(w.random.IntN(9000)) * time.Hour)}
+	w.hosts = append(w.hosts, h)
+	return h
+}
+
+func (w *world) register(h *host) {
+	h.node = &node{uid: w.unique("node-"), machineID: h.machineID, created: h.born}
+}
+
+func (w *world) hostsWhere(match func(*host) bool) []*host {
+	return slices.DeleteFunc(slices.Clone(w.hosts), func(h *host) bool { return !match(h) })
+}
+
+func (w *world) hostWhere(match func(*host) bool) *host {
+	if i := slices.IndexFunc(w.hosts, match); i >= 0 {
+		return w.hosts[i]
+	}
+	return nil
+}
+
+func (w *world) host(name string) *host {
+	return w.hostWhere(func(h *host) bool { return h.name == name })
+}
+
+func (w *world) memberOn(h *host) *membership.Member { return w.etcd.At(h.peerURL()) }
+
+func (w *world) inUse(h *host) bool { return h.node != nil || h.machine != nil || w.memberOn(h) != nil }
+
+func (w *world) votes(h *host) bool { return w.etcd.Member(h.runsAs).Votes() }
+
+func (w *world) ready(h *host) bool {
+	if !h.joined || h.stopped || h.ailment == off || h.ailment == unready || w.now.Before(h.readyAt) || w.etcd.Leader == nil {
+		return false
+	}
+	if !w.external {
+		return w.votes(h)
+	}
+	return slices.ContainsFunc(w.hosts, func(member *host) bool { return w.votes(member) && slices.Contains(h.servers, member.clientURL()) })
+}
+
+func (w *world) apiUp() bool { return slices.ContainsFunc(w.hosts, w.ready) }
+
+func (w *world) apiInReach() bool { return !w.now.Before(w.apiCut) && w.apiUp() }
+
+// storeInReach is for the API that holds the Lease, which under Cluster API is the management cluster's.
+func (w *world) storeInReach() bool { return w.plane != nil || w.apiInReach() }
+
+// advance moves the clock, and with it everything that goes on without the product.
+func (w *world) advance(d time.Duration) {
+	w.now = w.now.Add(d)
+	for _, h := range w.hosts {
+		// A host that was removed while it was off stays off: the operator is told to wipe it.
+		if h.ailment != "" && !h.mends.IsZero() && !w.now.Before(h.mends) && (h.ailment != off || w.inUse(h) || !h.joined && h.runsAs == 0) {
+			w.logf("%s is mended", h.name)
+			h.ailment = ""
+			w.changes++
+		}
+		w.continueJoin(h)
+	}
+	w.settle()
+	if w.plane != nil {
+		for range w.random.IntN(3) {
+			w.reconcile()
+		}
+	}
+}
+
+// settle derives etcd's state and the monitor's verdicts from the hosts.
+func (w *world) settle() {
+	for _, m := range w.etcd.Members {
+		h := w.hostWhere(func(h *host) bool { return h.runsAs == m.ID })
+		w.etcd.SetUp(m, h != nil && h.ailment != off && h.ailment != etcdDown && h.ailment != cut, w.now)
+		m.Behind = m.Learner && w.now.Before(w.lagging)
+	}
+	if w.pool != nil {
+		w.monitor()
+	}
+}
