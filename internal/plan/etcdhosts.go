@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -125,6 +126,11 @@ func (e etcdHosts) arrival(t Target) []Step {
 	if spent || !e.done(StartEtcd, t.Name) {
 		steps = append(steps, do(StartEtcd, t, "Start etcd on %s"))
 	}
+	// etcd would promote a learner that was cut off long ago, if it has nine tenths of the log.
+	if leader := e.members.Leader(); leader != nil && seat != nil && seat.Answered() && seat.Endpoint.CommitIndex+lagLimit < leader.Endpoint.CommitIndex {
+		behind := fmt.Sprintf("it is %d updates behind the leader", leader.Endpoint.CommitIndex-seat.Endpoint.CommitIndex)
+		steps = append(steps, await("synced", t, "Wait until %s has caught up", behind).within(3*settleLimit))
+	}
 	return append(steps, do(PromoteMember, t, "Promote %s to a voter, once it has caught up").within(3*settleLimit))
 }
 
@@ -178,19 +184,16 @@ func (e etcdHosts) Unwind() []Step {
 	if why := e.unseen(func(t Target) bool { return e.seat(t) != nil }); why != "" {
 		return []Step{Blind(why)}
 	}
-	if e.otherHosts() != nil {
-		return nil
-	}
 	var steps []Step
-	for _, t := range e.Joining {
+	for _, t := range e.stillOurs(e.Joining) {
 		if seat := e.seat(t); seat == nil && e.begun(t, InstallEtcd, RetireEtcd) || seat != nil && seat.Learner && e.begun(t, AddLearner) {
 			steps = append(steps, e.whileSafe(e.departure(t))...)
 		}
 	}
-	for _, t := range e.Repointed {
+	for _, t := range e.stillOurs(e.Repointed) {
 		steps = append(steps, e.reinstate(t, false)...)
 	}
-	for _, t := range e.Leaving {
+	for _, t := range e.stillOurs(e.Leaving) {
 		if e.seat(t) == nil {
 			steps = append(steps, e.departure(t)...)
 		}

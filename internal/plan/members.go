@@ -16,6 +16,8 @@ const (
 	settleLimit = 10 * time.Minute
 	// changeLimit is how long etcd may keep turning a change down.
 	changeLimit = 2 * time.Minute
+	// lagLimit is how many entries a learner may seem to trail by, since members answer at different moments.
+	lagLimit = 1000
 )
 
 func hostsIntent(kind Kind, s *cluster.Snapshot, d scale.Decision) *Intent {
@@ -50,6 +52,19 @@ func (b base) unseen(involved func(Target) bool) string {
 	return ""
 }
 
+// withoutOutcasts drops the lists of members that we removed while they were cut off. Such a member
+// never hears of its removal, and its old list would read as a split for as long as it runs.
+func (b base) withoutOutcasts() *cluster.Snapshot {
+	s := *b.Snapshot
+	s.Etcd.Endpoints = slices.Clone(s.Etcd.Endpoints)
+	for i, e := range s.Etcd.Endpoints {
+		if t := b.Intent.Target(e.Host); t != nil && b.begun(*t, RemoveMember) && !e.Quorum.OK() {
+			s.Etcd.Endpoints[i].Members = nil
+		}
+	}
+	return &s
+}
+
 // restored is true when etcd is no longer the cluster for which the intent was confirmed.
 func (b base) restored() bool {
 	return len(b.members.Seats) > 0 && b.members.Views[0].ClusterID != b.EtcdCluster
@@ -57,19 +72,37 @@ func (b base) restored() bool {
 
 // otherHosts reports a name that has come to mean another machine, or another etcd.
 func (b base) otherHosts() error {
-	again := "See where it stands: " + b.Spell("health")
 	if b.restored() {
-		return refuse(again, "etcd is not the cluster that was confirmed; it may have been restored from a snapshot")
+		return refuse("See where it stands: "+b.Spell("health"), "etcd is not the cluster that was confirmed; it may have been restored from a snapshot")
 	}
 	for _, t := range slices.Concat(b.Leaving, b.Joining, b.Repointed) {
-		if t.Host != "" && b.host(t) == nil {
-			return refuse("Use the same inventory as before.", "the inventory no longer lists %s", t.Host)
-		}
-		if b.reachable(t) && t.MachineID != "" && b.host(t).MachineID != t.MachineID {
-			return refuse(again, "%s is not the machine that was confirmed: its machine ID has changed", t.Name)
+		if err := b.otherHost(t); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func (b base) otherHost(t Target) error {
+	switch {
+	case t.Host != "" && b.host(t) == nil:
+		return refuse("Use the same inventory as before.", "the inventory no longer lists %s", t.Host)
+	case b.reachable(t) && t.MachineID != "" && b.host(t).MachineID != t.MachineID:
+		return refuse("See where it stands: "+b.Spell("health"), "%s is not the machine that was confirmed: its machine ID has changed", t.Name)
+	}
+	return nil
+}
+
+// stillOurs leaves out the targets that are no longer what was confirmed, and so may not be touched.
+func (b base) stillOurs(targets []Target) []Target {
+	return slices.DeleteFunc(slices.Clone(targets), func(t Target) bool {
+		return b.restored() || b.otherHost(t) != nil || b.Kind == ScaleNodes && b.otherNode(t)
+	})
+}
+
+func (b base) otherNode(t Target) bool {
+	node := b.Node(t.Name)
+	return node != nil && t.NodeUID != "" && node.UID != "" && node.UID != t.NodeUID
 }
 
 // otherMembers reports a change of membership that is not ours.

@@ -148,23 +148,16 @@ func (n nodes) dismantle(t Target, wipe bool) []Step {
 	return steps
 }
 
-// otherNodes reports a name that has come to mean another Node.
-func (n nodes) otherNodes() error {
-	for _, node := range n.Nodes {
-		if t := n.Intent.Target(node.Name); t != nil && t.NodeUID != "" && node.UID != "" && node.UID != t.NodeUID {
-			return refuse("See where it stands: "+n.Spell("health"), "the Node %s is not the one that was confirmed", node.Name)
-		}
-	}
-	return nil
-}
-
 func (n nodes) diverged() error {
-	if err := cmp.Or(n.otherHosts(), n.otherNodes()); err != nil {
+	if err := n.otherHosts(); err != nil {
 		return err
 	}
 	for _, node := range n.Nodes {
-		if t := n.Intent.Target(node.Name); t == nil || slices.Contains(Names(n.Joining), t.Name) && !n.begun(*t, Join) {
+		switch t := n.Intent.Target(node.Name); {
+		case t == nil || slices.Contains(Names(n.Joining), t.Name) && !n.begun(*t, Join):
 			return refuse("See where it stands: "+n.Spell("health"), "the control-plane node %s has appeared since the plan was confirmed", node.Name)
+		case n.otherNode(*t):
+			return refuse("See where it stands: "+n.Spell("health"), "the Node %s is not the one that was confirmed", node.Name)
 		}
 	}
 	if n.Etcd.External {
@@ -217,14 +210,11 @@ func (n nodes) Unwind() []Step {
 	if why := n.unseen(n.involved); why != "" {
 		return []Step{Blind(why)}
 	}
-	if cmp.Or(n.otherHosts(), n.otherNodes()) != nil { // Nothing here is what was confirmed, so nothing may be touched.
-		return nil
-	}
 	var steps []Step
-	for _, t := range n.Joining {
+	for _, t := range n.stillOurs(n.Joining) {
 		steps = append(steps, n.whileSafe(n.rollBack(t))...)
 	}
-	for _, t := range n.Leaving {
+	for _, t := range n.stillOurs(n.Leaving) {
 		if n.gone(t) {
 			steps = slices.Concat(steps, n.whileSafe(slices.Concat(n.dismantle(t, !n.done(Reset, t.Name)), n.vacate(t, false))))
 		} else {
@@ -252,9 +242,13 @@ func (n nodes) rollBack(t Target) []Step {
 	return n.vacate(t, t.Pooled)
 }
 
+func (n nodes) stopped(t Target) bool {
+	return n.begun(t, StopAPIServer, StartAPIServer) && !n.done(StartAPIServer, t.Name)
+}
+
 func (n nodes) restore(t Target) []Step {
 	var steps []Step
-	if n.reachable(t) && n.begun(t, StopAPIServer, StartAPIServer) && !n.done(StartAPIServer, t.Name) {
+	if n.reachable(t) && n.stopped(t) {
 		steps = append(steps, do(StartAPIServer, t, "Start the apiserver on %s again"))
 	}
 	if node := n.node(t); node != nil && node.Cordoned && !t.Cordoned {
@@ -281,7 +275,7 @@ func (n nodes) InFlight() string {
 	for _, t := range n.Leaving {
 		if !n.involved(t) {
 			facts = append(facts, t.Name+" has left")
-		} else if n.gone(t) || len(n.restore(t)) > 0 {
+		} else if n.gone(t) || n.stopped(t) || len(n.restore(t)) > 0 {
 			facts = append(facts, t.Name+" has half left")
 		}
 	}

@@ -92,7 +92,13 @@ type base struct {
 }
 
 func newBase(intent *Intent, s *cluster.Snapshot, options health.Options) base {
-	return base{Intent: intent, Snapshot: s, Options: options, report: health.Judge(s, options), members: s.Membership()}
+	b := base{Intent: intent, Snapshot: s, Options: options, members: s.Membership()}
+	if b.members.Split() {
+		b.Snapshot = b.withoutOutcasts()
+		b.members = b.Membership()
+	}
+	b.report = health.Judge(b.Snapshot, options)
+	return b
 }
 
 func (b base) done(action Action, subject string) bool {

@@ -111,6 +111,7 @@ func (t task) changePool() error {
 		return t.inTurn(set(lb.Up), record(false))
 	case plan.Withdraw:
 		t.edited = t.edited || t.errand
+		t.on.editNode(func(n *node) { n.byHand = n.byHand || t.errand })
 		return t.inTurn(record(true), set(lb.Down))
 	case plan.Forget:
 		return record(false)()

@@ -61,6 +61,9 @@ func (p *process) hazard(at moment) error {
 	}
 	p.tally["fault: "+f.name]++
 	p.logf("! %s", f.name)
+	if p.oneIn(2) { // Trouble comes in bursts, so that some strikes while a run is undoing.
+		p.faultOdds = 8
+	}
 	switch f.name {
 	case "crash":
 		panic(errKilled)
@@ -94,7 +97,7 @@ func (w *world) ailmentsOf(h *host) []string {
 }
 
 func (w *world) afflict(h *host, ailment string, mends time.Time) {
-	h.ailment, h.mends, h.knows = ailment, mends, w.memberList()
+	h.ailment, h.mends, h.knows, h.fell = ailment, mends, w.memberList(), w.now
 }
 
 func (p *process) sicken(moment) bool {
@@ -154,7 +157,7 @@ func (p *process) edit(moment) bool {
 	case choice == 0:
 		p.logf("someone reinstalls %s", h.name)
 		h.wipe()
-		h.machineID, h.installed, h.runsAs = p.unique("id-"), false, 0
+		h.machineID, h.installed, h.runsAs, h.writtenOff = p.unique("id-"), false, 0, true
 	default:
 		if _, err := p.etcd.AddLearner(h.peerURL(), p.now); err != nil {
 			return false

@@ -7,6 +7,9 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
+// unnoticedCut is how long a learner can be cut off before its log shows it.
+const unnoticedCut = 1000 * writeEvery
+
 // consent is what an intent's names meant in truth when it was confirmed.
 type consent struct {
 	// members may be removed: the leavers', and those that the operation has added itself.
@@ -61,6 +64,9 @@ func (t task) watch() (after func()) {
 		if !t.informed() {
 			return
 		}
+		if t.Action == plan.PromoteMember && t.on.ailment == cut {
+			return
+		}
 		t.require(!quorum || t.etcd.Leader != nil, "%s took the quorum away", t.Key())
 		if t.Action == plan.Repoint && len(apiServers) == 1 && apiServers[0] == t.on { // The plan warns of this outage.
 			return
@@ -87,7 +93,7 @@ func (t task) checkMemberChange() {
 	switch {
 	case !t.informed():
 	case t.Action == plan.PromoteMember:
-		t.require(m.Up, "%s gives a vote to a member that is down", t.Key())
+		t.require(m.Up || t.on.ailment == cut && t.now.Sub(t.on.fell) <= unnoticedCut, "%s gives a vote to a member that is down", t.Key())
 	case m.Votes():
 		t.require(!t.errand, "a repair removes a running voter")
 		t.require(up-1 >= cluster.Majority(total-1), "%s would take the quorum away", t.Key())
@@ -145,13 +151,30 @@ func (w *world) checkVictim(victim *host) {
 
 // excused reports whether a refusal can be true. A host that was confirmed as sick is no reason to stop midway.
 func (w *world) excused(midway bool) bool {
-	return w.edited || !w.apiUp() || slices.ContainsFunc(w.hosts, func(h *host) bool {
+	named := slices.ContainsFunc(w.command.remove, func(name string) bool { return !w.kind.counts(w, w.host(name)) })
+	return w.edited || !midway && named || !w.apiUp() || slices.ContainsFunc(w.hosts, func(h *host) bool {
 		return h.ailment != "" && (w.inUse(h) || midway && w.latest.machines[h.machineID] && w.plane == nil) && (!midway || !slices.Contains(w.latest.sick, h))
 	})
 }
 
 // strays is true when an operation may have ended with nobody to keep the balancer in step, as it then says.
 func (w *world) strays() bool { return w.abandoned && w.plane != nil }
+
+// requireInStep is for an operation that has succeeded.
+func (w *world) requireInStep() {
+	for _, h := range w.hosts {
+		// Only a monitor keeps requests from a slot that has no host.
+		w.require(h.joined || !w.enabled(h) || w.pool.monitored, "the backend of %s is left", h.name)
+		if w.kind.name != plan.ScaleEtcd || h.ailment == off {
+			continue
+		}
+		member := w.memberOn(h) != nil
+		w.require(slices.Contains(w.kubeadmServers, h.clientURL()) == member, "kubeadm's configuration is wrong about %s", h.name)
+		for _, node := range w.hostsWhere(w.ready) {
+			w.require(node.writtenOff || slices.Contains(node.servers, h.clientURL()) == member, "the apiserver on %s is wrong about %s", node.name, h.name)
+		}
+	}
+}
 
 func (w *world) requireNoTraces() {
 	w.require(w.record == nil && !w.locked(), "the record or the lock is left")
@@ -169,19 +192,19 @@ func (w *world) traceOn(h *host) string {
 		return "a hook"
 	case h.machine != nil && h.machine.OurMark && !h.machine.Deleting:
 		return "a mark"
-	case w.edited || !sound:
+	case h.writtenOff || !sound:
 		return ""
 	case h.token:
 		return "a token"
-	case m != nil && m.Learner && w.plane == nil:
+	case m != nil && m.Learner && w.plane == nil && w.latest != nil && w.latest.members[m.ID]:
 		return "a learner"
 	case h.stopped:
 		return "its apiserver stopped"
-	case h.node != nil && (h.node.cordoned || h.node.drained):
+	case h.node != nil && (h.node.cordoned || h.node.drained && !h.node.byHand):
 		return "a cordon or a drain"
 	case h.joined != (h.node != nil) && w.plane == nil, h.installed && m == nil:
 		return "half a role"
-	case w.pool != nil && w.ready(h) && !w.enabled(h):
+	case w.pool != nil && w.ready(h) && !w.enabled(h) && (h.node == nil || !h.node.byHand) && !(w.plane != nil && w.edited):
 		return "no place in the balancer"
 	}
 	return ""

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
@@ -11,6 +12,8 @@ import (
 const (
 	authority = "sha256:ours"
 	apiPort   = 6443
+	// writeEvery is the pace of the cluster's own writes.
+	writeEvery = 20 * time.Millisecond
 )
 
 func answer(state cluster.State) cluster.Answer {
@@ -138,14 +141,17 @@ func (w *world) memberList() []cluster.Member {
 	return list
 }
 
+func commitIndex(at time.Time) uint64 { return uint64(at.Sub(epoch()) / writeEvery) }
+
 func (w *world) probe(h *host, routed bool, list []cluster.Member) cluster.Endpoint {
 	e := cluster.Endpoint{Host: h.name, URL: h.clientURL(), Answer: h.ask(routed, w.etcdRuns(h))}
 	if !e.Answer.OK() {
 		return e
 	}
-	if h.ailment != cut || h.knows == nil {
-		h.knows = list
+	if e.CommitIndex = commitIndex(w.now); h.ailment == cut {
+		e.CommitIndex, list = commitIndex(h.fell), h.knows
 	}
+	e.AppliedIndex = e.CommitIndex
 	m := w.etcd.Member(h.runsAs)
 	e.ID, e.ClusterID, e.Learner = h.runsAs, 0xc1, m != nil && m.Learner
 	switch {
@@ -153,7 +159,7 @@ func (w *world) probe(h *host, routed bool, list []cluster.Member) cluster.Endpo
 	case m.Votes() && w.etcd.Leader != nil:
 		e.Leader, e.Quorum, e.Members = w.etcd.Leader.ID, answer(cluster.OK), list
 	default:
-		e.Quorum, e.Members = answer(cluster.Failed), h.knows
+		e.Quorum, e.Members = answer(cluster.Failed), list
 	}
 	return e
 }

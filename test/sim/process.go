@@ -41,10 +41,10 @@ type command struct {
 // process is one run of the plugin: the engine's World, Lock and Clock.
 type process struct {
 	*world
-	errand  bool
-	stop    context.CancelCauseFunc
-	started time.Time
-	pause   time.Duration
+	errand, abort bool
+	stop          context.CancelCauseFunc
+	started       time.Time
+	pause         time.Duration
 	// saw is the world's count of changes at its last observation.
 	saw int
 }
@@ -68,7 +68,7 @@ func (w *world) operate(c command) (err error) {
 	}()
 	ctx, stop := context.WithCancelCause(context.Background())
 	defer stop(nil)
-	p := &process{world: w, errand: c.errand, stop: stop, started: w.now}
+	p := &process{world: w, errand: c.errand, abort: c.abort, stop: stop, started: w.now}
 	intent, err := p.choose(c)
 	if intent == nil {
 		return err
@@ -175,6 +175,9 @@ func (p *process) Release(_ context.Context, finished bool) error {
 	}
 	if p.holder = nil; finished {
 		p.record = nil
+		for _, h := range p.hosts {
+			h.writtenOff = h.writtenOff || h.ailment == off && (p.abort || !p.inUse(h))
+		}
 	}
 	return nil
 }

@@ -90,7 +90,9 @@ func (w *world) converge() {
 	if err == nil || w.record == nil && w.missed() == "" {
 		w.tally["end: reached"]++
 		w.require(w.missed() == "" || w.edited, "it reported success, but %s", w.missed())
-		w.requireNoTraces()
+		if w.requireNoTraces(); err == nil && !w.edited {
+			w.requireInStep()
+		}
 		return
 	}
 	w.tally["end: refused"]++

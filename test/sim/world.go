@@ -70,6 +70,8 @@ type host struct {
 	ailment string
 	// mends is when the ailment ends, and zero if it never does.
 	mends time.Time
+	// writtenOff is true once an operation has ended without it, or it has become another machine.
+	writtenOff bool
 
 	// keys are the cluster's, joined is true while it has static pods, and stopped while those are moved away.
 	keys, joined, stopped, leftovers bool
@@ -84,8 +86,9 @@ type host struct {
 	// installed is true while it has an etcd service, and runsAs is the member whose data it holds.
 	installed bool
 	runsAs    cluster.ID
-	// knows is the member list as it last saw it.
+	// knows is the member list as it was when it fell ill.
 	knows []cluster.Member
+	fell  time.Time
 }
 
 // node is replaced rather than changed, so that a cache can keep the old one.
@@ -93,6 +96,8 @@ type node struct {
 	uid, machineID    string
 	created           time.Time
 	cordoned, drained bool
+	// byHand is true once an operator has drained it.
+	byHand bool
 }
 
 func (h *host) peerURL() string   { return "https://" + h.address + ":2380" }
