@@ -6,8 +6,9 @@ VERBS := health scale etcd lb
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kubectl-cp/tools
 LINT  := $(TOOLS)/golangci-lint
 RUN   ?= .
+SEEDS ?= 1000000
 
-.PHONY: build demo test lint unit e2e bench clean
+.PHONY: build demo test lint unit soak e2e bench clean
 
 # No file is named kubectl-cp: kubectl could never reach it, and `kubectl plugin list` would fail.
 build:
@@ -22,14 +23,17 @@ test: lint unit e2e
 lint:
 	go -C tools/lint build -o $(LINT) github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 	go vet ./...
-	go -C test vet -tags e2e ./...
+	go -C test vet -tags e2e,soak ./...
 	$(LINT) run ./...
-	cd test && $(LINT) run --build-tags e2e ./...
+	cd test && $(LINT) run --build-tags e2e,soak ./...
 	tools/lint/scripts.sh
 
 unit:
 	go test ./...
 	go -C test test ./...
+
+soak:
+	go -C test test -tags soak -count=1 -timeout 0 -v ./sim -seeds $(SEEDS)
 
 # One package at a time: the lab needs the whole machine.
 e2e:

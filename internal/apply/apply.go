@@ -22,7 +22,7 @@ const (
 	// apiserver's restart, passes well within it.
 	patience = 90 * time.Second
 	// unwindTime bounds the tidying up after a stop.
-	unwindTime = 2 * time.Minute
+	unwindTime = patience + 2*time.Minute
 )
 
 // World is the cluster, real or simulated.
@@ -118,10 +118,11 @@ func (e *Engine) stop(ctx context.Context, intent *plan.Intent, cause error, giv
 	}
 	stopped := &Stopped{Cause: cause, InFlight: "the last step may or may not have taken effect, so nothing was undone"}
 	if e.inDoubt == nil {
-		deadline := e.Clock.Now().Add(unwindTime)
+		began := e.Clock.Now()
 		last, err := e.loop(context.WithoutCancel(ctx), intent, func(p plan.Planner) ([]plan.Step, error) {
-			steps := p.Unwind()
-			if len(steps) > 0 && e.Clock.Now().After(deadline) {
+			spent := e.Clock.Now().Sub(began)
+			steps := slices.DeleteFunc(p.Unwind(), func(s plan.Step) bool { return s.Optional && spent > patience })
+			if len(steps) > 0 && spent > unwindTime {
 				return nil, fmt.Errorf("%q did not finish in %s", steps[0].Title, unwindTime)
 			}
 			return steps, nil
@@ -183,12 +184,10 @@ func (e *Engine) turn(ctx context.Context, intent *plan.Intent, next func(plan.P
 	}
 	// A step that has begun is never cut short.
 	steady := context.WithoutCancel(ctx)
-	if err := e.Lock.Hold(steady, intent); errors.Is(err, journal.ErrLost) {
-		return nil, "", nil, err
-	} else if err != nil {
-		return nil, "", err, nil
+	if trouble, err := e.hold(steady, intent); trouble != nil || err != nil {
+		return nil, "", trouble, err
 	}
-	snapshot := e.World.Observe(ctx)
+	snapshot := intent.WithoutOutcasts(e.World.Observe(ctx))
 	if ctx.Err() != nil { // What was seen while being cancelled is not to be trusted.
 		return nil, "", nil, context.Cause(ctx)
 	}
@@ -222,13 +221,19 @@ func (e *Engine) turn(ctx context.Context, intent *plan.Intent, next func(plan.P
 	}
 	// Observing took time, in which the lock could have lapsed. The same write stores that the step has begun.
 	intent.Begin(step)
-	if err := e.Lock.Hold(steady, intent); errors.Is(err, journal.ErrLost) {
-		return nil, "", nil, err
-	} else if err != nil {
-		return nil, "", err, nil
+	if trouble, err := e.hold(steady, intent); trouble != nil || err != nil {
+		return nil, "", trouble, err
 	}
 	taken, trouble, err = e.take(steady, intent, step, snapshot)
 	return nil, taken, trouble, err
+}
+
+func (e *Engine) hold(ctx context.Context, intent *plan.Intent) (trouble, fatal error) {
+	err := e.Lock.Hold(ctx, intent)
+	if errors.Is(err, journal.ErrLost) {
+		return nil, err
+	}
+	return err, nil
 }
 
 func (e *Engine) overdue(step plan.Step) error {

@@ -74,6 +74,7 @@ const (
 
 func (a Action) undoes() []Action {
 	return map[Action][]Action{
+		Drain:          {Uncordon},
 		Uncordon:       {Drain},
 		StopAPIServer:  {StartAPIServer},
 		StartAPIServer: {StopAPIServer},

@@ -94,7 +94,10 @@ func (b base) withdraw(t Target) []Step {
 // whichever host gets that address: without it, the next such host would get no traffic.
 func (b base) vacate(t Target, slot bool) []Step {
 	switch backend := b.backend(t); {
-	case backend == nil, b.done(Drop, t.Name), slot && backend.Enabled:
+	case backend == nil, b.done(Drop, t.Name):
+		return nil
+	case b.Balancer.Monitor == nil: // Nothing would keep requests from an empty slot.
+	case slot && backend.Enabled:
 		return nil
 	case slot && backend.Health == cluster.OK:
 		return []Step{await("missed", t, "Wait until the load balancer finds %s gone", "its monitor still passes it").within(monitorLimit)}

@@ -74,9 +74,12 @@ func severalReady(s *cluster.Snapshot) bool {
 
 type etcdHosts struct{ base }
 
-func (e etcdHosts) blind() string {
-	return cmp.Or(e.unseen(func(t Target) bool { return e.seat(t) != nil }), e.poolUnseen())
+// unfinished is true while the target's host has yet to be dealt with.
+func (e etcdHosts) unfinished(t Target) bool {
+	return e.seat(t) != nil || (t.Member != 0 || e.begun(t, InstallEtcd, RetireEtcd)) && !e.done(RetireEtcd, t.Name)
 }
+
+func (e etcdHosts) blind() string { return cmp.Or(e.unseen(e.unfinished), e.poolUnseen()) }
 
 // Remaining restarts each apiserver once: after the new members vote, and before sound ones leave.
 func (e etcdHosts) Remaining() ([]Step, error) {
@@ -181,7 +184,7 @@ func (e etcdHosts) Gate(step Step) error {
 }
 
 func (e etcdHosts) Unwind() []Step {
-	if why := e.unseen(func(t Target) bool { return e.seat(t) != nil }); why != "" {
+	if why := e.unseen(e.unfinished); why != "" {
 		return []Step{Blind(why)}
 	}
 	var steps []Step
@@ -217,6 +220,9 @@ func (e etcdHosts) InFlight() string {
 	for _, t := range e.Repointed {
 		if e.done(Repoint, t.Name) {
 			facts = append(facts, "the apiserver on "+t.Name+" has the new list of members")
+		}
+		if e.outByUs(t) && e.balanced(t) && !e.enabled(t) {
+			facts = append(facts, t.Name+" is out of the load balancer")
 		}
 	}
 	for _, t := range e.Leaving {

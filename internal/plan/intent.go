@@ -139,32 +139,6 @@ func (i *Intent) Clone() Intent {
 	return clone
 }
 
-// Begin records that a step is about to be taken. The steps that it undoes are forgotten now, since
-// it may take effect without our ever hearing of it, and a later run must then take them again.
-func (i *Intent) Begin(step Step) {
-	for _, action := range step.Action.undoes() {
-		undone := Step{Action: action, Subject: step.Subject}
-		i.Done, i.Begun = without(i.Done, undone), without(i.Begun, undone)
-	}
-	i.Begun = append(without(i.Begun, step), step.Key())
-}
-
-func without(keys []string, step Step) []string {
-	unwanted := step.Key()
-	return slices.DeleteFunc(keys, func(key string) bool { return key == unwanted })
-}
-
-// MarkDone records that a step succeeded, and reports whether that is news.
-func (i *Intent) MarkDone(step Step) bool {
-	i.Begin(step)
-	i.Begun = without(i.Begun, step)
-	if slices.Contains(i.Done, step.Key()) {
-		return false
-	}
-	i.Done = append(i.Done, step.Key())
-	return true
-}
-
 func bind(s *cluster.Snapshot, names, unhealthy []string) []Target {
 	var targets []Target
 	for _, name := range names {

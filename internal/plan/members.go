@@ -52,19 +52,6 @@ func (b base) unseen(involved func(Target) bool) string {
 	return ""
 }
 
-// withoutOutcasts drops the lists of members that we removed while they were cut off. Such a member
-// never hears of its removal, and its old list would read as a split for as long as it runs.
-func (b base) withoutOutcasts() *cluster.Snapshot {
-	s := *b.Snapshot
-	s.Etcd.Endpoints = slices.Clone(s.Etcd.Endpoints)
-	for i, e := range s.Etcd.Endpoints {
-		if t := b.Intent.Target(e.Host); t != nil && b.begun(*t, RemoveMember) && !e.Quorum.OK() {
-			s.Etcd.Endpoints[i].Members = nil
-		}
-	}
-	return &s
-}
-
 // restored is true when etcd is no longer the cluster for which the intent was confirmed.
 func (b base) restored() bool {
 	return len(b.members.Seats) > 0 && b.members.Views[0].ClusterID != b.EtcdCluster
@@ -237,13 +224,15 @@ func (b base) reinstate(t Target, foreseen bool) []Step {
 	if !b.balanced(t) || !t.Backend.Enabled || !b.outByUs(t) || node == nil || b.enabled(t) && !node.Drained {
 		return nil
 	}
-	switch {
-	case b.ready(t) && !foreseen:
+	if b.ready(t) && !foreseen {
 		return b.promote(t, false)
-	case !t.Unhealthy && !b.Dark(t.Name):
-		return []Step{await("ready", t, "Wait until the apiserver on %s is ready", node.APIServer.Live.Cause)}
-	case node.Drained && !t.Drained:
-		return []Step{do(Forget, t, "Let %s back into the load balancer at its next sync")}
 	}
-	return nil
+	var steps []Step
+	if !t.Unhealthy && !b.Dark(t.Name) {
+		steps = append(steps, await("ready", t, "Wait until the apiserver on %s is ready", node.APIServer.Live.Cause).optional())
+	}
+	if node.Drained && !t.Drained && !foreseen {
+		steps = append(steps, do(Forget, t, "Let %s back into the load balancer at its next sync"))
+	}
+	return steps
 }

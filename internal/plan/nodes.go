@@ -54,7 +54,12 @@ func (n nodes) member(t Target) *cluster.Seat {
 
 func (n nodes) involved(t Target) bool { return n.node(t) != nil || n.member(t) != nil }
 
-func (n nodes) blind() string { return cmp.Or(n.unseen(n.involved), n.poolUnseen()) }
+// unfinished is true while the target's host has yet to be dealt with.
+func (n nodes) unfinished(t Target) bool {
+	return n.involved(t) || n.begun(t, Join) && !n.done(Reset, t.Name)
+}
+
+func (n nodes) blind() string { return cmp.Or(n.unseen(n.unfinished), n.poolUnseen()) }
 
 func (n nodes) Remaining() ([]Step, error) {
 	if why := n.blind(); why != "" {
@@ -207,12 +212,12 @@ func (n nodes) gone(t Target) bool {
 }
 
 func (n nodes) Unwind() []Step {
-	if why := n.unseen(n.involved); why != "" {
+	if why := n.unseen(n.unfinished); why != "" {
 		return []Step{Blind(why)}
 	}
 	var steps []Step
 	for _, t := range n.stillOurs(n.Joining) {
-		steps = append(steps, n.whileSafe(n.rollBack(t))...)
+		steps = append(steps, n.rollBack(t)...)
 	}
 	for _, t := range n.stillOurs(n.Leaving) {
 		if n.gone(t) {
@@ -235,11 +240,11 @@ func (n nodes) rollBack(t Target) []Step {
 	case n.done(Join, t.Name):
 		return nil
 	case n.attempted(t):
-		return n.dismantle(t, !n.done(Reset, t.Name))
-	case t.Pooled && !t.Backend.Enabled:
+		return n.whileSafe(n.dismantle(t, !n.done(Reset, t.Name)))
+	case t.Pooled && (!t.Backend.Enabled || !n.begun(t, Admit, Withdraw)):
 		return nil
 	}
-	return n.vacate(t, t.Pooled)
+	return n.whileSafe(n.vacate(t, t.Pooled))
 }
 
 func (n nodes) stopped(t Target) bool {
@@ -251,7 +256,7 @@ func (n nodes) restore(t Target) []Step {
 	if n.reachable(t) && n.stopped(t) {
 		steps = append(steps, do(StartAPIServer, t, "Start the apiserver on %s again"))
 	}
-	if node := n.node(t); node != nil && node.Cordoned && !t.Cordoned {
+	if n.node(t) != nil && !t.Cordoned && n.begun(t, Drain, Uncordon) && !n.done(Uncordon, t.Name) {
 		steps = append(steps, do(Uncordon, t, "Uncordon %s"))
 	}
 	return append(steps, n.reinstate(t, len(steps) > 0)...)

@@ -6,7 +6,6 @@ package plan
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -26,9 +25,12 @@ type Step struct {
 	On *Target `json:"-"`
 	// Limit, if set, stops the operation when the step has been under way for longer.
 	Limit time.Duration `json:"-"`
+	// Optional marks a wait that an unwinding gives up in time, since it may never end.
+	Optional bool `json:"-"`
 }
 
 func (s Step) within(limit time.Duration) Step { s.Limit = limit; return s }
+func (s Step) optional() Step                  { s.Optional = true; return s }
 func (s Step) committing() Step                { s.Commits = true; return s }
 
 // do makes a step on a target. The title has one %s, for its name.
@@ -92,24 +94,8 @@ type base struct {
 }
 
 func newBase(intent *Intent, s *cluster.Snapshot, options health.Options) base {
-	b := base{Intent: intent, Snapshot: s, Options: options, members: s.Membership()}
-	if b.members.Split() {
-		b.Snapshot = b.withoutOutcasts()
-		b.members = b.Membership()
-	}
-	b.report = health.Judge(b.Snapshot, options)
-	return b
-}
-
-func (b base) done(action Action, subject string) bool {
-	return slices.Contains(b.Done, Step{Action: action, Subject: subject}.Key())
-}
-
-// begun reports whether any of the actions may have had an effect on the target.
-func (b base) begun(t Target, actions ...Action) bool {
-	return slices.ContainsFunc(actions, func(action Action) bool {
-		return b.done(action, t.Name) || slices.Contains(b.Begun, Step{Action: action, Subject: t.Name}.Key())
-	})
+	s = intent.WithoutOutcasts(s)
+	return base{Intent: intent, Snapshot: s, Options: options, report: health.Judge(s, options), members: s.Membership()}
 }
 
 func wait(subject, title, waiting string) Step {

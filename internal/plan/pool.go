@@ -30,6 +30,9 @@ func (p pool) Gate(step Step) error {
 			return refuse("", "%s has been drained since the plan was made", t.Name)
 		}
 	}
+	if t := step.On; step.Action == Admit && t.Drained && p.Node(t.Name) != nil && !p.Node(t.Name).Drained {
+		return refuse("", "%s has been promoted since the plan was made", t.Name)
+	}
 	if step.Action == Drop {
 		for _, e := range lb.Compare(p.Snapshot, lb.Policy{}) {
 			if e.Node != "" && e.Backend.Address == step.On.Backend.Address && e.Backend.Port == step.On.Backend.Port {

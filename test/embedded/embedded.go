@@ -84,15 +84,22 @@ func start(ctx context.Context, members ...*Member) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for _, m := range members {
-		select {
-		case <-m.etcd.Server.ReadyNotify():
-		case <-m.etcd.Server.StopNotify():
-			return errors.New(m.Name + " stopped while it was starting")
-		case <-ctx.Done():
-			return fmt.Errorf("wait for %s to serve: %w", m.Name, ctx.Err())
+		if err := m.awaitReady(ctx); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func (m *Member) awaitReady(ctx context.Context) error {
+	select {
+	case <-m.etcd.Server.ReadyNotify():
+		return nil
+	case <-m.etcd.Server.StopNotify():
+		return errors.New(m.Name + " stopped while it was starting")
+	case <-ctx.Done():
+		return fmt.Errorf("wait for %s to serve: %w", m.Name, ctx.Err())
+	}
 }
 
 func (m *Member) config(initialCluster string) *embed.Config {

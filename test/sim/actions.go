@@ -106,12 +106,15 @@ func (t task) changePool() error {
 			return nil
 		}
 	}
+	// A sync believes a drain that a stale Node still shows, and so renews it.
+	if seen := t.seen.Node(t.on.name); t.errand && (t.Action == plan.Withdraw || t.Action == plan.Admit && seen.Drained && t.on.cached != t.on.node) {
+		t.edited = true
+		t.on.editNode(func(n *node) { n.byHand = true })
+	}
 	switch t.Action {
 	case plan.Promote:
 		return t.inTurn(set(lb.Up), record(false))
 	case plan.Withdraw:
-		t.edited = t.edited || t.errand
-		t.on.editNode(func(n *node) { n.byHand = n.byHand || t.errand })
 		return t.inTurn(record(true), set(lb.Down))
 	case plan.Forget:
 		return record(false)()
@@ -147,7 +150,9 @@ func (t task) changeMembers() error {
 		err = t.etcd.Promote(seat.ID)
 	case plan.RemoveMember:
 		err = t.etcd.Remove(seat.ID, t.now)
-		t.edited = t.edited || t.errand
+		if t.errand && t.on != nil { // The repair tells the operator to wipe the host.
+			t.edited, t.on.writtenOff = true, true
+		}
 	case plan.TakeLead:
 		err = t.etcd.MoveLeader(seat.ID)
 	default:
@@ -194,6 +199,7 @@ func (t task) changeHost() error {
 	case h.join.stage > 0:
 		return apply.Pending("an earlier command still runs on the host")
 	case t.On.MachineID != "" && t.On.MachineID != h.machineID:
+		t.require(!t.informed(), "%s is sent to a machine that was not confirmed", t.Key())
 		return errors.New("it is another machine")
 	}
 	t.checkHostChange()

@@ -173,7 +173,7 @@ func (w *world) calm() {
 	w.logf("the faults stop")
 	w.faultsLeft, w.staleReads, w.joinFailsAt = 0, 0, 0
 	w.advance(48 * time.Hour)
-	for range 2 * joinStages {
-		w.advance(leaseDuration)
+	for range 200 {
+		w.advance(time.Minute)
 	}
 }

@@ -204,7 +204,7 @@ func (w *world) traceOn(h *host) string {
 		return "a cordon or a drain"
 	case h.joined != (h.node != nil) && w.plane == nil, h.installed && m == nil:
 		return "half a role"
-	case w.pool != nil && w.ready(h) && !w.enabled(h) && (h.node == nil || !h.node.byHand) && !(w.plane != nil && w.edited):
+	case w.pool != nil && w.ready(h) && !w.enabled(h) && !h.awaitsSync && (h.node == nil || !h.node.byHand) && (w.plane == nil || !w.edited):
 		return "no place in the balancer"
 	}
 	return ""
