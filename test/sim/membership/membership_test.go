@@ -77,6 +77,10 @@ func newPair(t *testing.T, size int) *pair {
 	p.must(err)
 	t.Cleanup(p.client.Close)
 	p.agree("at first")
+	// A learner needs nine tenths of the log, which in a very short log would hang on its last entry.
+	for range 100 {
+		p.expect("lengthen the log", nil, func() error { return p.client.Disarm(t.Context()) })
+	}
 	return p
 }
 
