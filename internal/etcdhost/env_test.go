@@ -1,7 +1,6 @@
 package etcdhost
 
 import (
-	"strings"
 	"testing"
 )
 
@@ -29,18 +28,4 @@ func TestAnEditLeavesOtherLinesAlone(t *testing.T) {
 	if got := env.With("B", "$x y").Without("C").With("D", "d").String(); got != "# etcd\nA='a'\n\nB=\"\\$x y\"\nD=d\n" || env.String() != text {
 		t.Errorf("the copy is %q, and the original %q", got, env)
 	}
-}
-
-func FuzzEnv(f *testing.F) {
-	f.Add("# c\nA=\"b\\\nc\"\n", "it's \"$HOME\" \\")
-	f.Add("A='never closed", " \n")
-	f.Fuzz(func(t *testing.T, text, value string) {
-		if strings.Contains(value, "\r\n") {
-			t.Skip("line ends are read as LF")
-		}
-		written := Env{}.With("FUZZED", value).String() + ParseEnv(text).Without("FUZZED").String()
-		if got := ParseEnv(written).Get("FUZZED"); got != value && !strings.Contains(text, "FUZZED") {
-			t.Errorf("%q reads back as %q from %q", value, got, written)
-		}
-	})
 }

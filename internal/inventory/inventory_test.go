@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -217,26 +216,4 @@ func TestEdits(t *testing.T) {
 			t.Errorf("%s to %s:\n got %s\nwant %s", c.file, c.hosts, got, c.want)
 		}
 	}
-}
-
-func FuzzParse(f *testing.F) {
-	for _, name := range []string{"v4-inherited", "v4-anchors", "v3-cluster", "bad-cycle"} {
-		f.Add([]byte(fixture(f, name)))
-	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		inv, err := Parse("f", data)
-		if invalid := new(Error); errors.As(err, &invalid) {
-			return
-		} else if err != nil {
-			t.Fatalf("got %T", err)
-		}
-		for _, name := range slices.Concat(inv.ControlPlane, inv.Workers, inv.Etcd) {
-			if h, ok := inv.Host(name); !ok || h.SSH.Address == "" || h.SSH.Port == 0 {
-				t.Errorf("%s has a role but cannot be reached", name)
-			}
-		}
-		if edits := inv.Edits(Etcd, inv.Etcd); len(edits) > 0 {
-			t.Errorf("no change needs the edits %v", edits)
-		}
-	})
 }

@@ -40,6 +40,7 @@ func faults() []fault {
 			p.joinFailsAt = 1 + p.random.IntN(joinStages)
 			return p.kind.name == plan.ScaleNodes
 		}},
+		spoiledJoin(),
 		{"leader change", func(p *process, _ moment) bool { return p.etcd.MoveLeader(pick(p.world, p.etcd.Members).ID) == nil }},
 		{"stale read", func(p *process, _ moment) bool { p.staleReads = 1 + p.random.IntN(2); return true }},
 		{"lost Lease", (*process).loseLease},
@@ -55,6 +56,9 @@ func (p *process) hazard(at moment) error {
 	}
 	p.faultsLeft--
 	f := pick(p.world, faults())
+	if p.hostWhere(func(h *host) bool { return h.join.stage == joinStages }) != nil && p.oneIn(2) {
+		f = spoiledJoin() // Chance alone would seldom hit this moment.
+	}
 	if !f.strike(p, at) {
 		p.faultsLeft++
 		return nil
@@ -109,6 +113,17 @@ func (p *process) sicken(moment) bool {
 		h.mends = never()
 	}
 	p.logf("%s: %s", h.name, h.ailment)
+	return true
+}
+
+func spoiledJoin() fault { return fault{"sickness that fails a join", (*process).spoilJoin} }
+
+// spoilJoin calls for a rollback at a time when the cluster may rest on the new node.
+func (p *process) spoilJoin(at moment) bool {
+	if p.hostWhere(func(h *host) bool { return h.join.stage > 0 }) == nil || p.plane != nil || !p.sicken(at) {
+		return false
+	}
+	p.joinFailsAt = joinStages
 	return true
 }
 

@@ -14,7 +14,8 @@ type join struct {
 }
 
 const (
-	joinStages = 5
+	// The last of the joinStages changes nothing, so that a join can fail with the node in working order.
+	joinStages = 6
 	// joinTries is how often kubeadm puts a change to etcd.
 	joinTries = 12
 )
@@ -48,7 +49,7 @@ func (w *world) joinStage(h *host) (passed bool) {
 			return false
 		}
 		w.register(h)
-	case w.external:
+	case w.external, stage == joinStages:
 	case stage == 3:
 		m, err := w.etcd.AddLearner(h.peerURL(), w.now)
 		if err == nil && h.join.operation != "" {

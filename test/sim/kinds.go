@@ -35,7 +35,7 @@ func (w *world) buildKubeadm() {
 	if w.oneIn(4) {
 		members = pick(w, []int{1, 3})
 	}
-	w.populate(pick(w, []int{1, 2, 3, 3, 4, 5}), members)
+	w.populate(pick(w, []int{1, 1, 2, 3, 3, 4, 5}), members)
 	w.addSpares(func(h *host) { h.forNodes = true })
 	w.request(scale.Request{Replicas: 1 + w.random.IntN(5), AllowEven: true}, func(s *cluster.Snapshot, d scale.Decision) (*plan.Intent, error) {
 		intent := plan.ScaleNodesIntent(s, d, true)

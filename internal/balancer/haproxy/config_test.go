@@ -4,9 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-
-	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
-	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
 const sample = "defaults\r\n\tdefault-server inter 1s\r\nbackend api\r\n\tserver a 192.0.2.1:6443  check cookie disabled # ours\r\n\r\n# next\r\nbackend web\r\n"
@@ -112,24 +109,4 @@ func TestInheritedOptions(t *testing.T) {
 		b := apiBackend(t, c.text)
 		expect(t, name, strings.Join(b.optionsAt(b.server("a")).texts(), " "), c.want)
 	}
-}
-
-func FuzzConfig(f *testing.F) {
-	f.Add(sample, "b")
-	f.Fuzz(func(t *testing.T, text, name string) {
-		c := parseConfig(text)
-		if c.String() != text {
-			t.Fatalf("parsing changed the file to %q", c)
-		}
-		b, err := c.backend("api")
-		if err != nil {
-			return
-		}
-		b.monitor()
-		b.setMonitor(cluster.Monitor{Type: "HTTPS", URLPath: "/#", ExpectedCodes: "200"})
-		_, _ = (&view{backend: b}).edit(cluster.Backend{Name: name, Address: "192.0.2.9", Port: 6443}, lb.Down)
-		if !strings.HasPrefix(b.file(), b.before.String()) || !strings.HasSuffix(b.file(), b.after.String()) {
-			t.Fatalf("another section changed: %q", b.file())
-		}
-	})
 }

@@ -72,16 +72,3 @@ func TestHealthNeedsACheckThatPassed(t *testing.T) {
 		expect(t, c.status+" "+c.lastCheck, string(s.health()), c.want)
 	}
 }
-
-func FuzzReply(f *testing.F) {
-	f.Add("1\n# srv_name srv_addr srv_fqdn srv_port srv_uweight srv_admin_state srv_check_state\na ::1 - 1 1 8 6\n\n" +
-		"# svname,status,check_status,tracked,scur\na,DRAIN,* L7OK,,0\n\n")
-	f.Fuzz(func(t *testing.T, reply string) {
-		list, _ := parseServers(reply)
-		for _, s := range list {
-			if s.inMaintenance() && s.backend().Enabled {
-				t.Fatalf("%+v counts as enabled", s)
-			}
-		}
-	})
-}

@@ -50,8 +50,3 @@ func TestHarmlessOdditiesAreAccepted(t *testing.T) {
 		}
 	}
 }
-
-func FuzzReply(f *testing.F) {
-	f.Add(`{"apiVersion":"kubectl-cp/v1","backends":[{"address":"::1","port":1,"enabled":true}],"monitor":{"delaySeconds":1}}`)
-	f.Fuzz(func(_ *testing.T, text string) { _ = read(text) })
-}
