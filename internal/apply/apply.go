@@ -118,15 +118,7 @@ func (e *Engine) stop(ctx context.Context, intent *plan.Intent, cause error, giv
 	}
 	stopped := &Stopped{Cause: cause, InFlight: "the last step may or may not have taken effect, so nothing was undone"}
 	if e.inDoubt == nil {
-		began := e.Clock.Now()
-		last, err := e.loop(context.WithoutCancel(ctx), intent, func(p plan.Planner) ([]plan.Step, error) {
-			spent := e.Clock.Now().Sub(began)
-			steps := slices.DeleteFunc(p.Unwind(), func(s plan.Step) bool { return s.Optional && spent > patience })
-			if len(steps) > 0 && spent > unwindTime {
-				return nil, fmt.Errorf("%q did not finish in %s", steps[0].Title, unwindTime)
-			}
-			return steps, nil
-		}, false)
+		last, err := e.unwind(context.WithoutCancel(ctx), intent)
 		if err != nil {
 			e.tracker.abandon()
 			stopped.InFlight, giveUp = "tidying up failed: "+err.Error(), false
@@ -141,6 +133,23 @@ func (e *Engine) stop(ctx context.Context, intent *plan.Intent, cause error, giv
 		stopped.InFlight = "only the record is left: " + err.Error()
 	}
 	return stopped
+}
+
+func (e *Engine) unwind(ctx context.Context, intent *plan.Intent) (plan.Planner, error) {
+	began := e.Clock.Now()
+	next := func(p plan.Planner) ([]plan.Step, error) {
+		spent := e.Clock.Now().Sub(began)
+		steps := slices.DeleteFunc(p.Unwind(), func(s plan.Step) bool { return s.Optional && spent > patience })
+		if len(steps) > 0 && spent > unwindTime {
+			return nil, fmt.Errorf("%q did not finish in %s", steps[0].Title, unwindTime)
+		}
+		return steps, nil
+	}
+	last, err := e.loop(ctx, intent, next, false)
+	if errors.As(err, &Final{}) { // What the step has learnt, such as that a join failed, may show another way back.
+		return e.loop(ctx, intent, next, false)
+	}
+	return last, err
 }
 
 func (e *Engine) release(ctx context.Context, finished bool) error {

@@ -211,8 +211,12 @@ func (b base) untilPoolIsSeen(steps []Step) []Step {
 }
 
 // whileSafe cuts the steps of an unwinding, which no gate holds back, at the first that is unsafe.
+// A host whose member cannot be removed is left whole.
 func (b base) whileSafe(steps []Step) []Step {
-	if len(steps) > 0 && (cmp.Or(b.gateQuorum(steps[0]), b.gateAPIServers(steps[0])) != nil || steps[0].Action != Promote && b.gatePool(steps[0]) != nil) {
+	if slices.ContainsFunc(steps, func(s Step) bool { return s.Action == RemoveMember && b.gateQuorum(s) != nil }) {
+		return nil
+	}
+	if len(steps) > 0 && cmp.Or(b.gateAPIServers(steps[0]), b.gatePool(steps[0])) != nil {
 		return nil
 	}
 	return steps

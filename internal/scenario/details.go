@@ -54,6 +54,16 @@ func details() map[string]func(sight) {
 		},
 		// lag HOST ENTRIES
 		"lag": func(v sight) { v.etcd.AppliedIndex -= uint64(number(v.args[1])) },
+		// trail HOST ENTRIES: its log lacks so many.
+		"trail": func(v sight) { v.etcd.CommitIndex -= uint64(number(v.args[1])) },
+		// outcast HOST: the others have removed its member, and it has not heard.
+		"outcast": func(v sight) {
+			for i := range v.Etcd.Endpoints {
+				if e := &v.Etcd.Endpoints[i]; e != v.etcd {
+					e.Members = slices.DeleteFunc(e.Members, func(m cluster.Member) bool { return m.ID == v.etcd.ID })
+				}
+			}
+		},
 		// usurp HOST: it takes itself for the leader.
 		"usurp": func(v sight) { v.etcd.Leader = v.etcd.ID },
 		// stale-list HOST: it missed the last member's arrival.

@@ -51,7 +51,7 @@
 //
 //	balancer               one that serves every node so far, and checks /readyz
 //	backend HOST|IP STATE  up, down, failing, partial or absent
-//	drained HOST           its Node records a drain
+//	drained HOST           its Node records a drain, until undrained HOST
 //	monitor TCP|none
 //	balancer-unread
 //

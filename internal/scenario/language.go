@@ -110,8 +110,8 @@ func (h *Host) apply(verb string, args []string) bool {
 		h.Reset = true
 	case "cordoned":
 		h.Cordoned = true
-	case "drained":
-		h.Drained = true
+	case "drained", "undrained":
+		h.Drained = verb == "drained"
 	case "hook":
 		h.Machine.Hooked = true
 	case "learner":

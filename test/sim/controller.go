@@ -32,8 +32,8 @@ func (w *world) reconcile() {
 
 // preflight takes a member that is cut off for healthy, as the real controller can.
 func (w *world) preflight(victim *host) bool {
-	return w.apiUp() && !slices.ContainsFunc(w.machines(), func(h *host) bool {
-		return h != victim && (h.join.stage > 0 || h.node == nil || h.ailment != "" && h.ailment != cut)
+	return w.apiUp() && !slices.ContainsFunc(w.hosts, func(h *host) bool {
+		return h != victim && w.inUse(h) && (h.join.stage > 0 || h.node == nil || h.ailment != "" && h.ailment != cut)
 	})
 }
 
@@ -62,7 +62,10 @@ func (w *world) tearDown(h *host) {
 	} else {
 		w.logf("%s is gone", h.name)
 		h.wipe()
-		h.machine, h.node, h.runsAs, h.ailment, h.mends = nil, nil, 0, off, never()
+		h.machine, h.runsAs, h.ailment, h.mends = nil, 0, off, never()
+		if !w.oneIn(6) { // It tries only briefly to delete the Node, and then stalls on it.
+			h.node = nil
+		}
 	}
 	w.settle()
 }

@@ -153,6 +153,9 @@ func (w *world) checkVictim(victim *host) {
 func (w *world) excused(midway bool) bool {
 	named := slices.ContainsFunc(w.command.remove, func(name string) bool { return !w.kind.counts(w, w.host(name)) })
 	return w.edited || !midway && named || !w.apiUp() || slices.ContainsFunc(w.hosts, func(h *host) bool {
+		if midway && w.plane != nil && h.machine == nil { // A Node that the controller has left is ours to delete.
+			return false
+		}
 		return h.ailment != "" && (w.inUse(h) || midway && w.latest.machines[h.machineID] && w.plane == nil) && (!midway || !slices.Contains(w.latest.sick, h))
 	})
 }

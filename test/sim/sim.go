@@ -84,6 +84,9 @@ func (w *world) converge() {
 	if errors.Is(err, errJoinFailed) { // An earlier run did not live to report it.
 		err = w.operate(w.command)
 	}
+	if err == nil && w.record != nil && w.edited { // Someone else has reached the target, and nothing was run.
+		err = w.operate(command{words: "--abort", abort: true})
+	}
 	if w.strays() && w.record == nil && w.pool != nil {
 		_ = w.operate(syncPool())
 	}
