@@ -193,7 +193,8 @@ func (w *world) traceOn(h *host) string {
 	switch {
 	case h.machine != nil && (h.machine.Held || h.machine.Hooked):
 		return "a hook"
-	case h.machine != nil && h.machine.OurMark && !h.machine.Deleting:
+	// Marks stay while the controller has Machines to remove. Whoever raises the count after an abort inherits them.
+	case h.machine != nil && h.machine.OurMark && !h.machine.Deleting && (!w.abandoned || !w.edited):
 		return "a mark"
 	case h.writtenOff || !sound:
 		return ""

@@ -177,7 +177,7 @@ func (p *process) Release(_ context.Context, finished bool) error {
 		p.record = nil
 		for _, h := range p.hosts {
 			h.writtenOff = h.writtenOff || h.ailment == off && (p.abort || !p.inUse(h))
-			h.awaitsSync = h.awaitsSync || p.abort && !p.ready(h)
+			h.awaitsSync = h.awaitsSync || p.abort && (!p.ready(h) || h.join.outcome == "failed")
 		}
 	}
 	return nil
