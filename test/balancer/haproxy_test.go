@@ -35,11 +35,10 @@ type apiserver struct {
 func newAPIServer(t *testing.T, name string) *apiserver {
 	a := &apiserver{}
 	a.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/slow" {
+		if r.URL.Path != "/readyz" {
 			a.served.Add(1)
-			time.Sleep(300 * time.Millisecond)
-		} else if r.URL.Path != "/readyz" {
-			a.served.Add(1)
+			delay, _ := time.ParseDuration(r.URL.RawQuery)
+			time.Sleep(delay)
 		} else if a.unready.Load() {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
@@ -185,7 +184,7 @@ func TestHAProxyClosesBetweenRequests(t *testing.T) {
 	}
 	answer := make(chan error)
 	go func() {
-		request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, fmt.Sprintf("https://127.0.0.1:%d/slow", p.port), nil)
+		request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, fmt.Sprintf("https://127.0.0.1:%d/?300ms", p.port), nil)
 		response, err := server.Client().Do(request)
 		if err == nil {
 			err = response.Body.Close()

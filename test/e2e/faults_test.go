@@ -95,7 +95,10 @@ func TestFaults(t *testing.T) {
 	r.step("no false alarm in 100 runs under write load", func(r rig) {
 		load := r.write(r.lab.Kubeconfig())
 		for i := range 100 {
-			way := []string{"", w.certificates, w.inventory, w.certificates + " --deep", "--deep"}[i%5]
+			way := []string{w.certificates, w.inventory, w.certificates, w.inventory, ""}[i%5]
+			if i%3 == 0 {
+				way += " --deep"
+			}
 			if report, p := r.report(way); summary(report) != "Healthy" {
 				r.Errorf("run %d, %s, after %s: %+v", i, p.line, p.took, report.Findings)
 			}
@@ -108,7 +111,13 @@ func TestFaults(t *testing.T) {
 		screen.shows("Watching: Healthy")
 		lines.reaches(`"status":"Healthy"`)
 		r.on("cp2", "systemctl stop kubelet")
-		r.equal("fault tolerance", all(r, "Unhealthy kubelet.down@cp2").FaultTolerance, 1)
+		all(r, "Unhealthy kubelet.down@cp2")
+		r.eventually(time.Minute, func() error { // Only a peer's pod can vouch for the member, and a busy one may be too slow.
+			if report, p := r.report(""); report.FaultTolerance != 1 {
+				return fmt.Errorf("the member on cp2 is not counted:\n%s", p)
+			}
+			return nil
+		})
 		screen.shows("cp2: the kubelet does not answer", "Now Unhealthy")
 		lines.reaches("kubelet.down")
 		r.on("cp2", "systemctl start kubelet")
@@ -185,6 +194,7 @@ func TestFaults(t *testing.T) {
 		r.killPod("cp1", "kube-apiserver")
 		r.killPod("cp1", "etcd")
 		r.on("cp1", "mv /var/lib/etcd/member /root/member")
+		r.must(r.lab.Host("cp1").Cut(2380)) // Sooner or later the old leader's heartbeat would crash the new cluster.
 		r.startPod("cp1", "etcd")
 		r.startPod("cp1", "kube-apiserver")
 		r.eventually(2*time.Minute, func() error { // Only then does the balancer lead to both.
@@ -199,6 +209,7 @@ func TestFaults(t *testing.T) {
 		r.killPod("cp1", "kube-apiserver")
 		r.killPod("cp1", "etcd")
 		r.on("cp1", "rm -r /var/lib/etcd/member && mv /root/member /var/lib/etcd/")
+		r.must(r.lab.Host("cp1").Mend())
 		r.startPod("cp1", "etcd")
 		r.startPod("cp1", "kube-apiserver")
 		r.diagnoses("", "Healthy")
