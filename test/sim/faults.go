@@ -120,7 +120,13 @@ func spoiledJoin() fault { return fault{"sickness that fails a join", (*process)
 
 // spoilJoin calls for a rollback at a time when the cluster may rest on the new node.
 func (p *process) spoilJoin(at moment) bool {
-	if p.hostWhere(func(h *host) bool { return h.join.stage > 0 }) == nil || p.plane != nil || !p.sicken(at) {
+	if p.hostWhere(func(h *host) bool { return h.join.stage > 0 }) == nil || p.plane != nil {
+		return false
+	}
+	if oldest := p.hostWhere(p.ready); oldest != nil && oldest.ailment == "" && p.oneIn(2) {
+		p.afflict(oldest, unready, p.someWhile())
+		p.logf("%s: %s", oldest.name, oldest.ailment)
+	} else if !p.sicken(at) {
 		return false
 	}
 	p.joinFailsAt = joinStages

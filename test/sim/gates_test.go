@@ -32,7 +32,7 @@ func TestTakingOutAGateIsCaught(t *testing.T) {
 	} {
 		t.Run(gate.function, func(t *testing.T) {
 			overlay := without(t, gate.file, gate.function, gate.instead)
-			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", overlay, "-run", "^TestSeeds$", ".", "-seeds", "10000").CombinedOutput()
+			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", overlay, "-run", "^TestSeeds$", ".", "-seeds", "20000").CombinedOutput()
 			caught := regexp.MustCompile(`seed \d+: .*`).Find(out)
 			if caught == nil {
 				t.Fatalf("no seed failed:\n%s", out)
