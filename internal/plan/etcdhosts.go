@@ -117,8 +117,8 @@ func (e etcdHosts) arrival(t Target) []Step {
 	steps := e.setAside(t)
 	// Its data belongs to a learner that has been removed, and would never start as another.
 	spent := seat == nil && e.begun(t, StartEtcd, RetireEtcd)
-	if spent {
-		steps = append(steps, e.departure(t)...)
+	if spent && !e.done(RetireEtcd, t.Name) && (!e.reachable(t) || e.host(t).EtcdService != nil) {
+		steps = append(steps, retire(t))
 	}
 	if spent || !e.done(InstallEtcd, t.Name) {
 		steps = append(steps, do(InstallEtcd, t, "Set etcd up on %s, like its peers"))
@@ -159,10 +159,12 @@ func (e etcdHosts) restart(t Target, next []Target) []Step {
 func (e etcdHosts) departure(t Target) []Step {
 	steps := e.unseat(t)
 	if e.reachable(t) && e.host(t).EtcdService != nil {
-		steps = append(steps, do(RetireEtcd, t, "Stop etcd on %s, and set its data aside"))
+		steps = append(steps, retire(t))
 	}
 	return steps
 }
+
+func retire(t Target) Step { return do(RetireEtcd, t, "Stop etcd on %s, and set its data aside") }
 
 // faults leaves out what the step is there to change. A host's member and its apiserver are
 // separate roles, so being a target in one excuses no fault of the other.

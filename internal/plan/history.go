@@ -15,7 +15,7 @@ func (i *Intent) Begin(step Step) {
 		undone := Step{Action: action, Subject: step.Subject}
 		i.Done, i.Begun = without(i.Done, undone), without(i.Begun, undone)
 	}
-	i.Begun = append(without(i.Begun, step), step.Key())
+	i.Done, i.Begun = without(i.Done, step), append(without(i.Begun, step), step.Key())
 }
 
 func without(keys []string, step Step) []string {
@@ -25,13 +25,10 @@ func without(keys []string, step Step) []string {
 
 // MarkDone records that a step succeeded, and reports whether that is news.
 func (i *Intent) MarkDone(step Step) bool {
+	news := !slices.Contains(i.Done, step.Key())
 	i.Begin(step)
-	i.Begun = without(i.Begun, step)
-	if slices.Contains(i.Done, step.Key()) {
-		return false
-	}
-	i.Done = append(i.Done, step.Key())
-	return true
+	i.Done, i.Begun = append(i.Done, step.Key()), without(i.Begun, step)
+	return news
 }
 
 func (i *Intent) done(action Action, subject string) bool {

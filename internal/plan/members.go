@@ -142,9 +142,24 @@ func (b base) unseat(t Target) []Step {
 	}
 	var steps []Step
 	if leader := b.members.Leader(); leader != nil && leader.ID == seat.ID {
-		steps = append(steps, do(MoveLeader, t, "Move etcd's leadership away from %s"))
+		steps = append(steps, b.handOver(t, seat))
 	}
 	return append(steps, do(RemoveMember, t, "Remove the etcd member of %s").committing().within(changeLimit))
+}
+
+// handOver prefers a member that stays. When no such member is live yet, one that leaves later must do.
+func (b base) handOver(t Target, leader *cluster.Seat) Step {
+	leaver := func(seat cluster.Seat) int {
+		return slices.IndexFunc(b.Leaving, func(l Target) bool { return l.Member == seat.ID })
+	}
+	// A sound leaver's turn comes after the joins, which bring its heir.
+	foreseen := t.Member != 0 && (!t.Unhealthy || b.Kind == ScaleEtcd)
+	if Heir(b.Snapshot, b.members, func(seat cluster.Seat) bool { return seat.ID != leader.ID && leaver(seat) < 0 }) == nil {
+		if heir := Heir(b.Snapshot, b.members, func(seat cluster.Seat) bool { return seat.ID != leader.ID }); heir != nil && !foreseen {
+			return do(TakeLead, b.Leaving[leaver(*heir)], "Make %s etcd's leader for now")
+		}
+	}
+	return do(MoveLeader, t, "Move etcd's leadership away from %s")
 }
 
 // gateQuorum is the rule that no flag overrides.

@@ -176,6 +176,11 @@ func (n nodes) Gate(step Step) error {
 		return cmp.Or(blocked(n.report.Blockers()), refuse("", "%s", why))
 	}
 	exempt := Names(n.Leaving)
+	for _, t := range n.Joining {
+		if n.retreating(t) {
+			exempt = append(exempt, t.Name)
+		}
+	}
 	if step.On != nil {
 		exempt = append(exempt, step.On.Name)
 	}

@@ -156,7 +156,7 @@ func (w *world) excused(midway bool) bool {
 		if midway && w.plane != nil && h.machine == nil { // A Node that the controller has left is ours to delete.
 			return false
 		}
-		return h.ailment != "" && (w.inUse(h) || midway && w.latest.machines[h.machineID] && w.plane == nil) && (!midway || !slices.Contains(w.latest.sick, h))
+		return h.ailment != "" && (w.inUse(h) || !midway && h.writtenOff && w.plane == nil || midway && w.latest.machines[h.machineID] && w.plane == nil) && (!midway || !slices.Contains(w.latest.sick, h))
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
@@ -174,11 +175,21 @@ func (p *process) Release(_ context.Context, finished bool) error {
 		return errUnreachable
 	}
 	if p.holder = nil; finished {
+		p.writeOff(&p.record.Intent)
 		p.record = nil
-		for _, h := range p.hosts {
-			h.writtenOff = h.writtenOff || h.ailment == off && (p.abort || !p.inUse(h))
-			h.awaitsSync = h.awaitsSync || p.abort && (!p.ready(h) || h.join.outcome == "failed")
-		}
 	}
 	return nil
+}
+
+// writeOff notes what an operation that ends now cannot tidy up.
+func (p *process) writeOff(intent *plan.Intent) {
+	sick := slices.ContainsFunc(p.hosts, func(h *host) bool { return h.ailment != "" && p.inUse(h) })
+	for _, h := range p.hosts {
+		h.writtenOff = h.writtenOff || h.ailment == off && (p.abort || !p.inUse(h))
+		h.awaitsSync = h.awaitsSync || p.abort && !p.ready(h)
+		// The cluster rests on a node that has half joined, so that it cannot be rolled back.
+		if p.abort && sick && p.ready(h) && slices.Contains(intent.Begun, plan.Step{Action: plan.Join, Subject: h.name}.Key()) {
+			h.writtenOff, p.edited = true, true
+		}
+	}
 }

@@ -72,7 +72,7 @@ type host struct {
 	mends time.Time
 	// writtenOff is true once an operation has ended without it, or it has become another machine.
 	writtenOff bool
-	// awaitsSync is true if it was not ready, or had half joined, when an operation was given up.
+	// awaitsSync is true if it was not ready when an operation was given up.
 	awaitsSync bool
 
 	// keys are the cluster's, joined is true while it has static pods, and stopped while those are moved away.
