@@ -21,6 +21,9 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
+// window is fixed, since gRPC would measure the link with a ping after each reply. It suits a snapshot.
+const window = 16 << 20
+
 type grpcClient struct {
 	conn        *grpc.ClientConn
 	cluster     pb.ClusterClient
@@ -42,6 +45,7 @@ func Connect(dial reach.DialFunc, serverName string, tlsConfig *tls.Config) (Cli
 		grpc.WithAuthority(net.JoinHostPort(serverName, "2379")),
 		grpc.WithTransportCredentials(security),
 		grpc.WithDisableRetry(),
+		grpc.WithInitialWindowSize(window), grpc.WithInitialConnWindowSize(window),
 		grpc.WithUnaryInterceptor(c.explain),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			conn, err := dial(ctx)

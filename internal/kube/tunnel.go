@@ -14,9 +14,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	protocols "k8s.io/apimachinery/pkg/util/portforward"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
+	"k8s.io/client-go/transport/websocket"
 	"k8s.io/streaming/pkg/httpstream"
+	streams "k8s.io/streaming/pkg/httpstream/spdy"
 
 	"github.com/kubectlcp/kubectl-cp/internal/hedge"
 	"github.com/kubectlcp/kubectl-cp/internal/reach"
@@ -78,11 +81,7 @@ func repeat[T any](attempt hedge.Attempt[T]) []hedge.Attempt[T] {
 
 func (c *Conn) forward(pod string) (httpstream.Connection, error) {
 	url := c.CoreV1().RESTClient().Post().Namespace(metav1.NamespaceSystem).Resource("pods").Name(pod).SubResource("portforward").URL()
-	websocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, c.config)
-	if err != nil {
-		return nil, err
-	}
-	conn, _, err := websocket.Dial(portforward.PortForwardProtocolV1Name)
+	conn, err := c.overWebSocket(url.String())
 	if !needsSPDY(err) {
 		return conn, err
 	}
@@ -92,6 +91,23 @@ func (c *Conn) forward(pod string) (httpstream.Connection, error) {
 	}
 	conn, _, err = spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url).Dial(portforward.PortForwardProtocolV1Name)
 	return conn, err
+}
+
+// overWebSocket is client-go's dialer, with the writes batched.
+func (c *Conn) overWebSocket(url string) (httpstream.Connection, error) {
+	transport, holder, err := websocket.RoundTripperFor(c.config)
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequest(http.MethodGet, url, http.NoBody)
+	if err != nil {
+		return nil, err
+	}
+	socket, err := websocket.Negotiate(transport, holder, request, protocols.WebsocketsSPDYTunnelingPortForwardV1)
+	if err != nil {
+		return nil, err
+	}
+	return streams.NewClientConnectionWithPings(&batched{Conn: portforward.NewTunnelingConnection("client", socket)}, portforward.PingPeriod)
 }
 
 // needsSPDY is kubectl's rule for giving up on WebSockets.
