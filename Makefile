@@ -34,6 +34,7 @@ unit:
 
 soak:
 	go -C test test -tags soak -count=1 -timeout 0 -v ./sim -seeds $(SEEDS)
+	LAB_SOAK=1 $(MAKE) e2e
 
 # One package at a time: the lab needs the whole machine.
 e2e:

@@ -5,12 +5,15 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
+
+const catchUpTime = 2 * time.Second
 
 var errNoLeader = errors.New("etcd's leader cannot be reached")
 
@@ -41,7 +44,21 @@ func (t task) addLearner(ctx context.Context) error {
 }
 
 func (t task) promoteMember(ctx context.Context) error {
-	return t.change(func(c etcd.Client, own *cluster.Seat) error { return c.Promote(ctx, own.ID) })
+	return t.change(func(c etcd.Client, own *cluster.Seat) error {
+		// etcd would promote a learner that has just been cut off. The lock was written a moment ago,
+		// so one that reaches the voter's index is in touch now.
+		voter, err := c.Status(ctx)
+		if err != nil {
+			return err
+		}
+		if until(ctx, catchUpTime, "it catches up", func(ctx context.Context) (bool, error) {
+			learner, err := t.Member(own.ID).Status(ctx)
+			return learner.GetRaftIndex() >= voter.RaftIndex, err
+		}) != nil {
+			return apply.Pending("it has yet to catch up with the leader")
+		}
+		return c.Promote(ctx, own.ID)
+	})
 }
 
 func (t task) removeMember(ctx context.Context) error {

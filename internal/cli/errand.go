@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"k8s.io/apimachinery/pkg/util/rand"
-
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/journal"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
@@ -59,7 +57,7 @@ func (op *operation) lockIfPossible(ctx context.Context) (apply.Lock, error) {
 	var lock *journal.Lock
 	seen, err := store.AwaitFree(ctx, op.Say)
 	if err == nil {
-		lock, err = store.Acquire(ctx, seen, actor()+"/"+rand.String(5), nil)
+		lock, err = store.Acquire(ctx, seen, identity(), nil)
 	}
 	switch {
 	case err == nil:

@@ -150,18 +150,28 @@ func (op *operation) attempt(ctx context.Context) error {
 		return &health.Refusal{Reason: lockErr.Error(), Findings: report.Blockers()}
 	}
 	record, err := op.choose(ctx, seen.Record, snapshot)
-	if record == nil {
+	if record == nil && err == nil && seen.Record != nil && !op.dryRun {
+		return dropRecord(ctx, store, seen)
+	} else if record == nil {
 		return err
 	}
 	if approved, err := op.confirm(ctx, record, snapshot, record == seen.Record); !approved {
 		return err
 	}
-	// The suffix tells two runs apart that share a host and a process ID, as pods do.
-	lock, err := store.Acquire(ctx, seen, actor()+"/"+rand.String(5), record)
+	lock, err := store.Acquire(ctx, seen, identity(), record)
 	if err != nil {
 		return err
 	}
 	return op.apply(ctx, lock, &record.Intent)
+}
+
+// dropRecord clears an obsolete record that no new one replaces.
+func dropRecord(ctx context.Context, store *journal.Store, seen journal.State) error {
+	lock, err := store.Acquire(ctx, seen, identity(), seen.Record)
+	if err != nil {
+		return err
+	}
+	return lock.Release(ctx, true)
 }
 
 // choose returns the record to work from: the unfinished one if this is the same request, or a new one.
@@ -240,6 +250,7 @@ func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.In
 		ctx, cancel = context.WithTimeoutCause(ctx, op.timeout, fmt.Errorf("not finished within --timeout %s", op.timeout))
 		defer cancel()
 	}
+	op.Fresh = op.standing == recorded || op.standing == errand // The others must work when etcd does not.
 	began := time.Now()
 	err := op.Follow(ctx, func(ctx context.Context, show func([]plan.Progress)) error {
 		engine := &apply.Engine{World: op.world, Lock: lock, Clock: apply.WallClock{}, Plan: op.planFor, Show: show}
@@ -262,6 +273,9 @@ func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.In
 	op.outcome.Notes = append(op.outcome.Notes, intent.Afterwards...)
 	return op.end(ui.Done, fmt.Sprintf("%s, in %s", intent.Summary, time.Since(began).Round(time.Second)))
 }
+
+// identity has a suffix to tell two runs apart that share a host and a process ID, as pods do.
+func identity() string { return actor() + "/" + rand.String(5) }
 
 // actor names whoever runs this process, for others who find its lock.
 func actor() string {

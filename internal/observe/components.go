@@ -52,7 +52,7 @@ func (p *pass) probe(ctx context.Context, externalEtcd []string) {
 // timeoutFor is short for a host that has already used up one deadline on SSH.
 func (p *pass) timeoutFor(s *site) time.Duration {
 	if s != nil && s.listed != nil && s.listed.answer.State == cluster.Silent {
-		return p.Timeout / 2
+		return p.Timeout * 2 / 5
 	}
 	return p.Timeout
 }

@@ -46,6 +46,8 @@ type Observer struct {
 	Timeout time.Duration
 	// Deep has the members hash their data.
 	Deep bool
+	// Fresh lists the Nodes as of now, and not from the apiserver's cache. A step must see the one before it.
+	Fresh bool
 
 	credentials credentials
 	ownsAPI     bool

@@ -36,11 +36,15 @@ type survey struct {
 // takeSurvey costs the same five requests in a cluster of any size. The lists come from the
 // apiserver's cache, which spares a wait for it to catch up; the Leases come from etcd, and so
 // prove that this apiserver is not cut off.
-func takeSurvey(ctx context.Context, conn *kube.Conn) (survey, error) {
+func (p *pass) takeSurvey(ctx context.Context, conn *kube.Conn) (survey, error) {
 	s := survey{conn: conn}
 	var all sync.WaitGroup
 	all.Go(func() {
-		list, err := conn.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: kube.ControlPlaneRole, ResourceVersion: "0"})
+		options := metav1.ListOptions{LabelSelector: kube.ControlPlaneRole, ResourceVersion: "0"}
+		if p.Fresh {
+			options.ResourceVersion = ""
+		}
+		list, err := conn.CoreV1().Nodes().List(ctx, options)
 		if s.nodesErr = err; err == nil {
 			s.nodes = list.Items
 		}
@@ -116,7 +120,7 @@ func (p *pass) survey(ctx context.Context, detours func() []kube.Detour) survey 
 	}
 	p.API.Login(ctx)
 	s := within(ctx, p.Timeout, func(ctx context.Context) survey {
-		s, _ := kube.Read(ctx, p.API, takeSurvey)
+		s, _ := kube.Read(ctx, p.API, p.takeSurvey)
 		return s
 	})
 	api := &cluster.API{Answer: reach.Judge(s.failure()), Readyz: s.readyz}
@@ -126,7 +130,7 @@ func (p *pass) survey(ctx context.Context, detours func() []kube.Detour) survey 
 	if api.Answer.Broken() {
 		if ways := detours(); len(ways) > 0 {
 			around := within(ctx, p.Timeout, func(ctx context.Context) survey {
-				s, _ := kube.ReadAround(ctx, p.API, ways, takeSurvey)
+				s, _ := kube.ReadAround(ctx, p.API, ways, p.takeSurvey)
 				return s
 			})
 			if around.conn != nil && around.failure() == nil {

@@ -140,7 +140,7 @@ func (p PoolChanges) SetMonitor(monitor cluster.Monitor) (*Intent, string, error
 	if old := p.Balancer.Monitor; old != nil && *old == monitor {
 		return nil, "the monitor already is " + Describe(&monitor), nil
 	}
-	p.Monitor, p.Notes = &monitor, []string{"The monitor is now " + Describe(p.Balancer.Monitor) + ". It is put back if the new one fails a ready node."}
+	p.Monitor, p.Notes = &monitor, []string{"The present monitor is " + Describe(p.Balancer.Monitor) + ". It is put back if the new one fails a ready node."}
 	if !slices.ContainsFunc(p.Nodes, func(n cluster.Node) bool { return lb.Ready(&n) }) {
 		return nil, "", refuse("See why: "+p.Spell("health"), "no apiserver is ready, so a new monitor cannot be tried")
 	}

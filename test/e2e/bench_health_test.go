@@ -34,9 +34,10 @@ func BenchmarkHealth(b *testing.B) {
 		b.Run(name, func(b *testing.B) { benchmark(newBench(b, r.lab)) })
 	}
 	measure("certificates", func(b bench) {
-		times := interleave(31, b.timed("cp-health"+w.certificates), b.timed("get nodes"))
+		times := interleave(31, b.timed("cp-health"+w.certificates), b.timed("get nodes"), b.timed("cp-health --help"))
 		b.milliseconds("health", times[0])
 		b.milliseconds("get-nodes", times[1])
+		b.milliseconds("help", times[2])
 		b.ratio("x-get-nodes", times[0], times[1])
 	})
 	measure("kubeconfig", func(b bench) {

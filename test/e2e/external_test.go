@@ -108,6 +108,7 @@ func TestExternalEtcd(t *testing.T) {
 
 // TestExternalEtcdV3 has KubeKey v3's layout, where the CA's key is on the hosts. Both new members are Kubernetes nodes.
 func TestExternalEtcdV3(t *testing.T) {
+	soakOnly(t)
 	r := up(t, lab.ExternalEtcdV3)
 	hosts := r.hosts("cp1 cp2", "", "e1 cp1 cp2")
 	r.kubectl("cp-scale --etcd --yes --no-snapshot --etcd-ca-dir " + r.TempDir() + hosts).exits(0).logged()

@@ -214,7 +214,8 @@ func TestFaults(t *testing.T) {
 		r.startPod("cp1", "kube-apiserver")
 		r.diagnoses("", "Healthy")
 	})
-	r.step("lost quorum, and the runbook", func(r rig) { lostQuorum(r, w) })
+	r.step("lost quorum", func(r rig) { lostQuorum(r, w) })
+	r.step("the runbook", func(r rig) { followRunbook(r, w) })
 }
 
 func (p *process) failure() error {

@@ -62,6 +62,14 @@ func requireTmux() error {
 	return nil
 }
 
+// soakOnly leaves a long test to make soak, so that make test stays within half an hour.
+func soakOnly(t testing.TB) {
+	t.Helper()
+	if os.Getenv("LAB_SOAK") == "" {
+		t.Skip("LAB_SOAK=1 runs this, as make soak does")
+	}
+}
+
 // rig is a lab, and the test that is using it.
 type rig struct {
 	testing.TB

@@ -9,7 +9,6 @@ import (
 	"strings"
 )
 
-// lostQuorum follows docs/lost-quorum.md, and runs its commands for the host as they stand there.
 func lostQuorum(r rig, w ways) {
 	r.get("create configmap before-the-loss")
 	r.must(r.lab.Host("cp2").Stop())
@@ -18,7 +17,11 @@ func lostQuorum(r rig, w ways) {
 	r.diagnoses(w.endpoints, "Unhealthy etcd.quorum@etcd etcd.unreachable@cp2 etcd.unreachable@cp3")
 	r.diagnoses("", "Unhealthy api.endpoint@api")
 	r.kubectl("cp-etcd remove cp2 --yes"+w.inventory).exits(1, "no one quorum", "docs/lost-quorum.md").logged()
+}
 
+// followRunbook follows docs/lost-quorum.md, and runs its commands for the host as they stand there.
+func followRunbook(r rig, w ways) {
+	soakOnly(r)
 	rescue := filepath.Join(r.TempDir(), "rescue.db")
 	r.kubectl("cp-etcd snapshot "+rescue+w.inventory).exits(0, "verified", "in no quorum").logged()
 	cp1 := r.lab.Host("cp1")
