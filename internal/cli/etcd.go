@@ -8,11 +8,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubectlcp/kubectl-cp/internal/act"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
@@ -39,30 +37,6 @@ cp-etcd snapshot prod.db --capi-cluster prod`),
 		a.repairCommand("disarm", "Clear the alarms whose causes are gone", repair, plan.Repairs.Disarm))
 	requireSubcommand(group)
 	return group
-}
-
-// errandCommand is a command that confirms and runs a short operation. prepare gets the arguments,
-// and sets at least the operation's decide.
-func (a *app) errandCommand(command *cobra.Command, s standing, prepare func(*operation, []string) error) *cobra.Command {
-	var c consent
-	c.addFlags(command, time.Hour)
-	x := a.newAccess(command)
-	if command.Args == nil {
-		command.Args = cobra.NoArgs
-	}
-	command.RunE = func(command *cobra.Command, args []string) error {
-		session, err := x.open(nil)
-		if err != nil {
-			return err
-		}
-		defer session.close()
-		op := &operation{session: session, consent: c, world: &act.World{Observer: session.Observer}, standing: s}
-		if err := prepare(op, args); err != nil {
-			return err
-		}
-		return op.run(command.Context(), session.findNamed)
-	}
-	return command
 }
 
 type decideRepair = func(plan.Repairs) (*plan.Intent, string, error)
@@ -141,16 +115,9 @@ if FILE exists.`,
 }
 
 func (a *app) membersCommand() *cobra.Command {
-	command := &cobra.Command{Use: "members", Short: "List the members, as each of them sees it", Args: cobra.NoArgs}
-	x := a.newAccess(command)
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		s, err := x.open(nil)
-		if err != nil {
-			return err
-		}
-		defer s.close()
+	return a.listingCommand("members", "List the members, as each of them sees it", func(ctx context.Context, s *session) error {
 		s.FindBalancer = nil
-		report, err := s.report(command.Context())
+		report, err := s.report(ctx)
 		if err != nil {
 			return err
 		}
@@ -158,18 +125,9 @@ func (a *app) membersCommand() *cobra.Command {
 			explains := f.Check == health.CheckNodeDown || len(report.Etcd.Members) == 0 || f.Check == health.CheckAccess
 			return !strings.HasPrefix(f.Check, "etcd.") && !explains
 		})
-		if err := a.PrintMembers(x.format, report, findings); err != nil {
+		if err := a.PrintMembers(s.format, report, findings); err != nil {
 			return err
 		}
 		return exitForFindings(findings)
-	}
-	return command
-}
-
-// exitForFindings is the exit code for a part of a report, whose gravest finding comes first.
-func exitForFindings(findings []health.Finding) exit {
-	if len(findings) == 0 {
-		return exitOK
-	}
-	return map[health.Severity]exit{health.SeverityError: exitFailed, health.SeverityUnknown: exitUnknown}[findings[0].Severity]
+	})
 }

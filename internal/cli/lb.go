@@ -63,17 +63,9 @@ func (a *app) backendCommand(use, short string, s standing, decide func(plan.Poo
 }
 
 func (a *app) lbStatusCommand() *cobra.Command {
-	command := &cobra.Command{Use: "status", Short: "Show each backend beside its node's real readiness", Args: cobra.NoArgs}
-	x := a.newAccess(command)
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		s, err := x.open(nil)
-		if err != nil {
-			return err
-		}
-		defer s.close()
-		return s.showPool(command.Context(), true)
-	}
-	return command
+	return a.listingCommand("status", "Show each backend beside its node's real readiness", func(ctx context.Context, s *session) error {
+		return s.showPool(ctx, true)
+	})
 }
 
 func (s *session) showPool(ctx context.Context, withBackends bool) error {

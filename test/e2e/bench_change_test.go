@@ -152,7 +152,7 @@ func BenchmarkClusterAPI(tb *testing.B) {
 		})
 		b.get("cp-health wl --wait 3m")
 	}
-	b.get("annotate cluster wl " + balancerAnnotations())
+	b.get("annotate cluster wl " + balancerSettings("kubectl-cp/"))
 	for range ourRuns {
 		shrink(&ours, func() { b.get("cp-scale wl --replicas 1 --yes") })
 	}

@@ -55,9 +55,9 @@ func TestClusterAPI(t *testing.T) {
 	})
 }
 
-// balancerAnnotations name the balancer of the cluster wl.
-func balancerAnnotations() string {
-	return "kubectl-cp/lb-host=root@" + lab.BalancerAddress() + " kubectl-cp/lb-backend=" + lab.Backend(lab.WorkloadPorts()[0])
+// balancerSettings name the balancer of the cluster wl, as flags or as annotations by their prefix.
+func balancerSettings(prefix string) string {
+	return prefix + "lb-host=root@" + lab.BalancerAddress() + " " + prefix + "lb-backend=" + lab.Backend(lab.WorkloadPorts()[0])
 }
 
 // byAge names a report's nodes, oldest first.
@@ -141,17 +141,28 @@ func plainCluster(r rig) {
 		r.equal("marks", r.get(marks), "[kubectl-cp][kubectl-cp][]")
 		r.get("annotate machines --all cluster.x-k8s.io/delete-machine-")
 	})
-	r.step("takes its marks back when stopped before the write", func(r rig) {
-		p := r.start("cp-scale wl --replicas 1 --yes").reaches("start   Mark")
-		p.signal(syscall.SIGTERM).exits(1, "Nothing is left in flight").logged()
+	shrink := "cp-scale wl --replicas 1 --yes " + balancerSettings("--")
+	r.step("takes its marks and hooks back when stopped before the write", func(r rig) {
+		r.start(shrink).reaches("start   Mark").signal(syscall.SIGTERM).exits(1, "Take the hook off", "Nothing is left in flight").logged()
 		r.equal("replicas", r.get("get kcp wl -o jsonpath={.spec.replicas}"), 3)
+		r.leavesNoTrace("default")
+	})
+	r.step("reports the hooks of a killed run, and gives that up", func(r rig) {
+		r.start(shrink).reaches("start   Mark").signal(syscall.SIGKILL)
+		r.eventually(time.Minute, func() error {
+			if report, p := r.report("wl"); !strings.Contains(summary(report), "machine.hook@"+nodes[0]) {
+				return fmt.Errorf("the hook is not reported:\n%s", p)
+			}
+			return nil
+		})
+		r.kubectl("cp-scale wl --abort --yes").exits(0, "Take the hook off").logged()
 		r.leavesNoTrace("default")
 	})
 }
 
 func shrinkUnderWriters(r rig) {
 	nodes := byAge(r.diagnoses("wl", "Healthy"))
-	r.get("annotate cluster wl " + balancerAnnotations())
+	r.get("annotate cluster wl " + balancerSettings("kubectl-cp/"))
 	load := r.write(r.lab.WorkloadKubeconfig("default", "wl"))
 	screen := r.terminal("cp-scale wl --replicas 1")
 	screen.shows("1 before, 0 after", "Type wl to go ahead")
