@@ -170,7 +170,7 @@ func shrinkUnderWriters(r rig) {
 	screen.shows("That does not match")
 	screen.press("wl", "Enter")
 	screen.shows("Done: scale from 3 to 1", "[exit 0]")
-	load.settled().noneDropped(1)
+	load.settled().noneDropped(disruptions{leaderMoves: 1, closedAtBalancer: 1})
 	r.get("annotate cluster wl kubectl-cp/lb-host- kubectl-cp/lb-backend-")
 	r.equal("Machines", r.machines("default"), nodes[2:])
 	report, _ := r.report("wl")

@@ -152,7 +152,9 @@ func TestFaults(t *testing.T) {
 		all(r, "Unhealthy component.down@cp2 etcd.unreachable@cp3")
 		r.kubectl("cp-health").exits(1).logged()
 		r.startPod("cp2", "kube-apiserver")
+		r.killPod("cp3", "kube-apiserver") // The kubelet would wait minutes for it before it starts etcd.
 		r.startPod("cp3", "etcd")
+		r.startPod("cp3", "kube-apiserver")
 		r.diagnoses("", "Healthy")
 	})
 	r.step("a member cut from its peers", func(r rig) {

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 )
 
 // hosts returns the flags for an inventory with these groups, behind the lab's HAProxy.
@@ -57,30 +56,4 @@ func (r rig) tidy() {
 			r.Fatalf("%q is left behind: %s", trace, left)
 		}
 	}
-}
-
-// noneDropped is noneFailed, but for a loss that is etcd's own: it drops a proposal that is on its
-// way to the leader at the instant when leadership moves. Each writer has one write under way at most.
-func (w *writers) noneDropped(leaderMoves int) {
-	w.Helper()
-	var others []string
-	for _, failure := range w.failures {
-		if !strings.Contains(failure, "etcdserver: request timed out") && !strings.Contains(failure, "raft proposal dropped") {
-			others = append(others, failure)
-		}
-	}
-	if lost := len(w.failures) - len(others); lost <= leaderMoves*writerCount {
-		if lost > 0 {
-			w.Logf("etcd dropped %d writes as its leadership moved: %v", lost, w.failures)
-		}
-		w.failures = others
-	}
-	w.noneFailed()
-}
-
-// settled gives the balancer's monitor and the writers a moment to show a late effect.
-func (w *writers) settled() *writers {
-	w.Helper()
-	time.Sleep(2 * time.Second)
-	return w.stop()
 }

@@ -72,7 +72,7 @@ func TestKubeadm(t *testing.T) {
 		r.kubectl("cp-etcd move-leader cp1 --yes" + hosts).exits(0)
 		load := r.write(r.lab.Kubeconfig())
 		scale(r, "--replicas 3 --force").exits(0, "cp1 loses its roles: control plane, etcd member, worker", "leadership away from cp1").logged()
-		load.settled().noneDropped(1)
+		load.settled().noneDropped(disruptions{leaderMoves: 1, apiServerStops: 2})
 		r.equal("Nodes", r.nodes(), "cp3 cp4 cp5")
 		r.equal("pool", r.pool(), "cp3 cp4 cp5")
 		r.diagnoses(hosts, "Healthy")

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -116,9 +117,38 @@ func (w *writers) stop() *writers {
 	return w
 }
 
-func (w *writers) noneFailed() {
+// settled gives the balancer's monitor and the writers a moment to show a late effect.
+func (w *writers) settled() *writers {
 	w.Helper()
-	if len(w.failures) > 0 {
-		w.Errorf("%d writes failed:\n%s", len(w.failures), strings.Join(w.failures[:min(len(w.failures), 20)], "\n"))
+	time.Sleep(2 * time.Second)
+	return w.stop()
+}
+
+// disruptions counts the moments at which etcd or an apiserver can itself turn a write away, however
+// carefully it is treated. Each lasts a millisecond or so; docs/balancer.md has them.
+type disruptions struct{ leaderMoves, apiServerStops, closedAtBalancer int }
+
+// noneDropped demands that no write failed, but for one at each of those moments, with that moment's own error.
+func (w *writers) noneDropped(d disruptions) {
+	w.Helper()
+	failures := slices.Clone(w.failures)
+	excuse := func(times int, causes ...string) {
+		failures = slices.DeleteFunc(failures, func(failure string) bool {
+			if times == 0 || !slices.ContainsFunc(causes, func(cause string) bool { return strings.Contains(failure, cause) }) {
+				return false
+			}
+			times--
+			w.Log("excused: " + failure)
+			return true
+		})
+	}
+	// On a busy machine a move can outlast the gap between two writers.
+	excuse(2*d.leaderMoves, "etcdserver: request timed out", "raft proposal dropped")
+	excuse(d.apiServerStops, "HTTP 503: apiserver is shutting down")
+	excuse(d.closedAtBalancer, "unexpected EOF")
+	if len(failures) > 0 {
+		w.Errorf("%d writes failed:\n%s", len(failures), strings.Join(failures[:min(len(failures), 20)], "\n"))
 	}
 }
+
+func (w *writers) noneFailed() { w.Helper(); w.noneDropped(disruptions{}) }
