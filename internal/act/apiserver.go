@@ -14,6 +14,7 @@ import (
 )
 
 func (t task) stopAPIServer(ctx context.Context) error {
+	t.shed(ctx)
 	old, err := kubeadm.StopControlPlane(ctx, t.host())
 	if err != nil {
 		return err
@@ -29,6 +30,7 @@ func (t task) startAPIServer(ctx context.Context) error {
 }
 
 func (t task) repoint(ctx context.Context) error {
+	t.shed(ctx)
 	old, err := kubeadm.Repoint(ctx, t.host(), t.intent.EtcdServers)
 	if err != nil {
 		return err

@@ -68,6 +68,14 @@ func (t task) recordDrain(ctx context.Context, drained bool) error {
 	return t.API.Conn().PatchNode(ctx, node.Name, node.UID, map[string]any{lb.DrainedAnnotation: value}, nil)
 }
 
+// shed comes before an apiserver is told to stop, since that answers 503 for a moment before it
+// tells its clients to move.
+func (t task) shed(ctx context.Context) {
+	if shedder, able := t.Balancer.(balancer.Shedder); able && t.intent.Through != "" && t.target.Backend != nil {
+		shedder.Shed(ctx, *t.target.Backend)
+	}
+}
+
 // disconnect is for an apiserver that we cannot stop, and so cannot have tell its clients to move.
 func (t task) disconnect(ctx context.Context) error {
 	_ = until(ctx, requestGrace, "its connections end", func(ctx context.Context) (bool, error) {
