@@ -109,6 +109,9 @@ func (j *judge) checkComponent(node *cluster.Node, name string, c cluster.Compon
 		logs = "On " + node.Name + ": crictl logs $(crictl ps -aq --latest --name kube-apiserver)"
 	}
 	switch pod := c.Pod; {
+	case j.alarm != nil && !isAPIServer && pod != nil && (crashLooping(pod) || c.Live.OK() && pod.Restarts >= crashRestarts):
+		// It ends itself when it cannot write its Lease.
+		j.alarm.Symptoms = append(j.alarm.Symptoms, name+" on "+node.Name+" keeps restarting")
 	case c.Live.OK():
 		if pod != nil && pod.Restarts >= crashRestarts && j.Time.Sub(pod.LastExit) < crashWindow && !j.explained(node.Name, name+" keeps restarting") {
 			j.add(SeverityWarning, CheckComponentCrashLoop, node.Name, name+" answers now, but "+crashes(pod), logs)
