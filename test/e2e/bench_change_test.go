@@ -139,19 +139,24 @@ func BenchmarkExternalEtcd(tb *testing.B) {
 // BenchmarkClusterAPI goes from three Machines to one, by the count alone and by cp-scale.
 func BenchmarkClusterAPI(tb *testing.B) {
 	b := newBench(tb, up(tb, lab.CAPI).lab)
+	workload := b.lab.WorkloadKubeconfig("default", "wl")
 	shrink := func(t *tally, procedure func()) {
 		b.get("cp-scale wl --replicas 3 --yes")
 		b.get("cp-etcd move-leader --yes --capi-cluster wl " + b.oldestFirst("wl")[0])
-		t.under(b, b.lab.WorkloadKubeconfig("default", "wl"), procedure)
+		t.under(b, workload, procedure)
 	}
 	var theirs, ours tally
-	for range theirRuns {
-		shrink(&theirs, func() {
-			b.get("scale kcp wl --replicas 1")
-			b.get("wait kcp wl --for jsonpath={.status.replicas}=1 --timeout 5m")
-		})
-		b.get("cp-health wl --wait 3m")
+	shrink(&theirs, func() {
+		b.get("scale kcp wl --replicas 1")
+		b.get("wait kcp wl --for jsonpath={.status.replicas}=1 --timeout 5m")
+	})
+	// The controller may have left Nodes behind.
+	for node := range strings.FieldsSeq(b.get("get nodes -o jsonpath={.items[*].metadata.name} --kubeconfig " + workload)) {
+		if !slices.Contains(b.machines("default"), node) {
+			b.get("delete node --ignore-not-found " + node + " --kubeconfig " + workload)
+		}
 	}
+	b.get("cp-health wl --wait 3m")
 	b.get("annotate cluster wl " + balancerSettings("kubectl-cp/"))
 	for range ourRuns {
 		shrink(&ours, func() { b.get("cp-scale wl --replicas 1 --yes") })
