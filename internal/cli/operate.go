@@ -251,6 +251,7 @@ func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.In
 		defer cancel()
 	}
 	op.Fresh = op.standing == recorded || op.standing == errand // The others must work when etcd does not.
+	defer func() { op.Fresh = false }()
 	began := time.Now()
 	err := op.Follow(ctx, func(ctx context.Context, show func([]plan.Progress)) error {
 		engine := &apply.Engine{World: op.world, Lock: lock, Clock: apply.WallClock{}, Plan: op.planFor, Show: show}

@@ -97,6 +97,23 @@ func (e Etcdctl) Status(ctx context.Context) (*pb.StatusResponse, error) {
 	return rows[0].Status, nil
 }
 
+// StatusOf asks several members in one run, and returns their answers by URL, or none if any fails.
+func (e Etcdctl) StatusOf(ctx context.Context, urls []string) map[string]*pb.StatusResponse {
+	var rows []struct {
+		Endpoint string
+		Status   *pb.StatusResponse
+	}
+	e.URL = strings.Join(urls, ",")
+	if e.read(ctx, &rows, "endpoint", "status") != nil {
+		return nil
+	}
+	statuses := map[string]*pb.StatusResponse{}
+	for _, row := range rows {
+		statuses[row.Endpoint] = row.Status
+	}
+	return statuses
+}
+
 // Members implements [Client]. Listing is a quorum read unless told otherwise, which saves an exec.
 // etcdctl 3.5 cannot be told otherwise.
 func (e Etcdctl) Members(ctx context.Context, quorum bool) ([]*pb.Member, error) {

@@ -131,9 +131,9 @@ func (p *pass) probeEtcd(ctx context.Context, externalEtcd []string) {
 }
 
 func (p *pass) askMember(ctx context.Context, pl place) cluster.Endpoint {
-	best, slow := p.raceRoutes(ctx, pl, p.timeoutFor(pl.site))
+	best, slow := p.raceRoutes(ctx, pl, p.timeoutFor(pl.site), false)
 	if slow && !p.link(pl.key()).reused { // What a kept link knows may be old; it gets a second look instead.
-		best, _ = p.raceRoutes(ctx, pl, 2*p.Timeout)
+		best, _ = p.raceRoutes(ctx, pl, 2*p.Timeout, true)
 	}
 	e := best.Endpoint
 	if e.URL, e.Given = pl.url, slices.Contains(p.EtcdEndpoints, pl.url); pl.site != nil {
@@ -151,10 +151,10 @@ func (p *pass) askMember(ctx context.Context, pl place) cluster.Endpoint {
 }
 
 // raceRoutes reports as slow a member that is up, but in whose pod etcdctl did not finish in time.
-func (p *pass) raceRoutes(ctx context.Context, pl place, limit time.Duration) (best sighting, slow bool) {
+func (p *pass) raceRoutes(ctx context.Context, pl place, limit time.Duration, again bool) (best sighting, slow bool) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	own := &ownExec{failed: make(chan struct{})}
+	own := &ownExec{failed: make(chan struct{}), again: again}
 	routes := p.routes(ctx, pl, own)
 	if len(routes) == 0 {
 		return sighting{Endpoint: cluster.Endpoint{Answer: p.whyNoRoute()}}, false

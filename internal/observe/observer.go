@@ -64,6 +64,8 @@ type pass struct {
 	conn  *kube.Conn
 	sites []*site
 
+	rollCall rollCall
+
 	mu      sync.Mutex
 	clients map[cluster.ID]etcd.Client
 }

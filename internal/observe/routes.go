@@ -44,6 +44,8 @@ type ownExec struct {
 	// listening is set once etcd has shaken hands by way of its kubelet, so that neither is down.
 	listening atomic.Bool
 	failed    chan struct{}
+	// again is true on a second try, for which the roll call is too old.
+	again bool
 }
 
 // after holds a peer's route back while the member's own is merely slow: more programs to start
@@ -93,7 +95,7 @@ func (p *pass) routes(ctx context.Context, pl place, own *ownExec) []route {
 			overSSH = append(overSSH, p.bySSH(pl, u, peer, address))
 		}
 		if pod := peer.pods[kube.Etcd]; pod != nil && p.conn != nil && peer.node != nil && peer.node.NotReady == "" && len(inPods) < peerRoutes {
-			inPods = append(inPods, own.after(p.byEtcdctl(pod, pl.url)))
+			inPods = append(inPods, own.after(p.byEtcdctl(pod, pl.url, false)))
 		}
 	}
 	if len(overSSH) > 0 {
@@ -141,7 +143,7 @@ func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool, own *ownEx
 // inOwnPod runs etcdctl in the member's pod. A look at its port, beside that, gives what etcdctl
 // cannot: the certificate, and an answer when there is no container to exec into, or no time left.
 func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context) (reach.DialFunc, error), own *ownExec) route {
-	link := p.link(pl.key())
+	link, first := p.link(pl.key()), !own.again
 	return func(ctx context.Context) (sighting, bool) {
 		peeked := make(chan error, 1)
 		go func() {
@@ -151,7 +153,7 @@ func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context)
 		}()
 		seen, settled := sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(errNoRoute)}}, false
 		if pod != nil {
-			seen, settled = p.byEtcdctl(pod, pl.url)(ctx)
+			seen, settled = p.byEtcdctl(pod, pl.url, first)(ctx)
 		}
 		switch port := reach.Judge(<-peeked); {
 		case !settled && port.State == cluster.Refused:
@@ -216,7 +218,7 @@ func (p *pass) byGRPC(pl place, u *url.URL, via string, open func(context.Contex
 	}
 }
 
-func (p *pass) byEtcdctl(pod *corev1.Pod, url string) route {
+func (p *pass) byEtcdctl(pod *corev1.Pod, url string, inRollCall bool) route {
 	return func(ctx context.Context) (sighting, bool) {
 		client := etcd.Etcdctl{
 			URL: url, CAFile: kube.Flag(pod, "trusted-ca-file"), CertFile: kube.Flag(pod, "cert-file"), KeyFile: kube.Flag(pod, "key-file"),
@@ -228,7 +230,12 @@ func (p *pass) byEtcdctl(pod *corev1.Pod, url string) route {
 		if client.CertFile == "" {
 			return sighting{Endpoint: cluster.Endpoint{Answer: cluster.Answer{Cause: "the arguments of pod " + pod.Name + " name no certificates"}}}, false
 		}
-		return ask(ctx, client, "etcdctl in "+pod.Name)
+		if !inRollCall {
+			return ask(ctx, client, "etcdctl in "+pod.Name)
+		}
+		seen, settled := ask(ctx, p.withRollCall(ctx, client), "etcdctl in "+pod.Name)
+		seen.client = client
+		return seen, settled
 	}
 }
 

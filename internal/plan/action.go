@@ -79,7 +79,7 @@ func (a Action) undoes() []Action {
 		StopAPIServer:  {StartAPIServer},
 		StartAPIServer: {StopAPIServer},
 		Reset:          {JoinFailed},
-		Withdraw:       {Promote},
+		Withdraw:       {Promote, Disconnect},
 		Admit:          {Drop},
 		Join:           {StopAPIServer, RemoveMember, Reset, DeleteNode},
 		InstallEtcd:    {StartEtcd, RetireEtcd},

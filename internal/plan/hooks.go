@@ -24,11 +24,33 @@ func (m machines) handOff(t Target) []Step {
 	if !machine.Deleting {
 		steps = append(steps, await("taken", t, "Wait until the controller begins to delete %s", m.controller()))
 	}
-	steps = append(steps, m.withdraw(t)...)
-	if m.backend(t) != nil && !m.done(Disconnect, t.Name) {
-		steps = append(steps, do(Disconnect, t, "Close the load balancer's connections to %s"))
+	if m.written() || !m.leads(t) {
+		steps = append(steps, m.isolate(t)...)
 	}
 	return append(steps, unhook(t))
+}
+
+// isolate takes a node's traffic away, and leaves its apiserver running.
+func (b base) isolate(t Target) []Step {
+	steps := b.withdraw(t)
+	if b.backend(t) != nil && !b.done(Disconnect, t.Name) {
+		steps = append(steps, do(Disconnect, t, "Close the load balancer's connections to %s"))
+	}
+	return steps
+}
+
+func (m machines) leads(t Target) bool {
+	leader := m.members.Leader()
+	return leader != nil && leader.ID == t.Member && !m.Etcd.External
+}
+
+// shieldLeader comes before the count, since the controller moves etcd's leadership before any hook
+// holds it, and a leader that is stepping down fails the writes of its own apiserver.
+func (m machines) shieldLeader() []Step {
+	if i := slices.IndexFunc(m.Leaving, m.leads); i >= 0 {
+		return m.isolate(m.Leaving[i])
+	}
+	return nil
 }
 
 func unhook(t Target) Step { return do(Unhook, t, "Take the hook off %s") }

@@ -105,6 +105,7 @@ func (m machines) Remaining() ([]Step, error) {
 		return steps, nil
 	}
 	if !m.written() {
+		steps = append(steps, m.shieldLeader()...)
 		steps = append(steps, Step{Action: SetCount, Commits: true, Title: fmt.Sprintf("Set %s of %s %s to %d", m.Field.Path, m.Field.Kind, m.Field.Name, m.To)})
 	}
 	if m.staged() {
@@ -241,6 +242,9 @@ func (m machines) Gate(step Step) error {
 			return refuse("Remove its cluster.x-k8s.io/delete-machine annotation.", "someone has marked %s for deletion, although it was confirmed to stay", t.Name)
 		}
 	}
+	if err := m.gatePool(step); err != nil {
+		return err
+	}
 	if m.written() && (step.Action == Wait || step.Action == DeleteNode) {
 		return m.watchSurvivors()
 	}
@@ -287,6 +291,9 @@ func (m machines) Unwind() []Step {
 		}
 		if machine != nil && machine.Held {
 			steps = append(steps, release(t))
+		}
+		if m.present(t) {
+			steps = append(steps, m.reinstate(t, false)...)
 		}
 	}
 	return steps

@@ -35,6 +35,10 @@ func manifestHint(node, component string) string {
 
 func crashLooping(pod *cluster.Pod) bool { return pod.Waiting == "CrashLoopBackOff" }
 
+func (j *judge) keepsRestarting(pod *cluster.Pod) bool {
+	return pod.Restarts >= crashRestarts && j.Time.Sub(pod.LastExit) < crashWindow
+}
+
 func crashes(pod *cluster.Pod) string {
 	return fmt.Sprintf("it is in a crash loop (%s, last exit code %d)", count(pod.Restarts, "restart"), pod.ExitCode)
 }
@@ -109,11 +113,11 @@ func (j *judge) checkComponent(node *cluster.Node, name string, c cluster.Compon
 		logs = "On " + node.Name + ": crictl logs $(crictl ps -aq --latest --name kube-apiserver)"
 	}
 	switch pod := c.Pod; {
-	case j.alarm != nil && !isAPIServer && pod != nil && (crashLooping(pod) || c.Live.OK() && pod.Restarts >= crashRestarts):
+	case j.alarm != nil && !isAPIServer && pod != nil && (crashLooping(pod) || c.Live.OK() && j.keepsRestarting(pod)):
 		// It ends itself when it cannot write its Lease.
 		j.alarm.Symptoms = append(j.alarm.Symptoms, name+" on "+node.Name+" keeps restarting")
 	case c.Live.OK():
-		if pod != nil && pod.Restarts >= crashRestarts && j.Time.Sub(pod.LastExit) < crashWindow && !j.explained(node.Name, name+" keeps restarting") {
+		if pod != nil && j.keepsRestarting(pod) && !j.explained(node.Name, name+" keeps restarting") {
 			j.add(SeverityWarning, CheckComponentCrashLoop, node.Name, name+" answers now, but "+crashes(pod), logs)
 		}
 	case j.podMissing(node, pod) && !j.hostDown(node.Name) && j.nothingExplainsAStop(node):

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -171,14 +172,13 @@ func TestFaults(t *testing.T) {
 		r.must(cp3.Stop())
 		all(r, "Unhealthy node.down@cp3")
 		r.must(cp3.Start())
-		r.diagnoses("", "Healthy")
+		r.recovers("cp3")
 	})
 	r.step("an unstarted learner", func(r rig) {
 		r.etcdctl(w, "cp1", "member", "add", "cp5", "--learner", "--peer-urls", "https://"+r.lab.Host("cp5").Address+":2380")
-		r.diagnoses(w.inventory, "Unhealthy etcd.unstarted@cp5")
-		report, _ := r.report("")
-		id := report.Findings[0].Subject
-		r.equal("verdict", summary(report), "Unhealthy etcd.unstarted@"+id)
+		members := r.diagnoses(w.inventory, "Unhealthy etcd.unstarted@cp5").Etcd.Members
+		id := members[slices.IndexFunc(members, func(m health.MemberReport) bool { return m.Learner })].ID.String()
+		r.diagnoses("", "Unhealthy etcd.unstarted@"+id)
 		r.kubectl("cp-etcd remove cp2 --yes").exits(1, "cp-scale")
 		r.kubectl("cp-etcd remove --yes "+id).exits(0, "Done").logged()
 		r.diagnoses("", "Healthy")
@@ -218,6 +218,15 @@ func TestFaults(t *testing.T) {
 	})
 	r.step("lost quorum", func(r rig) { lostQuorum(r, w) })
 	r.step("the runbook", func(r rig) { followRunbook(r, w) })
+}
+
+// recovers waits until a host that has booted is steady. Its programs answer some seconds before its
+// kubelet has put their pods right, and until then a port-forward to them can fail.
+func (r rig) recovers(host string) {
+	r.Helper()
+	r.diagnoses("", "Healthy")
+	r.must(r.lab.WaitReady(context.Background(), r.lab.Kubeconfig()))
+	r.kubectl("cp-health --wait 2m").exits(0, host)
 }
 
 func (p *process) failure() error {
