@@ -2,18 +2,38 @@
 export CGO_ENABLED := 0
 
 BIN   ?= bin
-VERBS := health scale etcd lb
+VERBS := health scale rollout drain etcd lb
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kubectl-cp/tools
 LINT  := $(TOOLS)/golangci-lint
 RUN   ?= .
 SEEDS ?= 1000000
 
-.PHONY: build demo test lint unit soak e2e bench clean
+PREFIX   ?= $(HOME)/.local
+DIST     ?= dist
+IMAGE    ?= localhost/kubectl-cp:dev
+BASE_URL ?= https://example.invalid/kubectl-cp
+RELEASE  := go -C tools/release run . -out $(abspath $(DIST))
+
+.PHONY: build install uninstall dist image demo test lint unit soak e2e bench clean
 
 # No file is named kubectl-cp: kubectl could never reach it, and `kubectl plugin list` would fail.
 build:
 	go build -o $(BIN)/clusterctl-cp ./cmd/kubectl-cp
 	@for verb in $(VERBS); do ln -sf clusterctl-cp $(BIN)/kubectl-cp_$$verb; done
+
+install: build
+	$(BIN)/clusterctl-cp install --dir $(DESTDIR)$(PREFIX)/bin
+
+uninstall: build
+	$(BIN)/clusterctl-cp install --dir $(DESTDIR)$(PREFIX)/bin --undo
+
+dist: PLATFORMS ?= $(foreach os,linux darwin windows,$(os)/amd64 $(os)/arm64)
+dist:
+	$(RELEASE) -platforms '$(PLATFORMS)' -base-url '$(BASE_URL)'
+
+image: PLATFORMS ?= linux/amd64 linux/arm64
+image:
+	$(RELEASE) -platforms '$(PLATFORMS)' -image '$(IMAGE)'
 
 demo: build
 	go -C test run ./demo $(abspath $(BIN))
@@ -26,6 +46,7 @@ lint:
 	go -C test vet -tags e2e,soak ./...
 	$(LINT) run ./...
 	cd test && $(LINT) run --build-tags e2e,soak ./...
+	cd tools/release && go vet . && $(LINT) run .
 	tools/lint/scripts.sh
 
 unit:
@@ -44,4 +65,4 @@ bench:
 	go -C test test -tags e2e -count=1 -timeout 90m -run '^$$' -bench '$(RUN)' -benchtime 1x ./e2e
 
 clean:
-	rm -rf $(BIN)
+	rm -rf $(BIN) $(DIST)

@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"syscall"
+	_ "time/tzdata" // A window's zone must load in an image that holds nothing else, and on Windows.
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli"
 	"github.com/kubectlcp/kubectl-cp/internal/ui"

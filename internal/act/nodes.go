@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -65,38 +64,6 @@ func (t task) join(ctx context.Context) error {
 	companions := maps.Clone(t.Facts(peer.Name).Manifests)
 	maps.DeleteFunc(companions, func(file, _ string) bool { return own.Manifests[file] != "" })
 	return kubeadm.CarryOver(ctx, t.host().Host, companions)
-}
-
-func (t task) cordon(ctx context.Context, on bool) error {
-	return t.API.Conn().PatchNode(ctx, t.target.Name, t.target.NodeUID, nil, map[string]any{"unschedulable": on})
-}
-
-func (t task) uncordon(ctx context.Context) error { return t.cordon(ctx, false) }
-
-func (t task) drain(ctx context.Context) error {
-	node := t.snapshot.Node(t.target.Name)
-	if !node.Cordoned {
-		if err := t.cordon(ctx, true); err != nil {
-			return err
-		}
-	}
-	pods, err := t.API.Conn().PodsToEvict(ctx, node.Name, t.Drain)
-	if errors.Is(err, kube.ErrUndrainable) {
-		return apply.Final{Err: err}
-	} else if err != nil {
-		return err
-	}
-	if !node.Kubelet.OK() || !node.APIServer.Live.OK() { // Its kubelet will never report that they have ended.
-		pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
-	}
-	waiting, err := t.API.Conn().Evict(ctx, pods)
-	switch {
-	case err != nil || len(waiting) == 0:
-		return err
-	case len(waiting) > 1:
-		return apply.Pending(fmt.Sprintf("%s, and %d more", waiting[0], len(waiting)-1))
-	}
-	return apply.Pending(waiting[0])
 }
 
 func (t task) reset(ctx context.Context) error {

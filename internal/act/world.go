@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/handover"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
@@ -25,6 +26,10 @@ type World struct {
 	*observe.Observer
 	preflight.Settings
 	Snapshots Snapshots
+	// Identity is unique to this process.
+	Identity string
+
+	runner *handover.Runner
 }
 
 // task is one step with what it is taken on.
@@ -33,6 +38,7 @@ type task struct {
 	intent *plan.Intent
 	// target is nil for a step whose subject is no host.
 	target   *plan.Target
+	subject  string
 	snapshot *cluster.Snapshot
 }
 
@@ -49,6 +55,8 @@ func actions() map[plan.Action]action {
 		long  = 6 * time.Minute
 		// bulk is for what moves images or a whole database.
 		bulk = 30 * time.Minute
+		// A handover's policy sets its own deadlines.
+		day = 24 * time.Hour
 	)
 	return map[plan.Action]action{
 		plan.Mark:     {brief, task.mark},
@@ -58,6 +66,20 @@ func actions() map[plan.Action]action {
 		plan.Hook:     {brief, task.hook},
 		plan.Unhook:   {brief, task.unhook},
 		plan.SetCount: {brief, task.setCount},
+
+		plan.SetRollout:    {brief, task.setRollout},
+		plan.RaiseCount:    {brief, task.raiseCount},
+		plan.LowerCount:    {brief, task.lowerCount},
+		plan.RetractCount:  {brief, task.lowerCount},
+		plan.DeleteMachine: {brief, task.deleteMachine},
+		plan.Remediate:     {brief, task.remediate},
+		plan.Reprieve:      {brief, task.reprieve},
+		plan.SkipDrain:     {brief, task.skipDrain},
+		plan.KeepDrain:     {brief, task.keepDrain},
+
+		plan.Renew:      {long, task.renew},
+		plan.Restart:    {long, task.restart},
+		plan.EndRenewal: {brief, task.endRenewal},
 
 		plan.Admit:      {long, task.admit},
 		plan.Promote:    {long, task.promote},
@@ -81,7 +103,9 @@ func actions() map[plan.Action]action {
 		plan.Pull:           {bulk, task.pull},
 		plan.SetAside:       {bulk, task.setAside},
 		plan.Join:           {bulk, task.join},
-		plan.Drain:          {brief, task.drain},
+		plan.Cordon:         {call, task.cordon},
+		plan.HandOver:       {day, task.handOver},
+		plan.Drain:          {day, task.drain},
 		plan.Uncordon:       {call, task.uncordon},
 		plan.StopAPIServer:  {long, task.stopAPIServer},
 		plan.StartAPIServer: {long, task.startAPIServer},
@@ -104,7 +128,7 @@ func (w *World) Do(ctx context.Context, intent *plan.Intent, step plan.Step, s *
 	}
 	ctx, cancel := context.WithTimeout(ctx, action.limit)
 	defer cancel()
-	switch err := action.take(task{World: w, intent: intent, target: step.On, snapshot: s}, ctx); {
+	switch err := action.take(task{World: w, intent: intent, target: step.On, subject: step.Subject, snapshot: s}, ctx); {
 	case errors.Is(err, ssh.ErrLock):
 		return apply.Pending("an earlier command still runs on the host")
 	case kube.Rejected(err) && !apierrors.IsConflict(err) && !apierrors.IsTooManyRequests(err), balancer.IsFinal(err):

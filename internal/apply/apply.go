@@ -116,6 +116,7 @@ func (e *Engine) stop(ctx context.Context, intent *plan.Intent, cause error, giv
 	if errors.Is(cause, journal.ErrLost) {
 		return &Stopped{Cause: cause, InFlight: "the operation is now the other run's"}
 	}
+	intent.Interrupted = ctx.Err() != nil && !giveUp
 	stopped := &Stopped{Cause: cause, InFlight: "the last step may or may not have taken effect, so nothing was undone"}
 	if e.inDoubt == nil {
 		last, err := e.unwind(context.WithoutCancel(ctx), intent)

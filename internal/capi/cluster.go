@@ -3,12 +3,14 @@ package capi
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubectlcp/kubectl-cp/internal/gitops"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
@@ -44,9 +46,8 @@ type State struct {
 // Machine is a Machine with what ties it to a Node.
 type Machine struct {
 	cluster.Machine
-	Node, ProviderID, Zone string
-	Addresses              []string
-	Created                time.Time
+	ProviderID, Zone string
+	Addresses        []string
 	// Drained is true when it is recorded as being out of the load balancer on purpose.
 	Drained bool
 }
@@ -79,7 +80,7 @@ func (c *Cluster) Read(ctx context.Context) (State, error) {
 		return State{}, fmt.Errorf("cluster %s/%s has been deleted and made anew", c.Namespace, c.Name)
 	}
 	state := State{
-		ControlPlane: describeControlPlane(self, plane, machines),
+		ControlPlane: describeControlPlane(self, plane, len(machines)),
 		ExternalEtcd: plane.texts("spec.kubeadmConfigSpec.clusterConfiguration.etcd.external.endpoints"),
 	}
 	for _, machine := range machines {
@@ -88,23 +89,20 @@ func (c *Cluster) Read(ctx context.Context) (State, error) {
 	return state, nil
 }
 
-func describeControlPlane(self, plane object, machines []object) *cluster.ControlPlane {
+func describeControlPlane(self, plane object, machines int) *cluster.ControlPlane {
 	// The topology controller overwrites a count that the topology sets, and leaves any other alone.
 	owner, path := plane, "spec.replicas"
 	if _, set := self.number(topologyReplicas); set {
 		owner, path = self, topologyReplicas
 	}
 	described := &cluster.ControlPlane{
-		Name:  plane.GetName(),
-		Field: cluster.Field{Kind: owner.GetKind(), Name: owner.GetName(), UID: string(owner.GetUID()), Path: path, GitOps: gitOpsOwner(owner, path)},
-		Busy:  busy(self, plane, machines),
+		Name:   plane.GetName(),
+		Field:  fieldOf(owner, path),
+		Busy:   busy(self, plane, machines),
+		Paused: paused(self, plane),
 	}
+	described.Field.GitOps = gitops.Owner(owner, gitops.Path(path))
 	described.Replicas, _ = owner.number(path)
-	for _, o := range []object{plane, self} {
-		if o.field("spec.paused") == true || o.annotated(pausedAnnotation) {
-			described.Paused = o.GetKind() + " " + o.GetName()
-		}
-	}
 	for _, kind := range []string{"ScalingUp", "ScalingDown"} {
 		if message, holds := plane.condition(kind); holds {
 			described.Progress = message
@@ -113,7 +111,21 @@ func describeControlPlane(self, plane object, machines []object) *cluster.Contro
 	return described
 }
 
-func busy(self, plane object, machines []object) string {
+func fieldOf(owner object, path string) cluster.Field {
+	return cluster.Field{Kind: owner.GetKind(), Name: owner.GetName(), UID: string(owner.GetUID()), Path: path}
+}
+
+// paused names the first of the objects that is.
+func paused(objects ...object) string {
+	for _, o := range objects {
+		if o.field("spec.paused") == true || o.annotated(pausedAnnotation) {
+			return o.GetKind() + " " + o.GetName()
+		}
+	}
+	return ""
+}
+
+func busy(self, plane object, machines int) string {
 	_, rollingOut := plane.condition("RollingOut")
 	_, remediating := plane.condition("Remediating")
 	replicas, _ := plane.number("status.replicas")
@@ -126,14 +138,23 @@ func busy(self, plane object, machines []object) string {
 		return "it is being deleted"
 	case wanted != "" && wanted != plane.text("spec.version"):
 		return "an upgrade to " + wanted + " is waiting to reach it"
-	case rollingOut, counted && updated < replicas && replicas == len(machines):
+	case rollingOut, counted && updated < replicas && replicas == machines:
 		return "a rollout is under way"
 	case remediating:
 		return "a Machine is being remediated"
 	case int64(observed) < plane.GetGeneration():
-		return "its controller has yet to see the latest change"
+		return cluster.Unobserved
 	}
 	return ""
+}
+
+// available falls back on the conditions of releases before v1.9, whose Ready leaves the Node out.
+func available(machine object) bool {
+	holds := func(kind string) bool { _, holds := machine.condition(kind); return holds }
+	if slices.ContainsFunc(machine.items("status.v1beta2.conditions", "status.conditions"), func(c object) bool { return c.text("type") == "Available" }) {
+		return holds("Available")
+	}
+	return holds("Ready") && holds("NodeHealthy")
 }
 
 func describeMachine(o object) Machine {
@@ -141,9 +162,12 @@ func describeMachine(o object) Machine {
 		Machine: cluster.Machine{
 			Name: o.GetName(), UID: string(o.GetUID()), Phase: o.text("status.phase"), Deleting: o.GetDeletionTimestamp() != nil,
 			Marked: o.annotated(markAnnotation), OurMark: o.GetAnnotations()[markAnnotation] == signature, Held: o.annotated(holdAnnotation),
+			Node: o.text("status.nodeRef.name"), Created: o.GetCreationTimestamp().Time, Available: available(o),
+			Remediating: o.annotated(remediateAnnotation), SkipsDrain: o.annotated(skipDrainAnnotation),
 		},
-		Node: o.text("status.nodeRef.name"), ProviderID: o.text("spec.providerID"), Zone: o.text("spec.failureDomain"), Created: o.GetCreationTimestamp().Time,
+		ProviderID: o.text("spec.providerID"), Zone: o.text("spec.failureDomain"),
 	}
+	machine.CertificatesExpire, _ = time.Parse(time.RFC3339, o.text("status.certificatesExpiryDate"))
 	machine.Drained, machine.Hooked, machine.Infrastructure = o.annotated(lb.DrainedAnnotation), o.annotated(hookAnnotation), o.text("spec.infrastructureRef.name")
 	_, machine.APIServerHealthy = o.condition("APIServerPodHealthy")
 	if machine.Deleting {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubectlcp/kubectl-cp/internal/gitops"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
@@ -45,7 +46,7 @@ func TestDescribeControlPlane(t *testing.T) {
 		"v1beta1 rollout":        {"", idle + ", status: {replicas: 3, updatedReplicas: 1}", "cp spec.replicas=3 busy"},
 		"v1beta1 remediation":    {"", idle + ", status: {conditions: [{type: Ready}], v1beta2: {conditions: [{type: Remediating, status: 'True'}]}}", "cp spec.replicas=3 busy"},
 	} {
-		got := describeControlPlane(parse(t, kindCluster, "metadata: {name: wl}, "+test.self), parse(t, kindControlPlane, "metadata: {name: cp}, "+test.plane), make([]object, 3))
+		got := describeControlPlane(parse(t, kindCluster, "metadata: {name: wl}, "+test.self), parse(t, kindControlPlane, "metadata: {name: cp}, "+test.plane), 3)
 		text := fmt.Sprintf("%s %s=%d %s%s", got.Field.Name, got.Field.Path, got.Replicas, got.Paused, got.Progress)
 		if got.Busy != "" {
 			text += "busy"
@@ -62,7 +63,7 @@ func TestDescribeMachine(t *testing.T) {
   spec: {failureDomain: a},
   status: {nodeRef: {name: cp1}, conditions: [{type: Deleting, status: "True", message: draining}],
     addresses: [{type: ExternalIP, address: 192.0.2.1}, {type: InternalIP, address: 10.0.0.1}]}`))
-	want := Machine{Machine: cluster.Machine{Name: "m", UID: "u", Deleting: true, Marked: true, Progress: "draining"}, Node: "cp1", Zone: "a", Addresses: []string{"10.0.0.1"}}
+	want := Machine{Machine: cluster.Machine{Name: "m", UID: "u", Deleting: true, Marked: true, Progress: "draining", Node: "cp1"}, Zone: "a", Addresses: []string{"10.0.0.1"}}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
@@ -81,7 +82,7 @@ func TestGitOpsOwner(t *testing.T) {
 		"labels: {kustomize.toolkit.fluxcd.io/name: x}, managedFields: [" + manages("kustomize-controller", "Apply", "version") + "]": "",
 		"managedFields: [" + manages("argocd-controller", "Apply", "version") + ", " + manages("helm", "Update", "replicas") + "]":    "Helm",
 	} {
-		if got := gitOpsOwner(parse(t, kindControlPlane, "metadata: {"+metadata+"}"), "spec.replicas"); got != want {
+		if got := gitops.Owner(parse(t, kindControlPlane, "metadata: {"+metadata+"}"), gitops.Path("spec.replicas")); got != want {
 			t.Errorf("%s: %q, want %q", metadata, got, want)
 		}
 	}

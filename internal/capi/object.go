@@ -10,6 +10,7 @@ const (
 	kindCluster      = "Cluster"
 	kindControlPlane = "KubeadmControlPlane"
 	kindMachine      = "Machine"
+	kindHealthCheck  = "MachineHealthCheck"
 )
 
 // object reads a Cluster API object by dotted paths. Where the two API versions keep a field in
@@ -52,7 +53,7 @@ func (o object) texts(path string) []string {
 }
 
 func (o object) annotated(key string) bool {
-	_, found := o.GetAnnotations()[key]
+	_, found, _ := unstructured.NestedFieldNoCopy(o.Object, "metadata", "annotations", key)
 	return found
 }
 

@@ -23,32 +23,36 @@ const (
 
 // SetMark makes the Machine the controller's next choice for deletion, or takes that back.
 func (c *Cluster) SetMark(ctx context.Context, name, uid string, on bool) error {
-	return c.annotate(ctx, name, uid, markAnnotation, on)
+	return c.annotate(ctx, name, uid, on, markAnnotation)
 }
 
 // SetHold keeps a Machine's deletion from starting, or lets it go on. The controller chooses no
 // other Machine while one is being deleted.
 func (c *Cluster) SetHold(ctx context.Context, name, uid string, on bool) error {
-	return c.annotate(ctx, name, uid, holdAnnotation, on)
+	return c.annotate(ctx, name, uid, on, holdAnnotation)
 }
 
 // SetHook keeps a Machine that is being deleted from losing its etcd member and its host, or lets it go.
 func (c *Cluster) SetHook(ctx context.Context, name, uid string, on bool) error {
-	return c.annotate(ctx, name, uid, hookAnnotation, on)
+	return c.annotate(ctx, name, uid, on, hookAnnotation)
 }
 
 // SetDrained records that the Machine is out of the load balancer on purpose, or takes that back.
 func (c *Cluster) SetDrained(ctx context.Context, name, uid string, on bool) error {
-	return c.annotate(ctx, name, uid, lb.DrainedAnnotation, on)
+	return c.annotate(ctx, name, uid, on, lb.DrainedAnnotation)
 }
 
-func (c *Cluster) annotate(ctx context.Context, name, uid, key string, on bool) error {
+func (c *Cluster) annotate(ctx context.Context, name, uid string, on bool, keys ...string) error {
 	var value any
 	if on {
 		value = signature
 	}
+	annotations := map[string]any{}
+	for _, key := range keys {
+		annotations[key] = value
+	}
 	// A UID cannot change, so naming it makes the patch fail on a namesake.
-	return c.patch(ctx, kindMachine, name, types.MergePatchType, map[string]any{"metadata": map[string]any{"uid": uid, "annotations": map[string]any{key: value}}})
+	return c.patch(ctx, kindMachine, name, types.MergePatchType, map[string]any{"metadata": map[string]any{"uid": uid, "annotations": annotations}})
 }
 
 // SetCount writes the field, provided that it is the same object's and still holds from.

@@ -74,7 +74,7 @@ type access struct {
 
 func (a *app) newAccess(command *cobra.Command, moreFormats ...ui.Format) *access {
 	flags := command.Flags()
-	x := &access{app: a, flags: flags, kube: genericclioptions.NewConfigFlags(false)}
+	x := a.newKubeAccess(command)
 	formats := oneOf(&x.format, append([]ui.Format{ui.Table, ui.Wide, ui.JSON, ui.YAML}, moreFormats...)...)
 	flags.VarP(formats, "output", "o", "Output `FORMAT`: "+formats.words())
 	flags.StringVar(&x.capiCluster, "capi-cluster", "", "The Cluster API `CLUSTER` to work on")
@@ -87,7 +87,13 @@ func (a *app) newAccess(command *cobra.Command, moreFormats ...ui.Format) *acces
 	flags.StringSliceVar(&x.etcdEndpoints, "etcd-endpoints", nil, "Ask etcd directly at these `URLS` [$ETCDCTL_ENDPOINTS]")
 	addBalancerFlags(flags)
 	flags.DurationVar(&x.probeTimeout, "probe-timeout", observe.DefaultTimeout, "How long each question may take")
+	return x
+}
 
+// newKubeAccess has only kubectl's own flags.
+func (a *app) newKubeAccess(command *cobra.Command) *access {
+	flags := command.Flags()
+	x := &access{app: a, flags: flags, kube: genericclioptions.NewConfigFlags(false)}
 	kubectl := pflag.NewFlagSet("", pflag.ContinueOnError)
 	x.kube.AddFlags(kubectl)
 	kubectl.VisitAll(func(flag *pflag.Flag) { _ = kubectl.SetAnnotation(flag.Name, kubectlFlag, []string{}) })
@@ -132,6 +138,16 @@ func (x *access) complete(args []string) error {
 	x.etcdCA, x.etcdCert, x.etcdKey = cmp.Or(x.etcdCA, x.getenv("ETCDCTL_CACERT")), cmp.Or(x.etcdCert, x.getenv("ETCDCTL_CERT")), cmp.Or(x.etcdKey, x.getenv("ETCDCTL_KEY"))
 	if len(x.etcdEndpoints) == 0 {
 		x.etcdEndpoints = strings.FieldsFunc(x.getenv("ETCDCTL_ENDPOINTS"), func(r rune) bool { return r == ',' })
+	}
+	return nil
+}
+
+// refuseFlagsForOne is for a run that covers several clusters.
+func (x *access) refuseFlagsForOne(with string) error {
+	for _, flag := range []string{"inventory", "etcd-cacert", "etcd-cert", "etcd-key", "etcd-endpoints", "lb-host", "lb-backend", "lb-id", "lb-exec"} {
+		if x.flags.Changed(flag) {
+			return usagef("--%s is for one cluster, and does not go with %s", flag, with)
+		}
 	}
 	return nil
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
-	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/reach"
 	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -86,10 +85,8 @@ func (o *healthOptions) validate(args []string) error {
 	if _, err := labels.Parse(o.selector); err != nil {
 		return usagef("-l: %w", err)
 	}
-	for _, flag := range []string{"inventory", "etcd-cacert", "etcd-cert", "etcd-key", "etcd-endpoints", "lb-host", "lb-backend", "lb-id", "lb-exec"} {
-		if many && o.flags.Changed(flag) {
-			return usagef("--%s is for one cluster, and does not go with -A or -l", flag)
-		}
+	if many {
+		return o.refuseFlagsForOne("-A or -l")
 	}
 	return nil
 }
@@ -212,9 +209,9 @@ func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, err
 	for i, c := range clusters {
 		group.Go(func() error {
 			defer advance()
-			observer := &observe.Observer{Target: cluster.Target{Name: c.Name, Namespace: c.Namespace, Context: s.Target.Context}, Cluster: c, Timeout: o.probeTimeout, Deep: o.deep, FindBalancer: s.findBalancer}
-			defer observer.Close()
-			reports[i] = health.Judge(observer.Observe(ctx), o.hints(c.Namespace, c.Name))
+			one := s.on(c)
+			defer one.Close()
+			reports[i] = health.Judge(one.Observe(ctx), one.options())
 			return nil
 		})
 	}

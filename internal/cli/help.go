@@ -50,7 +50,11 @@ const kubectlFlag = "kubectl-flag"
 func (a *app) usage(command *cobra.Command) error {
 	var text strings.Builder
 	if command.HasAvailableSubCommands() {
-		fmt.Fprintf(&text, "Usage:\n  %s COMMAND [flags]\n\nCommands:\n", command.CommandPath())
+		text.WriteString("Usage:\n")
+		if strings.Contains(command.Use, " ") {
+			fmt.Fprintf(&text, "  %s\n", command.UseLine())
+		}
+		fmt.Fprintf(&text, "  %s COMMAND [flags]\n\nCommands:\n", command.CommandPath())
 		for _, sub := range command.Commands() {
 			if sub.IsAvailableCommand() {
 				fmt.Fprintf(&text, "  %-12s %s\n", sub.Name(), sub.Short)

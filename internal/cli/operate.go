@@ -126,6 +126,7 @@ func (op *operation) planFor(intent *plan.Intent, s *cluster.Snapshot) (plan.Pla
 }
 
 func (op *operation) attempt(ctx context.Context) error {
+	op.world.Identity = identity()
 	if op.standing != recorded {
 		return op.attemptErrand(ctx)
 	}
@@ -141,6 +142,7 @@ func (op *operation) attempt(ctx context.Context) error {
 	if seen.Record != nil && op.Fleet != nil { // A host that has half left may be in no group any more.
 		op.Fleet.Also = seen.Record.Intent.Touched()
 	}
+	op.Groups = op.Groups || seen.Record != nil && seen.Record.Intent.Group != ""
 	snapshot := op.Observe(ctx)
 	if op.outcome.Target = snapshot.Target; ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -158,7 +160,7 @@ func (op *operation) attempt(ctx context.Context) error {
 	if approved, err := op.confirm(ctx, record, snapshot, record == seen.Record); !approved {
 		return err
 	}
-	lock, err := store.Acquire(ctx, seen, identity(), record)
+	lock, err := store.Acquire(ctx, seen, op.world.Identity, record)
 	if err != nil {
 		return err
 	}

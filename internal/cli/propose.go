@@ -21,6 +21,9 @@ func (op *operation) propose(record *journal.Record, s *cluster.Snapshot, resume
 		return nil, err
 	}
 	p := &ui.Proposal{Target: s.Target, Time: s.Time, Summary: intent.Summary, Health: report.Status, Steps: []plan.Step{}}
+	if op.WorkloadsOnly {
+		p.Health = ""
+	}
 	if resumed {
 		p.Notes = []string{fmt.Sprintf("%s began this at %s, and did not finish.", record.Actor, record.Started.UTC().Format(time.RFC3339))}
 	}

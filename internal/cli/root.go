@@ -80,7 +80,7 @@ func Run(ctx context.Context, args []string, terminal ui.Terminal) int {
 }
 
 func (a *app) commands() []*cobra.Command {
-	return []*cobra.Command{a.healthCommand(), a.scaleCommand(), a.etcdCommand(), a.lbCommand()}
+	return []*cobra.Command{a.healthCommand(), a.scaleCommand(), a.rolloutCommand(), a.drainCommand(), a.etcdCommand(), a.lbCommand()}
 }
 
 // rootCommand is the verb's own command when the program's name has a verb in it.

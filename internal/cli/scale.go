@@ -69,7 +69,7 @@ cp-scale -i inventory.yaml --etcd`),
 	flags.BoolVar(&o.request.IgnoreGitOps, "ignore-gitops", false, "Write the count although Argo CD, Flux or Helm owns it")
 	flags.BoolVar(&o.request.ExternalEtcd, "etcd", false, "Scale the external etcd rather than the nodes")
 	flags.BoolVar(&o.request.AllowEven, "allow-even", false, "Accept an even count of nodes that run etcd")
-	o.hosts.addFlags(flags)
+	o.hosts.addFlags(flags, true)
 	flags.BoolVar(&o.abort, "abort", false, "Give an unfinished operation up, and undo what can safely be undone")
 	o.addFlags(command, time.Hour)
 	o.access = a.newAccess(command)
@@ -134,7 +134,7 @@ func (o *scaleOptions) run(ctx context.Context, args []string) error {
 	if world.Snapshots, err = o.hosts.snapshots.place(o.app); err != nil {
 		return err
 	}
-	op := &operation{session: s, consent: o.consent, world: world, verb: "scale", request: o.arguments(), manner: o.hosts.given(), abort: o.abort}
+	op := &operation{session: s, consent: o.consent, world: world, verb: "scale", request: o.arguments(), manner: spell(o.hosts.flags), abort: o.abort}
 	op.decide = func(ctx context.Context, snapshot *cluster.Snapshot) (*plan.Intent, string, error) {
 		return o.decide(ctx, op, snapshot)
 	}
@@ -152,8 +152,8 @@ func (o *scaleOptions) matchFlags(s *session) error {
 		}
 		return o.hosts.complete(o.inventory)
 	}
-	for _, arg := range slices.Concat(o.arguments(), o.hosts.given()) {
-		if name, _, _ := strings.Cut(arg, "="); name == "--etcd" || name == "--allow-even" || slices.Contains(o.hosts.given(), arg) {
+	for _, arg := range slices.Concat(o.arguments(), spell(o.hosts.flags)) {
+		if name, _, _ := strings.Cut(arg, "="); name == "--etcd" || name == "--allow-even" || slices.Contains(spell(o.hosts.flags), arg) {
 			return usagef("%s needs an inventory: -i FILE", name)
 		}
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/scale"
 )
 
-// hostOptions is the part of cp-scale that works on an inventory's hosts.
+// hostOptions is the part of cp-scale and cp-rollout that works on an inventory's hosts.
 type hostOptions struct {
 	settings   preflight.Settings
 	snapshots  snapshotFlags
@@ -28,7 +28,7 @@ type hostOptions struct {
 	flags *pflag.FlagSet
 }
 
-func (h *hostOptions) addFlags(to *pflag.FlagSet) {
+func (h *hostOptions) addFlags(to *pflag.FlagSet, externalEtcd bool) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.SortFlags = false
 	flags.BoolVar(&h.settings.SetAside, "set-aside-leftovers", false, "Move old data and certificates on a joining host aside, rather than refuse it")
@@ -37,17 +37,19 @@ func (h *hostOptions) addFlags(to *pflag.FlagSet) {
 	flags.BoolVar(&h.settings.Drain.DeleteEmptyDirData, "delete-emptydir-data", false, "Evict pods whose emptyDir data will be lost")
 	flags.BoolVar(&h.settings.Drain.Force, "force", false, "Evict pods that no controller will make again")
 	flags.DurationVar(&h.drainLimit, "drain-timeout", 10*time.Minute, "Give up, and put the node back, if its drain takes longer; 0 is no limit")
-	flags.StringVar(&h.caDir, "etcd-ca-dir", "", "A `FOLDER` that holds the key of etcd's CA")
-	flags.StringVar(&h.settings.EtcdBinary, "etcd-binary", "", "The etcd `PROGRAM` for new members, rather than a copy of a peer's")
+	if externalEtcd {
+		flags.StringVar(&h.caDir, "etcd-ca-dir", "", "A `FOLDER` that holds the key of etcd's CA")
+		flags.StringVar(&h.settings.EtcdBinary, "etcd-binary", "", "The etcd `PROGRAM` for new members, rather than a copy of a peer's")
+	}
 	h.snapshots.add(flags)
 	to.AddFlagSet(flags)
 	h.flags = flags
 }
 
-// given spells the flags that were given.
-func (h *hostOptions) given() []string {
+// spell writes the flags that were given as arguments.
+func spell(flags *pflag.FlagSet) []string {
 	var args []string
-	h.flags.VisitAll(func(flag *pflag.Flag) {
+	flags.VisitAll(func(flag *pflag.Flag) {
 		values := []string{flag.Value.String()}
 		if list, ok := flag.Value.(pflag.SliceValue); ok {
 			values = list.GetSlice()

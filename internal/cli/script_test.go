@@ -19,7 +19,7 @@ import (
 
 func TestMain(m *testing.M) {
 	programs := map[string]func(){}
-	for _, name := range []string{"kubectl-cp_health", "kubectl-cp_scale", "kubectl-cp_etcd", "kubectl-cp_lb", "clusterctl-cp", "clusterctl-cp_health"} {
+	for _, name := range []string{"kubectl-cp_health", "kubectl-cp_scale", "kubectl-cp_rollout", "kubectl-cp_drain", "kubectl-cp_etcd", "kubectl-cp_lb", "clusterctl-cp", "clusterctl-cp_health"} {
 		programs[name] = func() {
 			os.Exit(cli.Run(context.Background(), os.Args, ui.Terminal{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Env: os.Environ()}))
 		}

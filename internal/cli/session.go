@@ -29,15 +29,20 @@ type session struct {
 	ssh       *ssh.Pool
 }
 
+func (x *access) newSession() *session {
+	s := &session{access: x, Observer: &observe.Observer{Timeout: x.probeTimeout}}
+	s.ssh = ssh.NewPool(ssh.Options{KnownHostsFile: x.knownHosts, AcceptNewHostKeys: x.acceptNewHostKeys, Warn: x.Say})
+	s.FindBalancer = s.findBalancer
+	return s
+}
+
 // open reads every local file, so that a bad one is reported before anything is contacted.
 // The session observes the kubeconfig's own cluster until it is pointed at another.
 func (x *access) open(args []string) (*session, error) {
 	if err := x.complete(args); err != nil {
 		return nil, err
 	}
-	s := &session{access: x, Observer: &observe.Observer{Timeout: x.probeTimeout}}
-	s.ssh = ssh.NewPool(ssh.Options{KnownHostsFile: x.knownHosts, AcceptNewHostKeys: x.acceptNewHostKeys, Warn: x.Say})
-	s.FindBalancer = s.findBalancer
+	s := x.newSession()
 	var err error
 	if s.EtcdTLS, s.EtcdEndpoints, err = x.givenEtcd(); err != nil {
 		return nil, err
@@ -159,6 +164,14 @@ func (s *session) pointAt(c *capi.Cluster) {
 		s.EtcdTLS, s.EtcdEndpoints = nil, nil // ETCDCTL_* mean the management cluster's etcd.
 	}
 	s.API, s.Cluster, s.Target.Name, s.Target.Namespace = nil, c, c.Name, c.Namespace
+}
+
+// on returns a session on one of several Clusters. It shares this one's clients, so only its Observer is to be closed.
+func (s *session) on(c *capi.Cluster) *session {
+	one := *s
+	one.Observer = &observe.Observer{Target: s.Target, Timeout: s.Timeout, Deep: s.Deep, EtcdTLS: s.EtcdTLS, EtcdEndpoints: s.EtcdEndpoints, FindBalancer: s.findBalancer}
+	one.pointAt(c)
+	return &one
 }
 
 // candidates lists the Clusters that the operator may have meant.

@@ -42,6 +42,8 @@ type Facts struct {
 	Manifests    map[string]string
 	Certificates []cluster.Certificate
 	Etcd         *etcdhost.Service
+	// Renewal is the note of an unfinished renewal, or nil.
+	Renewal *cluster.Renewal
 }
 
 // Gather reads the facts in one round trip.
@@ -72,6 +74,9 @@ func parseFacts(output string) *Facts {
 		case path.Ext(name) == ".crt", path.Ext(name) == ".pem":
 			f.addCertificate(name, []byte(content))
 		}
+	}
+	if note, found := values["/var/lib/kubectl-cp/renewal"]; found {
+		f.Renewal = &cluster.Renewal{Pooled: strings.TrimSpace(note) == "pooled"}
 	}
 	f.KubeletServer = yamlValue(values["/etc/kubernetes/kubelet.conf"], "server")
 	for file := range strings.Lines(values["etcd-env"]) {

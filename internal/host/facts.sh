@@ -6,7 +6,7 @@ files() { grep -sHZa '' "$@"; }
 
 fact hostname "$(uname -n)"
 ip -o addr show scope global 2>/dev/null | while read -r _ _ _ address _; do fact address "${address%/*}"; done
-files /etc/machine-id /etc/kubernetes/manifests/*
+files /etc/machine-id /var/lib/kubectl-cp/renewal /etc/kubernetes/manifests/*
 # A certificate's file can hold its key too.
 grep -sHZa '' /etc/kubernetes/pki/*.crt /etc/kubernetes/pki/etcd/*.crt /var/lib/kubelet/pki/kubelet-client-current.pem |
 	sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p'

@@ -152,6 +152,7 @@ func (l *Lock) write(ctx context.Context, holder string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	lease := l.lease.DeepCopy()
+	metav1.SetMetaDataLabel(&lease.ObjectMeta, label, "true")
 	lease.Spec.HolderIdentity = &holder
 	lease.Spec.LeaseDurationSeconds = ptr.To(int32(leaseDuration / time.Second))
 	lease.Spec.RenewTime = ptr.To(metav1.NewMicroTime(l.store.API.Now()))

@@ -13,8 +13,12 @@ import (
 // Version is the format of the records that this release writes, and the newest that it reads.
 const Version = 1
 
-// annotation holds the record on the Lease.
-const annotation = "kubectl-cp/intent"
+const (
+	// annotation holds the record on the Lease.
+	annotation = "kubectl-cp/intent"
+	// label tells our Leases from the thousands that a cluster may have.
+	label = "kubectl-cp/journal"
+)
 
 // Record is an operation that has begun and not ended.
 type Record struct {

@@ -137,3 +137,26 @@ func busy(lease *coordinationv1.Lease, record *Record) error {
 	}
 	return &health.Refusal{Reason: reason, Hint: "Let it finish, or stop it there with Ctrl-C."}
 }
+
+// Records finds the unfinished operations of a namespace, or of all, in one list. They go by [Store.Key].
+// A record that cannot be read is left out; whoever takes its lock is told why.
+func Records(ctx context.Context, api *kube.API, namespace string) (map[string]*Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*callTimeout)
+	defer cancel()
+	list, err := kube.Read(ctx, api, func(ctx context.Context, conn *kube.Conn) (*coordinationv1.LeaseList, error) {
+		return conn.CoordinationV1().Leases(namespace).List(ctx, metav1.ListOptions{LabelSelector: label})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list Leases: %w", err)
+	}
+	records := map[string]*Record{}
+	for _, lease := range list.Items {
+		if record, err := Decode(lease.Annotations[annotation]); err == nil {
+			records[lease.Namespace+"/"+lease.Name] = record
+		}
+	}
+	return records, nil
+}
+
+// Key is the Lease's namespace and name.
+func (s *Store) Key() string { return s.Namespace + "/" + s.Name }

@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
@@ -21,10 +21,10 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/reach"
 )
 
-// Command is a program to run in a container of kube-system. No shell is involved.
+// Command is a program to run in a container. No shell is involved.
 type Command struct {
-	Pod, Container string
-	Args           []string
+	Namespace, Pod, Container string
+	Args                      []string
 	// ReadOnly allows a second start on another connection while the first hangs.
 	ReadOnly bool
 }
@@ -54,21 +54,27 @@ func (a *API) Exec(ctx context.Context, command Command) ([]byte, error) {
 	return best.stdout, best.err
 }
 
-func (c *Conn) exec(ctx context.Context, command Command, started func()) ([]byte, error) {
+// Stream runs the command once. If ctx ends first, the streams may still be written to afterwards.
+func (c *Conn) Stream(ctx context.Context, command Command, stdout, stderr io.Writer, started func()) error {
 	executor, err := c.executor(command, started)
 	if err != nil {
-		return nil, &reach.RouteError{Err: err}
+		return err
 	}
-	var stdout, stderr bytes.Buffer
 	done := make(chan error, 1)
 	go func() { // A handshake that hangs ignores the context.
-		done <- executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr})
+		done <- executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: stdout, Stderr: stderr})
 	}()
 	select {
 	case err = <-done:
+		return err
 	case <-ctx.Done():
-		err = ctx.Err()
+		return ctx.Err()
 	}
+}
+
+func (c *Conn) exec(ctx context.Context, command Command, started func()) ([]byte, error) {
+	var stdout, stderr bytes.Buffer
+	err := c.Stream(ctx, command, &stdout, &stderr, started)
 	var exit exec.ExitError
 	switch {
 	case err == nil:
@@ -80,7 +86,7 @@ func (c *Conn) exec(ctx context.Context, command Command, started func()) ([]byt
 }
 
 func (c *Conn) executor(command Command, started func()) (remotecommand.Executor, error) {
-	url := c.CoreV1().RESTClient().Post().Namespace(metav1.NamespaceSystem).Resource("pods").Name(command.Pod).SubResource("exec").
+	url := c.CoreV1().RESTClient().Post().Namespace(command.Namespace).Resource("pods").Name(command.Pod).SubResource("exec").
 		VersionedParams(&corev1.PodExecOptions{Container: command.Container, Command: command.Args, Stdout: true, Stderr: true}, scheme.ParameterCodec).URL()
 	config := rest.CopyConfig(c.config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	protocols "k8s.io/apimachinery/pkg/util/portforward"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
@@ -25,7 +24,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/reach"
 )
 
-// Tunnel is a port-forward to a pod in kube-system, with no local listener. Static pods share
+// Tunnel is a port-forward to a pod, with no local listener. Static pods share
 // their host's network, so one tunnel reaches every loopback port of a control-plane node.
 type Tunnel struct {
 	conn     httpstream.Connection
@@ -33,7 +32,7 @@ type Tunnel struct {
 }
 
 // OpenTunnel starts a port-forward to pod.
-func (a *API) OpenTunnel(ctx context.Context, pod string) (*Tunnel, error) {
+func (a *API) OpenTunnel(ctx context.Context, namespace, pod string) (*Tunnel, error) {
 	type outcome struct {
 		conn httpstream.Connection
 		err  error
@@ -42,7 +41,7 @@ func (a *API) OpenTunnel(ctx context.Context, pod string) (*Tunnel, error) {
 	attempt := func(ctx context.Context) (outcome, bool) {
 		done := make(chan outcome, 1)
 		go func() { // client-go's dialers take no context.
-			conn, err := a.Conn().forward(pod)
+			conn, err := a.Conn().forward(namespace, pod)
 			if err == nil && !taken.CompareAndSwap(false, true) {
 				_ = conn.Close()
 				return
@@ -79,8 +78,8 @@ func repeat[T any](attempt hedge.Attempt[T]) []hedge.Attempt[T] {
 	return attempts
 }
 
-func (c *Conn) forward(pod string) (httpstream.Connection, error) {
-	url := c.CoreV1().RESTClient().Post().Namespace(metav1.NamespaceSystem).Resource("pods").Name(pod).SubResource("portforward").URL()
+func (c *Conn) forward(namespace, pod string) (httpstream.Connection, error) {
+	url := c.CoreV1().RESTClient().Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("portforward").URL()
 	conn, err := c.overWebSocket(url.String())
 	if !needsSPDY(err) {
 		return conn, err

@@ -27,9 +27,12 @@ done`
 find "$stopped" -mindepth 1 -maxdepth 1 -exec mv {} ` + manifestDir + ` \;
 rmdir "$stopped"`
 
-	// signalScript signals each apiserver whose command line lacks $2, and prints their process IDs.
+	// signalScript signals each apiserver whose command line lacks $2, or that is among $3, and prints their
+	// process IDs. One in a network of its own is some tenant's pod.
 	signalScript = `for comm in $(grep -lsx kube-apiserver /proc/[0-9]*/comm); do
 	process=${comm%/comm}
+	[ "$process/ns/net" -ef /proc/self/ns/net ] || continue
+	case ${3:-" ${process#/proc/} "} in *" ${process#/proc/} "*) ;; *) continue ;; esac
 	if [ -n "$2" ] && tr '\0' '\n' <"$process/cmdline" | grep -qxF -e "$2"; then continue; fi
 	if [ "$1" = TERM ] && systemctl --quiet is-active kubelet; then continue; fi
 	if kill -"$1" "${process#/proc/}" 2>/dev/null; then echo "${process#/proc/}"; fi
@@ -41,6 +44,8 @@ type APIServer struct {
 	host ssh.Known
 	// keep is an argument that only their successor has.
 	keep string
+	// only, if set, lists their process IDs between spaces.
+	only string
 }
 
 // StopControlPlane has the kubelet stop a host's components, but for etcd.
@@ -86,7 +91,7 @@ func withEtcdServers(manifest, flag string) (string, error) {
 }
 
 func (a APIServer) signal(ctx context.Context, signal string) (found bool, err error) {
-	out, err := a.host.Change(ctx, ssh.Command{Script: signalScript, Args: []string{signal, a.keep}})
+	out, err := a.host.Change(ctx, ssh.Command{Script: signalScript, Args: []string{signal, a.keep, a.only}})
 	return len(out) > 0, err
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
@@ -132,7 +133,7 @@ func (l *link) openTunnel(ctx context.Context, api *kube.API, pods []string) (*k
 		return l.tunnel, l.failure
 	}
 	for _, pod := range pods {
-		if l.tunnel, l.failure = api.OpenTunnel(ctx, pod); reach.Judge(errors.Unwrap(l.failure)).State != cluster.Failed {
+		if l.tunnel, l.failure = api.OpenTunnel(ctx, metav1.NamespaceSystem, pod); reach.Judge(errors.Unwrap(l.failure)).State != cluster.Failed {
 			break
 		}
 	}

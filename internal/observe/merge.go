@@ -21,6 +21,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
+	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
 )
 
 // site is one host with everything that any source says about it.
@@ -188,7 +189,7 @@ func (p *pass) attachHost(h *hostFacts) *site {
 	inv := p.Fleet.Inventory
 	described.ControlPlaneGroup, described.WorkerGroup, described.EtcdGroup = slices.Contains(inv.ControlPlane, h.Name), slices.Contains(inv.Workers, h.Name), slices.Contains(inv.Etcd, h.Name)
 	if f := h.facts; f != nil {
-		s.ssh = h.ssh
+		s.ssh, described.Renewal = h.ssh, f.Renewal
 		described.MachineID, described.CA, described.Joined, described.StaticPods = f.MachineID, f.CA, f.KubeletServer != "", slices.Sorted(maps.Keys(f.Manifests))
 		if f.Etcd != nil {
 			described.EtcdService = &cluster.EtcdService{Active: f.Etcd.Active, Born: f.Etcd.Born}
@@ -236,7 +237,7 @@ func (s *site) describe() cluster.Node {
 	if object := s.object; object != nil {
 		node.UID, node.Created, node.Zone = string(object.UID), object.CreationTimestamp.Time, object.Labels[corev1.LabelTopologyZone]
 		node.KubeletVersion, node.MachineID = object.Status.NodeInfo.KubeletVersion, object.Status.NodeInfo.MachineID
-		node.Cordoned = object.Spec.Unschedulable
+		node.Cordoned, node.MaxAge = object.Spec.Unschedulable, object.Annotations[rollout.MaxAgeAnnotation]
 		_, node.Drained = object.Annotations[lb.DrainedAnnotation]
 		node.NotReady, node.Pressure = conditions(object)
 	}

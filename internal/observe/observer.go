@@ -48,6 +48,10 @@ type Observer struct {
 	Deep bool
 	// Fresh lists the Nodes as of now, and not from the apiserver's cache. A step must see the one before it.
 	Fresh bool
+	// Groups reads every Machine of a Cluster, and what owns it.
+	Groups bool
+	// WorkloadsOnly asks the control plane nothing. It only connects to the API.
+	WorkloadsOnly bool
 
 	credentials credentials
 	ownsAPI     bool
@@ -72,6 +76,9 @@ type pass struct {
 
 // Observe never fails: what could not be seen is part of the Snapshot.
 func (o *Observer) Observe(ctx context.Context) *cluster.Snapshot {
+	if o.WorkloadsOnly {
+		return o.connectOnly(ctx)
+	}
 	p := o.look(ctx)
 	if (p.widen() || p.doubtful()) && ctx.Err() == nil {
 		p = o.look(ctx)
@@ -79,6 +86,17 @@ func (o *Observer) Observe(ctx context.Context) *cluster.Snapshot {
 	if o.Deep {
 		p.hashData(ctx)
 	}
+	return p.snapshot
+}
+
+func (o *Observer) connectOnly(ctx context.Context) *cluster.Snapshot {
+	p := &pass{Observer: o, snapshot: &cluster.Snapshot{Target: o.Target}}
+	if err := p.connect(ctx); err != nil {
+		p.snapshot.API = &cluster.API{Answer: reach.Unseen(err)}
+		return p.snapshot
+	}
+	o.API.Login(ctx)
+	p.snapshot.Time, p.snapshot.Target.Server = p.now(), o.API.Server()
 	return p.snapshot
 }
 
@@ -98,6 +116,7 @@ func (o *Observer) look(ctx context.Context) *pass {
 	readHosts := sync.OnceValue(func() []hostFacts { return p.readHosts(ctx) })
 	sources.Go(func() { machines = readMachines() })
 	sources.Go(func() { hosts = readHosts() })
+	sources.Go(func() { p.readGroups(ctx) })
 	sources.Go(func() { objects = p.survey(ctx, func() []kube.Detour { return detours(readMachines(), readHosts()) }) })
 	sources.Wait()
 	if p.findSelf(ctx, objects) {
@@ -168,6 +187,13 @@ func (o *Observer) Facts(name string) *host.Facts {
 		return s.facts
 	}
 	return nil
+}
+
+// Reconnect has the next observation open every connection to a host anew.
+func (o *Observer) Reconnect() {
+	for _, link := range o.links {
+		link.note(cluster.Answer{})
+	}
 }
 
 // Close ends the connections that the observer opened.

@@ -41,6 +41,16 @@ func (p *pass) readMachines(ctx context.Context) capi.State {
 	return state
 }
 
+func (p *pass) readGroups(ctx context.Context) {
+	if p.Cluster == nil || !p.Groups {
+		return
+	}
+	groups, err := p.Cluster.Groups(ctx)
+	if p.snapshot.Groups = groups; err != nil {
+		p.gap(cluster.SourceMachines, err)
+	}
+}
+
 // findSelf reports whether the cluster has just turned out to hold its own Cluster object.
 // It costs nothing unless a Node carries Cluster API's annotations.
 func (p *pass) findSelf(ctx context.Context, objects survey) bool {

@@ -17,6 +17,27 @@ const (
 	SetCount Action = "set-count"
 )
 
+// The actions that replace Machines.
+const (
+	SetRollout Action = "set-rollout"
+	RaiseCount Action = "raise-count"
+	// LowerCount ends a surge with the old Machines marked, and RetractCount with the new ones.
+	LowerCount    Action = "lower-count"
+	RetractCount  Action = "retract-count"
+	DeleteMachine Action = "delete-machine"
+	Remediate     Action = "remediate"
+	Reprieve      Action = "reprieve"
+	SkipDrain     Action = "skip-drain"
+	KeepDrain     Action = "keep-drain"
+)
+
+// The actions that renew a host's certificates.
+const (
+	Renew      Action = "renew"
+	Restart    Action = "restart"
+	EndRenewal Action = "end-renewal"
+)
+
 // The actions on the load balancer.
 const (
 	// Admit adds a backend, or keeps it, with no traffic.
@@ -55,6 +76,8 @@ const (
 	Join     Action = "join"
 	// JoinFailed is no step. It records that a join is to be rolled back, however well the node looks.
 	JoinFailed     Action = "join-failed"
+	Cordon         Action = "cordon"
+	HandOver       Action = "hand-over"
 	Drain          Action = "drain"
 	Uncordon       Action = "uncordon"
 	StopAPIServer  Action = "stop-apiserver"
@@ -74,6 +97,8 @@ const (
 
 func (a Action) undoes() []Action {
 	return map[Action][]Action{
+		RaiseCount:     {LowerCount, RetractCount},
+		RetractCount:   {RaiseCount, LowerCount},
 		Drain:          {Uncordon},
 		Uncordon:       {Drain},
 		StopAPIServer:  {StartAPIServer},

@@ -44,13 +44,14 @@ func (m machines) leads(t Target) bool {
 	return leader != nil && leader.ID == t.Member && !m.Etcd.External
 }
 
-// shieldLeader comes before the count, since the controller moves etcd's leadership before any hook
-// holds it, and a leader that is stepping down fails the writes of its own apiserver.
+// shieldLeader comes before the count. etcd drops writes while its leadership moves, and the
+// controller would move it at its busiest moment, before any hook has drained the leader's apiserver.
 func (m machines) shieldLeader() []Step {
-	if i := slices.IndexFunc(m.Leaving, m.leads); i >= 0 {
-		return m.isolate(m.Leaving[i])
+	i := slices.IndexFunc(m.Leaving, m.leads)
+	if i < 0 || m.backend(m.Leaving[i]) == nil {
+		return nil
 	}
-	return nil
+	return append(m.isolate(m.Leaving[i]), do(MoveLeader, m.Leaving[i], "Move etcd's leadership away from %s"))
 }
 
 func unhook(t Target) Step { return do(Unhook, t, "Take the hook off %s") }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
+	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
 )
 
 // Kind is a kind of operation.
@@ -45,9 +46,18 @@ type Intent struct {
 	SaveFirst bool `json:"saveFirst,omitempty"`
 	// DrainLimit bounds the drain of each node.
 	DrainLimit time.Duration `json:"drainLimit,omitempty"`
-	// EtcdServers is the list that the Repointed apiservers, and kubeadm, are to have in the end.
+	// EtcdServers is the list that the apiservers, and kubeadm, are to have in the end. Repointed are the nodes that restart.
 	EtcdServers []string `json:"etcdServers,omitempty"`
 	Repointed   []Target `json:"repointed,omitempty"`
+	// Group is the UID of the object whose Machines are replaced, and Method how.
+	Group  string         `json:"group,omitempty"`
+	Method rollout.Method `json:"method,omitempty"`
+	// After parts the old from the new: Machines by when they were made, and certificates by when they end.
+	After time.Time `json:"after,omitzero"`
+	// Short is how many of the workers that stay were missing or sick at confirmation.
+	Short int `json:"short,omitempty"`
+	// Interrupted is true when the run stops for a signal or its timeout, and not for a failure or for good.
+	Interrupted bool `json:"-"`
 	// Errands are the fixed steps of a short operation, which keeps no record.
 	Errands []Step `json:"-"`
 	// Monitor is the health check that an errand sets.

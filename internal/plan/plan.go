@@ -76,6 +76,14 @@ func For(intent *Intent, s *cluster.Snapshot, options health.Options) (Planner, 
 		return nodes{b}, nil
 	case ScaleEtcd:
 		return etcdHosts{b}, nil
+	case ReplaceMachines:
+		return planeRoll{machines{b}}, nil
+	case ReplaceWorkers:
+		return workerRoll{b, s.Group(intent.Group)}, nil
+	case RenewCertificates:
+		return renewal{b}, nil
+	case DrainNode:
+		return nodeDrain{b}, nil
 	case RepairEtcd:
 		return etcdRepair{b}, nil
 	case ChangePool:

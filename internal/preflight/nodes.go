@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/kubectlcp/kubectl-cp/internal/handover"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
@@ -76,7 +77,7 @@ func (c *Check) checkLeaver(ctx context.Context, t plan.Target, peers []plan.Tar
 	if facts == nil {
 		return
 	}
-	if _, err := c.Observer.API.Conn().PodsToEvict(ctx, t.Name, c.Drain); errors.Is(err, kube.ErrUndrainable) {
+	if _, err := (&handover.Runner{API: c.Observer.API}).Survey(ctx, t.Name, c.Drain); errors.Is(err, kube.ErrUndrainable) {
 		c.fail("drain", t.Name, "Move those pods, or add the flag that is named.", "%v", err)
 	} else if err != nil {
 		c.fail("drain", t.Name, "Run it again.", "could not list its pods: %v", err)

@@ -40,6 +40,19 @@ type Outcome struct {
 	PlanShown bool `json:"-"`
 }
 
+// ShowOutcome writes the outcome of one of a run's operations, as part of its progress.
+func (t Terminal) ShowOutcome(o Outcome) {
+	if o.Plan = nil; t.Log != nil {
+		t.Log.Info(o.Message, "target", o.Target, "status", o.Status, "findings", o.Findings, "inFlight", o.InFlight, "notes", o.Notes, "hint", o.Hint)
+		return
+	}
+	if t.Out = t.Err; o.PlanShown {
+		o.Target = cluster.Target{}
+	}
+	_ = t.PrintOutcome(Table, o)
+	t.Say("")
+}
+
 // PrintOutcome writes the outcome. As text, a failure goes to standard error.
 func (t Terminal) PrintOutcome(format Format, o Outcome) error {
 	o.APIVersion, o.Kind = health.APIVersion, "Operation"

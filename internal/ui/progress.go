@@ -70,6 +70,10 @@ type plainProgress struct {
 
 func (p *plainProgress) show(steps []plan.Progress) {
 	line := func(label, text string) {
+		if p.terminal.Log != nil {
+			p.terminal.Log.Info(text, "step", label)
+			return
+		}
 		_, _ = fmt.Fprintf(p.terminal.Err, "[%4ds] %-7s %s\n", int(time.Since(p.began).Seconds()), label, Clean(text))
 	}
 	for _, step := range steps[p.ended:] {

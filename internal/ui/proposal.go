@@ -16,8 +16,8 @@ type Proposal struct {
 	Target  cluster.Target `json:"-"`
 	Time    time.Time      `json:"-"`
 	Summary string         `json:"summary"`
-	// Health is the verdict before the change.
-	Health         health.Status `json:"health"`
+	// Health is the verdict before the change, and empty where none is needed.
+	Health         health.Status `json:"health,omitempty"`
 	FaultTolerance *Tolerance    `json:"faultTolerance,omitempty"`
 	Nodes          []Fate        `json:"nodes,omitempty"`
 	Steps          []plan.Step   `json:"steps"`
@@ -63,7 +63,10 @@ func capitalize(text string) string {
 }
 
 func (p *Proposal) draw(width int) string {
-	summary := strong(capitalize(Clean(p.Summary))) + ". Now " + status(p.Health) + "."
+	summary := strong(capitalize(Clean(p.Summary))) + "."
+	if p.Health != "" {
+		summary += " Now " + status(p.Health) + "."
+	}
 	if p.FaultTolerance != nil {
 		summary += fmt.Sprintf(" Failures tolerated: %d before, %d after.", p.FaultTolerance.Before, p.FaultTolerance.After)
 	}
@@ -111,5 +114,9 @@ func (p *Proposal) fates() string {
 
 // ShowProposal writes the plan beside the progress, as the record of what was approved.
 func (t Terminal) ShowProposal(p *Proposal) {
+	if t.Log != nil {
+		t.Log.Info("plan", "target", p.Target, "plan", p)
+		return
+	}
 	_ = t.show(t.Err, func(width int) string { return p.draw(width) + "\n" })
 }

@@ -4,6 +4,7 @@ package ui
 import (
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"strconv"
 	"strings"
@@ -25,6 +26,8 @@ type Terminal struct {
 	Out, Err io.Writer
 	// Env decides on colour.
 	Env []string
+	// Log, if set, takes the progress in place of Err.
+	Log *slog.Logger
 }
 
 func isTerminal(stream any) bool {
@@ -33,7 +36,7 @@ func isTerminal(stream any) bool {
 }
 
 // Interactive reports whether a person can be asked.
-func (t Terminal) Interactive() bool { return isTerminal(t.In) && isTerminal(t.Err) }
+func (t Terminal) Interactive() bool { return isTerminal(t.In) && isTerminal(t.Err) && t.Log == nil }
 
 // Live reports whether results can be redrawn in place.
 func (t Terminal) Live() bool { return isTerminal(t.In) && isTerminal(t.Out) }
@@ -56,6 +59,10 @@ func (t Terminal) show(w io.Writer, draw func(width int) string) error {
 
 // Say writes a line of progress.
 func (t Terminal) Say(message string) {
+	if t.Log != nil {
+		t.Log.Info(message)
+		return
+	}
 	_ = t.show(t.Err, func(width int) string { return paragraph(width, "", Clean(message)) })
 }
 

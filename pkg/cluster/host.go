@@ -28,6 +28,14 @@ type Host struct {
 	StaticPods []string `json:"staticPods,omitempty"`
 	// EtcdService is nil unless etcd is set up as a systemd service.
 	EtcdService *EtcdService `json:"etcdService,omitempty"`
+	// Renewal is nil unless a renewal of its certificates has begun and not ended.
+	Renewal *Renewal `json:"renewal,omitempty"`
+}
+
+// Renewal is the note that a renewal of certificates keeps on a host.
+type Renewal struct {
+	// Pooled is true if the load balancer had the node enabled before.
+	Pooled bool `json:"pooled,omitempty"`
 }
 
 // Dark reports whether nothing on a host answers, not even with a refusal.

@@ -1,5 +1,7 @@
 package cluster
 
+import "time"
+
 // ControlPlane is a Cluster API KubeadmControlPlane.
 type ControlPlane struct {
 	Name string `json:"name"`
@@ -26,7 +28,7 @@ type Field struct {
 	GitOps string `json:"gitOps,omitempty"`
 }
 
-// Machine is a Cluster API Machine of the control plane.
+// Machine is a Cluster API Machine. In a [Group] of [KindHosts] it stands for a node.
 type Machine struct {
 	Name  string `json:"name"`
 	UID   string `json:"uid"`
@@ -46,4 +48,25 @@ type Machine struct {
 	APIServerHealthy bool `json:"apiServerHealthy,omitempty"`
 	// Progress is the controller's account of what its deletion waits for.
 	Progress string `json:"progress,omitempty"`
+
+	// Node is empty until it has one.
+	Node    string    `json:"node,omitempty"`
+	Created time.Time `json:"created,omitzero"`
+	// Available is the controller's verdict on its Node.
+	Available bool `json:"available,omitempty"`
+	// CertificatesExpire is zero for a worker, and where it is not known.
+	CertificatesExpire time.Time `json:"certificatesExpire,omitzero"`
+	// Remediating is true once remediation has been asked for, and SkipsDrain when its deletion will wait for no pod.
+	Remediating bool `json:"remediating,omitempty"`
+	SkipsDrain  bool `json:"skipsDrain,omitempty"`
+
+	// The fields below are set only in a [Group].
+
+	// MaxAge is the text of the nearest kubectl-cp/max-age annotation, and MaxAgeFrom the object that has it.
+	MaxAge     string `json:"maxAge,omitempty"`
+	MaxAgeFrom string `json:"maxAgeFrom,omitempty"`
+	// Remediable is true when a MachineHealthCheck selects it, and would have it replaced.
+	Remediable bool `json:"remediable,omitempty"`
+	// Renewing is true for a host on which a renewal of certificates is unfinished.
+	Renewing bool `json:"renewing,omitempty"`
 }

@@ -24,6 +24,9 @@ type Node struct {
 	// Drained is true when the node is recorded as being out of the load balancer on purpose.
 	Drained bool `json:"drained,omitempty"`
 
+	// MaxAge is the Node's kubectl-cp/max-age annotation.
+	MaxAge string `json:"maxAge,omitempty"`
+
 	Machine *Machine `json:"machine,omitempty"`
 
 	// Kubelet is the kubelet's live answer.

@@ -26,6 +26,8 @@ type Snapshot struct {
 	Leases []Lease `json:"leases,omitempty"`
 	// ControlPlane is nil unless a KubeadmControlPlane manages the nodes.
 	ControlPlane *ControlPlane `json:"controlPlane,omitempty"`
+	// Groups holds every Machine of a Cluster API cluster, workers too. It is read only for a rollout.
+	Groups []Group `json:"groups,omitempty"`
 	// Operation is the change that is running or was interrupted, if any.
 	Operation *Operation `json:"operation,omitempty"`
 	// Gaps lists the objects that could not be read.

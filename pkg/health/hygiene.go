@@ -23,9 +23,13 @@ func (j *judge) checkCertificates() {
 	for i := range j.Nodes {
 		node := &j.Nodes[i]
 		first := j.firstToExpire(node)
+		renew := j.Spell("rollout", "--expired", "--certs-within", "30d")
 		hint := "On " + node.Name + ": kubeadm certs renew all, then restart its control-plane pods."
+		if len(j.Hosts) > 0 {
+			hint = "Renew it: " + renew
+		}
 		if j.ControlPlane != nil {
-			hint = "Replace the Machine; set spec.rollout.before.certificatesExpiryDays on " + j.ControlPlane.Name + " to have that done in time."
+			hint = "Replace the Machine: " + renew
 		}
 		if first != nil && first.Served && renewedOnDisk(node, j.Time) {
 			hint = "The files on " + node.Name + " have been renewed. Restart its control-plane pods, so that they serve them."
@@ -184,6 +188,11 @@ func (j *judge) checkVersions() {
 }
 
 func (j *judge) checkOperation() {
+	for _, host := range j.Hosts {
+		if host.Renewal != nil {
+			j.add(SeverityWarning, CheckOperation, host.Name, "a renewal of its certificates is running, or was interrupted", "If it was, finish it: "+j.Spell("rollout", "--expired"))
+		}
+	}
 	op := j.Operation
 	if op == nil {
 		return

@@ -200,6 +200,9 @@ func (j *judge) removal(node string) string {
 	if j.Node(node) == nil && j.Etcd.External {
 		return j.Spell("scale", "--etcd", "--remove", node)
 	}
+	if j.ControlPlane != nil {
+		return j.Spell("rollout", "--node", node)
+	}
 	return j.Spell("scale", "--replicas", "N", "--remove", node)
 }
 

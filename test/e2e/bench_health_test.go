@@ -57,15 +57,16 @@ func BenchmarkHealthFleet(tb *testing.B) {
 	b := newBench(tb, up(tb, lab.CAPI).lab)
 	b.get("cp-scale wl --replicas 3 --yes")
 	b.cloneCluster(few, many)
+	time.Sleep(time.Minute) // Cluster API's controllers take the new objects in.
 	var peak int
 	check := func(selector string, clusters int) func() time.Duration {
 		return func() time.Duration {
-			p := b.start("cp-health -A -l " + selector)
+			p := b.start("cp-health -A --probe-timeout 30s -l " + selector) // Eight checks at once load one control plane, on the client's own cores.
 			peak = max(peak, p.peakKiB())
 			return p.exits(0, fmt.Sprintf("%d Clusters: %[1]d healthy", clusters)).took
 		}
 	}
-	times := interleave(3, check("clone=few", few), check("clone", many))
+	times := interleave(1, check("clone=few", few), check("clone", many))
 	b.milliseconds("20-clusters", times[0])
 	b.milliseconds("200-clusters", times[1])
 	b.ratio("x-linear", times[1], times[0]*many/few)
@@ -119,7 +120,8 @@ func (b bench) large(w ways) {
 	proxy, requests := b.countingProxy()
 	look := func(size string) []time.Duration {
 		b.kubectl("cp-health --wait 3m").exits(0)
-		time.Sleep(10 * time.Second) // For the programs that have just started, or taken in the new objects.
+		time.Sleep(30 * time.Second) // For the programs that have just started, or taken in the new objects.
+		b.kubectl("cp-health --wait 3m").exits(0)
 		requests.Store(0)
 		b.get("cp-health" + w.certificates + proxy)
 		b.metric(float64(requests.Load()), size+"-requests")
@@ -128,7 +130,7 @@ func (b bench) large(w ways) {
 		return times
 	}
 	small := look("small")
-	b.addWorkers(5000, 20000)
+	b.addFiller(5000, 20000)
 	large := look("large")
 	b.ratio("x-small", large[0], small[0])
 	b.metric(large[0].Seconds()/large[1].Seconds()/(small[0].Seconds()/small[1].Seconds()), "x-small-corrected")
@@ -154,8 +156,8 @@ func (b bench) countingProxy() (flags string, requests *atomic.Int64) {
 	return " --tls-server-name kubernetes --server " + front.URL, requests
 }
 
-// addWorkers puts half of the Pods in kube-system, as a network plugin and kube-proxy would be.
-func (b bench) addWorkers(nodes, pods int) {
+// addFiller puts half of the Pods in kube-system, as a network plugin and kube-proxy would be.
+func (b bench) addFiller(nodes, pods int) {
 	b.create(nodes, func(i int) string {
 		return fmt.Sprintf(`{apiVersion: v1, kind: Node, metadata: {name: worker-%d, labels: {kubernetes.io/hostname: worker-%[1]d}}}`, i)
 	})

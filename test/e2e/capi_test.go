@@ -37,6 +37,7 @@ func TestClusterAPI(t *testing.T) {
 		}
 	})
 	r.step("shrinks to the newest Machine through the balancer, and drops no write", shrinkUnderWriters) // Alone, for a quiet machine.
+	r.step("a CronJob replaces the expired Machines", rollsFromACronJob)
 	r.step("every cluster at once", func(r rig) {
 		report, _ := r.report("wl")
 		r.must(r.lab.Host(report.Nodes[0].Name).Cut())
@@ -67,7 +68,7 @@ func byAge(report health.Report) []string {
 }
 
 func (r rig) machines(namespace string) []string {
-	return strings.Fields(r.get("get machines --sort-by=.metadata.creationTimestamp -o jsonpath={.items[*].metadata.name} -n " + namespace))
+	return strings.Fields(r.get("get machines -l cluster.x-k8s.io/control-plane --sort-by=.metadata.creationTimestamp -o jsonpath={.items[*].metadata.name} -n " + namespace))
 }
 
 // leavesNoTrace demands that no lock, mark or hook of ours is left.
@@ -158,6 +159,7 @@ func plainCluster(r rig) {
 		r.kubectl("cp-scale wl --abort --yes").exits(0, "Take the hook off").logged()
 		r.leavesNoTrace("default")
 	})
+	r.addWorkers("default", "wl", "MachineDeployment", "pool") // It has to grow old.
 }
 
 func shrinkUnderWriters(r rig) {
@@ -196,6 +198,7 @@ func classCluster(r rig) {
 		r.equal("counts", r.get(counts), "3,3")
 		r.diagnoses("--kubeconfig "+workload, "Healthy")
 	})
+	r.step("replaces a Machine that is off", func(r rig) { replacesTheDead(r, "classy", target, "Delete the Machine") })
 	nodes := byAge(r.diagnoses(target, "Healthy"))
 	r.step("removes a sick node first, even when killed halfway", func(r rig) {
 		r.must(r.lab.Host(nodes[1]).Cut(2380))

@@ -23,6 +23,7 @@ func TestKubeadm(t *testing.T) {
 
 	r.step("the balancer", func(r rig) { balancerCommands(r, hosts) })
 	r.step("etcd's own commands", func(r rig) { etcdCommands(r, hosts) })
+	r.step("renews certificates, although killed, and drops no write", func(r rig) { renewsCertificates(r, hosts) })
 	r.step("refuses hosts that are not ready, naming every fault at once", func(r rig) {
 		r.on("cp4", "mv /usr/local/bin/kubelet /root/; mkdir -p /var/lib/etcd/member; systemd-run --unit squatter socat TCP-LISTEN:2379,fork,reuseaddr -")
 		r.must(r.lab.Host("cp5").Cut(2380))
@@ -92,6 +93,8 @@ func TestKubeadm(t *testing.T) {
 		r.kubectl("cp-scale --replicas 3 --remove cp3 --dry-run"+hosts).exits(0, "Replace cp3 with cp2").logged()
 		r.tidy()
 	})
+	r.step("swaps an expired node for a spare", func(r rig) { swapsTheOldest(r, hosts) })
+	r.step("renews certificates that have expired", func(r rig) { renewsTheExpired(r, hosts) })
 }
 
 func balancerCommands(r rig, hosts string) {

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"testing"
 
 	"github.com/kubectlcp/kubectl-cp/test/lab"
@@ -18,6 +19,8 @@ import (
 
 // pluginDir holds the plugin under all its names.
 var pluginDir string
+
+const ownPlatform = runtime.GOOS + "/" + runtime.GOARCH
 
 func TestMain(m *testing.M) { os.Exit(run(m)) }
 

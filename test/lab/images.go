@@ -90,7 +90,11 @@ func image(name string, programs []string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	layer, err := tarOf(append(entries, loader...))
+	return imageOf(name, "/"+entries[1].name, append(entries, loader...))
+}
+
+func imageOf(name, entrypoint string, entries []tarEntry) ([]byte, error) {
+	layer, err := tarOf(entries)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +102,7 @@ func image(name string, programs []string) ([]byte, error) {
 		"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`
 	return tarOf([]tarEntry{
 		{"manifest.json", fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, name)},
-		{"config.json", fmt.Appendf(nil, config, runtime.GOARCH, "/"+entries[1].name, sha256.Sum256(layer))},
+		{"config.json", fmt.Appendf(nil, config, runtime.GOARCH, entrypoint, sha256.Sum256(layer))},
 		{"layer.tar", layer},
 	})
 }

@@ -19,12 +19,14 @@ const (
 	ExternalEtcd Profile = "external-etcd"
 	// ExternalEtcdV3 is ExternalEtcd in KubeKey v3's layout.
 	ExternalEtcdV3 Profile = "external-etcd-v3"
+	// Workers has one control-plane node, cp1, and the workers w1 to w3, all with kube-proxy.
+	Workers Profile = "workers"
 	// CAPI has the management node mgmt, and the workload cluster default/wl with one Machine.
 	CAPI Profile = "capi"
 )
 
 // Profiles returns every profile.
-func Profiles() []Profile { return []Profile{Kubeadm, ExternalEtcd, ExternalEtcdV3, CAPI} }
+func Profiles() []Profile { return []Profile{Kubeadm, ExternalEtcd, ExternalEtcdV3, Workers, CAPI} }
 
 func (l *Lab) bootProfile(ctx context.Context) error {
 	switch l.Profile() {
@@ -32,6 +34,8 @@ func (l *Lab) bootProfile(ctx context.Context) error {
 		return l.bootExternalEtcd(ctx, KubeKeyV4)
 	case ExternalEtcdV3:
 		return l.bootExternalEtcd(ctx, KubeKeyV3)
+	case Workers:
+		return l.bootWorkers(ctx)
 	case CAPI:
 		return l.bootCAPI(ctx)
 	default:
@@ -97,6 +101,31 @@ func (l *Lab) bootExternalEtcd(ctx context.Context, layout EtcdLayout) error {
 		return err
 	}
 	if err := l.WriteInventory(l.Inventory(), controlPlane, nil, etcd); err != nil {
+		return err
+	}
+	return l.WaitReady(ctx, l.Kubeconfig())
+}
+
+func (l *Lab) bootWorkers(ctx context.Context) error {
+	hosts := []string{"cp1", "w1", "w2", "w3"}
+	if err := l.bootHosts(ctx, backendOf("cp1"), hosts...); err != nil {
+		return err
+	}
+	if err := l.formCluster(ctx, InitOptions{}, "cp1"); err != nil {
+		return err
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	for _, name := range hosts {
+		group.Go(func() error {
+			if name != "cp1" {
+				if err := l.Join(groupCtx, l.Host("cp1"), l.Host(name), Worker); err != nil {
+					return err
+				}
+			}
+			return l.Host(name).StartKubeProxy(groupCtx, l.Kubeconfig())
+		})
+	}
+	if err := group.Wait(); err != nil {
 		return err
 	}
 	return l.WaitReady(ctx, l.Kubeconfig())

@@ -1,0 +1,51 @@
+# What the guard needs to answer evictions, and to look after itself.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: kubectl-cp-guard, namespace: kubectl-cp-guard}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: kubectl-cp-guard}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [kubectl-cp-guard]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: kubectl-cp-guard}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubectl-cp-guard}
+subjects:
+  - {kind: ServiceAccount, name: kubectl-cp-guard, namespace: kubectl-cp-guard}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: kubectl-cp-guard, namespace: kubectl-cp-guard}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [kubectl-cp-guard]
+    verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: kubectl-cp-guard, namespace: kubectl-cp-guard}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kubectl-cp-guard}
+subjects:
+  - {kind: ServiceAccount, name: kubectl-cp-guard, namespace: kubectl-cp-guard}

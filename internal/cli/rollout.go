@@ -1,0 +1,226 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/kubectlcp/kubectl-cp/internal/act"
+	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
+)
+
+type rolloutOptions struct {
+	*access
+	consent
+	policy rollout.Policy
+	// policyFlags are spelled again in the command that finishes a run.
+	policyFlags         *pflag.FlagSet
+	hosts               hostOptions
+	expired, all, abort bool
+	windows             []string
+	selector, asOf      string
+	logFormat           string
+}
+
+// ageFlag is a duration in days, hours and minutes.
+type ageFlag struct{ *time.Duration }
+
+func (ageFlag) Type() string { return "AGE" }
+
+func (f ageFlag) String() string {
+	if *f.Duration == 0 {
+		return ""
+	}
+	return rollout.FormatAge(*f.Duration)
+}
+
+func (f ageFlag) Set(text string) (err error) {
+	*f.Duration, err = rollout.ParseAge(text)
+	return err
+}
+
+func (a *app) rolloutCommand() *cobra.Command {
+	o := &rolloutOptions{}
+	command := &cobra.Command{
+		Use:   "rollout [CLUSTER] --expired | --node NODE,...",
+		Short: "Replace the machines that are too old, or those that you name",
+		Long: `Replace the machines that are too old, or those that you name.
+
+Only expired machines go: the control plane first, the oldest first, the new before the old, and
+each behind a health check. If it is interrupted, the same command finishes the job.
+
+With no CLUSTER it covers every Cluster API Cluster of the namespace. The annotation
+kubectl-cp/max-age on a Machine, its group or its Cluster overrides --max-age; "never" opts out.
+
+With -i it covers a kubeadm control plane: an expired node is swapped for a spare host, and
+certificates that are due are renewed in place.
+
+Exit codes: 0 done or nothing to do, 1 a machine is overdue or a replacement failed, 2 wrong usage
+or no valid policy.`,
+		Example: a.examples(`
+# Every machine with its age, and why it would or would not go
+cp-rollout --expired --max-age 30d --dry-run
+
+# From a CronJob
+cp-rollout -A --expired --window "Sat,Sun 02:00-06:00 Europe/Berlin" --lead-time 7d --yes
+
+# Replace a control-plane Machine that has died
+cp-rollout prod --node prod-cp-x7k2p
+
+# Renew a kubeadm cluster's certificates, behind HAProxy
+cp-rollout -i inventory.yaml --expired --certs-within 30d --lb-host lb1,lb2`),
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error { return o.run(command.Context(), args) },
+	}
+	flags, policy := command.Flags(), pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.BoolVar(&o.expired, "expired", false, "Replace the machines that have expired")
+	flags.StringSliceVar(&o.policy.Nodes, "node", nil, "Replace these `NODES` or Machines, whatever their age")
+	policy.SortFlags = false
+	policy.Var(ageFlag{&o.policy.MaxAge}, "max-age", "The maximum age where no annotation sets one, such as 30d, 12h or 1d12h")
+	policy.BoolVar(&o.policy.AllowShort, "allow-short-max-age", false, "Accept an age under 2 hours")
+	policy.Var(ageFlag{&o.policy.CertsWithin}, "certs-within", "Also expire a control-plane machine whose certificates end this soon")
+	policy.Var(ageFlag{&o.policy.LeadTime}, "lead-time", "Start this long before a machine expires")
+	policy.StringArrayVar(&o.windows, "window", nil, "Start replacements only in this `WINDOW`: \"[DAYS] HH:MM-HH:MM [ZONE]\"; may be repeated")
+	policy.IntVar(&o.policy.MaxReplacements, "max-replacements", 0, "Replace at most `N` machines in this run; 0 is no limit")
+	policy.IntVar(&o.policy.MaxInFlight, "max-in-flight", 1, "At most `N` workers of a group may be missing, sick or being replaced")
+	flags.AddFlagSet(policy)
+	o.policyFlags = policy
+	flags.StringVar(&o.asOf, "as-of", "", "With --dry-run, report for this `TIME`: 2030-01-31, an RFC 3339 time, or +7d")
+	flags.BoolVarP(&o.all, "all-namespaces", "A", false, "Cover the Clusters of every namespace")
+	flags.StringVarP(&o.selector, "selector", "l", "", "Cover the Clusters that have these `LABELS`")
+	flags.Var(oneOf(&o.logFormat, "plain", "json"), "log-format", "The `FORMAT` of the progress: plain, json")
+	o.hosts.addFlags(flags, false)
+	flags.BoolVar(&o.abort, "abort", false, "Give an unfinished operation up, and undo what can safely be undone")
+	o.addFlags(command, time.Hour)
+	flags.Lookup("timeout").Usage = "Stop at the next safe point when one replacement has taken this long; 0 is no limit"
+	o.access = a.newAccess(command)
+	return command
+}
+
+func (o *rolloutOptions) validate(args []string) error {
+	p, named := &o.policy, o.flags.Changed("node")
+	for i := range p.Nodes {
+		p.Nodes[i] = strings.TrimSpace(p.Nodes[i])
+	}
+	p.Nodes = slices.Compact(slices.Sorted(slices.Values(p.Nodes)))
+	switch {
+	case o.abort && (o.expired || named || o.all || o.selector != ""):
+		return usagef("--abort is for one cluster, and takes no --expired and no --node")
+	case !o.abort && o.expired == named:
+		return usagef("give either --expired or --node NODE")
+	case named && (len(p.Nodes) == 0 || slices.Contains(p.Nodes, "")):
+		return usagef("--node has an empty name")
+	case named && (p.MaxAge > 0 || p.CertsWithin > 0 || p.LeadTime > 0 || o.asOf != ""):
+		return usagef("--node replaces a machine whatever its age; --max-age, --certs-within, --lead-time and --as-of go with --expired")
+	case o.asOf != "" && !o.dryRun:
+		return usagef("--as-of only looks ahead, so it needs --dry-run")
+	case p.MaxReplacements < 0 || p.MaxInFlight < 1 || o.timeout < 0:
+		return usagef("--max-replacements and --timeout must not be negative, and --max-in-flight must be at least 1")
+	case (o.all || o.selector != "") && (len(args) > 0 || o.capiCluster != ""):
+		return usagef("name one Cluster, or select several with -A or -l, not both")
+	}
+	if err := p.CheckAge(p.MaxAge); err != nil {
+		return usagef("--max-age: %w", err)
+	}
+	if _, err := labels.Parse(o.selector); err != nil {
+		return usagef("-l: %w", err)
+	}
+	for _, text := range o.windows {
+		window, err := rollout.ParseWindow(text)
+		if err != nil {
+			return usagef("--window: %w", err)
+		}
+		p.Windows = append(p.Windows, window)
+	}
+	_, err := o.moment(time.Now())
+	return err
+}
+
+// moment is the time for which the run decides.
+func (o *rolloutOptions) moment(now time.Time) (time.Time, error) {
+	if o.asOf == "" {
+		return now, nil
+	}
+	if ahead, err := rollout.ParseAge(strings.TrimPrefix(o.asOf, "+")); err == nil {
+		return now.Add(ahead), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateOnly} {
+		if t, err := time.Parse(layout, o.asOf); err == nil {
+			return t, nil
+		}
+	}
+	return now, usagef("--as-of: %q is no time; write 2030-01-31, 2030-01-31T02:00:00+01:00 or +7d", o.asOf)
+}
+
+// arguments spells the request so that equal requests read the same. A policy only chooses, so any run of --expired finishes another's work.
+func (o *rolloutOptions) arguments() []string {
+	if o.expired {
+		return []string{"--expired"}
+	}
+	return []string{"--node", strings.Join(o.policy.Nodes, ",")}
+}
+
+func (o *rolloutOptions) run(ctx context.Context, args []string) error {
+	if err := o.validate(args); err != nil {
+		return err
+	}
+	if o.logFormat == "json" {
+		o.Log = slog.New(slog.NewJSONHandler(o.Err, nil))
+	}
+	s, err := o.open(args)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	if err := o.matchFlags(s); err != nil {
+		return err
+	}
+	r := &roller{rolloutOptions: o, root: s}
+	if r.snapshots, err = o.hosts.snapshots.place(o.app); err != nil {
+		return err
+	}
+	if o.abort {
+		op := r.operation(s)
+		if op.abort, op.consent = true, o.consent; s.capiCluster == "" && s.Fleet == nil {
+			return op.run(ctx, s.findManaged)
+		}
+		return op.run(ctx, s.findNamed)
+	}
+	err = r.roll(ctx)
+	if errors.As(err, &usageError{}) {
+		return err
+	}
+	return r.finish(err)
+}
+
+func (o *rolloutOptions) matchFlags(s *session) error {
+	if s.Fleet != nil {
+		if o.all || o.selector != "" {
+			return usagef("-A and -l are for Cluster API, and do not go with an inventory")
+		}
+		return o.hosts.complete(o.inventory)
+	}
+	if given := spell(o.hosts.flags); len(given) > 0 {
+		name, _, _ := strings.Cut(given[0], "=")
+		return usagef("%s needs an inventory: -i FILE", name)
+	}
+	if s.capiCluster == "" {
+		return o.refuseFlagsForOne("several Clusters; name one")
+	}
+	return nil
+}
+
+// operation prepares one replacement on a cluster. The run has been confirmed as a whole.
+func (r *roller) operation(s *session) *operation {
+	return &operation{
+		session: s, consent: consent{yes: true, timeout: r.timeout}, verb: "rollout", request: r.arguments(), manner: slices.Concat(spell(r.policyFlags), spell(r.hosts.flags)),
+		world: &act.World{Observer: s.Observer, Settings: r.hosts.settings, Snapshots: r.snapshots},
+	}
+}

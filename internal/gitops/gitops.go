@@ -1,0 +1,87 @@
+// Package gitops tells which tool would put a field back to what Git holds.
+package gitops
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// Helm puts a field back only when someone upgrades the release.
+const Helm = "Helm"
+
+type tool struct {
+	name     string
+	managers []string
+	// marks are labels or annotations by which the tool tracks its objects.
+	marks []string
+}
+
+func tools() []tool {
+	return []tool{
+		{"Argo CD", []string{"argocd-controller", "argocd-application-controller"}, []string{"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"}},
+		{"Flux", []string{"kustomize-controller", "helm-controller"}, []string{"kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"}},
+		{Helm, []string{"helm", "Helm"}, []string{"meta.helm.sh/release-name"}},
+	}
+}
+
+// Path spells a dotted path as managedFields does.
+func Path(dotted string) []string {
+	return strings.Split("f:"+strings.ReplaceAll(dotted, ".", ".f:"), ".")
+}
+
+// Item spells the entry of a list that goes by its name.
+func Item(name string) string {
+	key, _ := json.Marshal(map[string]string{"name": name})
+	return "k:" + string(key)
+}
+
+// Writer names the tool that is recorded as having written the field, if any.
+func Writer(o metav1.Object, path []string) string {
+	for _, tool := range tools() {
+		if slices.ContainsFunc(tool.entries(o), func(entry metav1.ManagedFieldsEntry) bool { return manages(entry, path) }) {
+			return tool.name
+		}
+	}
+	return ""
+}
+
+// Owner is [Writer] for a field that manifests usually set, so that a tool which tracks the object is taken to own it.
+func Owner(o metav1.Object, path []string) string {
+	if name := Writer(o, path); name != "" {
+		return name
+	}
+	for _, tool := range tools() {
+		// A server-side apply lists exactly what Git holds. Any other kind tells nothing, so assume the worst.
+		exact := slices.ContainsFunc(tool.entries(o), func(e metav1.ManagedFieldsEntry) bool { return e.Operation == metav1.ManagedFieldsOperationApply })
+		if !exact && slices.ContainsFunc(tool.marks, func(key string) bool {
+			_, annotated := o.GetAnnotations()[key]
+			return annotated || o.GetLabels()[key] != ""
+		}) {
+			return tool.name
+		}
+	}
+	return ""
+}
+
+func (t tool) entries(o metav1.Object) []metav1.ManagedFieldsEntry {
+	return slices.DeleteFunc(slices.Clone(o.GetManagedFields()), func(e metav1.ManagedFieldsEntry) bool {
+		return !slices.Contains(t.managers, e.Manager) || e.Subresource != ""
+	})
+}
+
+func manages(entry metav1.ManagedFieldsEntry, path []string) bool {
+	if entry.FieldsV1 == nil {
+		return false
+	}
+	raw, err := entry.FieldsV1.MarshalJSON()
+	var fields map[string]any
+	if err != nil || json.Unmarshal(raw, &fields) != nil {
+		return false
+	}
+	_, found, _ := unstructured.NestedFieldNoCopy(fields, path...)
+	return found
+}

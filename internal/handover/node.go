@@ -1,0 +1,90 @@
+package handover
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+)
+
+// Load is what a drain must take off a node.
+type Load struct {
+	// Handovers begins with those that are unfinished, whose pods may have gone already.
+	Handovers []Subject
+	// Unfinished counts those.
+	Unfinished int
+	// Rest are the pods that are simply evicted.
+	Rest []corev1.Pod
+}
+
+// Survey sorts a node's pods. An emptyDir forbids the drain only in a pod that is not handed over.
+func (r *Runner) Survey(ctx context.Context, node string, options kube.DrainOptions) (Load, error) {
+	var load Load
+	conn := r.API.Conn()
+	pods, err := conn.PodsToEvict(ctx, node, kube.DrainOptions{Force: options.Force || r.Abort, DeleteEmptyDirData: true})
+	if err != nil {
+		return load, err
+	}
+	leases, err := conn.CoordinationV1().Leases("").List(ctx, metav1.ListOptions{LabelSelector: LeaseLabel})
+	if err != nil {
+		return load, fmt.Errorf("look for unfinished handovers: %w", err)
+	}
+	for _, lease := range leases.Items {
+		if state, err := StateOf(lease.Annotations); err == nil && state.Node == node && state.Namespace == lease.Namespace {
+			load.Handovers = append(load.Handovers, state.Subject)
+		}
+	}
+	if load.Unfinished = len(load.Handovers); r.Abort {
+		return load, nil
+	}
+	var local []string
+	for _, p := range pods {
+		switch subject, err := SubjectOf(&p, r.lookup(ctx)); {
+		case err != nil:
+			return load, err
+		case subject == nil:
+			if load.Rest = append(load.Rest, p); p.DeletionTimestamp == nil && !ended(&p) && slices.ContainsFunc(p.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }) {
+				local = append(local, p.Namespace+"/"+p.Name)
+			}
+		case !slices.ContainsFunc(load.Handovers, func(s Subject) bool { return s.Pod.UID == p.UID }):
+			load.Handovers = append(load.Handovers, *subject)
+		}
+	}
+	if len(local) > 0 && !options.DeleteEmptyDirData {
+		return load, fmt.Errorf("%w: these pods would lose their emptyDir data, which --delete-emptydir-data allows: %s", kube.ErrUndrainable, strings.Join(local, ", "))
+	}
+	return load, nil
+}
+
+// lookup remembers its answers, since a drain sorts the same pods every second.
+func (r *Runner) lookup(ctx context.Context) Lookup {
+	return func(kind, namespace, name string) (metav1.Object, error) {
+		key := [3]string{kind, namespace, name}
+		if known, found := r.owners.Load(key); found {
+			return known.(metav1.Object), nil
+		}
+		object, _, err := (&workload{Conn: r.API.Conn(), Subject: Subject{Namespace: namespace}}).read(ctx, apps, kind, name)
+		if apierrors.IsNotFound(err) {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+		r.owners.Store(key, object)
+		return object, nil
+	}
+}
+
+// Check reports what is wrong with the subject's policy, before anything is changed.
+func (r *Runner) Check(ctx context.Context, subject Subject) (*Policy, error) {
+	policy, err := r.Policy(ctx, subject)
+	if err == nil {
+		_, err = (&workload{Conn: r.API.Conn(), Subject: subject, policy: policy}).look(ctx)
+	}
+	return policy, err
+}

@@ -1,0 +1,149 @@
+package handover
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubectlcp/kubectl-cp/internal/gitops"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+)
+
+// The changes that a handover makes to a workload.
+
+func (w *workload) rival(ctx context.Context) (string, error) {
+	if tool := gitops.Owner(w.counter, gitops.Path(w.field)); tool != "" && tool != gitops.Helm {
+		return tool, nil
+	}
+	if owner := metav1.GetControllerOf(w.counter); owner != nil && w.policy.Replicas == nil {
+		return "its owner, " + owner.Kind + " " + owner.Name + ", which the policy's replicas could name,", nil
+	}
+	scalers, err := w.AutoscalingV2().HorizontalPodAutoscalers(w.Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return "", err
+	}
+	for _, scaler := range scalers.Items {
+		if target := scaler.Spec.ScaleTargetRef; target.Kind == w.counter.GetKind() && target.Name == w.counter.GetName() {
+			return "HorizontalPodAutoscaler " + scaler.Name, nil
+		}
+	}
+	return "", nil
+}
+
+func (w *workload) scale(ctx context.Context, from, to int) error {
+	path, subresource := "/"+strings.ReplaceAll(w.field, ".", "/"), []string(nil)
+	if builtIn(w.counter.GetAPIVersion(), w.counter.GetKind()) { // The right to patch the object itself would be the right to run anything.
+		subresource = []string{"scale"}
+	}
+	patch, _ := json.Marshal([]map[string]any{
+		{"op": "test", "path": "/metadata/uid", "value": w.counter.GetUID()},
+		{"op": "test", "path": path, "value": from},
+		{"op": "replace", "path": path, "value": to},
+	})
+	_, err := w.Dynamic.Resource(w.resource).Namespace(w.Namespace).Patch(ctx, w.counter.GetName(), types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager}, subresource...)
+	return err
+}
+
+// Mark sets labels and annotations on a pod, or with an empty value removes them. It writes only
+// what differs, and a pod that has gone is no error.
+func Mark(ctx context.Context, client kubernetes.Interface, p *corev1.Pod, labels, annotations map[string]string) error {
+	differing := func(have, want map[string]string) map[string]any {
+		changes := map[string]any{}
+		for key, value := range want {
+			if have[key] != value && value == "" {
+				changes[key] = nil
+			} else if have[key] != value {
+				changes[key] = value
+			}
+		}
+		return changes
+	}
+	newLabels, newAnnotations := differing(p.Labels, labels), differing(p.Annotations, annotations)
+	if len(newLabels)+len(newAnnotations) == 0 {
+		return nil
+	}
+	// A UID cannot change, so naming it makes the patch fail on a namesake.
+	patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"uid": p.UID, "labels": newLabels, "annotations": newAnnotations}})
+	_, err := client.CoreV1().Pods(p.Namespace).Patch(ctx, p.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+func (w *workload) pod(party Party) *corev1.Pod {
+	if i := slices.IndexFunc(w.pods, func(p corev1.Pod) bool { return p.UID == party.UID }); i >= 0 {
+		return &w.pods[i]
+	}
+	return nil
+}
+
+func (w *workload) annotate(ctx context.Context, party Party, key, value string) error {
+	if p := w.pod(party); p != nil {
+		return Mark(ctx, w, p, nil, map[string]string{key: value})
+	}
+	return nil
+}
+
+// hold also covers the pods that wait for their turn: the extra pod leaves the workload's own budget one to spare.
+func (w *workload) hold(ctx context.Context, parties ...Party) error {
+	budgets, selector := w.PolicyV1().PodDisruptionBudgets(w.Namespace), map[string]string{heldLabel: string(w.Workload.UID)}
+	_, err := budgets.Get(ctx, w.LeaseName(), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = budgets.Create(ctx, &policyv1.PodDisruptionBudget{
+			ObjectMeta: w.objectMeta(),
+			// A share or a maxUnavailable would need a controller that has a scale.
+			Spec: policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt32(9999)), Selector: &metav1.LabelSelector{MatchLabels: selector}},
+		}, metav1.CreateOptions{FieldManager: kube.FieldManager})
+	}
+	for i := range w.pods {
+		p := &w.pods[i]
+		named := slices.ContainsFunc(parties, func(party Party) bool { return party.UID == p.UID })
+		if err == nil && (named || p.Annotations[Requested] != "" && p.Annotations[Released] == "") {
+			err = Mark(ctx, w, p, selector, map[string]string{Released: ""})
+		}
+	}
+	return err
+}
+
+// objectMeta is that of the Lease and the budget, which go with the workload.
+func (s Subject) objectMeta() metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Name: s.LeaseName(), Namespace: s.Namespace, Labels: map[string]string{LeaseLabel: "true"},
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: s.Workload.APIVersion, Kind: s.Workload.Kind, Name: s.Workload.Name, UID: s.Workload.UID}},
+	}
+}
+
+func (w *workload) evict(ctx context.Context, party Party) (string, error) {
+	p := w.pod(party)
+	if err := Mark(ctx, w, p, map[string]string{heldLabel: ""}, map[string]string{Released: "true"}); err != nil {
+		return "", err
+	}
+	waiting, err := w.Evict(ctx, []corev1.Pod{*p})
+	return strings.Join(waiting, ""), err
+}
+
+func (w *workload) tidy(ctx context.Context) error {
+	for i := range w.pods {
+		p, annotations := &w.pods[i], map[string]string{Released: ""}
+		if p.Annotations[deletionCost] == lowestCost {
+			annotations[deletionCost] = ""
+		}
+		if err := Mark(ctx, w, p, map[string]string{heldLabel: ""}, annotations); err != nil {
+			return err
+		}
+	}
+	if err := w.PolicyV1().PodDisruptionBudgets(w.Namespace).Delete(ctx, w.LeaseName(), metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil
+}

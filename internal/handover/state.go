@@ -1,0 +1,161 @@
+package handover
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// The annotations and labels.
+const (
+	// OptIn names the policy's ConfigMap, on a Deployment, a StatefulSet or a pod. On a Secret it lets that policy use it.
+	OptIn = "kubectl-cp/handover"
+	// Requested is when a pod's eviction was first asked for, and Retried when last.
+	Requested = "kubectl-cp/eviction-requested"
+	Retried   = "kubectl-cp/eviction-retried"
+	// Released lets the pod's eviction pass.
+	Released = "kubectl-cp/handover-released"
+	// Failed is the time of the pod's last failed handover, and after a space the reason.
+	Failed = "kubectl-cp/handover-failed"
+	// Successor is on a pod that has taken the name of one that was handed over.
+	Successor = "kubectl-cp/handover-successor"
+	// LeaseLabel is on every Lease that holds a [State].
+	LeaseLabel = "kubectl-cp/handover"
+
+	stateAnnotation = "kubectl-cp/handover-state"
+	// heldLabel puts a pod under the handover's own disruption budget.
+	heldLabel    = "kubectl-cp/handover-held"
+	deletionCost = "controller.kubernetes.io/pod-deletion-cost"
+	lowestCost   = "-2147483647"
+)
+
+// RequestLife is how long after its last retry an eviction is still taken to be wanted.
+const RequestLife = 2 * time.Minute
+
+// StateVersion is the format of the states that this release writes, and the newest that it reads.
+const StateVersion = 1
+
+// Phase is the step at hand.
+type Phase string
+
+// The phases, in the order of a Deployment's handover.
+const (
+	Safe        Phase = "safe"
+	Raise       Phase = "raise"
+	Replace     Phase = "replace"
+	Transfer    Phase = "transfer"
+	Transferred Phase = "transferred"
+	Lower       Phase = "lower"
+	Evict       Phase = "evict"
+	Unregister  Phase = "unregister"
+	// Return waits for the pod that follows one which only passed a gate.
+	Return Phase = "return"
+	Finish Phase = "finish"
+)
+
+// Leg is the direction in which the data is moving.
+type Leg string
+
+// The legs.
+const (
+	// Out is from the old pod to the replacement.
+	Out Leg = "out"
+	// Back is from a StatefulSet's extra pod to the one that has returned.
+	Back Leg = "back"
+	// Undo is from the replacement to the old pod, after a failure.
+	Undo Leg = "undo"
+)
+
+// Workload is what makes a pod, and makes it again.
+type Workload struct {
+	APIVersion string    `json:"apiVersion"`
+	Kind       string    `json:"kind"`
+	Name       string    `json:"name"`
+	UID        types.UID `json:"uid"`
+}
+
+// Party is a pod, known by its UID since names recur.
+type Party struct {
+	Name string    `json:"name"`
+	UID  types.UID `json:"uid"`
+	IP   string    `json:"ip,omitempty"`
+	// ID is the application's name for it.
+	ID string `json:"id,omitempty"`
+}
+
+// Subject is a pod that is to be handed over.
+type Subject struct {
+	Namespace string   `json:"namespace"`
+	Workload  Workload `json:"workload"`
+	// Policy names the ConfigMap.
+	Policy string `json:"policy"`
+	Pod    Party  `json:"pod"`
+	Node   string `json:"node"`
+	// Requested is zero unless an eviction asked for it. Then it is dropped if that is given up before anything has changed.
+	Requested time.Time `json:"requested,omitzero"`
+}
+
+func (s Subject) String() string { return s.Namespace + "/" + s.Pod.Name }
+
+// LeaseName is that of the workload's one Lease, which is what keeps its pods to one at a time.
+func (s Subject) LeaseName() string { return "kubectl-cp-handover-" + string(s.Workload.UID) }
+
+// State is stored in the cluster, so its JSON form may only grow.
+type State struct {
+	Version int `json:"version"`
+	Subject
+	Phase Phase `json:"phase"`
+	Leg   Leg   `json:"leg"`
+	// Since is when the phase began.
+	Since time.Time `json:"since"`
+	// Waiting is what the phase waits for, and Stuck is true once that is overdue with no way back.
+	Waiting string `json:"waiting,omitempty"`
+	Stuck   bool   `json:"stuck,omitempty"`
+	// Failure is why the handover is being undone, or could not be whole.
+	Failure string `json:"failure,omitempty"`
+
+	// Replicas is the count as it was, and Peers are the pods that there were.
+	Replicas int         `json:"replicas,omitempty"`
+	Peers    []types.UID `json:"peers,omitempty"`
+	// Lowered is true once the count is no longer ours to lower.
+	Lowered bool `json:"lowered,omitempty"`
+	// From gives the data and then goes, and To takes it.
+	From Party `json:"from,omitzero"`
+	To   Party `json:"to,omitzero"`
+	// Gone are yet to be unregistered.
+	Gone []Party `json:"gone,omitempty"`
+}
+
+// StateOf reads a Lease's annotations.
+func StateOf(annotations map[string]string) (*State, error) {
+	var header struct{ Version int }
+	text, state := []byte(annotations[stateAnnotation]), &State{}
+	if json.Unmarshal(text, &header) == nil && header.Version > StateVersion {
+		return nil, fmt.Errorf("the handover's state has format version %d, and this release reads up to %d: upgrade kubectl-cp", header.Version, StateVersion)
+	}
+	if err := json.Unmarshal(text, state); err != nil || state.Version < 1 {
+		return nil, fmt.Errorf("the handover's state is damaged; delete its Lease, and check the workload's count")
+	}
+	return state, nil
+}
+
+// Progress says what is going on, for an operator.
+func (s *State) Progress() string {
+	text := map[Phase]string{
+		Safe: "waiting until it is safe", Raise: "raising the count", Replace: "waiting for a replacement",
+		Transfer: "moving data from " + s.From.Name + " to " + s.To.Name, Transferred: "waiting until the data of " + s.From.Name + " has moved",
+		Lower: "restoring the count", Evict: "letting " + s.From.Name + " go", Unregister: "unregistering", Return: "waiting for its successor", Finish: "tidying up",
+	}[s.Phase]
+	if s.Phase == Replace && s.Leg == Back {
+		text = "waiting for " + s.Pod.Name + " to return"
+	}
+	if s.Waiting != "" {
+		text += ": " + s.Waiting
+	}
+	if s.Leg == Undo {
+		text = "undoing (" + s.Failure + "); " + text
+	}
+	return text
+}

@@ -1,0 +1,65 @@
+package cluster
+
+import "time"
+
+// The kinds of [Group].
+const (
+	KindControlPlane      = "KubeadmControlPlane"
+	KindMachineDeployment = "MachineDeployment"
+	KindMachineSet        = "MachineSet"
+	// KindHosts is the control-plane nodes of an inventory.
+	KindHosts = "Inventory"
+)
+
+// Unobserved is the [Group.Obstacle] that passes by itself within moments.
+const Unobserved = "its controller has yet to see the latest change"
+
+// Rollout is how a KubeadmControlPlane is told to replace its older Machines.
+type Rollout struct {
+	// After selects the Machines that were made before it. It is zero if it is not set.
+	After time.Time `json:"after,omitzero"`
+	Field Field     `json:"field"`
+	// DeletesFirst is true when maxSurge is 0.
+	DeletesFirst bool `json:"deletesFirst,omitempty"`
+}
+
+// Group is the machines that one object keeps at a count.
+type Group struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+	UID  string `json:"uid,omitempty"`
+	// Replicas is the count in the field that owns it.
+	Replicas int   `json:"replicas"`
+	Field    Field `json:"field"`
+	// Scaler names whatever would fight a change of the count, such as the autoscaler.
+	Scaler string `json:"scaler,omitempty"`
+	// Obstacle says why none of its machines can be replaced now.
+	Obstacle string `json:"obstacle,omitempty"`
+	// Rollout is set for a KubeadmControlPlane.
+	Rollout *Rollout `json:"rollout,omitempty"`
+	// Machines are ordered by age, the oldest first.
+	Machines []Machine `json:"machines"`
+}
+
+// IsControlPlane reports whether its machines run the control plane.
+func (g *Group) IsControlPlane() bool { return g.Kind == KindControlPlane || g.Kind == KindHosts }
+
+// Machine returns the machine with that UID, or nil.
+func (g *Group) Machine(uid string) *Machine {
+	for i := range g.Machines {
+		if g.Machines[i].UID == uid {
+			return &g.Machines[i]
+		}
+	}
+	return nil
+}
+
+// Group returns the group with that UID, or nil.
+func (s *Snapshot) Group(uid string) *Group {
+	for i := range s.Groups {
+		if s.Groups[i].UID == uid {
+			return &s.Groups[i]
+		}
+	}
+	return nil
+}

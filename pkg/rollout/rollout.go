@@ -1,0 +1,314 @@
+// Package rollout decides which machines have expired, and which of them may be replaced now.
+//
+// It is pure: the time is an argument. Its structs gain fields between releases, so build them
+// with field names.
+package rollout
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+const (
+	// MaxAgeAnnotation sets the maximum age of an object's machines.
+	MaxAgeAnnotation = "kubectl-cp/max-age"
+	// Never is the value of [MaxAgeAnnotation] that opts out.
+	Never = "never"
+	// ShortestAge is the least life that a policy may leave a machine, unless [Policy.AllowShort] is set.
+	ShortestAge = 2 * time.Hour
+)
+
+// Policy is what the operator asked for. A zero duration or count is no limit.
+type Policy struct {
+	// MaxAge holds for the machines that no annotation covers.
+	MaxAge     time.Duration
+	AllowShort bool
+	// CertsWithin expires a control-plane machine this long before its certificates do.
+	CertsWithin time.Duration
+	// LeadTime starts a replacement this long before the machine expires.
+	LeadTime        time.Duration
+	Windows         Windows
+	MaxReplacements int
+	// MaxInFlight is how many of a group may be missing, sick or being replaced at once. Zero means 1.
+	MaxInFlight int
+	// Nodes, if set, are the nodes or Machines to replace, whatever their age.
+	Nodes []string
+	// Started keeps the machines that were made after it.
+	Started time.Time
+}
+
+// Estate is one cluster's machines.
+type Estate struct {
+	Target cluster.Target
+	Groups []cluster.Group
+	// Faults are the control plane's, as [Faults] gives them.
+	Faults []health.Finding
+	// Spares counts the inventory's hosts that could join.
+	Spares int
+}
+
+// Action is what becomes of a machine.
+type Action string
+
+// The actions.
+const (
+	Keep    Action = "keep"
+	Replace Action = "replace"
+	// Renew renews its certificates in place.
+	Renew Action = "renew"
+	// Defer leaves it to a later run, because of a window or the run's limit.
+	Defer Action = "defer"
+	// Skip leaves it although it is due.
+	Skip Action = "skip"
+)
+
+// Method is how a machine is replaced.
+type Method string
+
+// The methods.
+const (
+	// RolloutAfter has a KubeadmControlPlane replace its oldest Machines, new before old.
+	RolloutAfter Method = "rollout-after"
+	// Surge raises a group's count, and lowers it again with the old Machines marked.
+	Surge Method = "surge"
+	// DeleteFirst leaves the count alone: the old Machine goes, and its controller makes another.
+	DeleteFirst Method = "delete-first"
+	// Swap joins a spare host in its place.
+	Swap Method = "swap"
+)
+
+// Verdict is the decision on one machine.
+type Verdict struct {
+	Namespace    string    `json:"namespace,omitempty"`
+	Cluster      string    `json:"cluster,omitempty"`
+	GroupKind    string    `json:"groupKind"`
+	Group        string    `json:"group"`
+	GroupUID     string    `json:"-"`
+	ControlPlane bool      `json:"controlPlane"`
+	Machine      string    `json:"machine"`
+	UID          string    `json:"uid,omitempty"`
+	Node         string    `json:"node,omitempty"`
+	Created      time.Time `json:"created"`
+	// Expires is when it reaches its maximum age, or its certificates their margin. It is zero for never.
+	Expires time.Time `json:"expires,omitzero"`
+	Action  Action    `json:"action"`
+	Method  Method    `json:"method,omitempty"`
+	Reason  string    `json:"reason"`
+	// Batch numbers the machines that go together, from 1, in the order of their turns.
+	Batch int `json:"batch,omitempty"`
+	// Overdue is true for a machine that has expired and is skipped.
+	Overdue bool `json:"overdue,omitempty"`
+	// InvalidPolicy is true when its policy cannot be read, or would roll for ever.
+	InvalidPolicy bool `json:"invalidPolicy,omitempty"`
+}
+
+// Goes reports whether the run is to act on the machine.
+func (v *Verdict) Goes() bool { return v.Action == Replace || v.Action == Renew }
+
+// Expired reports whether the machine is past its maximum at now.
+func (v *Verdict) Expired(now time.Time) bool { return !v.Expires.IsZero() && !now.Before(v.Expires) }
+
+// candidate is a machine that is due.
+type candidate struct {
+	*Verdict
+	estate  *Estate
+	group   *cluster.Group
+	machine *cluster.Machine
+	// certificatesDue is true when renewing would be of use, should it not be replaced.
+	certificatesDue bool
+	// sick is true for a control-plane machine that has faults, and a worker that is not available.
+	sick bool
+	// room is how many of its group may go with it, itself included.
+	room int
+}
+
+type decider struct {
+	Policy
+	now time.Time
+}
+
+// Decide returns a verdict on every machine, in the order of the estates, their groups and their machines.
+func Decide(estates []Estate, policy Policy, now time.Time) []Verdict {
+	d, total := decider{policy, now}, 0
+	d.MaxInFlight = max(d.MaxInFlight, 1)
+	for _, estate := range estates {
+		for _, group := range estate.Groups {
+			total += len(group.Machines)
+		}
+	}
+	verdicts := make([]Verdict, 0, total) // Candidates point into it, so it must not move.
+	var due []*candidate
+	closed := d.closed()
+	for e := range estates {
+		for g := range estates[e].Groups {
+			estate, group := &estates[e], &estates[e].Groups[g]
+			var own []*candidate
+			for m := range group.Machines {
+				machine := &group.Machines[m]
+				verdicts = append(verdicts, Verdict{
+					Namespace: estate.Target.Namespace, Cluster: estate.Target.Name, GroupKind: group.Kind, Group: group.Name, GroupUID: group.UID,
+					ControlPlane: group.IsControlPlane(), Machine: machine.Name, UID: machine.UID, Node: machine.Node, Created: machine.Created, Action: Keep,
+				})
+				c := &candidate{Verdict: &verdicts[len(verdicts)-1], estate: estate, group: group, machine: machine}
+				if d.expire(c); c.Goes() && closed != "" {
+					c.Action, c.Reason = Defer, closed
+				} else if c.Goes() {
+					own = append(own, c)
+				}
+			}
+			d.admit(own)
+			due = append(due, slices.DeleteFunc(own, func(c *candidate) bool { return !c.Goes() })...)
+		}
+	}
+	d.schedule(due)
+	return verdicts
+}
+
+func (d decider) closed() string {
+	if d.Windows.Open(d.now) {
+		return ""
+	}
+	return "outside the window, which opens at " + d.Windows.Next(d.now).UTC().Format(time.RFC3339)
+}
+
+func (d decider) names(m *cluster.Machine) bool {
+	return slices.Contains(d.Nodes, m.Name) || m.Node != "" && slices.Contains(d.Nodes, m.Node)
+}
+
+// expire judges a machine by its policy alone.
+func (d decider) expire(c *candidate) {
+	m := c.machine
+	switch named := len(d.Nodes) > 0; {
+	case named && !d.names(m):
+		c.Reason = "not named"
+		return
+	case m.Deleting:
+		c.Reason = "it is being deleted"
+		return
+	case named:
+		c.Action, c.Reason = Replace, "named"
+		return
+	case strings.EqualFold(strings.TrimSpace(m.MaxAge), Never):
+		c.Reason = "opted out on " + m.MaxAgeFrom
+		return
+	}
+	maxAge, err := d.maxAge(c)
+	if err != nil {
+		c.Action, c.Reason, c.InvalidPolicy = Skip, err.Error(), true
+		return
+	}
+	var byCertificates time.Time
+	if c.Reason = "no maximum age"; maxAge > 0 {
+		c.Expires, c.Reason = m.Created.Add(maxAge), "maximum age "+FormatAge(maxAge)
+	}
+	byAge := c.Expires
+	if d.CertsWithin > 0 && c.ControlPlane && !m.CertificatesExpire.IsZero() {
+		if byCertificates = m.CertificatesExpire.Add(-d.CertsWithin); byAge.IsZero() || byCertificates.Before(byAge) {
+			c.Expires, c.Reason = byCertificates, "certificates end on "+m.CertificatesExpire.UTC().Format(time.DateOnly)
+		}
+	}
+	reached := func(t time.Time) bool { return !t.IsZero() && !d.now.Before(t.Add(-d.LeadTime)) }
+	switch c.certificatesDue = reached(byCertificates) || m.Renewing; {
+	case !reached(c.Expires) && !m.Renewing:
+	case !d.Started.IsZero() && m.Created.After(d.Started):
+		c.Reason = "made during this run"
+	case m.Renewing:
+		c.Action, c.Reason = Renew, "its renewal was interrupted"
+	case c.group.Kind == cluster.KindHosts && !reached(byAge):
+		c.Action = Renew
+	default:
+		c.Action = Replace
+	}
+}
+
+// maxAge returns the nearest policy's, or 0.
+func (d decider) maxAge(c *candidate) (age time.Duration, err error) {
+	m, source := c.machine, "--max-age"
+	if age = d.MaxAge; m.MaxAgeFrom != "" {
+		source = MaxAgeAnnotation + " on " + m.MaxAgeFrom
+		if age, err = ParseAge(m.MaxAge); err != nil {
+			return 0, fmt.Errorf("%s: %w", source, err)
+		}
+	}
+	if err := d.CheckAge(age); err != nil {
+		return 0, fmt.Errorf("%s: %w", source, err)
+	}
+	// A host's certificates are younger than the host, so its age tells nothing of their life.
+	life := m.CertificatesExpire.Sub(m.Created)
+	if d.CertsWithin > 0 && c.group.Kind == cluster.KindControlPlane && !m.CertificatesExpire.IsZero() && life-d.CertsWithin-d.LeadTime < ShortestAge && !d.AllowShort {
+		return 0, fmt.Errorf("--certs-within: its certificates were made for %s, so a new Machine would be due as well", FormatAge(life))
+	}
+	return age, nil
+}
+
+// CheckAge refuses a maximum age under which machines would be replaced without end.
+func (p Policy) CheckAge(age time.Duration) error {
+	if age == 0 || p.AllowShort || age-p.LeadTime >= ShortestAge {
+		return nil
+	}
+	text := FormatAge(age)
+	if p.LeadTime > 0 {
+		text += " less a lead time of " + FormatAge(p.LeadTime)
+	}
+	return fmt.Errorf("%s is under %s, and would roll for ever; --allow-short-max-age accepts it", text, FormatAge(ShortestAge))
+}
+
+// schedule numbers the batches, and defers what exceeds the run's limit.
+func (d decider) schedule(due []*candidate) {
+	rank := func(c *candidate) int {
+		return slices.Index([]bool{c.Action == Renew, c.ControlPlane && c.sick, c.ControlPlane, c.sick, true}, true)
+	}
+	slices.SortStableFunc(due, func(a, b *candidate) int { return cmp.Or(rank(a)-rank(b), a.Created.Compare(b.Created)) })
+	var batches [][]*candidate
+	open := map[*cluster.Group]int{}
+	for _, c := range due {
+		if at, found := open[c.group]; found && c.joins(batches[at]) {
+			batches[at] = append(batches[at], c)
+		} else {
+			open[c.group], batches = len(batches), append(batches, []*candidate{c})
+		}
+	}
+	left, number, stopped := cmp.Or(d.MaxReplacements, len(due)), 0, map[*cluster.Group]bool{}
+	for _, batch := range batches {
+		taken, first, reason := min(left, len(batch)), batch[0], fmt.Sprintf("--max-replacements %d is reached", d.MaxReplacements)
+		if first.ControlPlane && first.Action == Replace && taken < len(batch) || stopped[first.group] {
+			if taken, stopped[first.group] = 0, true; d.MaxReplacements < len(batch) { // No later run would take them either.
+				d.skip(batch, "%d Machines can only go together, which --max-replacements %d forbids", len(batch), d.MaxReplacements)
+				continue
+			}
+		}
+		if left -= taken; taken > 0 {
+			number++
+		}
+		for i, c := range batch {
+			if c.Batch = number; i >= taken {
+				c.Action, c.Method, c.Reason, c.Batch = Defer, "", reason, 0
+			}
+		}
+	}
+}
+
+// joins reports whether the machine goes together with a batch of its group.
+func (c *candidate) joins(batch []*candidate) bool {
+	first := batch[0]
+	switch {
+	case c.Action != first.Action || c.Method != first.Method || c.sick != first.sick:
+		return false
+	case c.Method == RolloutAfter:
+		return c.Created.Equal(first.Created)
+	}
+	return len(batch) < c.room
+}
+
+func (d decider) skip(all []*candidate, format string, args ...any) {
+	reason := fmt.Sprintf(format, args...)
+	for _, c := range all {
+		c.Action, c.Method, c.Reason, c.Overdue = Skip, "", reason, c.Expired(d.now)
+	}
+}

@@ -1,0 +1,54 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// apply applies a manifest, whose tabs count as spaces. Webhooks may still be starting.
+func (r rig) apply(manifest string, args ...any) {
+	r.Helper()
+	path := filepath.Join(r.TempDir(), "manifest.yaml")
+	r.must(os.WriteFile(path, fmt.Appendf(nil, "---\n"+strings.ReplaceAll(manifest, "\t", " "), args...), 0o600))
+	r.eventually(30*time.Second, func() error { return r.kubectl("apply -f " + path).failure() })
+}
+
+// importOurImage gives the hosts what make image builds.
+func (r rig) importOurImage(hosts ...string) {
+	r.Helper()
+	archive := filepath.Join(pluginDir, "dist", "kubectl-cp-image.tar")
+	if _, err := os.Stat(archive); err != nil {
+		r.release("image")
+	}
+	for _, host := range hosts {
+		r.must(r.lab.Host(host).ImportImage(context.Background(), archive))
+	}
+}
+
+func (r rig) release(target string, settings ...string) {
+	r.Helper()
+	args := append([]string{"-C", "../..", target, "PLATFORMS=" + ownPlatform, "DIST=" + filepath.Join(pluginDir, "dist")}, settings...)
+	if out, err := exec.Command("make", args...).CombinedOutput(); err != nil {
+		r.Fatalf("make %s: %v\n%s", target, err, out)
+	}
+}
+
+// says waits until a command's output holds the phrase, and returns that output.
+func (r rig) says(limit time.Duration, line, phrase string) (out string) {
+	r.Helper()
+	r.eventually(limit, func() error {
+		p := r.kubectl(line)
+		if out = p.stdout.String(); !strings.Contains(out, phrase) {
+			return fmt.Errorf("the output lacks %q:\n%s", phrase, p)
+		}
+		return nil
+	})
+	return out
+}

@@ -1,0 +1,94 @@
+package lab
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+const (
+	// ValkeyImage is the name of the image that ImportValkey gives a host.
+	ValkeyImage   = "localhost/valkey:lab"
+	valkeyVersion = "9.0.3"
+)
+
+// StartKubeProxy makes Services work on the host.
+func (h *Host) StartKubeProxy(ctx context.Context, kubeconfig string) error {
+	const path = "/etc/kube-proxy.conf"
+	content, err := os.ReadFile(kubeconfig)
+	if err = errors.Join(err, h.WriteFile(path, content, 0o600)); err != nil {
+		return err
+	}
+	// The last four keep it from settings that belong to the machine.
+	_, err = h.Shell(ctx, "systemctl --quiet is-active kube-proxy || systemd-run --unit kube-proxy kube-proxy --kubeconfig "+path+" --cluster-cidr 10.78.0.0/16"+
+		" --oom-score-adj=0 --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0")
+	return err
+}
+
+// ImportImage gives the host's containerd the images in an archive.
+func (h *Host) ImportImage(ctx context.Context, archive string) error {
+	content, err := os.ReadFile(archive)
+	if err != nil {
+		return err
+	}
+	cmd := h.Command(ctx, "ctr", "--namespace", "k8s.io", "images", "import", "-")
+	cmd.Stdin = bytes.NewReader(content)
+	_, err = output(cmd, h.Name+": import "+archive)
+	return err
+}
+
+// ImportValkey gives the host an image with conda-forge's Valkey, and the shell and flock that upstream's images have too.
+func (h *Host) ImportValkey(ctx context.Context) error {
+	b, err := newBuilder(h.lab.log)
+	if err != nil {
+		return err
+	}
+	dir, err := b.cached(ctx, "valkey", []string{valkeyVersion}, func(dir string) error {
+		prefix := filepath.Join(dir, "environment")
+		if err := run(ctx, condaClient(), "create", "--yes", "--quiet", "--prefix", prefix,
+			"--override-channels", "--channel", "conda-forge", "valkey-server="+valkeyVersion); err != nil {
+			return err
+		}
+		entries, err := withLibraries(ctx, prefix, prefix+"/bin/valkey-server", prefix+"/bin/valkey-cli", "/bin/sh", "/usr/bin/flock")
+		if err != nil {
+			return err
+		}
+		archive, err := imageOf(ValkeyImage, "valkey-server", entries)
+		return errors.Join(err, writeFile(filepath.Join(dir, "image.tar"), archive, 0o644), os.RemoveAll(prefix))
+	})
+	if err != nil {
+		return err
+	}
+	return h.ImportImage(ctx, filepath.Join(dir, "image.tar"))
+}
+
+var libraryPath = regexp.MustCompile(`(/\S+) \(0x`)
+
+// withLibraries moves what lies under prefix to /usr/local, where the programs' relative search path finds it.
+func withLibraries(ctx context.Context, prefix string, programs ...string) ([]tarEntry, error) {
+	sources := map[string]string{}
+	for _, program := range programs {
+		sources["usr/local/bin/"+filepath.Base(program)] = program
+		listing, err := output(exec.CommandContext(ctx, "ldd", program), "ldd "+program)
+		if err != nil {
+			return nil, err
+		}
+		for _, match := range libraryPath.FindAllStringSubmatch(listing, -1) {
+			sources[strings.Replace(filepath.Clean(match[1]), prefix, "/usr/local", 1)[1:]] = match[1]
+		}
+	}
+	var entries []tarEntry
+	for name, source := range sources {
+		content, err := os.ReadFile(source)
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, tarEntry{name, content})
+	}
+	return entries, nil
+}
