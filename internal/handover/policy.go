@@ -116,7 +116,7 @@ func ParsePolicy(text string) (*Policy, error) {
 	if header.APIVersion != policyVersion || header.Kind != policyKind {
 		return nil, fmt.Errorf("it must begin with apiVersion: %s and kind: %s, and has %q and %q", policyVersion, policyKind, header.APIVersion, header.Kind)
 	}
-	if documentBreak.MatchString(text[strings.Index(text, policyKind):]) {
+	if documentBreak.MatchString(text[max(strings.Index(text, policyKind), 0):]) {
 		return nil, errors.New("it holds more than one YAML document")
 	}
 	p := &Policy{}

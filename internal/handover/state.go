@@ -144,18 +144,21 @@ func StateOf(annotations map[string]string) (*State, error) {
 // Progress says what is going on, for an operator.
 func (s *State) Progress() string {
 	text := map[Phase]string{
-		Safe: "waiting until it is safe", Raise: "raising the count", Replace: "waiting for a replacement",
-		Transfer: "moving data from " + s.From.Name + " to " + s.To.Name, Transferred: "waiting until the data of " + s.From.Name + " has moved",
-		Lower: "restoring the count", Evict: "letting " + s.From.Name + " go", Unregister: "unregistering", Return: "waiting for its successor", Finish: "tidying up",
+		Safe: "asking whether it is safe", Raise: "raising the count", Replace: "starting a replacement",
+		Transfer: "moving data from " + s.From.Name + " to " + s.To.Name, Transferred: "checking that the data of " + s.From.Name + " has moved",
+		Lower: "restoring the count", Evict: "letting " + s.From.Name + " go", Unregister: "unregistering", Return: "awaiting its successor", Finish: "tidying up",
 	}[s.Phase]
 	if s.Phase == Replace && s.Leg == Back {
-		text = "waiting for " + s.Pod.Name + " to return"
+		text = "awaiting the return of " + s.Pod.Name
 	}
 	if s.Waiting != "" {
 		text += ": " + s.Waiting
 	}
-	if s.Leg == Undo {
-		text = "undoing (" + s.Failure + "); " + text
+	switch {
+	case s.Leg == Undo && s.Stuck:
+		return text + "; this undoes a handover that failed: " + s.Failure
+	case s.Leg == Undo:
+		return "undoing: " + text
 	}
 	return text
 }

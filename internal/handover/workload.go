@@ -183,7 +183,7 @@ func describe(p *corev1.Pod) pod {
 	}
 	for _, c := range p.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-			described.unready = "it cannot be scheduled: " + c.Message
+			described.unready = "it cannot be scheduled: " + strings.TrimSuffix(c.Message, ".")
 		}
 		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue {
 			described.unready = ""

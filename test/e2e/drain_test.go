@@ -120,7 +120,7 @@ func TestDrain(t *testing.T) {
 		node, pods := all.node(), all[0].field("metadata.name")
 		r.start("cp-drain --yes " + node).reaches("slots are left").signal(syscall.SIGKILL)
 		r.evict(all[0].rig.get("get pods -l app=cache -o jsonpath={.items[0].metadata.name} --field-selector spec.nodeName="+node), "").exits(1, "disruption budget")
-		r.kubectl("cp-drain --abort --yes "+node).exits(0, "undoing (it was aborted)").logged()
+		r.kubectl("cp-drain --abort --yes "+node).exits(0, "undoing: moving data").logged()
 		all.intact(r, "")
 		r.equal("pods", all[0].field("metadata.name"), pods)
 	})

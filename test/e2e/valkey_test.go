@@ -25,11 +25,12 @@ type valkey struct {
 	failed       int
 }
 
+// Valkey syncs a file for each slot that moves, which on a disk would take most of the test's time.
 func (r rig) valkey(kind, name string) *valkey {
 	r.apply(`{apiVersion: apps/v1, kind: %[1]s, metadata: {name: %[2]s, annotations: {kubectl-cp/handover: valkey}},
 		spec: {replicas: 2, selector: {matchLabels: {app: %[2]s}}, template: {metadata: {labels: {app: %[2]s}}, spec: {
 		affinity: {podAntiAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, podAffinityTerm: {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: %[2]s}}}}]}},
-		volumes: [{name: data, emptyDir: {}}],
+		volumes: [{name: data, emptyDir: {medium: Memory}}],
 		containers: [{name: valkey, image: "%[3]s", args: [--cluster-enabled, "yes", --protected-mode, "no", --cluster-node-timeout, "4000", --save, "", --dir, /data],
 			volumeMounts: [{name: data, mountPath: /data}], readinessProbe: {tcpSocket: {port: 6379}, periodSeconds: 1, timeoutSeconds: 5}}]}}}}`, kind, name, lab.ValkeyImage)
 	return &valkey{rig: r, kind: kind, name: name}

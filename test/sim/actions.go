@@ -61,6 +61,8 @@ func (t task) take() error {
 		return nil
 	case plan.Mark, plan.Unmark, plan.Hold, plan.Release, plan.Hook, plan.Unhook:
 		return t.annotate()
+	case plan.SetRollout, plan.DeleteMachine, plan.Remediate, plan.Reprieve, plan.SkipDrain, plan.KeepDrain:
+		return t.replace()
 	case plan.SetCount:
 		if t.plane.Replicas != t.intent.Count {
 			return apply.Final{Err: errors.New("the count has changed")}

@@ -19,9 +19,12 @@ func (w *world) reconcile() {
 	machines := w.machines()
 	if h := w.hostWhere(func(h *host) bool { return h.machine != nil && h.machine.Deleting }); h != nil {
 		w.tearDown(h)
+	} else if h := w.hostWhere(func(h *host) bool { return h.machine != nil && h.machine.Remediating }); h != nil {
+		h.machine.Deleting = true
+		w.changes++
 	} else if len(machines) > w.plane.Replicas {
 		w.chooseVictim(machines)
-	} else if len(machines) < w.plane.Replicas && w.preflight(nil) {
+	} else if (len(machines) < w.plane.Replicas || len(w.outdated()) > 0) && w.preflight(nil) {
 		h := w.addHost("cp")
 		w.logf("the controller makes %s", h.name)
 		w.giveMachine(h)
@@ -41,6 +44,8 @@ func (w *world) preflight(victim *host) bool {
 func (w *world) chooseVictim(machines []*host) {
 	if marked := w.hostsWhere(func(h *host) bool { return h.machine != nil && h.machine.Marked }); len(marked) > 0 {
 		machines = marked
+	} else if outdated := w.outdated(); len(outdated) > 0 {
+		machines = outdated
 	}
 	victim := pick(w, machines)
 	if !w.preflight(victim) {

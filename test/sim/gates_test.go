@@ -27,12 +27,15 @@ func TestTakingOutAGateIsCaught(t *testing.T) {
 		{"plan/repairgate.go", "requireLifeless", "return nil"},
 		{"plan/machines.go", "marks", "return nil"},
 		{"plan/machines.go", "staged", "return false"},
+		{"plan/rollplane.go", "gateRemoval", "return nil"},
+		{"plan/rollworkers.go", "arrivals", "return nil"},
+		{"plan/rollworkers.go", "markOnly", "return nil"},
 		{"plan/history.go", "Begin", "return"},
 		{"apply/apply.go", "hold", "return nil, nil"},
 	} {
 		t.Run(gate.function, func(t *testing.T) {
 			overlay := without(t, gate.file, gate.function, gate.instead)
-			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", overlay, "-run", "^TestSeeds$", ".", "-seeds", "20000").CombinedOutput()
+			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", overlay, "-run", "Seeds$", ".", "-seeds", "20000").CombinedOutput()
 			caught := regexp.MustCompile(`seed \d+: .*`).Find(out)
 			if caught == nil {
 				t.Fatalf("no seed failed:\n%s", out)

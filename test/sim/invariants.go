@@ -109,7 +109,7 @@ func (t task) raced() bool {
 
 // checkSurvivors is for the steps that only go forward. Undoing must be possible on a sick cluster.
 func (t task) checkSurvivors() {
-	if !slices.Contains([]plan.Action{plan.Drain, plan.Repoint, plan.AddLearner, plan.SetCount}, t.Action) {
+	if !slices.Contains([]plan.Action{plan.Drain, plan.Repoint, plan.AddLearner, plan.SetCount, plan.SetRollout, plan.DeleteMachine, plan.Remediate}, t.Action) {
 		return
 	}
 	for _, h := range t.consents[t.intent.ID].staying {
@@ -196,6 +196,8 @@ func (w *world) traceOn(h *host) string {
 	// Marks stay while the controller has Machines to remove. Whoever raises the count after an abort inherits them.
 	case h.machine != nil && h.machine.OurMark && !h.machine.Deleting && (!w.abandoned || !w.edited):
 		return "a mark"
+	case h.machine != nil && h.machine.SkipsDrain && !h.machine.Deleting:
+		return "leave to skip its drain"
 	case h.writtenOff || !sound:
 		return ""
 	case h.token:

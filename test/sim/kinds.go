@@ -27,6 +27,7 @@ func kinds() []kind {
 		{plan.ScaleNodes, (*world).buildKubeadm, isNode},
 		{plan.ScaleEtcd, (*world).buildExternalEtcd, func(w *world, h *host) bool { return w.memberOn(h) != nil }},
 		{plan.ScaleMachines, (*world).buildClusterAPI, isNode},
+		{plan.ReplaceMachines, (*world).buildRollout, isNode},
 	}
 }
 
@@ -65,12 +66,16 @@ func (w *world) buildExternalEtcd() {
 	})
 }
 
-func (w *world) buildClusterAPI() {
+func (w *world) makePlane() {
 	w.plane = &cluster.ControlPlane{Name: "plane", Replicas: pick(w, []int{1, 3, 3, 5}), Field: cluster.Field{UID: "plane", Path: "spec.replicas"}}
 	w.populate(w.plane.Replicas, 0)
 	for _, h := range w.hosts {
 		w.giveMachine(h)
 	}
+}
+
+func (w *world) buildClusterAPI() {
+	w.makePlane()
 	w.request(scale.Request{Replicas: pick(w, []int{1, 1, 3, 5})}, func(s *cluster.Snapshot, d scale.Decision) (*plan.Intent, error) {
 		return plan.ScaleMachinesIntent(s, d, false), nil
 	})

@@ -50,7 +50,7 @@ func (w *world) snapshot() *cluster.Snapshot {
 		s.Gaps = []cluster.Gap{{Source: cluster.SourceNodes}, {Source: cluster.SourcePods}, {Source: cluster.SourceLeases}}
 	}
 	if w.plane != nil {
-		s.ControlPlane = new(*w.plane)
+		s.ControlPlane, s.Groups = new(*w.plane), []cluster.Group{w.group()}
 	}
 	if w.record != nil {
 		s.Operation = &cluster.Operation{Summary: w.record.Intent.Summary, Running: w.locked()}

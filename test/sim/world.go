@@ -30,6 +30,9 @@ type world struct {
 	// plane is nil unless Cluster API manages the nodes, and pool unless there is a load balancer.
 	plane *cluster.ControlPlane
 	pool  *pool
+	// rolloutAfter outdates the Machines that are older, and remediates is true if a MachineHealthCheck selects them.
+	rolloutAfter time.Time
+	remediates   bool
 	// kubeadmServers are the external members in kubeadm's configuration.
 	kubeadmServers []string
 	made           int

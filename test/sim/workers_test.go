@@ -1,0 +1,214 @@
+package sim
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/apply"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/scenario"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
+)
+
+// machineSet is a group of workers and its controller, as the engine's World, Lock and Clock.
+type machineSet struct {
+	*world
+	cluster.Group
+	healthy *cluster.Snapshot
+	stored  []byte
+	stop    context.CancelCauseFunc
+	// count is what it is to end at, and least the fewest that may be available.
+	count, least int
+	// barren keeps new Machines from becoming available.
+	barren bool
+}
+
+func (m *machineSet) add(age time.Duration, available bool) {
+	name := m.unique(map[bool]string{true: "old", false: "young"}[age > 24*time.Hour])
+	m.Machines = append(m.Machines, cluster.Machine{Name: name, UID: name, Created: m.now.Add(-age), Available: available})
+}
+
+func (m *machineSet) having(match func(cluster.Machine) bool) int {
+	return len(slices.DeleteFunc(slices.Clone(m.Machines), func(machine cluster.Machine) bool { return !match(machine) }))
+}
+
+// control is a move of the controller, which counts Machines that are being deleted, and takes those first.
+func (m *machineSet) control() {
+	m.now, m.Obstacle = m.now.Add(2*time.Second), ""
+	m.Machines = slices.DeleteFunc(m.Machines, func(machine cluster.Machine) bool { return machine.Deleting && m.oneIn(3) })
+	for i := range m.Machines {
+		m.Machines[i].Available = m.Machines[i].Available || !m.barren && m.oneIn(3)
+	}
+	for len(m.Machines) < m.Replicas {
+		m.add(0, false)
+		m.Machines[len(m.Machines)-1].Name += "-new"
+	}
+	order := m.random.Perm(len(m.Machines))
+	rank := func(i int) int {
+		return slices.Index([]bool{m.Machines[i].Deleting, m.Machines[i].Marked, !m.Machines[i].Available, true}, true)
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return rank(a) - rank(b) })
+	for _, i := range order[:len(m.Machines)-m.Replicas] {
+		m.delete(&m.Machines[i])
+	}
+}
+
+func (m *machineSet) delete(machine *cluster.Machine) {
+	machine.Deleting = true
+	m.require(m.edited || strings.HasPrefix(machine.Name, "old") || strings.HasSuffix(machine.Name, "-new"), "%s is deleted, and has not expired", machine.Name)
+	m.require(m.edited || m.having(func(other cluster.Machine) bool { return other.Available && !other.Deleting }) >= m.least, "deleting %s leaves too few available", machine.Name)
+}
+
+func (m *machineSet) strike() error {
+	if m.oneIn(3) {
+		m.control()
+	}
+	if m.faultsLeft == 0 || !m.oneIn(12) {
+		return nil
+	}
+	m.faultsLeft--
+	fault := pick(m.world, []string{"crash", "crash", "signal", "lost call", "barren", "scaled"})
+	switch m.logf("! %s", fault); fault {
+	case "crash":
+		panic(errKilled)
+	case "signal":
+		m.stop(errors.New("interrupted"))
+	case "lost call":
+		return errUnreachable
+	case "barren":
+		m.barren = true
+	default: // To a count that cannot be taken for ours.
+		m.count = m.Replicas + 4
+		m.Replicas, m.edited = m.count, true
+	}
+	return nil
+}
+
+func (m *machineSet) Observe(context.Context) *cluster.Snapshot {
+	s, group := *m.healthy, m.Group
+	group.Machines = slices.Clone(group.Machines)
+	s.Time, s.Groups = m.now, []cluster.Group{group}
+	_ = m.strike()
+	return &s
+}
+
+func (m *machineSet) Do(_ context.Context, intent *plan.Intent, step plan.Step, _ *cluster.Snapshot) error {
+	if err := m.strike(); err != nil {
+		return err
+	}
+	m.logf("%s, count %d", step.Key(), m.Replicas)
+	from, to := intent.Surged(), intent.Count
+	switch step.Action {
+	case plan.RaiseCount:
+		from, to = to, from
+		fallthrough
+	case plan.LowerCount, plan.RetractCount:
+		if m.require(m.Scaler == "", "it races for the count"); m.Replicas != from {
+			return apply.Final{Err: errors.New("the count has changed")}
+		}
+		m.Replicas, m.Obstacle = to, cluster.Unobserved
+	default:
+		machine := m.Machine(step.On.MachineUID)
+		if machine == nil {
+			return apply.Final{Err: errors.New("no such Machine")}
+		} else if step.Action == plan.DeleteMachine {
+			m.delete(machine)
+		} else {
+			machine.Marked, machine.OurMark = step.Action == plan.Mark, step.Action == plan.Mark
+		}
+	}
+	return m.strike()
+}
+
+func (m *machineSet) Hold(_ context.Context, intent *plan.Intent) (err error) {
+	m.stored, err = json.Marshal(intent)
+	return err
+}
+
+func (m *machineSet) Release(_ context.Context, finished bool) error {
+	if finished {
+		m.stored = nil
+	}
+	return nil
+}
+
+func (m *machineSet) Now() time.Time { return m.now }
+
+func (m *machineSet) Sleep(context.Context, time.Duration) {
+	if m.control(); m.barren {
+		m.now = m.now.Add(20 * time.Second)
+	}
+}
+
+// tick finishes the unfinished replacement or gives it up, or else begins the next.
+func (m *machineSet) tick(policy rollout.Policy, abort bool) {
+	defer func() {
+		if r := recover(); r != nil && r != errKilled { //nolint:errorlint // It is a panic's value.
+			panic(r)
+		}
+	}()
+	ctx, stop := context.WithCancelCause(context.Background())
+	defer stop(nil)
+	m.stop = stop
+	s, intent := m.Observe(ctx), &plan.Intent{}
+	if json.Unmarshal(m.stored, intent) != nil || !abort && obsolete(intent, s) {
+		batch := slices.DeleteFunc(rollout.Decide([]rollout.Estate{rollout.EstateOf(s, "", health.Options{})}, policy, m.now), func(v rollout.Verdict) bool { return v.Batch != 1 })
+		if m.stored = nil; len(batch) == 0 {
+			return
+		}
+		intent, abort = plan.ReplaceWorkersIntent(s, batch), false
+	}
+	engine := &apply.Engine{World: m, Lock: m, Clock: m, Plan: planFor}
+	if abort {
+		m.logf("--abort: %v", engine.Abort(ctx, intent))
+	} else {
+		m.logf("%s: %v", intent.Summary, engine.Run(ctx, intent))
+	}
+}
+
+func TestWorkerSeeds(t *testing.T) {
+	healthy := scenario.Build("capi 1").Snapshot()
+	for seed := *first; seed < *first+*seeds/10+1 && !t.Failed(); seed++ {
+		m := &machineSet{world: &world{random: rand.New(rand.NewPCG(seed, 1)), now: healthy.Time, tracing: true}, healthy: healthy}
+		func() {
+			defer func() {
+				if r := recover(); r != nil {
+					t.Errorf("seed %d: %v\n%s", seed, r, strings.Join(m.trace, "\n"))
+				}
+			}()
+			m.playWorkers()
+		}()
+	}
+}
+
+func (m *machineSet) playWorkers() {
+	m.Group = cluster.Group{Kind: cluster.KindMachineSet, UID: "set", Replicas: 1 + m.random.IntN(5)}
+	for i, old := 0, 1+m.random.IntN(3); i < m.Replicas; i++ {
+		m.add(map[bool]time.Duration{true: 9000 * time.Hour, false: time.Hour}[i < old], true)
+	}
+	if m.count, m.least, m.faultsLeft = m.Replicas, m.Replicas, m.random.IntN(5); m.oneIn(4) {
+		m.Scaler, m.least = "the autoscaler", m.Replicas-1
+	}
+	policy := rollout.Policy{MaxAge: 8000 * time.Hour, MaxInFlight: 1 + m.random.IntN(2)}
+	for round := range 10 {
+		if round == 4 {
+			m.faultsLeft, m.barren = 0, false
+		}
+		m.tick(policy, round < 4 && m.oneIn(5))
+		for range pick(m.world, []int{1, 40}) + 40*min(round/4, 1) {
+			m.control()
+		}
+	}
+	left := fmt.Sprintf("count %d, %d expired, %d marked, record %t", m.Replicas, m.having(func(machine cluster.Machine) bool { return strings.HasPrefix(machine.Name, "old") }),
+		m.having(func(machine cluster.Machine) bool { return machine.Marked }), m.stored != nil)
+	m.require(left == fmt.Sprintf("count %d, 0 expired, 0 marked, record false", m.count), "it ends with %s, and the count is to be %d", left, m.count)
+}
