@@ -19,7 +19,7 @@ RELEASE  := go -C tools/release run . -out $(abspath $(DIST))
 # No file is named kubectl-cp: kubectl could never reach it, and `kubectl plugin list` would fail.
 build:
 	go build -o $(BIN)/clusterctl-cp ./cmd/kubectl-cp
-	@for verb in $(VERBS); do ln -sf clusterctl-cp $(BIN)/kubectl-cp_$$verb; done
+	@for verb in $(VERBS); do ln -sf clusterctl-cp $(BIN)/kubectl-cp_$$verb; ln -sf clusterctl-cp $(BIN)/kubectl_complete-cp_$$verb; done
 
 install: build
 	$(BIN)/clusterctl-cp install --dir $(DESTDIR)$(PREFIX)/bin

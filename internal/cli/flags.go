@@ -87,6 +87,7 @@ func (a *app) newAccess(command *cobra.Command, moreFormats ...ui.Format) *acces
 	flags.StringSliceVar(&x.etcdEndpoints, "etcd-endpoints", nil, "Ask etcd directly at these `URLS` [$ETCDCTL_ENDPOINTS]")
 	addBalancerFlags(flags)
 	flags.DurationVar(&x.probeTimeout, "probe-timeout", observe.DefaultTimeout, "How long each question may take")
+	x.addCompletions(command)
 	return x
 }
 

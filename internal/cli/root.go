@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -50,6 +51,9 @@ type app struct {
 // Run runs the command line, whose first word is the program's own name, and returns the exit code.
 func Run(ctx context.Context, args []string, terminal ui.Terminal) int {
 	klog.SetLogger(logr.Discard()) // client-go logs each route that fails, which is routine here.
+	if verb, asked := strings.CutPrefix(filepath.Base(args[0]), completerPrefix); asked {
+		args = slices.Concat([]string{"kubectl-cp_" + verb, cobra.ShellCompNoDescRequestCmd}, args[1:])
+	}
 	spelling, verb := spellingOf(args[0])
 	a := &app{Terminal: terminal, spelling: spelling}
 	root := a.rootCommand(verb)
@@ -90,7 +94,7 @@ func (a *app) rootCommand(verb string) *cobra.Command {
 	if i := slices.IndexFunc(commands, func(c *cobra.Command) bool { return c.Name() == verb }); i >= 0 {
 		root, name = commands[i], a.spelling.of(verb)
 	} else {
-		root.AddCommand(commands...)
+		root.AddCommand(append(commands, a.installCommand())...)
 		requireSubcommand(root)
 	}
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: name}

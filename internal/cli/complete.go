@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/ui"
+)
+
+const (
+	// completerPrefix, with a verb, names the program that kubectl asks for completions.
+	completerPrefix = "kubectl_complete-cp_"
+	// completionLimit is as long as anyone waits after a tab.
+	completionLimit = 3 * time.Second
+)
+
+// offer lists what a word could be.
+type offer func(context.Context, *session) []string
+
+// addCompletions goes by the names in the command's usage line, and by its flags' names.
+func (x *access) addCompletions(command *cobra.Command) {
+	command.ValidArgsFunction = cobra.NoFileCompletions
+	for word, names := range map[string]offer{"CLUSTER": clusterNames, "NODE": controlPlaneNames, "MEMBER": memberNames} {
+		if _, argument, _ := strings.Cut(command.Use, " "); strings.HasPrefix(strings.TrimPrefix(argument, "["), word) {
+			if command.HasSubCommands() { // Only cp-drain has both, and it takes any node.
+				names = nodeNames
+			}
+			command.ValidArgsFunction = x.completer(names, true)
+		}
+	}
+	if strings.Contains(command.Use, "FILE") {
+		command.ValidArgsFunction = nil
+	}
+	for name, names := range map[string]offer{
+		"capi-cluster": clusterNames, "remove": leaverNames, "node": machineNamesOf, "lb-host": hostNames, "context": contextNames, "namespace": namespaceNames,
+	} {
+		if command.Flags().Lookup(name) != nil {
+			_ = command.RegisterFlagCompletionFunc(name, x.completer(names, false)) // It fails only for a flag that has one.
+		}
+	}
+	command.Flags().VisitAll(func(flag *pflag.Flag) {
+		if choice, ok := flag.Value.(interface{ words() string }); ok {
+			_ = command.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(strings.Split(choice.words(), ", "), cobra.ShellCompDirectiveNoFileComp))
+		}
+	})
+}
+
+// completer keeps silent about whatever goes wrong, and completes the last name of a list with commas.
+func (x *access) completer(names offer, isArgument bool) cobra.CompletionFunc {
+	return func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if isArgument && len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		if !strings.Contains(command.Use, "[CLUSTER]") {
+			args = nil
+		}
+		x.acceptNewHostKeys = false // A tab changes nothing.
+		s, err := x.open(args)
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		defer s.close()
+		ctx, cancel := context.WithTimeout(command.Context(), completionLimit)
+		defer cancel()
+		var choices []string
+		before := typed[:strings.LastIndexByte(typed, ',')+1]
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(names(ctx, s)))) {
+			if name != "" && name == ui.Clean(name) && strings.HasPrefix(before+name, typed) && !slices.Contains(strings.Split(before, ","), name) {
+				choices = append(choices, before+name)
+			}
+		}
+		return choices, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func clusterNames(ctx context.Context, s *session) (names []string) {
+	if management, err := s.management(ctx); err == nil {
+		clusters, _ := management.Clusters(ctx, s.namespace, "")
+		for _, c := range clusters {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}
+
+func contextNames(_ context.Context, s *session) []string {
+	config, _ := s.kube.ToRawKubeConfigLoader().RawConfig()
+	return slices.Collect(maps.Keys(config.Contexts))
+}
+
+func namespaceNames(ctx context.Context, s *session) (names []string) {
+	if s.home == nil {
+		return nil
+	}
+	if list, err := s.home.Conn().CoreV1().Namespaces().List(ctx, metav1.ListOptions{}); err == nil {
+		for _, namespace := range list.Items {
+			names = append(names, namespace.Name)
+		}
+	}
+	return names
+}
+
+func hostNames(_ context.Context, s *session) (names []string) {
+	if s.Fleet != nil {
+		for _, host := range s.Fleet.Inventory.Hosts {
+			names = append(names, host.Name)
+		}
+	}
+	return names
+}
+
+func (s *session) listNodes(ctx context.Context, selector string) (names []string) {
+	if s.WorkloadsOnly = true; s.home == nil || s.findNamed(ctx) != nil || s.Observe(ctx).API != nil {
+		return nil
+	}
+	if list, err := s.API.Conn().CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: selector, ResourceVersion: "0"}); err == nil {
+		for _, node := range list.Items {
+			names = append(names, node.Name)
+		}
+	}
+	return names
+}
+
+func nodeNames(ctx context.Context, s *session) []string { return s.listNodes(ctx, "") }
+
+func controlPlaneNames(ctx context.Context, s *session) []string {
+	return s.listNodes(ctx, kube.ControlPlaneRole)
+}
+
+func leaverNames(ctx context.Context, s *session) []string {
+	if external, _ := s.flags.GetBool("etcd"); external && s.Fleet != nil {
+		return s.Fleet.Inventory.Etcd
+	}
+	if s.Fleet == nil && s.capiCluster == "" && s.findManaged(ctx) != nil {
+		return nil
+	}
+	return controlPlaneNames(ctx, s)
+}
+
+func machineNamesOf(ctx context.Context, s *session) (names []string) {
+	if s.Fleet != nil {
+		return controlPlaneNames(ctx, s)
+	}
+	management, err := s.management(ctx)
+	if err != nil {
+		return nil
+	}
+	holdings, _ := management.Survey(ctx, s.namespace, "")
+	for _, h := range holdings {
+		for _, group := range h.Groups {
+			for _, m := range group.Machines {
+				if cmp.Or(s.capiCluster, h.Name) == h.Name {
+					names = append(names, cmp.Or(m.Node, m.Name))
+				}
+			}
+		}
+	}
+	return names
+}
+
+func memberNames(ctx context.Context, s *session) (names []string) {
+	if s.Timeout, s.FindBalancer = completionLimit/2, nil; s.findNamed(ctx) != nil {
+		return nil
+	}
+	for _, seat := range s.Observe(ctx).Membership().Seats {
+		names = append(names, seat.Label())
+	}
+	return names
+}
