@@ -60,7 +60,7 @@ func TestNoShardIsLost(t *testing.T) {
 	}{
 		{"nothing else goes wrong", func(*model, int, *State) {}, false, ""},
 		{"no replacement can be scheduled", func(m *model, _ int, _ *State) { m.unschedulable = true }, true, "Pending"},
-		{"the transfer jams halfway", func(m *model, _ int, _ *State) { m.jammed = true }, true, "1 shards are left"},
+		{"the transfer jams halfway", func(m *model, _ int, _ *State) { m.jammed = true }, true, "still moving data"},
 		{"the node vanishes in mid-transfer", func(m *model, _ int, s *State) {
 			if s.Leg == Out && s.Phase == Transfer && m.find(s.To).shards > 0 {
 				vanish(m, s.Pod)

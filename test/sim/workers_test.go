@@ -195,10 +195,10 @@ func (m *machineSet) playWorkers() {
 	for i, old := 0, 1+m.random.IntN(3); i < m.Replicas; i++ {
 		m.add(map[bool]time.Duration{true: 9000 * time.Hour, false: time.Hour}[i < old], true)
 	}
-	if m.count, m.least, m.faultsLeft = m.Replicas, m.Replicas, m.random.IntN(5); m.oneIn(4) {
-		m.Scaler, m.least = "the autoscaler", m.Replicas-1
-	}
 	policy := rollout.Policy{MaxAge: 8000 * time.Hour, MaxInFlight: 1 + m.random.IntN(2)}
+	if m.count, m.least, m.faultsLeft = m.Replicas, m.Replicas, m.random.IntN(5); m.oneIn(4) {
+		m.Scaler, m.least = "the autoscaler", m.Replicas-policy.MaxInFlight
+	}
 	for round := range 10 {
 		if round == 4 {
 			m.faultsLeft, m.barren = 0, false
