@@ -14,7 +14,7 @@ IMAGE    ?= localhost/kubectl-cp:dev
 BASE_URL ?= https://example.invalid/kubectl-cp
 RELEASE  := go -C tools/release run . -out $(abspath $(DIST))
 
-.PHONY: build install uninstall dist image demo test lint unit soak e2e bench clean
+.PHONY: build install uninstall dist image demo test lint unit soak e2e bench docs pictures clean
 
 # No file is named kubectl-cp: kubectl could never reach it, and `kubectl plugin list` would fail.
 build:
@@ -48,6 +48,8 @@ lint:
 	cd test && $(LINT) run --build-tags e2e,soak ./...
 	cd tools/release && go vet . && $(LINT) run .
 	tools/lint/scripts.sh
+	go -C tools/lint build -o $(TOOLS)/apidiff golang.org/x/exp/cmd/apidiff
+	tools/lint/api.sh $(TOOLS)/apidiff
 
 unit:
 	go test ./...
@@ -59,10 +61,17 @@ soak:
 
 # One package at a time: the lab needs the whole machine.
 e2e:
-	go -C test test -tags e2e -count=1 -p 1 -timeout 60m -v -run '$(RUN)' ./e2e ./balancer
+	go -C test test -tags e2e -count=1 -p 1 -timeout 3h -v -run '$(RUN)' ./e2e ./balancer
 
 bench:
 	go -C test test -tags e2e -count=1 -timeout 90m -run '^$$' -bench '$(RUN)' -benchtime 1x ./e2e
+
+# The command reference, and the listing of what scripts may rest on.
+docs:
+	UPDATE=1 go test -count=1 ./internal/cli -run 'Reference|OnlyGrow'
+
+pictures:
+	LAB_PICTURES=$(abspath docs/pictures) $(MAKE) e2e RUN=Pictures
 
 clean:
 	rm -rf $(BIN) $(DIST)

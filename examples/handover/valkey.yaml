@@ -49,7 +49,7 @@ data:
           if [ "$left" = 0 ]; then exit 0; fi
           case $(valkey-cli cluster info) in *cluster_state:ok*) ;; *) echo "it has yet to see every slot"; exit 1 ;; esac
           said=$(valkey-cli --cluster reshard {{from.ip}}:6379 --cluster-from {{from.id}} --cluster-to {{to.id}} \
-            --cluster-slots $((left < 4096 ? left : 4096)) --cluster-yes 2>&1) || { echo "$said"; exit 1; }
+            --cluster-slots $((left < 1024 ? left : 1024)) --cluster-yes 2>&1) || { echo "$said"; exit 1; }
           left=$(count {{from.ip}})
           echo "$left slots are left"
           [ "$left" = 0 ]

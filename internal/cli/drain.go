@@ -40,7 +40,7 @@ cp-drain worker-3 --dry-run
 
 # Drain a node of a Cluster API Cluster
 cp-drain worker-3 --capi-cluster prod --delete-emptydir-data`),
-		Args: cobra.ExactArgs(1),
+		Args: oneArgument,
 	}
 	var (
 		options kube.DrainOptions
@@ -130,6 +130,7 @@ func handoverTitle(ctx context.Context, runner *handover.Runner, subject handove
 
 func evictionNote(pods []corev1.Pod) string {
 	const most = 10
+	pods = slices.DeleteFunc(slices.Clone(pods), func(p corev1.Pod) bool { return p.DeletionTimestamp != nil })
 	var names []string
 	for _, p := range pods[:min(len(pods), most)] {
 		names = append(names, p.Namespace+"/"+p.Name)

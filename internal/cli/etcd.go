@@ -68,7 +68,7 @@ func (a *app) moveLeaderCommand() *cobra.Command {
 
 func (a *app) removeCommand() *cobra.Command {
 	var snapshots snapshotFlags
-	command := &cobra.Command{Use: "remove MEMBER", Short: "Remove an orphan or a stuck learner, by ID or name", Args: cobra.ExactArgs(1)}
+	command := &cobra.Command{Use: "remove MEMBER", Short: "Remove an orphan or a stuck learner, by ID or name", Args: oneArgument}
 	snapshots.add(command.Flags())
 	return a.errandCommand(command, repair, func(op *operation, args []string) (err error) {
 		op.repairs(func(r plan.Repairs) (*plan.Intent, string, error) { return r.Remove(args[0], !snapshots.none) })
@@ -79,7 +79,7 @@ func (a *app) removeCommand() *cobra.Command {
 
 func (a *app) snapshotCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "snapshot FILE", Short: "Save a verified snapshot that etcdutl can restore", Args: cobra.ExactArgs(1),
+		Use: "snapshot FILE", Short: "Save a verified snapshot that etcdutl can restore", Args: oneArgument,
 		Long: `Save a verified snapshot that etcdutl can restore.
 
 It needs no quorum. The file holds every Secret, so only you may read it. With a kubeconfig alone

@@ -56,7 +56,7 @@ func (op *operation) changesPool(decide func(context.Context, plan.PoolChanges) 
 }
 
 func (a *app) backendCommand(use, short string, s standing, decide func(plan.PoolChanges, string) (*plan.Intent, string, error)) *cobra.Command {
-	return a.errandCommand(&cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(1)}, s, func(op *operation, args []string) error {
+	return a.errandCommand(&cobra.Command{Use: use, Short: short, Args: oneArgument}, s, func(op *operation, args []string) error {
 		op.changesPool(func(_ context.Context, p plan.PoolChanges) (*plan.Intent, string, error) { return decide(p, args[0]) })
 		return nil
 	})

@@ -19,7 +19,10 @@ import (
 
 func TestMain(m *testing.M) {
 	programs := map[string]func(){}
-	for _, name := range []string{"kubectl-cp_health", "kubectl-cp_scale", "kubectl-cp_rollout", "kubectl-cp_drain", "kubectl-cp_etcd", "kubectl-cp_lb", "clusterctl-cp", "clusterctl-cp_health"} {
+	for _, name := range []string{
+		"kubectl-cp_health", "kubectl-cp_scale", "kubectl-cp_rollout", "kubectl-cp_drain", "kubectl-cp_etcd", "kubectl-cp_lb", "clusterctl-cp", "clusterctl-cp_health",
+		"kubectl_complete-cp_health", "kubectl_complete-cp_scale", "kubectl_complete-cp_etcd", "kubectl_complete-cp_lb",
+	} {
 		programs[name] = func() {
 			os.Exit(cli.Run(context.Background(), os.Args, ui.Terminal{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Env: os.Environ()}))
 		}
@@ -76,6 +79,8 @@ func fakeAPI(kind string) http.HandlerFunc {
 			reply(403, status, 403, "Forbidden", `User "ana" cannot list resource "`+resource+`" in API group ""`)
 		case list != "":
 			reply(200, `{"apiVersion": "v1", "kind": %q, "items": []}`, list)
+		case resource == "leases":
+			reply(200, `{"apiVersion": "coordination.k8s.io/v1", "kind": "LeaseList", "items": []}`)
 		default:
 			reply(404, status, 404, "NotFound", cmp.Or(resource, "it")+" not found")
 		}

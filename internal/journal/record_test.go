@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/scenario"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -18,7 +19,9 @@ import (
 // Repairs and changes to the balancer keep no record.
 func TestAVersion1RecordDecodesWholeAndResumes(t *testing.T) {
 	for kind, test := range map[plan.Kind]struct{ cluster, steps string }{
-		plan.ScaleMachines: {},
+		plan.ScaleMachines:   {},
+		plan.ReplaceMachines: {},
+		plan.ReplaceWorkers:  {"capi 1", "lower-count/ wait/gone/old wait/verify"},
 		plan.ScaleNodes: {
 			"stacked 3; balancer; spare cp4; join cp4; backend cp4 down",
 			"join/cp4 wait/healthy/cp4 lb-promote/cp4 drain/cp2 lb-withdraw/cp2 stop-apiserver/cp2 remove-member/cp2 reset/cp2 delete-node/cp2 lb-drop/cp2 wait/verify",
@@ -36,7 +39,9 @@ func TestAVersion1RecordDecodesWholeAndResumes(t *testing.T) {
 			if test.cluster == "" {
 				return
 			}
-			planner, err := plan.For(&record.Intent, scenario.Build(strings.Split(test.cluster, "; ")...).Snapshot(), health.Options{})
+			s := scenario.Build(strings.Split(test.cluster, "; ")...).Snapshot()
+			s.Groups = []cluster.Group{{UID: "pool", Replicas: 3, Machines: []cluster.Machine{{Name: "old", UID: "m1", Marked: true}, {Name: "new", UID: "m3", Available: true}}}}
+			planner, err := plan.For(&record.Intent, s, health.Options{})
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -40,6 +40,17 @@ func BenchmarkHealth(b *testing.B) {
 		b.milliseconds("help", times[2])
 		b.ratio("x-get-nodes", times[0], times[1])
 	})
+	measure("help", func(b bench) {
+		itself := func() time.Duration {
+			began := time.Now()
+			b.must(b.command(context.Background(), "kubectl-cp_health", "--help").Run())
+			return time.Since(began)
+		}
+		times := interleave(31, itself, b.timed("version --client"))
+		b.milliseconds("help", times[0])
+		b.milliseconds("kubectl-version", times[1])
+		b.ratio("x-kubectl-version", times[0], times[1])
+	})
 	measure("kubeconfig", func(b bench) {
 		times := interleave(11, b.timed("cp-health"), b.timed(checksByHand("cp1", "cp2", "cp3")...))
 		b.milliseconds("health", times[0])
@@ -117,7 +128,7 @@ func (b bench) large(w ways) {
 	for _, host := range []string{"cp1", "cp2", "cp3"} {
 		b.on(host, "sed -i 's/--controllers=.*/--controllers=serviceaccount-controller/' "+manifests+"kube-controller-manager.yaml")
 	}
-	proxy, requests := b.countingProxy()
+	proxy, requests := b.countingProxy("cp1")
 	look := func(size string) []time.Duration {
 		b.kubectl("cp-health --wait 3m").exits(0)
 		time.Sleep(30 * time.Second) // For the programs that have just started, or taken in the new objects.
@@ -138,8 +149,8 @@ func (b bench) large(w ways) {
 
 // countingProxy returns the flags that lead through it. It serves an apiserver's own certificate,
 // so that the kubeconfig works as it is.
-func (b bench) countingProxy() (flags string, requests *atomic.Int64) {
-	pair := []byte(b.on("cp1", "cat /etc/kubernetes/pki/apiserver.crt /etc/kubernetes/pki/apiserver.key"))
+func (b bench) countingProxy(host string) (flags string, requests *atomic.Int64) {
+	pair := []byte(b.on(host, "cat /etc/kubernetes/pki/apiserver.crt /etc/kubernetes/pki/apiserver.key"))
 	certificate, err := tls.X509KeyPair(pair, pair)
 	b.must(err)
 	listener, err := b.lab.Listen()

@@ -35,17 +35,24 @@ func (b bench) timed(lines ...string) func() time.Duration {
 	}
 }
 
-// interleave returns each side's median. The sides take turns, so that they share the machine's noise.
-func interleave(rounds int, sides ...func() time.Duration) []time.Duration {
+// takeTurns returns each side's times, sorted. The sides alternate, so that they share the machine's noise.
+func takeTurns(rounds int, sides ...func() time.Duration) [][]time.Duration {
 	samples := make([][]time.Duration, len(sides))
 	for range 1 + rounds {
 		for i, side := range sides {
 			samples[i] = append(samples[i], side())
 		}
 	}
-	medians := make([]time.Duration, len(sides))
 	for i := range sides {
-		medians[i] = slices.Sorted(slices.Values(samples[i][1:]))[rounds/2] // The first round fills caches.
+		samples[i] = slices.Sorted(slices.Values(samples[i][1:])) // The first round fills caches.
+	}
+	return samples
+}
+
+// interleave returns each side's median.
+func interleave(rounds int, sides ...func() time.Duration) (medians []time.Duration) {
+	for _, samples := range takeTurns(rounds, sides...) {
+		medians = append(medians, samples[rounds/2])
 	}
 	return medians
 }

@@ -194,7 +194,7 @@ func classCluster(r rig) {
 			}
 			return nil
 		})
-		r.kubectl("cp-scale --replicas 3 --yes "+target).exits(0, "spec.topology.controlPlane.replicas of Cluster cc").logged()
+		r.despiteKills("cp-scale --replicas 3 --yes "+target).exits(0, "spec.topology.controlPlane.replicas of Cluster cc").logged()
 		r.equal("counts", r.get(counts), "3,3")
 		r.diagnoses("--kubeconfig "+workload, "Healthy")
 	})
@@ -205,7 +205,7 @@ func classCluster(r rig) {
 		r.diagnoses(target, "Unhealthy etcd.isolated@"+nodes[1])
 		command := "cp-scale --replicas 1 --prefer-unhealthy --yes " + target
 		r.start(command).reaches("done    Set ").signal(syscall.SIGKILL).logged()
-		r.kubectl(command).exits(0, "has stopped renewing its lock", "Done").logged()
+		r.despiteKills(command).exits(0, "has stopped renewing its lock", "Done").logged()
 		r.equal("Machines", r.machines("classy"), nodes[2:])
 		r.equal("counts", r.get(counts), "1,1")
 		r.leavesNoTrace("classy")

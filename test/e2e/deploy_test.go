@@ -35,8 +35,14 @@ func (r rig) importOurImage(hosts ...string) {
 func (r rig) release(target string, settings ...string) {
 	r.Helper()
 	args := append([]string{"-C", "../..", target, "PLATFORMS=" + ownPlatform, "DIST=" + filepath.Join(pluginDir, "dist")}, settings...)
-	if out, err := exec.Command("make", args...).CombinedOutput(); err != nil {
-		r.Fatalf("make %s: %v\n%s", target, err, out)
+	r.onMachine("make", args...)
+}
+
+// onMachine runs a program outside the lab's network, as a build must.
+func (r rig) onMachine(name string, args ...string) {
+	r.Helper()
+	if out, err := exec.Command(name, args...).CombinedOutput(); err != nil {
+		r.Fatalf("%s %v: %v\n%s", name, args, err, out)
 	}
 }
 

@@ -23,28 +23,21 @@ func workerNames() []string { return []string{"w1", "w2", "w3"} }
 type stores []*valkey
 
 func (r rig) stores() stores {
-	for _, host := range workerNames() {
-		r.must(r.lab.Host(host).ImportValkey(context.Background()))
-	}
 	r.get("apply -f ../../examples/handover/valkey.yaml")
+	r.get("cordon w3")
 	all := stores{r.valkey("Deployment", "cache"), r.valkey("StatefulSet", "store")}
 	for _, v := range all {
 		v.form()
+		r.equal("nodes", slices.Sorted(slices.Values(v.field("spec.nodeName"))), "[w1 w2]")
 	}
+	r.get("cordon " + anchor)
+	r.get("uncordon w3")
 	return all
 }
 
-// node returns a worker that runs pods of both, or failing that of the first. Of those it takes one with the fewest.
+// node returns the worker with the pods that get the writes.
 func (s stores) node() string {
-	first, second := s[0].field("spec.nodeName"), s[1].field("spec.nodeName")
-	cost := func(node string) int {
-		n := len(slices.DeleteFunc(slices.Concat(first, second), func(other string) bool { return other != node }))
-		if !slices.Contains(second, node) {
-			n += 10
-		}
-		return n
-	}
-	return slices.MinFunc(first, func(a, b string) int { return cost(a) - cost(b) })
+	return slices.DeleteFunc(s[0].field("spec.nodeName"), func(node string) bool { return node == anchor })[0]
 }
 
 // intact demands that the node is empty, that nothing is lost and that nothing of ours is left. It uncordons the node.
@@ -65,7 +58,7 @@ func (s stores) intact(r rig, emptied string) {
 		}
 	}
 	r.equal("held pods", r.get("get pods -o name -l kubectl-cp/handover-held"), "")
-	r.get("uncordon " + strings.Join(workerNames(), " "))
+	r.get("uncordon w2 w3")
 }
 
 func (r rig) deployGuard() {
@@ -92,11 +85,15 @@ func (r rig) awaitGuard(pod string) {
 
 func TestDrain(t *testing.T) {
 	r := up(t, lab.Workers)
+	for _, host := range workerNames() {
+		r.must(r.lab.Host(host).ImportValkey(context.Background()))
+	}
+	r.step("a custom resource", handsOverACustomResource)
 	all := r.stores()
 
 	r.step("keeps the old pod when no replacement can be scheduled", func(r rig) {
 		node, pods := all.node(), all[0].field("metadata.name")
-		r.apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: hasty}, data: {policy.yaml: "{apiVersion: kubectl-cp/v1, kind: HandoverPolicy, podDeadline: 2s, transferred: {command: [valkey-cli, nonsense], expect: done}}"}}`)
+		r.policy("hasty", "podDeadline: 2s, transferred: {command: [valkey-cli, nonsense], expect: done}")
 		r.get("annotate deployment cache --overwrite kubectl-cp/handover=nosuch")
 		r.kubectl("cp-drain --yes "+node).exits(1, "the policy default/nosuch is missing")
 		r.get("annotate deployment cache --overwrite kubectl-cp/handover=hasty")
@@ -115,6 +112,12 @@ func TestDrain(t *testing.T) {
 		screen.shows("Done: drain "+node, "[exit 0]")
 		all.intact(r, node)
 	})
+	r.step("cp-drain, killed at every phase", func(r rig) {
+		soakOnly(r)
+		node := all.node()
+		r.despiteKills("cp-drain --yes " + node).exits(0).logged()
+		all.intact(r, node)
+	})
 	r.step("a killed cp-drain is undone by --abort", func(r rig) {
 		soakOnly(r)
 		node, pods := all.node(), all[0].field("metadata.name")
@@ -131,6 +134,8 @@ func TestDrain(t *testing.T) {
 		r.get("run bystander --image "+lab.ValkeyImage, "--", "--save", "")
 		r.evict("bystander", "").exits(0)
 	})
+	r.step("a gate, with no replacement", gatesAnEviction)
+	r.step("cp-lb sync --watch runs in a pod", syncsFromAPod)
 	r.step("kubectl drain, with the guard", func(r rig) {
 		node := all.node()
 		r.kubectl(plainDrain+node).exits(0, "is being handed over").logged()

@@ -54,7 +54,7 @@ func TestExternalEtcd(t *testing.T) {
 	})
 	r.step("grows to three, and drops no write", func(r rig) {
 		load := r.write(r.lab.Kubeconfig())
-		scale(r, "--etcd --set-aside-leftovers").exits(0, "Scale etcd from 1 to 3").logged()
+		r.despiteKills("cp-scale --yes --etcd --set-aside-leftovers"+hosts).exits(0, "Scale etcd from 1 to 3").logged()
 		load.settled().noneDropped(disruptions{apiServerStops: 2})
 		r.diagnoses(hosts, "Healthy")
 		r.listsEverywhere("cp1 cp2", "e1 e2 cp2")
@@ -72,7 +72,10 @@ func TestExternalEtcd(t *testing.T) {
 		r.on("e1", "systemctl start etcd")
 		r.diagnoses(hosts, "Healthy")
 	})
+	apiServers := "cp1 cp2"
 	r.step("the control plane grows, and loses a node whose member stays", func(r rig) {
+		soakOnly(r)
+		apiServers = "cp1 cp3"
 		load := r.write(r.lab.Kubeconfig())
 		scale(r, "--replicas 3"+joinFlags).exits(0).logged()
 		scale(r, "--replicas 2 --remove cp2").exits(0, "Its etcd member and data stay").logged()
@@ -84,10 +87,10 @@ func TestExternalEtcd(t *testing.T) {
 	r.step("shrinks to the newest member, and drops no write", func(r rig) {
 		r.kubectl("cp-etcd move-leader e1 --yes" + hosts).exits(0)
 		load := r.write(r.lab.Kubeconfig())
-		scale(r, "--etcd --replicas 1").exits(0, "leadership away from e1", "delete e1 from the group etcd").logged()
+		r.despiteKills("cp-scale --yes --etcd --replicas 1"+hosts).exits(0, "leadership away from e1", "delete e1 from the group etcd").logged()
 		load.settled().noneDropped(disruptions{leaderMoves: 1, apiServerStops: 2})
 		r.equal("members", r.members(hosts), "e2")
-		r.listsEverywhere("cp1 cp3", "e2")
+		r.listsEverywhere(apiServers, "e2")
 		r.on("e1", "ls /var/lib/kubectl-cp/aside-*/var/lib/etcd/member/snap/db; ! systemctl is-enabled etcd")
 		r.kubectl("cp-scale --etcd --dry-run"+hosts).exits(0, "Scale etcd from 1 to 3") // The removed hosts could join again.
 		r.tidy()

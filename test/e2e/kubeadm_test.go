@@ -21,6 +21,7 @@ func TestKubeadm(t *testing.T) {
 	hosts := r.hosts("cp5 cp4 cp3 cp2 cp1", "cp1", "")
 	scale := func(r rig, args string) *process { return r.start("cp-scale --yes " + args + hosts + joinFlags) }
 
+	r.step("a secret would be seen", secretsWouldBeSeen)
 	r.step("the balancer", func(r rig) { balancerCommands(r, hosts) })
 	r.step("etcd's own commands", func(r rig) { etcdCommands(r, hosts) })
 	r.step("renews certificates, although killed, and drops no write", func(r rig) { renewsCertificates(r, hosts) })
@@ -52,16 +53,17 @@ func TestKubeadm(t *testing.T) {
 		killed := scale(r, "--replicas 5").reaches("start   Join cp4")
 		r.eventually(time.Minute, func() error { _, err := r.lab.Host("cp4").Shell(context.Background(), "pidof kubeadm"); return err })
 		r.equal("pool", r.pool(), "cp1 cp2 cp3 (cp4)")
+		r.holdsNoSecret("a command line on cp4", r.on("cp4", "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' '"))
 		killed.signal(syscall.SIGKILL)
-		scale(r, "--replicas 5").exits(0, "did not finish", "verified snapshot", "Done").logged()
+		r.despiteKills("cp-scale --yes --replicas 5"+hosts+joinFlags).exits(0, "did not finish", "verified snapshot", "Done").logged()
+		r.holdsNoSecret("what the join left on cp4", r.on("cp4", "cat /var/lib/kubectl-cp/join* /run/kubectl-cp* 2>/dev/null; true"))
 		load.settled().noneFailed()
 		r.diagnoses(hosts, "Healthy")
 		r.equal("pool", r.pool(), "cp1 cp2 cp3 cp4 cp5")
 		r.tidy()
 	})
 	r.step("names the budget that blocks a drain, and puts the node back", func(r rig) {
-		image := strings.TrimSpace(r.on("cp1", "ctr -n k8s.io images ls -q | grep -m1 pause:"))
-		r.get("run guarded --image "+image, "--overrides", `{"spec":{"nodeName":"cp1","hostNetwork":true}}`)
+		r.get("run guarded --image "+r.pauseImage("cp1"), "--overrides", `{"spec":{"nodeName":"cp1","hostNetwork":true}}`)
 		r.get("create pdb guard --selector run=guarded --min-available 1")
 		r.get("wait pod guarded --for condition=Ready --timeout 1m")
 		scale(r, "--replicas 3").exits(1, "default/guarded", "--force")
@@ -72,7 +74,7 @@ func TestKubeadm(t *testing.T) {
 	r.step("loses its two oldest, the leader among them, and drops no write", func(r rig) {
 		r.kubectl("cp-etcd move-leader cp1 --yes" + hosts).exits(0)
 		load := r.write(r.lab.Kubeconfig())
-		scale(r, "--replicas 3 --force").exits(0, "cp1 loses its roles: control plane, etcd member, worker", "leadership away from cp1").logged()
+		r.despiteKills("cp-scale --yes --replicas 3 --force"+hosts).exits(0, "cp1 loses its roles: control plane, etcd member, worker", "leadership away from cp1").logged()
 		load.settled().noneDropped(disruptions{leaderMoves: 1, apiServerStops: 2})
 		r.equal("Nodes", r.nodes(), "cp3 cp4 cp5")
 		r.equal("pool", r.pool(), "cp3 cp4 cp5")
@@ -104,12 +106,12 @@ func balancerCommands(r rig, hosts string) {
 	lb("sync --yes --prune").exits(0, "Remove the stray cp4")
 	r.equal("pool", r.pool(), "cp1 cp2 cp3")
 
-	lb("drain cp1 --yes").exits(0)
+	r.despiteKills("cp-lb drain cp1 --yes" + hosts).exits(0)
 	lb("drain cp2 --yes").exits(0)
 	lb("drain cp3 --yes").exits(1, "no other serving")
 	lb("sync --yes").exits(0, "Unchanged")
 	r.diagnoses(hosts, "Healthy lb.disabled@cp1 lb.disabled@cp2")
-	lb("promote cp1 --yes").exits(0)
+	r.despiteKills("cp-lb promote cp1 --yes" + hosts).exits(0)
 	lb("promote cp2 --yes").exits(0)
 
 	watch := r.start("cp-lb sync --watch --yes" + hosts).reaches("Unchanged")
@@ -122,7 +124,7 @@ func balancerCommands(r rig, hosts string) {
 	lb("monitor").exits(0, "only that the port is open")
 	lb("monitor --type HTTPS --url-path /metrics --yes").exits(1, "without credentials")
 	lb("monitor --type HTTPS --timeout-seconds 9 --yes").exits(2, "shorter than its delay")
-	lb("monitor --type HTTPS --yes").exits(0)
+	r.despiteKills("cp-lb monitor --type HTTPS --yes" + hosts).exits(0)
 	r.diagnoses(hosts, "Healthy")
 	r.tidy()
 }

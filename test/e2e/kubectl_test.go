@@ -69,6 +69,9 @@ func (r rig) start(line string, args ...string) *process {
 		defer close(p.done)
 		_ = p.cmd.Wait()
 		p.code, p.took = p.cmd.ProcessState.ExitCode(), time.Since(began)
+		if strings.HasPrefix(args[0], "cp-") || args[0] == "logs" {
+			r.holdsNoSecret(p.line, p.stderr.String()+p.stdout.String())
+		}
 	}()
 	return p
 }

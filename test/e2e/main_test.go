@@ -65,10 +65,12 @@ func requireTmux() error {
 	return nil
 }
 
+func soaking() bool { return os.Getenv("LAB_SOAK") != "" }
+
 // soakOnly leaves a long test to make soak, so that make test stays within half an hour.
 func soakOnly(t testing.TB) {
 	t.Helper()
-	if os.Getenv("LAB_SOAK") == "" {
+	if !soaking() {
 		t.Skip("LAB_SOAK=1 runs this, as make soak does")
 	}
 }

@@ -21,18 +21,27 @@ const workerBootstrap = `{apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: 
 
 // addWorkers makes a group of one, and does not wait for it.
 func (r rig) addWorkers(namespace, cluster, kind, name string) {
-	r.apply(workerBootstrap, namespace)
-	r.apply(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: %[3]s, metadata: {name: %[4]s, namespace: %[1]s},
+	r.apply(r.asServed(workerBootstrap), namespace)
+	r.apply(r.asServed(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: %[3]s, metadata: {name: %[4]s, namespace: %[1]s},
 		spec: {clusterName: %[2]s, replicas: 1, selector: {matchLabels: {group: %[4]s}}, template: {metadata: {labels: {group: %[4]s}}, spec: {clusterName: %[2]s, version: %[5]s,
 		bootstrap: {configRef: {apiGroup: bootstrap.cluster.x-k8s.io, kind: KubeadmConfigTemplate, name: worker}},
-		infrastructureRef: {apiGroup: %[6]s, kind: LabMachineTemplate, name: %[2]s}}}}}`, namespace, cluster, kind, name, r.lab.KubernetesVersion(), lab.InfrastructureGroup)
+		infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: LabMachineTemplate, name: %[2]s}}}}}`), namespace, cluster, kind, name, r.lab.KubernetesVersion())
+}
+
+// asServed puts a text about workers into v1beta1's words, where the lab has no other.
+func (r rig) asServed(text string) string {
+	if r.lab.CAPIVersion() != "v1beta1" {
+		return text
+	}
+	return strings.NewReplacer("v1beta2", "v1beta1", `"Available"`, `"NodeHealthy"`,
+		"apiGroup: bootstrap.cluster.x-k8s.io", "apiVersion: bootstrap.cluster.x-k8s.io/v1beta1", "apiGroup: "+lab.InfrastructureGroup, "apiVersion: "+lab.InfrastructureGroup+"/v1").Replace(text)
 }
 
 // workers waits until the group has so many Machines, all available, and names them, oldest first.
 func (r rig) workers(group string, count int) (names []string) {
 	r.Helper()
 	r.eventually(4*time.Minute, func() error {
-		out := r.get(`get machines -A --sort-by=.metadata.creationTimestamp -l group=`+group, "-o", `jsonpath={range .items[*]}{.metadata.name}:{.status.conditions[?(@.type=="Available")].status} {end}`)
+		out := r.get(`get machines -A --sort-by=.metadata.creationTimestamp -l group=`+group, "-o", r.asServed(`jsonpath={range .items[*]}{.metadata.name}:{.status.conditions[?(@.type=="Available")].status} {end}`))
 		if names = strings.Fields(strings.ReplaceAll(out, ":True", "")); len(names) != count || strings.Count(out, ":True") != count {
 			return fmt.Errorf("want %d available Machines: %s", count, out)
 		}
@@ -130,7 +139,8 @@ func rollsFromACronJob(r rig) {
 	for line := range strings.Lines(ends(start(), `"status":"Unchanged"`)) {
 		r.must(json.Unmarshal([]byte(line), new(any)))
 	}
-	r.kubectl("get events --field-selector involvedObject.kind=Cluster").exits(0, "Deferred "+plane, "Replacing "+plane, "Replaced "+plane, "Finished an earlier run's work")
+	events := r.kubectl("get events --field-selector involvedObject.kind=Cluster").exits(0, "Deferred "+plane, "Replacing "+plane, "Replaced "+plane, "Finished an earlier run's work")
+	r.holdsNoSecret("an Event", events.stdout.String())
 	r.get("annotate cluster wl kubectl-cp/max-age-")
 	r.leavesNoTrace("default")
 }
@@ -141,7 +151,7 @@ func replacesTheDead(r rig, namespace, target, step string) {
 	r.must(r.lab.Host(nodes[1]).Stop())
 	_, hint, _ := strings.Cut(r.diagnoses(target, "Unhealthy node.down@"+nodes[1]).Findings[0].Hint, "kubectl ")
 	r.kubectl("cp-rollout --yes --node "+nodes[0]+" "+target).exits(1, "not healthy")
-	r.kubectl(hint+" --yes").exits(0, "without a drain", step, "1 replaced").logged()
+	r.despiteKills(hint+" --yes").exits(0, "without a drain", step, "1 replaced").logged()
 	if now := byAge(r.diagnoses(target, "Healthy")); len(now) != 3 || slices.Contains(now, nodes[1]) {
 		r.Fatalf("the nodes are %v", now)
 	}
@@ -157,7 +167,7 @@ func TestRolloutKinds(t *testing.T) {
 	replaces := func(r rig, group, target string, phrases ...string) {
 		before := r.workers(group, 1)[0]
 		r.awaitDue("--node "+before+" "+target, before)
-		r.kubectl("cp-rollout --yes --node "+before+" "+target).exits(0, phrases...).logged()
+		r.despiteKills("cp-rollout --yes --node "+before+" "+target).exits(0, phrases...).logged()
 		if r.workers(group, 1)[0] == before {
 			r.Fatal("it is still there")
 		}
@@ -198,7 +208,7 @@ func TestRolloutKinds(t *testing.T) {
 		nodes := r.machines("default")
 		r.kubectl("cp-rollout --yes --node "+nodes[1]).exits(1, "would also take Machine "+nodes[0]).logged()
 		load := r.write(r.lab.WorkloadKubeconfig("default", "wl"))
-		r.kubectl("cp-rollout wl --yes --node "+nodes[0]+" "+old+" "+balancerSettings("--")).exits(0, "Set spec.rolloutAfter", "Drain "+nodes[0]+" in the load balancer").logged()
+		r.despiteKills("cp-rollout wl --yes --node "+nodes[0]+" "+old+" "+balancerSettings("--")).exits(0, "Set spec.rolloutAfter", "Drain "+nodes[0]+" in the load balancer").logged()
 		load.settled().noneDropped(disruptions{leaderMoves: 1, closedAtBalancer: 1})
 		r.equal("the older Machines", r.machines("default")[:2], nodes[1:])
 	})
@@ -239,7 +249,7 @@ func renewsCertificates(r rig, hosts string) {
 	scheduler := r.on("cp1", "pidof kube-scheduler")
 	load := r.write(r.lab.Kubeconfig())
 	r.start(renew).reaches("done    Drain cp1 in the load balancer").signal(syscall.SIGKILL).logged()
-	r.kubectl("cp-rollout --expired --yes"+hosts).exits(0, "its renewal was interrupted", "2 renewed").logged()
+	r.despiteKills(renew).exits(0, "its renewal was interrupted").logged()
 	load.settled().noneDropped(disruptions{apiServerStops: 3})
 	r.diagnoses("", "Healthy") // By what is served alone.
 	r.diagnoses(hosts, "Healthy")

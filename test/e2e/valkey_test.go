@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -12,6 +13,13 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/kubectlcp/kubectl-cp/test/lab"
+)
+
+// The pod on the anchor node has most of the slots and is never drained, since moving them would
+// take minutes. The other has movingSlots, and gets every write.
+const (
+	anchor      = "w1"
+	movingSlots = 1536
 )
 
 // valkey is a cluster of two primaries with no replicas, whose data is in emptyDirs, and a client that writes to it.
@@ -58,9 +66,12 @@ func (v *valkey) do(address string, args ...any) (any, error) {
 func (v *valkey) form() {
 	v.get("rollout status --timeout 2m " + v.kind + "/" + v.name)
 	addresses := v.addresses()
-	for i, address := range addresses {
-		_, epochErr := v.do(address, "cluster", "set-config-epoch", i+1)
-		_, err := v.do(address, "cluster", "addslotsrange", 8192*i, 8192*i+8191)
+	if v.field("spec.nodeName")[0] != anchor {
+		slices.Reverse(addresses)
+	}
+	for i, slots := range [][2]int{{movingSlots, 16383}, {0, movingSlots - 1}} {
+		_, epochErr := v.do(addresses[i], "cluster", "set-config-epoch", i+1)
+		_, err := v.do(addresses[i], "cluster", "addslotsrange", slots[0], slots[1])
 		v.must(epochErr)
 		v.must(err)
 	}
@@ -73,16 +84,33 @@ func (v *valkey) form() {
 	v.Cleanup(v.halt)
 	writer.Go(func() {
 		for n := 0; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-			client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: v.addresses(), Dialer: v.lab.DialContext, Protocol: 2, DialTimeout: time.Second, ReadTimeout: time.Second})
+			client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: v.addresses(), Dialer: v.lab.DialContext, Protocol: 2, DialTimeout: 300 * time.Millisecond, DialerRetries: 1, ReadTimeout: time.Second})
 			for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-				n++
-				if !v.note(fmt.Sprint("key-", n), client.Set(context.Background(), fmt.Sprint("key-", n), n, 0).Err()) {
+				key := nextKey(&n)
+				if !v.note(key, client.Set(context.Background(), key, n, 0).Err()) {
 					break // It may know only pods that have gone.
 				}
 			}
 			_ = client.Close()
 		}
 	})
+}
+
+// nextKey counts on to a key that falls into the moving slots, by Valkey's CRC-16.
+func nextKey(n *int) string {
+	for {
+		*n++
+		key, crc := fmt.Sprint("key-", *n), uint16(0)
+		for _, char := range []byte(key) {
+			crc ^= uint16(char) << 8
+			for range 8 {
+				crc = crc<<1 ^ 0x1021*(crc>>15)
+			}
+		}
+		if crc%16384 < movingSlots {
+			return key
+		}
+	}
 }
 
 func (v *valkey) note(key string, err error) bool {

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -156,11 +158,10 @@ func (b *builder) capi(ctx context.Context) (string, error) {
 	const module = "sigs.k8s.io/cluster-api"
 	programs := map[string]string{}
 	for _, m := range managers() {
-		programs[m.name] = module + "/" + m.folder
+		programs[m.name] = path.Join(module, m.folder)
 	}
-	return b.tools(ctx, "capi", programs, func(dir string) error {
-		source, err := output(exec.CommandContext(ctx, "go", "-C", filepath.Join(b.repository, "tools", "capi"),
-			"list", "-m", "-f", "{{.Dir}}", module), "find "+module)
+	return b.tools(ctx, "capi", programs, func(dir, requirer string) error {
+		source, err := output(exec.CommandContext(ctx, "go", "-C", requirer, "list", "-m", "-f", "{{.Dir}}", module), "find "+module)
 		if err != nil {
 			return err
 		}
@@ -175,13 +176,19 @@ func (b *builder) capi(ctx context.Context) (string, error) {
 }
 
 // tools builds programs (name to package) from the pinned module tools/<name>, then calls finish, if any.
-func (b *builder) tools(ctx context.Context, name string, programs map[string]string, finish func(dir string) error) (string, error) {
+func (b *builder) tools(ctx context.Context, name string, programs map[string]string, finish func(dir, module string) error) (string, error) {
 	module := filepath.Join(b.repository, "tools", name)
 	pins, err := os.ReadFile(filepath.Join(module, "go.mod"))
 	if err != nil {
 		return "", err
 	}
-	return b.cached(ctx, name, []string{string(pins), fmt.Sprint(programs)}, func(dir string) error {
+	return b.cached(ctx, name, []string{cmp.Or(wantedVersion(name), string(pins)), fmt.Sprint(programs)}, func(dir string) error {
+		if release := wantedVersion(name); release != "" {
+			module = filepath.Join(dir, "module")
+			if err := moduleAt(ctx, module, release, programs); err != nil {
+				return err
+			}
+		}
 		for program, source := range programs {
 			if err := buildStatic(ctx, module, source, filepath.Join(dir, program)); err != nil {
 				return err
@@ -190,7 +197,7 @@ func (b *builder) tools(ctx context.Context, name string, programs map[string]st
 		if finish == nil {
 			return nil
 		}
-		return finish(dir)
+		return finish(dir, module)
 	})
 }
 

@@ -59,7 +59,7 @@ func (l *Lab) CreateCluster(ctx context.Context, spec ClusterSpec) (string, erro
 	}
 	timeout := time.Duration(2+2*spec.Replicas) * time.Minute
 	if err := poll(ctx, "the control plane of "+spec.Name, timeout, func(ctx context.Context) error {
-		return machinesReady(ctx, client, spec)
+		return l.machinesReady(ctx, client, spec)
 	}); err != nil {
 		return "", err
 	}
@@ -116,7 +116,7 @@ func (l *Lab) clusterManifests(spec ClusterSpec) ([]*unstructured.Unstructured, 
 	if !validName(spec.Name) {
 		return nil, fmt.Errorf("%q is not a valid cluster name", spec.Name)
 	}
-	data, err := render("cluster.yaml.tmpl", struct {
+	data, err := render("cluster-"+l.CAPIVersion()+".yaml.tmpl", struct {
 		ClusterSpec
 		Version string
 	}{spec, l.KubernetesVersion()})
@@ -126,7 +126,7 @@ func (l *Lab) clusterManifests(spec ClusterSpec) ([]*unstructured.Unstructured, 
 	return decodeManifests(data)
 }
 
-func machinesReady(ctx context.Context, client dynamic.Interface, spec ClusterSpec) error {
+func (l *Lab) machinesReady(ctx context.Context, client dynamic.Interface, spec ClusterSpec) error {
 	list := func(group, version, resource string) (*unstructured.UnstructuredList, error) {
 		return client.Resource(schema.GroupVersionResource{Group: group, Version: version, Resource: resource}).
 			Namespace(spec.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "cluster.x-k8s.io/cluster-name=" + spec.Name})
@@ -142,7 +142,7 @@ func machinesReady(ctx context.Context, client dynamic.Interface, spec ClusterSp
 			}
 		}
 	}
-	planes, err := list("controlplane.cluster.x-k8s.io", "v1beta2", "kubeadmcontrolplanes")
+	planes, err := list("controlplane.cluster.x-k8s.io", l.CAPIVersion(), "kubeadmcontrolplanes")
 	if err != nil {
 		return err
 	}

@@ -30,8 +30,9 @@ type Lab struct {
 type record struct {
 	Profile Profile
 	Built   artifacts
-	Version string
-	Ready   bool
+	// Version is that of Kubernetes.
+	Version, CAPIVersion string
+	Ready                bool
 }
 
 // Up builds what is not cached, waits for the lab's lock, clears what an
@@ -49,7 +50,7 @@ func Up(ctx context.Context, profile Profile, log io.Writer) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Lab{dir: b.dir, repository: b.repository, log: b.log, record: record{Profile: profile, Built: built}}
+	l := &Lab{dir: b.dir, repository: b.repository, log: b.log, record: record{Profile: profile, Built: built, CAPIVersion: capiAPIVersion()}}
 	if err := l.takeLock(ctx); err != nil {
 		return nil, err
 	}
@@ -191,7 +192,7 @@ func (l *Lab) Down() error {
 // clear removes only what the state folder records.
 func (l *Lab) clear(ctx context.Context) error {
 	// The daemons go first, or the provider could boot a host behind us.
-	if err := l.stopDaemons(ctx); err != nil {
+	if err := l.StopControllers(ctx); err != nil {
 		return err
 	}
 	if err := each(l.Hosts(), (*Host).Destroy); err != nil {

@@ -25,8 +25,12 @@ type manager struct {
 }
 
 func managers() []manager {
+	core := "core"
+	if capiBefore("1.14") {
+		core = "."
+	}
 	return []manager{
-		{"capi-core", "core", 9443},
+		{"capi-core", core, 9443},
 		{"capi-bootstrap", "bootstrap/kubeadm", 9444},
 		{"capi-control-plane", "controlplane/kubeadm", 9445},
 	}
@@ -60,11 +64,14 @@ func (l *Lab) startManagers(ctx context.Context) error {
 		return err
 	}
 	for _, m := range managers() {
-		if err := l.startDaemon(m.name, filepath.Join(l.record.Built.CAPI, m.name),
-			fmt.Sprintf("--webhook-port=%d", m.port), "--webhook-cert-dir="+l.path("webhooks"),
-			fmt.Sprintf("--health-addr=127.0.0.1:%d", m.port+100), "--diagnostics-address=0",
-			"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
-			"--feature-gates=ClusterTopology=true"); err != nil {
+		args := []string{
+			fmt.Sprintf("--webhook-port=%d", m.port), "--webhook-cert-dir=" + l.path("webhooks"),
+			fmt.Sprintf("--health-addr=127.0.0.1:%d", m.port+100), "--diagnostics-address=0", "--feature-gates=ClusterTopology=true",
+		}
+		if !capiBefore("1.10") {
+			args = append(args, "--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields")
+		}
+		if err := l.startDaemon(m.name, filepath.Join(l.record.Built.CAPI, m.name), args...); err != nil {
 			return err
 		}
 	}
@@ -142,7 +149,7 @@ func (m manager) manifests(dir string, ca []byte) ([]*unstructured.Unstructured,
 			}
 			continue
 		}
-		if m.folder != "core" {
+		if m.name != "capi-core" {
 			item.SetLabels(map[string]string{"cluster.x-k8s.io/v1beta1": "v1beta1", "cluster.x-k8s.io/v1beta2": "v1beta2"})
 		}
 		if len(objects(item.Object, "spec", "versions")) > 1 {
@@ -164,7 +171,7 @@ func providerDefinitions() []*unstructured.Unstructured {
 		items = append(items, &unstructured.Unstructured{Object: object{
 			"apiVersion": "apiextensions.k8s.io/v1",
 			"kind":       "CustomResourceDefinition",
-			"metadata":   object{"name": plural + "." + InfrastructureGroup, "labels": object{"cluster.x-k8s.io/v1beta2": "v1"}},
+			"metadata":   object{"name": plural + "." + InfrastructureGroup, "labels": object{"cluster.x-k8s.io/" + capiAPIVersion(): "v1"}},
 			"spec": object{
 				"group": InfrastructureGroup,
 				"scope": "Namespaced",

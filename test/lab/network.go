@@ -154,9 +154,12 @@ func (l *Lab) DialContext(ctx context.Context, network, addr string) (conn net.C
 }
 
 // Listen opens a free loopback port inside the lab's network, for a server that the test runs itself.
-func (l *Lab) Listen() (listener net.Listener, err error) {
+func (l *Lab) Listen() (net.Listener, error) { return l.ListenAt("127.0.0.1:0") }
+
+// ListenAt is Listen at a given address.
+func (l *Lab) ListenAt(address string) (listener net.Listener, err error) {
 	err = inNetwork(namespacePath(l.namespace()), func() (err error) {
-		listener, err = net.Listen("tcp", "127.0.0.1:0")
+		listener, err = net.Listen("tcp", address)
 		return err
 	})
 	return listener, err

@@ -87,7 +87,8 @@ func (l *Lab) startDaemon(name, program string, args ...string) error {
 	return nil
 }
 
-func (l *Lab) stopDaemons(ctx context.Context) error {
+// StopControllers ends the programs that run beside the hosts: Cluster API's managers and the lab's provider.
+func (l *Lab) StopControllers(ctx context.Context) error {
 	records, err := os.ReadDir(l.path("daemons"))
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err

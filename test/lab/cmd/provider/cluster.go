@@ -30,7 +30,7 @@ func (p *provider) reconcileClusters(ctx context.Context) error {
 			errs = append(errs, err)
 			continue
 		}
-		change := object{"status": clusterStatus(&labCluster)}
+		change := object{"status": p.clusterStatus(&labCluster)}
 		switch {
 		case endpointPort(&labCluster) != 0:
 		case len(free) == 0:
@@ -44,11 +44,16 @@ func (p *provider) reconcileClusters(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-func clusterStatus(labCluster *item) object {
+func (p *provider) clusterStatus(labCluster *item) object {
 	names, _, _ := unstructured.NestedStringSlice(labCluster.Object, "spec", "failureDomains")
-	var domains []object
+	var list []object
+	byName := object{}
 	for _, name := range names {
-		domains = append(domains, object{"name": name, "controlPlane": true})
+		list, byName[name] = append(list, object{"name": name, "controlPlane": true}), object{"controlPlane": true}
 	}
-	return object{"initialization": object{"provisioned": true}, "failureDomains": domains, "error": nil}
+	status := object{"initialization": object{"provisioned": true}, "failureDomains": list, "error": nil}
+	if p.lab.CAPIVersion() == "v1beta1" {
+		status["ready"], status["failureDomains"] = true, byName
+	}
+	return status
 }

@@ -126,6 +126,7 @@ func (p *provider) provision(ctx context.Context, cluster, machine, labMachine *
 	providerID := "lab://" + host.Name
 	status := object{
 		"initialization": object{"provisioned": true},
+		"ready":          true, // v1beta1's word for it.
 		"addresses":      []object{{"type": "InternalIP", "address": host.Address}, {"type": "Hostname", "address": host.Name}},
 	}
 	// The kubelet sets what a cloud controller would.

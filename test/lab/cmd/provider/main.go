@@ -41,7 +41,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	capi := schema.GroupVersion{Group: "cluster.x-k8s.io", Version: "v1beta2"}
+	capi := schema.GroupVersion{Group: "cluster.x-k8s.io", Version: l.CAPIVersion()}
 	own := schema.GroupVersion{Group: lab.InfrastructureGroup, Version: "v1"}
 	p := &provider{
 		lab:         l,

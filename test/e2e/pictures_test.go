@@ -1,0 +1,74 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"html"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/kubectlcp/kubectl-cp/test/lab"
+)
+
+// TestPictures takes the manual's pictures, for make pictures.
+func TestPictures(t *testing.T) {
+	dir := os.Getenv("LAB_PICTURES")
+	if dir == "" {
+		t.Skip("make pictures runs this")
+	}
+	r := up(t, lab.Kubeadm)
+	take := func(name, line, last string) {
+		screen := r.terminal(line)
+		screen.shows(last)
+		shown, _, _ := strings.Cut(screen.tmux("capture-pane", "-p", "-e", "-S", "-"), "[exit ")
+		r.must(os.MkdirAll(dir, 0o755))
+		r.must(os.WriteFile(filepath.Join(dir, name+".svg"), []byte(svgOf("$ kubectl "+line+"\n"+strings.TrimRight(shown, " \n"))), 0o644))
+	}
+	r.get("cp-lb sync --prune --yes --lb-host lb" + r.inventory())
+	r.diagnoses("", "Healthy")
+	r.must(r.lab.Host("cp2").Cut(2380))
+	r.diagnoses("", "Unhealthy etcd.isolated@cp2")
+	take("health", "cp-health", "[exit 1]")
+	t.Chdir(filepath.Dir(r.lab.Inventory()))
+	take("scale", "cp-scale -i inventory.yaml --lb-host lb --replicas 3 --remove cp2", "to go ahead")
+}
+
+var colourOrText = regexp.MustCompile("\x1b\\[([0-9;]*)m|([^\x1b]+)")
+
+// svgOf draws a terminal's text, with the few colours that the plugin uses.
+func svgOf(screen string) string {
+	const cell, lineHeight, margin = 8.4, 18, 16
+	var body strings.Builder
+	lines, colour, weight := strings.Split(screen, "\n"), "", ""
+	for row, line := range lines {
+		column := 0
+		for _, match := range colourOrText.FindAllStringSubmatch(line, -1) {
+			if text := match[2]; text != "" {
+				if strings.TrimSpace(text) != "" {
+					fmt.Fprintf(&body, `<text x="%.1f" y="%d"%s%s>%s</text>`+"\n", margin+cell*float64(column), margin+14+lineHeight*row, colour, weight, html.EscapeString(strings.TrimRight(text, " ")))
+				}
+				column += utf8.RuneCountInString(text)
+				continue
+			}
+			for code := range strings.SplitSeq(match[1], ";") {
+				switch code {
+				case "", "0":
+					colour, weight = "", ""
+				case "1":
+					weight = ` font-weight="bold"`
+				case "31", "32", "33", "39":
+					colour = map[string]string{"31": ` fill="#ff7b72"`, "32": ` fill="#56d364"`, "33": ` fill="#e3b341"`}[code]
+				}
+			}
+		}
+	}
+	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" xml:space="preserve" width="%.0f" height="%d" font-family="DejaVu Sans Mono,Menlo,monospace" font-size="14" fill="#e6edf3" style="white-space:pre">
+<rect width="100%%" height="100%%" rx="6" fill="#161b22"/>
+%s</svg>
+`, 2*margin+80*cell, 2*margin+lineHeight*len(lines), &body)
+}
