@@ -52,9 +52,9 @@ func (b base) unseen(involved func(Target) bool) string {
 	return ""
 }
 
-// restored is true when etcd is no longer the cluster for which the intent was confirmed.
+// restored is true when etcd is no longer the cluster for which the intent was confirmed. A renewal is bound to none.
 func (b base) restored() bool {
-	return len(b.members.Seats) > 0 && b.members.Views[0].ClusterID != b.EtcdCluster
+	return b.EtcdCluster != 0 && len(b.members.Seats) > 0 && b.members.Views[0].ClusterID != b.EtcdCluster
 }
 
 // otherHosts reports a name that has come to mean another machine, or another etcd.

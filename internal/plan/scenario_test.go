@@ -19,6 +19,7 @@ import (
 //	confirm N [FLAGS]       cp-scale's plan is agreed to
 //	etcd VERB [MEMBER]      as is that of cp-etcd, and printed
 //	lb VERB [NODE|FLAG]     or that of cp-lb
+//	renew NODE...           or that of a renewal of certificates
 //	leftovers HOST          the checks found some on that joining host
 //	done KEY..., begun KEY...   those steps succeeded, or were started
 //	steps                   what remains, and the first step's gate if it is shut
@@ -39,6 +40,11 @@ func TestScenarios(t *testing.T) {
 				return why
 			}
 			return fmt.Sprint("errands ", keys(intent.Errands))
+		case "renew":
+			var err error
+			if intent, err = plan.RenewIntent(c.Snapshot(), args, c.Snapshot().Time, health.Options{}); err != nil {
+				return scenario.Refusal(err)
+			}
 		case "leftovers":
 			intent.Target(args[0]).Leftovers = []string{"/var/lib/etcd"}
 		case "done", "begun":
