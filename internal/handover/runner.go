@@ -69,7 +69,7 @@ func (r *Runner) Advance(ctx context.Context, subject Subject) (Turn, error) {
 	if turn.Moved = state.Phase != before; err == nil && turn.Ended {
 		return turn, h.delete(ctx)
 	}
-	if turn.Ended = false; err != nil {
+	if turn.Ended = false; err != nil && ctx.Err() == nil {
 		state.Waiting = err.Error()
 	}
 	return turn, errors.Join(err, h.store(ctx, state))

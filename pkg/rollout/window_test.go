@@ -10,7 +10,7 @@ import (
 )
 
 func TestParseAge(t *testing.T) {
-	for text, want := range map[string]time.Duration{"90m": 90 * time.Minute, "12h": 12 * time.Hour, " 30d\n": 720 * time.Hour, "1d12h": 36 * time.Hour, "1d0h5m": 1445 * time.Minute} {
+	for text, want := range map[string]time.Duration{"90m": 90 * time.Minute, "12h": 12 * time.Hour, "  30d\r\n": 720 * time.Hour, "1d12h": 36 * time.Hour, "1d0h5m": 1445 * time.Minute} {
 		if got, err := rollout.ParseAge(text); got != want || err != nil {
 			t.Errorf("%q: got %s, %v", text, got, err)
 		}

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,11 +13,19 @@ import (
 	"time"
 )
 
+// file is for kubectl's -f, which would split a test's own folder at the commas in its name.
+func (r rig) file(format string, args ...any) string {
+	file, err := os.CreateTemp(r.lab.StateDir(), "manifest")
+	r.must(err)
+	_, err = fmt.Fprintf(file, format, args...)
+	r.must(errors.Join(err, file.Close()))
+	return file.Name()
+}
+
 // apply applies a manifest, whose tabs count as spaces. Webhooks may still be starting.
 func (r rig) apply(manifest string, args ...any) {
 	r.Helper()
-	path := filepath.Join(r.TempDir(), "manifest.yaml")
-	r.must(os.WriteFile(path, fmt.Appendf(nil, "---\n"+strings.ReplaceAll(manifest, "\t", " "), args...), 0o600))
+	path := r.file("---\n"+strings.ReplaceAll(manifest, "\t", " "), args...)
 	r.eventually(30*time.Second, func() error { return r.kubectl("apply -f " + path).failure() })
 }
 

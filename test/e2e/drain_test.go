@@ -5,7 +5,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -69,8 +68,7 @@ func (r rig) deployGuard() {
 
 // evict asks for one eviction, by name.
 func (r rig) evict(pod, query string) *process {
-	path := r.TempDir() + "/eviction.json"
-	r.must(os.WriteFile(path, fmt.Appendf(nil, `{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":%q}}`, pod), 0o600))
+	path := r.file(`{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":%q}}`, pod)
 	return r.kubectl("create -f " + path + " --raw /api/v1/namespaces/default/pods/" + pod + "/eviction" + query)
 }
 
@@ -153,7 +151,7 @@ func TestDrain(t *testing.T) {
 		all.intact(r, node)
 	})
 	r.step("the control: kubectl drain with no guard loses keys", func(r rig) {
-		r.get("delete validatingwebhookconfiguration kubectl-cp-guard")
+		r.get("delete --ignore-not-found --wait=false -k ../../deploy/guard")
 		node := all.node()
 		r.eventually(time.Minute, func() error { return r.evict("store-0", "?dryRun=All").failure() })
 		r.kubectl(plainDrain + node).exits(0)

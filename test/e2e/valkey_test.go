@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
@@ -78,6 +79,7 @@ func (v *valkey) form() {
 	_, err := v.do(addresses[0], "cluster", "meet", strings.TrimSuffix(addresses[1], ":6379"), 6379)
 	v.must(err)
 	v.whole()
+	logging.Disable() // It would report each pod that has gone, again and again.
 	ctx, cancel := context.WithCancel(context.Background())
 	var writer sync.WaitGroup
 	v.halt = func() { cancel(); writer.Wait() }

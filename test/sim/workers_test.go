@@ -117,12 +117,12 @@ func (m *machineSet) Do(_ context.Context, intent *plan.Intent, step plan.Step, 
 		}
 		m.Replicas, m.Obstacle = to, cluster.Unobserved
 	default:
-		machine := m.Machine(step.On.MachineUID)
-		if machine == nil {
+		switch machine := m.Machine(step.On.MachineUID); {
+		case machine == nil:
 			return apply.Final{Err: errors.New("no such Machine")}
-		} else if step.Action == plan.DeleteMachine {
+		case step.Action == plan.DeleteMachine:
 			m.delete(machine)
-		} else {
+		default:
 			machine.Marked, machine.OurMark = step.Action == plan.Mark, step.Action == plan.Mark
 		}
 	}
