@@ -113,7 +113,10 @@ func (r *roller) decide(ctx context.Context, holdings []*holding, now time.Time)
 	for {
 		verdicts, due := rollout.Decide(estates(holdings), r.policy, now), map[[2]string]bool{}
 		for _, v := range verdicts {
-			due[[2]string{v.Namespace, v.Cluster}] = due[[2]string{v.Namespace, v.Cluster}] || v.Goes()
+			// A named machine that could not go while sound may go if it is sick.
+			if v.Goes() || v.Action == rollout.Skip && !r.expired {
+				due[[2]string{v.Namespace, v.Cluster}] = true
+			}
 		}
 		unjudged := slices.DeleteFunc(slices.Clone(holdings), func(h *holding) bool { return h.judged || !due[[2]string{h.Target.Namespace, h.Target.Name}] })
 		if len(unjudged) == 0 || r.asOf != "" || ctx.Err() != nil { // Today's health says nothing of another day.
