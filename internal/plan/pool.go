@@ -24,6 +24,9 @@ func (p pool) Gate(step Step) error {
 	if why := p.poolUnseen(); why != "" {
 		return refuse("", "%s", why)
 	}
+	if t := step.On; t != nil && step.Action != Drop && p.Node(t.Name) == nil {
+		return refuse("", "%s has gone since the plan was made", t.Name)
+	}
 	// A drain that was recorded since the plan was made must not be undone.
 	if t := step.On; t != nil && (step.Action == Promote || step.Action == Enable) {
 		if node := p.Node(t.Name); node != nil && node.Drained && !t.Drained {

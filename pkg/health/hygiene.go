@@ -130,7 +130,7 @@ func (j *judge) checkDrift(subject, place string, urls []string, mayOmit bool) {
 		hint = "Bring it in step: " + j.Spell("scale", "--etcd", "--replicas", strconv.Itoa(voters))
 	}
 	switch {
-	case len(strays) > 0 && len(listed) == 0 && subject != subjectControlPlane:
+	case len(strays) > 0 && len(listed) == 0 && subject != subjectControlPlane && !j.Dark(subject): // A host that is off uses no etcd.
 		j.add(SeverityUnknown, CheckEtcdServers, subjectEtcd, "the apiserver on "+subject+" uses "+list(strays)+", which is not the etcd that was checked",
 			"Check --etcd-endpoints, ETCDCTL_ENDPOINTS and the inventory.")
 	case len(facts) > 0:

@@ -39,6 +39,7 @@ func TestClusterAPI(t *testing.T) {
 	r.step("shrinks to the newest Machine through the balancer, and drops no write", shrinkUnderWriters) // Alone, for a quiet machine.
 	r.step("a CronJob replaces the expired Machines", rollsFromACronJob)
 	r.step("every cluster at once", func(r rig) {
+		soakOnly(r)
 		report, _ := r.report("wl")
 		r.must(r.lab.Host(report.Nodes[0].Name).Cut())
 		r.eventually(time.Minute, func() error {
@@ -159,7 +160,7 @@ func plainCluster(r rig) {
 		r.kubectl("cp-scale wl --abort --yes").exits(0, "Take the hook off").logged()
 		r.leavesNoTrace("default")
 	})
-	r.addWorkers("default", "wl", "MachineDeployment", "pool") // It has to grow old.
+	r.addWorkers("default", "wl", "MachineDeployment", "pool") // Already, since it has to grow old.
 }
 
 func shrinkUnderWriters(r rig) {
@@ -182,6 +183,7 @@ func shrinkUnderWriters(r rig) {
 
 // classCluster is driven through v1beta1 alone.
 func classCluster(r rig) {
+	soakOnly(r)
 	workload, err := r.lab.CreateCluster(context.Background(), lab.ClusterSpec{Namespace: "classy", Name: "cc", ClusterClass: true, FailureDomains: []string{"a", "b", "c"}})
 	r.must(err)
 	target := "cc -n classy --kubeconfig " + r.onlyV1beta1()

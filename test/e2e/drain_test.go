@@ -135,10 +135,10 @@ func TestDrain(t *testing.T) {
 	r.step("a gate, with no replacement", gatesAnEviction)
 	r.step("cp-lb sync --watch runs in a pod", syncsFromAPod)
 	r.step("kubectl drain, with the guard", func(r rig) {
+		soakOnly(r)
 		node := all.node()
 		r.kubectl(plainDrain+node).exits(0, "is being handed over").logged()
 		all.intact(r, node)
-		r.kubectl("get events").exits(0, "HandingOver", "HandedOver")
 	})
 	r.step("kubectl drain, with both guards killed in mid-transfer", func(r rig) {
 		node := all.node()
@@ -147,8 +147,9 @@ func TestDrain(t *testing.T) {
 		for _, host := range workerNames() {
 			r.on(host, "for pid in $(pidof kubectl-cp_drain); do kill -9 $pid; done")
 		}
-		drain.exits(0).logged()
+		drain.exits(0, "is being handed over").logged()
 		all.intact(r, node)
+		r.kubectl("get events").exits(0, "HandingOver", "HandedOver")
 	})
 	r.step("the control: kubectl drain with no guard loses keys", func(r rig) {
 		r.get("delete --ignore-not-found --wait=false -k ../../deploy/guard")

@@ -93,9 +93,9 @@ func TestFaults(t *testing.T) {
 		r.kubectl("cp-health -o prometheus").exits(0, `kubectl_cp_fault_tolerance{cluster="kubernetes-admin@kubernetes",namespace=""} 1`)
 	})
 	r.step("a user other than root", bySudo)
-	r.step("no false alarm in 100 runs under write load", func(r rig) {
+	r.step("no false alarm under write load", func(r rig) {
 		load := r.write(r.lab.Kubeconfig())
-		for i := range 100 {
+		for i := range map[bool]int{false: 20, true: 100}[soaking()] {
 			way := []string{w.certificates, w.inventory, w.certificates, w.inventory, ""}[i%5]
 			if i%3 == 0 {
 				way += " --deep"
@@ -184,6 +184,7 @@ func TestFaults(t *testing.T) {
 		r.diagnoses("", "Healthy")
 	})
 	r.step("an orphan", func(r rig) {
+		soakOnly(r)
 		cp4 := r.lab.Host("cp4")
 		r.must(r.lab.Join(context.Background(), r.lab.Host("cp1"), cp4, lab.ControlPlane))
 		r.must(cp4.Stop())

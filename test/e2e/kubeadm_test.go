@@ -39,6 +39,7 @@ func TestKubeadm(t *testing.T) {
 		r.tidy()
 	})
 	r.step("rolls a failed join back", func(r rig) {
+		soakOnly(r)
 		// The real kubeadm joins the host, member and all, and then is made to seem to fail.
 		r.on("cp4", `mkdir -p /usr/local/sbin; printf '#!/bin/sh\n/usr/local/bin/kubeadm "$@" || exit\n[ "$1" != join ] || { echo "the last phase failed"; exit 1; }\n' >/usr/local/sbin/kubeadm; chmod +x /usr/local/sbin/kubeadm`)
 		scale(r, "--replicas 5 --set-aside-leftovers").exits(1, "the last phase failed", "Remove the etcd member of cp4", "Nothing is left in flight").logged()
@@ -50,12 +51,12 @@ func TestKubeadm(t *testing.T) {
 	})
 	r.step("grows to five, although killed during a join, and drops no write", func(r rig) {
 		load := r.write(r.lab.Kubeconfig())
-		killed := scale(r, "--replicas 5").reaches("start   Join cp4")
+		killed := scale(r, "--replicas 5 --set-aside-leftovers").reaches("start   Join cp4")
 		r.eventually(time.Minute, func() error { _, err := r.lab.Host("cp4").Shell(context.Background(), "pidof kubeadm"); return err })
 		r.equal("pool", r.pool(), "cp1 cp2 cp3 (cp4)")
 		r.holdsNoSecret("a command line on cp4", r.on("cp4", "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' '"))
 		killed.signal(syscall.SIGKILL)
-		r.despiteKills("cp-scale --yes --replicas 5"+hosts+joinFlags).exits(0, "did not finish", "verified snapshot", "Done").logged()
+		r.despiteKills("cp-scale --yes --replicas 5 --set-aside-leftovers"+hosts+joinFlags).exits(0, "did not finish", "verified snapshot", "Done").logged()
 		r.holdsNoSecret("what the join left on cp4", r.on("cp4", "cat /var/lib/kubectl-cp/join* /run/kubectl-cp* 2>/dev/null; true"))
 		load.settled().noneFailed()
 		r.diagnoses(hosts, "Healthy")
@@ -83,6 +84,7 @@ func TestKubeadm(t *testing.T) {
 		r.tidy()
 	})
 	r.step("replaces a host that is off with one that it removed before", func(r rig) {
+		soakOnly(r)
 		r.must(r.lab.Host("cp4").Stop())
 		r.diagnoses(hosts, "Unhealthy node.down@cp4")
 		scale(r, "--replicas 3").exits(1, "--remove cp4")

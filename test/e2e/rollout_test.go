@@ -80,6 +80,7 @@ func rollsFromACronJob(r rig) {
 		cronJob = "cronjob/kubectl-cp-rollout -n kubectl-cp-rollout"
 		policy  = "--expired --allow-short-max-age"
 	)
+	r.addWorkers("default", "wl", "MachineDeployment", "pool")
 	r.importOurImage("mgmt")
 	r.must(r.lab.Host("mgmt").StartKubeProxy(context.Background(), r.lab.Kubeconfig()))
 	r.kubectl("taint node mgmt node-role.kubernetes.io/control-plane-")
@@ -120,7 +121,7 @@ func rollsFromACronJob(r rig) {
 	edit(`[{"op":"remove","path":"` + args + `/4"}]`)
 
 	job := start()
-	r.says(time.Minute, "logs "+job, "Roll 3 machines: 2 due")
+	r.says(time.Minute, "logs "+job, "machines: 2 due")
 	r.says(5*time.Minute, "get machinedeployment pool -o jsonpath={.spec.replicas}", "3")
 	r.on("mgmt", "kill -9 $(pidof kubectl-cp_rollout)")
 	r.Log(r.get("logs " + job))

@@ -43,6 +43,7 @@ func gatesAnEviction(r rig) {
 
 // handsOverACustomResource plays the operator, which copies its resource's size to a StatefulSet.
 func handsOverACustomResource(r rig) {
+	soakOnly(r)
 	r.apply(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: colonies.lab.invalid},
 		spec: {group: lab.invalid, scope: Namespaced, names: {kind: Colony, plural: colonies},
 		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`)

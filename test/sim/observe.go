@@ -119,6 +119,7 @@ func (w *world) describe(h *host, object *node) cluster.Node {
 		seen.UID, seen.MachineID, seen.Cordoned, seen.Drained = object.uid, object.machineID, object.cordoned, object.drained
 	}
 	if h.machine != nil {
+		seen.Drained = h.node != nil && h.node.drained // The record is on the Machine.
 		seen.Machine = new(*h.machine)
 		seen.Machine.APIServerHealthy = w.ready(h)
 	}
