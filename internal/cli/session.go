@@ -80,6 +80,9 @@ func (s *session) loadKubeconfig() error {
 	if err != nil {
 		return err
 	}
+	if s.Target.Context == "" && *s.kube.APIServer == "" { // Only a pod has a cluster without either.
+		s.Target.Context = "in-cluster"
+	}
 	if s.namespace, _, err = loader.Namespace(); err != nil {
 		return err
 	}

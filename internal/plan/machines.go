@@ -282,7 +282,10 @@ func (m machines) Unwind() []Step {
 				steps = append(steps, release(m.Leaving[0]))
 			}
 		}
-		return steps
+		if m.written() {
+			return steps
+		}
+		return m.reinstateAll(steps) // Under someone else's count, not all of them go.
 	}
 	for _, t := range m.Leaving {
 		machine := m.machine(t)
@@ -292,8 +295,15 @@ func (m machines) Unwind() []Step {
 		if machine != nil && machine.Held {
 			steps = append(steps, release(t))
 		}
-		if m.present(t) {
-			steps = append(steps, m.reinstate(t, false)...)
+	}
+	return m.reinstateAll(steps)
+}
+
+// reinstateAll ends an unwinding with the victims that we have drained and that are still there.
+func (m machines) reinstateAll(steps []Step) []Step {
+	for _, t := range m.Leaving {
+		if m.present(t) && m.outByUs(t) {
+			steps = m.untilPoolIsSeen(append(steps, m.reinstate(t, false)...))
 		}
 	}
 	return steps

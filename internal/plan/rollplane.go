@@ -245,7 +245,9 @@ func (r planeRoll) Unwind() []Step {
 		if machine := r.machine(t); machine.SkipsDrain && r.begun(t, SkipDrain) {
 			steps = append(steps, do(KeepDrain, t, "Have %s drained again when it is deleted"))
 		}
-		steps = append(steps, r.reinstate(t, false)...)
+		if r.outByUs(t) {
+			steps = r.untilPoolIsSeen(append(steps, r.reinstate(t, false)...))
+		}
 	}
 	return steps
 }

@@ -185,7 +185,7 @@ func (p *process) Release(_ context.Context, finished bool) error {
 func (p *process) writeOff(intent *plan.Intent) {
 	sick := slices.ContainsFunc(p.hosts, func(h *host) bool { return h.ailment != "" && p.inUse(h) })
 	for _, h := range p.hosts {
-		h.writtenOff = h.writtenOff || h.ailment == off && (p.abort || !p.inUse(h))
+		h.writtenOff = h.writtenOff || h.ailment == off && (p.abort || !p.inUse(h) || h.installed && p.memberOn(h) == nil)
 		h.awaitsSync = h.awaitsSync || p.abort && !p.ready(h)
 		// The cluster rests on a node that has half joined, so that it cannot be rolled back.
 		if p.abort && sick && p.ready(h) && slices.Contains(intent.Begun, plan.Step{Action: plan.Join, Subject: h.name}.Key()) {
