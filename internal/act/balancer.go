@@ -50,7 +50,8 @@ func (t task) withdraw(ctx context.Context) error {
 
 func (t task) recordDrain(ctx context.Context, drained bool) error {
 	node := t.snapshot.Node(t.target.Name)
-	if node == nil || node.Drained == drained {
+	// A drain of our own is cleared even if a stale read does not show it.
+	if node == nil || node.Drained == drained && (drained || !t.intent.Withdrew(*t.target)) {
 		return nil
 	}
 	if node.Machine != nil {

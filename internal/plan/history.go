@@ -42,6 +42,9 @@ func (i *Intent) begun(t Target, actions ...Action) bool {
 	})
 }
 
+// Withdrew reports whether the operation may have recorded a drain on the target.
+func (i *Intent) Withdrew(t Target) bool { return i.begun(t, Withdraw) }
+
 // WithoutOutcasts drops the lists of the members that this operation removed while they were cut off.
 // Such a member never hears of its removal, and its old list would read as a split for as long as it runs.
 func (i *Intent) WithoutOutcasts(s *cluster.Snapshot) *cluster.Snapshot {

@@ -216,12 +216,12 @@ func (d decider) expire(c *candidate) {
 	reached := func(t time.Time) bool { return !t.IsZero() && !d.now.Before(t.Add(-d.LeadTime)) }
 	switch c.certificatesDue = reached(byCertificates) || m.Renewing; {
 	case !reached(c.Expires) && !m.Renewing:
-	case !d.Started.IsZero() && m.Created.After(d.Started):
-		c.Reason = "made during this run"
 	case m.Renewing:
 		c.Action, c.Reason = Renew, "its renewal was interrupted"
 	case c.group.Kind == cluster.KindHosts && !reached(byAge):
 		c.Action = Renew
+	case !d.Started.IsZero() && m.Created.After(d.Started):
+		c.Reason = "made during this run"
 	default:
 		c.Action = Replace
 	}

@@ -278,7 +278,7 @@ func (r rig) shortenCertificate(name, path string, life time.Duration) {
 		r.must(err)
 		return data
 	}
-	ca, err := tls.X509KeyPair(read("/etc/kubernetes/pki/ca.crt"), read("/etc/kubernetes/pki/ca.key"))
+	ca, err := tls.X509KeyPair(read(filepath.Dir(path)+"/ca.crt"), read(filepath.Dir(path)+"/ca.key"))
 	r.must(err)
 	block, _ := pem.Decode(read(path))
 	leaf, err := x509.ParseCertificate(block.Bytes)

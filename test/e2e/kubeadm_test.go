@@ -57,7 +57,7 @@ func TestKubeadm(t *testing.T) {
 		r.holdsNoSecret("a command line on cp4", r.on("cp4", "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' '"))
 		killed.signal(syscall.SIGKILL)
 		r.despiteKills("cp-scale --yes --replicas 5 --set-aside-leftovers"+hosts+joinFlags).exits(0, "did not finish", "verified snapshot", "Done").logged()
-		r.holdsNoSecret("what the join left on cp4", r.on("cp4", "cat /var/lib/kubectl-cp/join* /run/kubectl-cp* 2>/dev/null; true"))
+		r.holdsNoSecret("what the join left on cp4", r.on("cp4", "cat /var/lib/kubectl-cp/join* /run/kubectl-cp* 2>/dev/null || true"))
 		load.settled().noneFailed()
 		r.diagnoses(hosts, "Healthy")
 		r.equal("pool", r.pool(), "cp1 cp2 cp3 cp4 cp5")

@@ -277,7 +277,7 @@ func swapsTheOldest(r rig, hosts string) {
 // renewsTheExpired has no API to keep a lock in.
 func renewsTheExpired(r rig, hosts string) {
 	soakOnly(r)
-	for _, node := range strings.Fields(r.nodes()) {
+	for _, node := range strings.Fields(r.members(hosts)) {
 		r.shortenCertificate(node, "/etc/kubernetes/pki/apiserver.crt", -time.Second)
 	}
 	r.says(time.Minute, "cp-health"+hosts, "expired")

@@ -99,7 +99,7 @@ func (t task) changePool() error {
 	}
 	record := func(drained bool) func() error {
 		return func() error {
-			if seen := t.seen.Node(t.on.name); seen == nil || seen.Drained == drained {
+			if seen := t.seen.Node(t.on.name); seen == nil || seen.Drained == drained && (drained || !t.intent.Withdrew(*t.On)) {
 				return nil
 			} else if !t.storeInReach() {
 				return errUnreachable
@@ -119,6 +119,7 @@ func (t task) changePool() error {
 	case plan.Withdraw:
 		return t.inTurn(record(true), set(lb.Down))
 	case plan.Forget:
+		t.on.awaitsSync = true
 		return record(false)()
 	case plan.Enable:
 		return set(lb.Up)()
@@ -180,6 +181,7 @@ func (t task) changeObjects() error {
 		t.kubeadmServers = t.intent.EtcdServers
 	case t.Action == plan.DeleteNode:
 		t.on.node = nil
+		t.on.writtenOff = t.on.writtenOff || t.on.ailment == off && t.on.stopped // The operator is told to wipe it.
 	case t.Action == plan.Uncordon:
 		t.on.editNode(func(n *node) { n.cordoned = false })
 	default:
