@@ -33,9 +33,6 @@ func (p *process) Do(_ context.Context, intent *plan.Intent, step plan.Step, s *
 	}
 	p.tally["step: "+string(step.Action)]++
 	p.logf("%s", step.Key())
-	if step.Action == plan.Join || step.Action == plan.AddLearner {
-		p.consents[intent.ID].attempted[t.on] = true
-	}
 	if err := p.hazard(withinStep); err != nil {
 		return err
 	}

@@ -31,6 +31,9 @@ func (w *world) confirm(intent *plan.Intent, errand bool) {
 		}
 	}
 	for _, h := range w.hosts {
+		if !errand {
+			h.passedOver = h.ailment == off
+		}
 		switch t := intent.Target(h.name); {
 		case t == nil:
 		case slices.Contains(plan.Names(intent.Staying), h.name):
@@ -167,14 +170,14 @@ func (w *world) strays() bool { return w.abandoned && w.plane != nil }
 func (w *world) requireInStep() {
 	for _, h := range w.hosts {
 		// Only a monitor keeps requests from a slot that has no host.
-		w.require(h.joined || !w.enabled(h) || w.pool.monitored, "the backend of %s is left", h.name)
+		w.require(h.joined || !w.enabled(h) || w.pool.monitored || !w.apiUp(), "the backend of %s is left", h.name)
 		if w.kind.name != plan.ScaleEtcd || h.ailment == off {
 			continue
 		}
 		member := w.memberOn(h) != nil
 		w.require(slices.Contains(w.kubeadmServers, h.clientURL()) == member, "kubeadm's configuration is wrong about %s", h.name)
 		for _, node := range w.hostsWhere(w.ready) {
-			w.require(node.writtenOff || slices.Contains(node.servers, h.clientURL()) == member, "the apiserver on %s is wrong about %s", node.name, h.name)
+			w.require(node.writtenOff || node.passedOver || slices.Contains(node.servers, h.clientURL()) == member, "the apiserver on %s is wrong about %s", node.name, h.name)
 		}
 	}
 }
@@ -198,7 +201,7 @@ func (w *world) traceOn(h *host) string {
 		return "a mark"
 	case h.machine != nil && h.machine.SkipsDrain && !h.machine.Deleting:
 		return "leave to skip its drain"
-	case h.writtenOff || !sound:
+	case h.writtenOff || !sound || h.machine != nil && h.machine.Deleting:
 		return ""
 	case h.token:
 		return "a token"

@@ -163,6 +163,11 @@ func (p *process) Hold(_ context.Context, intent *plan.Intent) error {
 	}
 	if p.renewed = p.now; intent != nil {
 		p.record.Intent = intent.Clone()
+		for _, t := range intent.Joining { // It has set out once that is stored, even if it never gets further.
+			if slices.Contains(intent.Begun, string(plan.Join)+"/"+t.Name) || slices.Contains(intent.Begun, string(plan.AddLearner)+"/"+t.Name) {
+				p.consents[intent.ID].attempted[p.host(t.Name)] = true
+			}
+		}
 	}
 	return nil
 }

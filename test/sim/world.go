@@ -77,6 +77,8 @@ type host struct {
 	writtenOff bool
 	// awaitsSync is true if it was not ready when an operation was given up.
 	awaitsSync bool
+	// passedOver is true if it was off when the latest plan was confirmed, which then says what it misses.
+	passedOver bool
 
 	// keys are the cluster's, joined is true while it has static pods, and stopped while those are moved away.
 	keys, joined, stopped, leftovers bool
