@@ -13,6 +13,7 @@ for base in $({ echo "$first"; git describe --tags --abbrev=0 2>/dev/null || tru
 	git archive "$base" go.mod go.sum pkg | tar -x -C "$old"
 	packages=$(go -C "$old" list ./pkg/...)
 	for package in $packages; do
+		if git diff --quiet "$base" -- "pkg/${package##*/pkg/}"; then continue; fi
 		(cd "$old" && "$apidiff" -w api "$package")
 		broken=$("$apidiff" -incompatible "$old/api" "$package")
 		if [ -n "$broken" ]; then
