@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubectlcp/kubectl-cp/internal/ui"
+	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
+)
+
+// announceRest records why machines that are due have stayed. Those of a cluster that share a reason share an Event.
+func (r *roller) announceRest(ctx context.Context, holdings []*holding) {
+	type decision struct {
+		cluster [2]string
+		action  rollout.Action
+		reason  string
+	}
+	var order []decision
+	rows, owners := map[decision][]*ui.MachineRow{}, map[[2]string]*holding{}
+	for _, h := range holdings {
+		owners[[2]string{h.Target.Namespace, h.Target.Name}] = h
+	}
+	for i, m := range r.report.Machines {
+		if d := (decision{[2]string{m.Namespace, m.Cluster}, m.Action, m.Reason}); m.Action == rollout.Defer || m.Action == rollout.Skip {
+			if rows[d] = append(rows[d], &r.report.Machines[i]); len(rows[d]) == 1 {
+				order = append(order, d)
+			}
+		}
+	}
+	for _, d := range order {
+		verb := map[rollout.Action]string{rollout.Defer: "Deferred", rollout.Skip: "Skipped"}[d.action]
+		if ctx.Err() == nil {
+			r.announce(ctx, owners[d.cluster], rows[d][0].Node, d.action == rollout.Skip, verb, verb+" "+machineNames(rows[d])+": "+d.reason)
+		}
+	}
+}
+
+// announce records an Event on the Cluster, which outlives its Machines, or else on the Node.
+func (r *roller) announce(ctx context.Context, h *holding, node string, warning bool, reason, message string) {
+	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node, UID: types.UID(node)} // As the kubelet does, so that kubectl describe finds it.
+	if h.cluster != nil {
+		owner := h.cluster.Owner()
+		about = corev1.ObjectReference{APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: h.cluster.Namespace, Name: owner.Name, UID: owner.UID}
+	}
+	if r.root.home == nil || about.Name == "" || r.mentionedEvents && h.cluster == nil {
+		return
+	}
+	if err := r.root.home.Event(ctx, about, warning, reason, message); err != nil && !r.mentionedEvents {
+		r.mentionedEvents = true
+		r.Say("An Event could not be recorded: " + err.Error())
+	}
+}
