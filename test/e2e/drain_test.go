@@ -120,15 +120,16 @@ func TestDrain(t *testing.T) {
 		soakOnly(r)
 		node, pods := all.node(), all[0].field("metadata.name")
 		r.start("cp-drain --yes " + node).reaches("slots are left").signal(syscall.SIGKILL)
-		r.evict(all[0].rig.get("get pods -l app=cache -o jsonpath={.items[0].metadata.name} --field-selector spec.nodeName="+node), "").exits(1, "disruption budget")
+		r.evict(r.get("get pods -l app=cache -o jsonpath={.items[0].metadata.name} --field-selector spec.nodeName="+node), "").exits(1, "disruption budget")
 		r.kubectl("cp-drain --abort --yes "+node).exits(0, "undoing: moving data").logged()
 		all.intact(r, "")
 		r.equal("pods", all[0].field("metadata.name"), pods)
 	})
 	r.step("the guard lets others pass, and a dry run changes nothing", func(r rig) {
 		r.deployGuard()
-		r.awaitGuard("store-0")
-		r.equal("marks", strings.Contains(r.get("get pod store-0 -o jsonpath={.metadata.annotations}"), "eviction-requested"), false)
+		pod := all[0].field("metadata.name")[0]
+		r.awaitGuard(pod)
+		r.equal("marks", strings.Contains(r.get("get -o jsonpath={.metadata.annotations} pod/"+pod), "eviction-requested"), false)
 		r.get("run bystander --image "+lab.ValkeyImage, "--", "--save", "")
 		r.evict("bystander", "").exits(0)
 	})
@@ -154,7 +155,7 @@ func TestDrain(t *testing.T) {
 	r.step("the control: kubectl drain with no guard loses keys", func(r rig) {
 		r.get("delete --ignore-not-found --wait=false -k ../../deploy/guard")
 		node := all.node()
-		r.eventually(time.Minute, func() error { return r.evict("store-0", "?dryRun=All").failure() })
+		r.eventually(time.Minute, func() error { return r.evict(all[0].field("metadata.name")[0], "?dryRun=All").failure() })
 		r.kubectl(plainDrain + node).exits(0)
 		if all[0].halt(); all[0].lost(r) == 0 {
 			r.Error("no key was lost, so the steps before prove nothing")

@@ -62,6 +62,7 @@ func TestExternalEtcd(t *testing.T) {
 		r.tidy()
 	})
 	r.step("every apiserver survives the loss of the first member", func(r rig) {
+		soakOnly(r)
 		r.on("e1", "systemctl stop etcd")
 		for _, host := range []string{"cp1", "cp2"} {
 			r.eventually(time.Minute, func() error {
@@ -72,10 +73,8 @@ func TestExternalEtcd(t *testing.T) {
 		r.on("e1", "systemctl start etcd")
 		r.diagnoses(hosts, "Healthy")
 	})
-	apiServers := "cp1 cp2"
 	r.step("the control plane grows, and loses a node whose member stays", func(r rig) {
 		soakOnly(r)
-		apiServers = "cp1 cp3"
 		load := r.write(r.lab.Kubeconfig())
 		scale(r, "--replicas 3"+joinFlags).exits(0).logged()
 		scale(r, "--replicas 2 --remove cp2").exits(0, "Its etcd member and data stay").logged()
@@ -85,17 +84,19 @@ func TestExternalEtcd(t *testing.T) {
 		r.diagnoses(hosts, "Healthy")
 	})
 	r.step("shrinks to the newest member, and drops no write", func(r rig) {
+		soakOnly(r)
 		r.kubectl("cp-etcd move-leader e1 --yes" + hosts).exits(0)
 		load := r.write(r.lab.Kubeconfig())
 		r.despiteKills("cp-scale --yes --etcd --replicas 1"+hosts).exits(0, "leadership away from e1", "delete e1 from the group etcd").logged()
 		load.settled().noneDropped(disruptions{leaderMoves: 1, apiServerStops: 2})
 		r.equal("members", r.members(hosts), "e2")
-		r.listsEverywhere(apiServers, "e2")
+		r.listsEverywhere("cp1 cp3", "e2")
 		r.on("e1", "ls /var/lib/kubectl-cp/aside-*/var/lib/etcd/member/snap/db; ! systemctl is-enabled etcd")
 		r.kubectl("cp-scale --etcd --dry-run"+hosts).exits(0, "Scale etcd from 1 to 3") // The removed hosts could join again.
 		r.tidy()
 	})
 	r.step("NOSPACE is named, and mended by the commands in its hint", func(r rig) {
+		soakOnly(r)
 		r.on("e2", "echo ETCD_QUOTA_BACKEND_BYTES=33554432 >>/etc/etcd.env; systemctl restart etcd")
 		_, err := r.lab.Host("e2").Shell(context.Background(), "set -a; . /etc/etcd.env; for i in $(seq 99); do head -c 1000000 /dev/zero | etcdctl put filler; done")
 		if err == nil || !strings.Contains(err.Error(), "space exceeded") {

@@ -194,6 +194,7 @@ func TestFaults(t *testing.T) {
 		r.diagnoses("", "Healthy")
 	})
 	r.step("two etcd clusters", func(r rig) {
+		soakOnly(r) // test/embedded has the same fault, in seconds.
 		r.killPod("cp1", "kube-apiserver")
 		r.killPod("cp1", "etcd")
 		r.on("cp1", "mv /var/lib/etcd/member /root/member")

@@ -13,6 +13,7 @@ import (
 // cp-rollout with an inventory, as steps of TestKubeadm.
 
 func renewsCertificates(r rig, hosts string) {
+	soakOnly(r)
 	const pki = "/etc/kubernetes/pki/"
 	renew := "cp-rollout --expired --certs-within 30d --yes" + hosts
 	r.kubectl(renew).exits(0, "none is due")
