@@ -57,7 +57,7 @@ func (r *release) compile(platforms []string) error {
 	for _, platform := range platforms {
 		system, arch, _ := strings.Cut(platform, "/")
 		file := filepath.Join(scratch, system+"-"+arch)
-		cmd := exec.Command("go", "-C", r.root, "build", "-trimpath", "-ldflags=-s -w", "-o", file, "./cmd/kubectl-cp")
+		cmd := exec.Command("go", "-C", r.root, "build", "-buildvcs=auto", "-trimpath", "-ldflags=-s -w", "-o", file, "./cmd/kubectl-cp")
 		cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+system, "GOARCH="+arch), os.Stderr
 		if err := cmd.Run(); err != nil {
 			return fmt.Errorf("build for %s: %w", platform, err)
