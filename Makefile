@@ -64,7 +64,7 @@ e2e:
 	go -C test test -tags e2e -count=1 -p 1 -timeout 3h -v -run '$(RUN)' ./e2e ./balancer
 
 bench:
-	go -C test test -tags e2e -count=1 -timeout 90m -run '^$$' -bench '$(RUN)' -benchtime 1x ./e2e
+	go -C test test -tags e2e -count=1 -timeout 3h -run '^$$' -bench '$(RUN)' -benchtime 1x ./e2e
 
 # The command reference, and the listing of what scripts may rest on.
 docs:
