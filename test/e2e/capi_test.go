@@ -143,7 +143,6 @@ func plainCluster(r rig) {
 		r.equal("marks", r.get(marks), "[kubectl-cp][kubectl-cp][]")
 		r.get("annotate machines --all cluster.x-k8s.io/delete-machine-")
 	})
-	r.addWorkers("default", "wl", "MachineDeployment", "pool") // Already, since it has to grow old for the CronJob.
 	shrink := "cp-scale wl --replicas 1 --yes " + balancerSettings("--")
 	r.step("takes its marks and hooks back when stopped before the write", func(r rig) {
 		r.start(shrink).reaches("start   Mark").signal(syscall.SIGTERM).exits(1, "Take the hook off", "Nothing is left in flight").logged()
@@ -161,6 +160,7 @@ func plainCluster(r rig) {
 		r.kubectl("cp-scale wl --abort --yes").exits(0, "Take the hook off").logged()
 		r.leavesNoTrace("default")
 	})
+	r.addWorkers("default", "wl", "MachineDeployment", "pool") // Already, since it has to grow old for the CronJob.
 }
 
 func shrinkUnderWriters(r rig) {
