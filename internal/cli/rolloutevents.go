@@ -13,17 +13,17 @@ import (
 // announceRest records why machines that are due have stayed. Those of a cluster that share a reason share an Event.
 func (r *roller) announceRest(ctx context.Context, holdings []*holding) {
 	type decision struct {
-		cluster [2]string
+		cluster clusterKey
 		action  rollout.Action
 		reason  string
 	}
 	var order []decision
-	rows, owners := map[decision][]*ui.MachineRow{}, map[[2]string]*holding{}
+	rows, owners := map[decision][]*ui.MachineRow{}, map[clusterKey]*holding{}
 	for _, h := range holdings {
-		owners[[2]string{h.Target.Namespace, h.Target.Name}] = h
+		owners[h.key()] = h
 	}
 	for i, m := range r.report.Machines {
-		if d := (decision{[2]string{m.Namespace, m.Cluster}, m.Action, m.Reason}); m.Action == rollout.Defer || m.Action == rollout.Skip {
+		if d := (decision{keyOf(&m.Verdict), m.Action, m.Reason}); m.Action == rollout.Defer || m.Action == rollout.Skip {
 			if rows[d] = append(rows[d], &r.report.Machines[i]); len(rows[d]) == 1 {
 				order = append(order, d)
 			}

@@ -30,9 +30,12 @@ type holding struct {
 	judged     bool
 }
 
-func (h *holding) holds(v *rollout.Verdict) bool {
-	return v.Namespace == h.Target.Namespace && v.Cluster == h.Target.Name
-}
+// clusterKey tells which holding a verdict belongs to.
+type clusterKey struct{ namespace, name string }
+
+func (h *holding) key() clusterKey { return clusterKey{h.Target.Namespace, h.Target.Name} }
+
+func keyOf(v *rollout.Verdict) clusterKey { return clusterKey{v.Namespace, v.Cluster} }
 
 // within returns a session on the holding's cluster, and what ends it.
 func (r *roller) within(h *holding) (*session, func()) {
@@ -111,14 +114,14 @@ func estates(holdings []*holding) []rollout.Estate {
 // out to be sick leaves its share of the run's limit to the others.
 func (r *roller) decide(ctx context.Context, holdings []*holding, now time.Time) []rollout.Verdict {
 	for {
-		verdicts, due := rollout.Decide(estates(holdings), r.policy, now), map[[2]string]bool{}
+		verdicts, due := rollout.Decide(estates(holdings), r.policy, now), map[clusterKey]bool{}
 		for _, v := range verdicts {
 			// A named machine that could not go while sound may go if it is sick.
 			if v.Goes() || v.Action == rollout.Skip && !r.expired {
-				due[[2]string{v.Namespace, v.Cluster}] = true
+				due[keyOf(&v)] = true
 			}
 		}
-		unjudged := slices.DeleteFunc(slices.Clone(holdings), func(h *holding) bool { return h.judged || !due[[2]string{h.Target.Namespace, h.Target.Name}] })
+		unjudged := slices.DeleteFunc(slices.Clone(holdings), func(h *holding) bool { return h.judged || !due[h.key()] })
 		if len(unjudged) == 0 || r.asOf != "" || ctx.Err() != nil { // Today's health says nothing of another day.
 			return verdicts
 		}

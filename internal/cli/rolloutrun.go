@@ -23,13 +23,13 @@ type roller struct {
 	root      *session
 	snapshots act.Snapshots
 	report    ui.RolloutReport
-	// failed says why nothing more is done on a cluster, by its namespace and name.
-	failed          map[[2]string]string
+	// failed says why nothing more is done on a cluster.
+	failed          map[clusterKey]string
 	mentionedEvents bool
 }
 
 func (r *roller) roll(ctx context.Context) error {
-	r.failed, r.report.Everything = map[[2]string]string{}, r.dryRun && r.expired
+	r.failed, r.report.Everything = map[clusterKey]string{}, r.dryRun && r.expired
 	holdings, now, err := r.survey(ctx)
 	if r.report.Target = cmp.Or(r.report.Target, r.root.Target); err != nil {
 		return err
@@ -71,7 +71,7 @@ func (r *roller) roll(ctx context.Context) error {
 		}
 	}
 	for _, batch := range batches {
-		r.take(ctx, holdings[slices.IndexFunc(holdings, func(h *holding) bool { return h.holds(&batch[0].Verdict) })], batch)
+		r.take(ctx, holdings[slices.IndexFunc(holdings, func(h *holding) bool { return h.key() == keyOf(&batch[0].Verdict) })], batch)
 	}
 	r.announceRest(ctx, holdings)
 	return context.Cause(ctx)
@@ -146,7 +146,7 @@ func (r *roller) attempt(ctx context.Context, h *holding, op *operation) ui.Outc
 	op.conclude(op.attempt(ctx))
 	outcome := op.outcome
 	if r.report.Operations = append(r.report.Operations, outcome); !outcome.Status.Succeeded() {
-		r.failed[[2]string{h.Target.Namespace, h.Target.Name}] = outcome.Message
+		r.failed[h.key()] = outcome.Message
 	}
 	r.ShowOutcome(outcome)
 	return outcome
@@ -162,7 +162,7 @@ func (r *roller) take(ctx context.Context, h *holding, batch []*ui.MachineRow) {
 			m.Action, m.Method, m.Batch, m.Reason, m.Overdue = action, "", 0, reason, action == rollout.Skip && m.Expired(now)
 		}
 	}
-	switch why := r.failed[[2]string{h.Target.Namespace, h.Target.Name}]; {
+	switch why := r.failed[h.key()]; {
 	case ctx.Err() != nil:
 		leave(rollout.Defer, "the run was stopped")
 		return
