@@ -114,19 +114,3 @@ func (b base) willVacate(t Target, slot bool) []Step {
 	}
 	return []Step{do(Drop, t, "Remove %s from the load balancer")}
 }
-
-// gatePool keeps an unready node out of the pool, and the last serving one in it.
-func (b base) gatePool(step Step) error {
-	switch t := step.On; {
-	case step.Action == Promote && !b.ready(*t):
-		return refuse("See why: "+b.Spell("health"), "the apiserver on %s is not ready", t.Name)
-	case step.Action == Withdraw, step.Action == Disconnect, step.Action == Drop, step.Action == Admit:
-		own := b.backend(*t)
-		if own != nil && own.Enabled && !slices.ContainsFunc(lb.Compare(b.Snapshot, lb.Policy{}), func(e lb.Entry) bool {
-			return e.Serving() && (e.Backend.Address != own.Address || e.Backend.Port != own.Port)
-		}) {
-			return refuse("Promote another node first: "+b.Spell("lb status"), "the load balancer has no other serving apiserver than %s", t.Name)
-		}
-	}
-	return nil
-}

@@ -282,10 +282,10 @@ func (m machines) Unwind() []Step {
 				steps = append(steps, release(m.Leaving[0]))
 			}
 		}
-		if m.written() {
+		if m.written() && !slices.ContainsFunc(m.Staying, func(t Target) bool { return !m.present(t) || m.machine(t).Marked }) {
 			return steps
 		}
-		return m.reinstateAll(steps) // Under someone else's count, not all of them go.
+		return m.reinstateAll(steps) // Under someone else's count or mark, not all of them go.
 	}
 	for _, t := range m.Leaving {
 		machine := m.machine(t)

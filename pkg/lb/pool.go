@@ -36,6 +36,11 @@ func (e Entry) Serving() bool {
 	return e.Pooled && e.Ready && e.Backend.Enabled && !e.Backend.Partial && e.Backend.Health != cluster.Failed
 }
 
+// ServesAny reports whether the balancer sends requests to a ready apiserver on one of the nodes.
+func ServesAny(s *cluster.Snapshot, nodes []string) bool {
+	return slices.ContainsFunc(Compare(s, Policy{}), func(e Entry) bool { return e.Serving() && slices.Contains(nodes, e.Node) })
+}
+
 // Ready goes by the apiserver's own /readyz, and by Cluster API's verdict where that cannot be asked.
 func Ready(node *cluster.Node) bool {
 	if node.APIServer.Live.State == cluster.Unseen && node.Machine != nil {

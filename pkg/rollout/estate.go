@@ -1,7 +1,6 @@
 package rollout
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -28,7 +27,7 @@ func EstateOf(s *cluster.Snapshot, maxAge string, options health.Options) Estate
 	}
 	group := cluster.Group{Kind: cluster.KindHosts, Name: "kube_control_plane", Replicas: len(s.Nodes)}
 	for i, node := range s.Nodes {
-		m := cluster.Machine{Name: node.Name, UID: node.UID, Node: node.Name, Created: cmp.Or(node.Created, s.Time), CertificatesExpire: Renewable(&s.Nodes[i])}
+		m := cluster.Machine{Name: node.Name, UID: node.UID, Node: node.Name, Created: node.Created, CertificatesExpire: Renewable(&s.Nodes[i])}
 		if host := s.Host(node.Name); host != nil {
 			m.Renewing = host.Renewal != nil
 		}

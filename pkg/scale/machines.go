@@ -29,7 +29,7 @@ func (d *decider) machines() (Decision, error) {
 	}
 	d.pick(&decision, all, surplus, named)
 
-	for _, rule := range []func(Decision) error{d.requireHealthySurvivors, d.requireNoStrayMark, d.requireWritableCount} {
+	for _, rule := range []func(Decision) error{d.requireHealthySurvivors, d.requireServingSurvivor, d.requireNoStrayMark, d.requireWritableCount} {
 		if err := rule(decision); err != nil {
 			return Decision{}, err
 		}

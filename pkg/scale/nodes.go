@@ -33,6 +33,9 @@ func (d *decider) nodes() (Decision, error) {
 	if decision.Joining, err = d.spares(decision.To-len(decision.Staying), "kube_control_plane", d.unfitAsNode); err != nil {
 		return Decision{}, err
 	}
+	if err := d.requireServingSurvivor(decision); err != nil {
+		return Decision{}, err
+	}
 	for _, name := range decision.Leaving {
 		if err := cmp.Or(d.requireKnownHost(name), d.requireOtherEndpoint(name)); err != nil {
 			return Decision{}, err

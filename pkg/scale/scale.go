@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
+	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
 // Order is the rule that picks the nodes to remove.
@@ -131,6 +132,16 @@ func (d *decider) requireNoLearner(leaving []string) error {
 		}
 	}
 	return nil
+}
+
+// requireServingSurvivor refuses at the start what the balancer's gate would refuse at the last
+// departure, when a controller could no longer be held back.
+func (d *decider) requireServingSurvivor(decision Decision) error {
+	if d.Balancer == nil || len(decision.Leaving) == 0 || len(decision.Joining) > 0 || lb.ServesAny(d.Snapshot, decision.Staying) {
+		return nil
+	}
+	return refuse("Promote a node that stays: "+d.Spell("lb promote", decision.Staying[0]),
+		"the load balancer has no other serving apiserver than on %s, which would leave", strings.Join(decision.Leaving, ", "))
 }
 
 // tolerance is the failures that a healthy control plane of this many nodes can take.

@@ -178,7 +178,7 @@ func (t task) changeObjects() error {
 		t.kubeadmServers = t.intent.EtcdServers
 	case t.Action == plan.DeleteNode:
 		t.on.node = nil
-		t.on.writtenOff = t.on.writtenOff || t.on.ailment == off && t.on.stopped // The operator is told to wipe it.
+		t.on.writtenOff = t.on.writtenOff || t.on.ailment == off // The operator is told to wipe it.
 	case t.Action == plan.Uncordon:
 		t.on.editNode(func(n *node) { n.cordoned = false })
 	default:

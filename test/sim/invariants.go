@@ -127,6 +127,9 @@ func (t task) checkTraffic() {
 	case plan.Enable:
 		b := t.backendOf(t.on)
 		t.require(t.ready(t.on) || len(t.pool.backends) == 0 || b != nil && b.Health == cluster.Failed, "%s enables a slot that the monitor does not hold down", t.Key())
+	case plan.SetCount:
+		stays := t.consents[t.intent.ID].staying
+		t.require(t.intent.Through == "" || len(t.intent.Leaving) == 0 || slices.ContainsFunc(stays, t.serves), "%s leaves the controller to take the last serving backend", t.Key())
 	case plan.StopAPIServer, plan.Repoint:
 		t.require(t.intent.Through == "" || !t.serves(t.on), "%s stops an apiserver that gets requests", t.Key())
 	}

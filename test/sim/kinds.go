@@ -146,6 +146,11 @@ func (w *world) request(r scale.Request, bind func(*cluster.Snapshot, scale.Deci
 	if w.oneIn(3) {
 		w.afflict(chosen, pick(w, w.ailmentsOf(chosen)), never())
 	}
+	if h := pick(w, w.hosts); w.oneIn(6) && w.enabled(h) && h.node != nil && len(w.hostsWhere(w.serves)) > 1 { // Someone has run cp-lb drain, and forgotten it.
+		_ = w.setBackend(h, h.name, lb.Down)
+		h.editNode(func(n *node) { n.drained, n.byHand = true, true })
+		h.cached = h.node
+	}
 	if r.PreferUnhealthy = w.oneIn(2); w.oneIn(2) && (w.plane == nil || r.Replicas < len(hosts)) {
 		r.Remove = []string{chosen.name}
 	}

@@ -103,11 +103,15 @@ func syncPool() command {
 	return poolChange("sync --prune", func(p plan.PoolChanges) (*plan.Intent, string, error) { return p.Sync(lb.Policy{Prune: true}) })
 }
 
+func promotion(name string) command {
+	return poolChange("promote "+name, func(p plan.PoolChanges) (*plan.Intent, string, error) { return p.Promote(name) })
+}
+
 func (w *world) poolErrand() command {
 	name := pick(w, w.hosts).name
 	return pick(w, []command{
 		syncPool(),
 		poolChange("drain "+name, func(p plan.PoolChanges) (*plan.Intent, string, error) { return p.Drain(name) }),
-		poolChange("promote "+name, func(p plan.PoolChanges) (*plan.Intent, string, error) { return p.Promote(name) }),
+		promotion(name),
 	})
 }

@@ -193,7 +193,9 @@ func (p *process) writeOff(intent *plan.Intent) {
 		h.writtenOff = h.writtenOff || h.ailment == off && (p.abort || !p.inUse(h) || h.installed && p.memberOn(h) == nil)
 		h.awaitsSync = h.awaitsSync || p.abort && !p.ready(h)
 		// The cluster rests on a node that has half joined, so that it cannot be rolled back.
-		if p.abort && (sick && p.ready(h) || p.edited && p.votes(h)) && slices.Contains(intent.Begun, plan.Step{Action: plan.Join, Subject: h.name}.Key()) {
+		total, up := p.etcd.Voters()
+		carriesQuorum := p.votes(h) && up-1 < cluster.Majority(total-1)
+		if p.abort && (sick && p.ready(h) || carriesQuorum || p.edited && p.votes(h)) && slices.Contains(intent.Begun, plan.Step{Action: plan.Join, Subject: h.name}.Key()) {
 			h.writtenOff, p.edited = true, true
 		}
 	}

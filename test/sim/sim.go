@@ -84,9 +84,11 @@ func (w *world) converge() {
 	if errors.Is(err, errJoinFailed) { // An earlier run did not live to report it.
 		err = w.operate(w.command)
 	}
-	// An abort has left a node that was not ready out of the balancer, and the hint says to promote it.
-	if strings.Contains(fmt.Sprint(err), "no other serving") && w.hostWhere(func(h *host) bool { return h.awaitsSync }) != nil {
-		_ = w.operate(syncPool())
+	// An abort or an operator has left a node out of the balancer, and the hint says to promote it.
+	if out := w.hostsWhere(func(h *host) bool { return h.awaitsSync || h.node != nil && h.node.byHand }); len(out) > 0 && strings.Contains(fmt.Sprint(err), "no other serving") {
+		for _, h := range out {
+			_ = w.operate(promotion(h.name))
+		}
 		err = w.operate(w.command)
 	}
 	if err == nil && w.record != nil && w.edited { // Someone else has reached the target, and nothing was run.
