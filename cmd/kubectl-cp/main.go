@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"syscall"
+	"time"
 	_ "time/tzdata" // A window's zone must load in an image that holds nothing else, and on Windows.
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli"
@@ -15,7 +16,8 @@ import (
 )
 
 func main() {
-	debug.SetGCPercent(400) // Most runs are over before their few megabytes are worth collecting.
+	usual := debug.SetGCPercent(400) // Most runs are over before their few megabytes are worth collecting.
+	time.AfterFunc(time.Second, func() { debug.SetGCPercent(usual) })
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	context.AfterFunc(ctx, stop) // The first signal asks for a safe stop; a second one kills.
 	os.Exit(cli.Run(ctx, os.Args, ui.Terminal{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Env: os.Environ()}))

@@ -70,10 +70,9 @@ func (a *API) APIServerProbe(dial reach.DialFunc) (*Probe, error) {
 }
 
 // AnonymousProbe asks url of the program at the end of dial. The controller manager and the
-// scheduler sign their own certificates, so nothing can be verified, no credential is sent, and the
-// cheapest key exchange will do.
+// scheduler sign their own certificates, so nothing can be verified, and no credential is sent.
 func AnonymousProbe(url string, dial reach.DialFunc) *Probe {
-	return newProbe(url, &tls.Config{InsecureSkipVerify: true, CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256}}, dial)
+	return newProbe(url, &tls.Config{InsecureSkipVerify: true, CurvePreferences: reach.CheapCurves()}, dial)
 }
 
 func newProbe(url string, tlsConfig *tls.Config, dial reach.DialFunc) *Probe {

@@ -21,9 +21,6 @@ const (
 	kubeletHealthPort     = 10248
 )
 
-// routeDelay is how long one route may take before the next is tried beside it.
-func (p *pass) routeDelay() time.Duration { return p.Timeout / 3 }
-
 func (p *pass) probe(ctx context.Context, externalEtcd []string) {
 	var all sync.WaitGroup
 	all.Go(func() { p.probeEtcd(ctx, externalEtcd) })
@@ -47,14 +44,6 @@ func (p *pass) probe(ctx context.Context, externalEtcd []string) {
 		all.Go(func() { node.Scheduler.Live = p.askComponent(ctx, s, kube.Scheduler, schedulerPort) })
 	}
 	all.Wait()
-}
-
-// timeoutFor is short for a host that has already used up one deadline on SSH.
-func (p *pass) timeoutFor(s *site) time.Duration {
-	if s != nil && s.listed != nil && s.listed.answer.State == cluster.Silent {
-		return p.Timeout * 2 / 5
-	}
-	return p.Timeout
 }
 
 type reply struct {
@@ -84,7 +73,11 @@ func (p *pass) onLoopback(s *site, ways []doorway, port int, listens bool, name 
 			if err != nil {
 				return reply{answer: reach.Unseen(err)}, false
 			}
-			r.answer, r.served = client.Ask(ctx)
+			deadline, _ := ctx.Deadline()
+			late := time.Until(deadline) < p.timeoutFor(s)/4
+			if r.answer, r.served = client.Ask(ctx); late && r.answer.State == cluster.Silent {
+				r.answer = cluster.Answer{Cause: "the " + way.name + " left it too little time"}
+			}
 			if r.answer.State == cluster.Refused && !listens {
 				r.answer = cluster.Answer{Cause: "it does not listen on the loopback interface"}
 			}

@@ -68,7 +68,10 @@ type pass struct {
 	conn  *kube.Conn
 	sites []*site
 
-	rollCall rollCall
+	surveyTook time.Duration
+	// probeTime is how long each probe may take.
+	probeTime time.Duration
+	rollCall  rollCall
 
 	mu      sync.Mutex
 	clients map[cluster.ID]etcd.Client
@@ -128,6 +131,7 @@ func (o *Observer) look(ctx context.Context) *pass {
 	p.findCredentials(ctx)
 	side.Go(func() { p.readOperation(ctx) })
 	side.Go(func() { p.readKubeadmConfig(ctx) })
+	p.probeTime = p.timeLeft(ctx)
 	p.probe(ctx, machines.ExternalEtcd)
 	side.Wait()
 
@@ -147,10 +151,15 @@ func (p *pass) now() time.Time {
 }
 
 // doubtful reports whether a second look might clear up what the first one saw: a kept connection
-// may have died with some other host, and members that are asked a moment apart may straddle a change.
+// may have died with some other host, members that are asked a moment apart may straddle a change,
+// and a hurried look may have been too short for a second host.
 func (p *pass) doubtful() bool {
+	suspects := 0
 	for _, link := range p.links {
-		if link.suspect && link.reused {
+		if !link.suspect {
+			continue
+		}
+		if suspects++; link.reused || suspects > 1 && p.probeTime < p.Timeout {
 			return true
 		}
 	}

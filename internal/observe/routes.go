@@ -8,9 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/hedge"
@@ -37,32 +34,6 @@ func (s sighting) settled() bool {
 		return s.Learner || s.Quorum.State != cluster.Unseen
 	}
 	return s.Answer.State == cluster.Refused || s.Answer.State == cluster.Failed
-}
-
-// ownExec is how etcdctl fares in a member's own pod. Starting it is costly, and on a busy node slow.
-type ownExec struct {
-	// listening is set once etcd has shaken hands by way of its kubelet, so that neither is down.
-	listening atomic.Bool
-	failed    chan struct{}
-	// again is true on a second try, for which the roll call is too old.
-	again bool
-}
-
-// after holds a peer's route back while the member's own is merely slow: more programs to start
-// would only slow a busy control plane further.
-func (own *ownExec) after(r route) route {
-	return func(ctx context.Context) (sighting, bool) {
-		if own.listening.Load() {
-			select {
-			case <-own.failed:
-			case <-ctx.Done():
-			}
-		}
-		if ctx.Err() != nil {
-			return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(ctx.Err())}}, false
-		}
-		return r(ctx)
-	}
 }
 
 // routes lists the ways to a member: by its own host first, and then around it. A member whose
@@ -140,58 +111,6 @@ func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool, own *ownEx
 	return []route{p.inOwnPod(pl, pod, forward, own)}
 }
 
-// inOwnPod runs etcdctl in the member's pod. A look at its port, beside that, gives what etcdctl
-// cannot: the certificate, and an answer when there is no container to exec into, or no time left.
-func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context) (reach.DialFunc, error), own *ownExec) route {
-	link, first := p.link(pl.key()), !own.again
-	return func(ctx context.Context) (sighting, bool) {
-		peeked := make(chan error, 1)
-		go func() {
-			err := link.peek(ctx, forward)
-			own.listening.Store(err == nil && forward != nil)
-			peeked <- err
-		}()
-		seen, settled := sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(errNoRoute)}}, false
-		if pod != nil {
-			seen, settled = p.byEtcdctl(pod, pl.url, first)(ctx)
-		}
-		switch port := reach.Judge(<-peeked); {
-		case !settled && port.State == cluster.Refused:
-			seen.Answer, settled = port, true
-		case seen.Answer.State == cluster.Unseen && port.State == cluster.Silent:
-			seen.Answer = port
-		}
-		if !settled {
-			close(own.failed)
-		}
-		link.mu.Lock()
-		defer link.mu.Unlock()
-		seen.Certificate = link.certificate
-		return seen, settled
-	}
-}
-
-// peek reads etcd's certificate once per link, since etcd logs each handshake that is broken off.
-func (l *link) peek(ctx context.Context, forward func(context.Context) (reach.DialFunc, error)) error {
-	l.mu.Lock()
-	known := l.certificate != nil
-	l.mu.Unlock()
-	if known || forward == nil {
-		return nil
-	}
-	dial, err := forward(ctx)
-	if err != nil {
-		return err
-	}
-	served, err := reach.Peek(ctx, dial)
-	if served != nil {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.certificate = &cluster.Certificate{Name: kube.Etcd, NotAfter: served.NotAfter, Served: true}
-	}
-	return err
-}
-
 func (p *pass) bySSH(pl place, u *url.URL, from *site, address string) route {
 	return p.byGRPC(pl, u, "ssh to "+from.name, func(context.Context) (reach.DialFunc, error) { return host.DialFrom(from.ssh, address), nil })
 }
@@ -215,27 +134,6 @@ func (p *pass) byGRPC(pl place, u *url.URL, via string, open func(context.Contex
 		seen, settled := ask(ctx, client, via)
 		// Another route would hide that the certificates are wrong.
 		return seen, settled || strings.Contains(seen.Answer.Cause, "tls: ")
-	}
-}
-
-func (p *pass) byEtcdctl(pod *corev1.Pod, url string, inRollCall bool) route {
-	return func(ctx context.Context) (sighting, bool) {
-		client := etcd.Etcdctl{
-			URL: url, CAFile: kube.Flag(pod, "trusted-ca-file"), CertFile: kube.Flag(pod, "cert-file"), KeyFile: kube.Flag(pod, "key-file"),
-			DataDir: kube.Flag(pod, "data-dir"),
-			Run: func(ctx context.Context, readOnly bool, args ...string) ([]byte, error) {
-				return p.API.Exec(ctx, kube.Command{Namespace: pod.Namespace, Pod: pod.Name, Container: pod.Spec.Containers[0].Name, Args: args, ReadOnly: readOnly})
-			},
-		}
-		if client.CertFile == "" {
-			return sighting{Endpoint: cluster.Endpoint{Answer: cluster.Answer{Cause: "the arguments of pod " + pod.Name + " name no certificates"}}}, false
-		}
-		if !inRollCall {
-			return ask(ctx, client, "etcdctl in "+pod.Name)
-		}
-		seen, settled := ask(ctx, p.withRollCall(ctx, client), "etcdctl in "+pod.Name)
-		seen.client = client
-		return seen, settled
 	}
 }
 

@@ -119,10 +119,12 @@ func (p *pass) survey(ctx context.Context, detours func() []kube.Detour) survey 
 		return survey{}
 	}
 	p.API.Login(ctx)
+	began := time.Now()
 	s := within(ctx, p.Timeout, func(ctx context.Context) survey {
 		s, _ := kube.Read(ctx, p.API, p.takeSurvey)
 		return s
 	})
+	p.surveyTook = time.Since(began)
 	api := &cluster.API{Answer: reach.Judge(s.failure()), Readyz: s.readyz}
 	if s.failure() != nil && s.nodesErr == nil && api.Answer.State == cluster.Silent {
 		api.Answer = cluster.Answer{State: cluster.Failed, Cause: "it answers from its cache, but its reads from etcd hang"}

@@ -111,7 +111,7 @@ var requestPrefix = regexp.MustCompile(`(Get|Post) "https?://[^"]*": |rpc error:
 // brief keeps a cause to one line, without the request that the reader did not make.
 func brief(err error) string {
 	const limit = 300
-	text := []rune(strings.Join(strings.Fields(requestPrefix.ReplaceAllString(err.Error(), "")), " "))
+	text := []rune(strings.Join(strings.Fields(requestPrefix.ReplaceAllString(oneLine(err), "")), " "))
 	if len(text) > limit {
 		return string(text[:limit]) + "…"
 	}
@@ -120,3 +120,8 @@ func brief(err error) string {
 
 // IsRefused reports whether err says that nothing listens on the port.
 func IsRefused(err error) bool { return Judge(err).State == cluster.Refused }
+
+// oneLine keeps joined errors apart.
+func oneLine(err error) string {
+	return strings.NewReplacer(":\n", ": ", "\n", "; ").Replace(strings.TrimSpace(err.Error()))
+}

@@ -50,7 +50,7 @@ func TestADenialNamesTheRight(t *testing.T) {
 
 func TestACauseIsOneShortLine(t *testing.T) {
 	cause := Judge(errors.New(`Get "https://api/readyz": ` + strings.Repeat("très\nlong ", 500))).Cause
-	if !strings.HasPrefix(cause, "très long") || len([]rune(cause)) > 301 {
+	if !strings.HasPrefix(cause, "très; long très") || len([]rune(cause)) > 301 {
 		t.Error(cause)
 	}
 }

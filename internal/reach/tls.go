@@ -17,6 +17,9 @@ func RejectedCertificate(err error) *x509.Certificate {
 	return nil
 }
 
+// CheapCurves are for a handshake after which no secret is sent, and so needs no post-quantum key.
+func CheapCurves() []tls.CurveID { return []tls.CurveID{tls.X25519, tls.CurveP256} }
+
 // Peek returns the certificate served at the end of dial, for a caller that has no credentials
 // there. It trusts nothing and sends nothing but the handshake.
 func Peek(ctx context.Context, dial DialFunc) (*x509.Certificate, error) {
@@ -25,7 +28,7 @@ func Peek(ctx context.Context, dial DialFunc) (*x509.Certificate, error) {
 		return nil, err
 	}
 	defer func() { _ = conn.Close() }()
-	err = tls.Client(conn, &tls.Config{ServerName: "localhost", RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}).HandshakeContext(ctx)
+	err = tls.Client(conn, &tls.Config{ServerName: "localhost", RootCAs: x509.NewCertPool(), CurvePreferences: CheapCurves()}).HandshakeContext(ctx)
 	if served := RejectedCertificate(err); served != nil {
 		return served, nil
 	}
