@@ -17,6 +17,11 @@ linters:
         pure-plan:
           files: ["**/internal/plan/**", "!$test"]
           allow: [$gostd, github.com/kubectlcp/kubectl-cp/pkg]
+        wiring:
+          files: ["**/internal/**", "!**/internal/cli/**", "!$test"]
+          deny:
+            - {pkg: github.com/kubectlcp/kubectl-cp/internal/ui, desc: "only internal/cli draws"}
+            - {pkg: github.com/kubectlcp/kubectl-cp/internal/act, desc: "only internal/cli hands the real world to the apply loop"}
         ui:
           files: ["**/internal/ui/**", "!$test"]
           deny:

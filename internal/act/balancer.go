@@ -9,6 +9,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
@@ -44,7 +45,7 @@ func (t task) withdraw(ctx context.Context) error {
 	if t.target.Unhealthy { // Its clients are better off elsewhere.
 		return t.set(ctx, lb.Closed)
 	}
-	defer pause(ctx, handshakeTime)
+	defer clock.Pause(ctx, handshakeTime)
 	return t.set(ctx, lb.Down)
 }
 

@@ -3,6 +3,8 @@ package act
 import (
 	"context"
 	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 )
 
 // markSettles is the head start that a mark gets. It reaches the controller on another watch than
@@ -13,7 +15,7 @@ func (t task) mark(ctx context.Context) error {
 	if err := t.Cluster.SetMark(ctx, t.target.Machine, t.target.MachineUID, true); err != nil {
 		return err
 	}
-	pause(ctx, markSettles)
+	clock.Pause(ctx, markSettles)
 	return nil
 }
 
@@ -39,4 +41,36 @@ func (t task) unhook(ctx context.Context) error {
 
 func (t task) setCount(ctx context.Context) error {
 	return t.Cluster.SetCount(ctx, *t.intent.Field, t.intent.Count, t.intent.To)
+}
+
+func (t task) setRollout(ctx context.Context) error {
+	return t.Cluster.SetRolloutAfter(ctx, t.snapshot.Group(t.intent.Group).Rollout.Field, t.intent.After)
+}
+
+func (t task) raiseCount(ctx context.Context) error {
+	return t.Cluster.SetCount(ctx, t.snapshot.Group(t.intent.Group).Field, t.intent.Count, t.intent.Surged())
+}
+
+func (t task) lowerCount(ctx context.Context) error {
+	return t.Cluster.SetCount(ctx, t.snapshot.Group(t.intent.Group).Field, t.intent.Surged(), t.intent.Count)
+}
+
+func (t task) deleteMachine(ctx context.Context) error {
+	return t.Cluster.DeleteMachine(ctx, t.target.Machine, t.target.MachineUID)
+}
+
+func (t task) remediate(ctx context.Context) error {
+	return t.Cluster.SetRemediate(ctx, t.target.Machine, t.target.MachineUID, true)
+}
+
+func (t task) reprieve(ctx context.Context) error {
+	return t.Cluster.SetRemediate(ctx, t.target.Machine, t.target.MachineUID, false)
+}
+
+func (t task) skipDrain(ctx context.Context) error {
+	return t.Cluster.SetSkipDrain(ctx, t.target.Machine, t.target.MachineUID, true)
+}
+
+func (t task) keepDrain(ctx context.Context) error {
+	return t.Cluster.SetSkipDrain(ctx, t.target.Machine, t.target.MachineUID, false)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 )
@@ -26,7 +27,7 @@ func (t task) restart(ctx context.Context) error {
 	if err := t.seeOff(ctx, old); err != nil {
 		return err
 	}
-	pause(ctx, time.Second)
+	clock.Pause(ctx, time.Second)
 	t.Reconnect() // A kept connection still shows the certificate that it began with.
 	return nil
 }

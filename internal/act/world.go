@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/handover"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
@@ -151,14 +152,12 @@ func finalIfItRan(err error) error {
 	return err
 }
 
-func pause(ctx context.Context, d time.Duration) { apply.WallClock{}.Sleep(ctx, d) }
-
 // until polls a condition that is due within moments. Its errors count only if it never holds.
 func until(ctx context.Context, limit time.Duration, what string, holds func(context.Context) (bool, error)) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var last error
-	for ; ctx.Err() == nil; pause(ctx, 200*time.Millisecond) {
+	for ; ctx.Err() == nil; clock.Pause(ctx, 200*time.Millisecond) {
 		ok, err := holds(ctx)
 		if ok && err == nil {
 			return nil

@@ -46,31 +46,6 @@ type Clock interface {
 	Sleep(ctx context.Context, d time.Duration)
 }
 
-// Pending is the error of a step that is going well and needs another turn. Its text says what for.
-type Pending string
-
-func (p Pending) Error() string { return string(p) }
-
-// Final wraps an error that a retry would not mend, from a step that left nothing in doubt.
-type Final struct{ Err error }
-
-func (f Final) Error() string { return f.Err.Error() }
-func (f Final) Unwrap() error { return f.Err }
-
-// ErrAborted is the cause of a stop that the operator asked for with --abort.
-var ErrAborted = errors.New("aborted")
-
-// Stopped is the error of a run that did not reach its target.
-type Stopped struct {
-	Cause error
-	// InFlight says what goes on, or stays half done. If it is empty, nothing does, and the
-	// operation's record is gone.
-	InFlight string
-}
-
-func (s *Stopped) Error() string { return s.Cause.Error() }
-func (s *Stopped) Unwrap() error { return s.Cause }
-
 // Engine carries out one intent.
 type Engine struct {
 	World World
@@ -273,18 +248,4 @@ func (e *Engine) take(ctx context.Context, intent *plan.Intent, step plan.Step, 
 		e.inDoubt = &step
 	}
 	return "", fmt.Errorf("%s: %w", step.Title, err), nil
-}
-
-// WallClock is the real [Clock].
-type WallClock struct{}
-
-// Now implements [Clock].
-func (WallClock) Now() time.Time { return time.Now() }
-
-// Sleep implements [Clock].
-func (WallClock) Sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }

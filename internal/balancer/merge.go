@@ -3,7 +3,6 @@ package balancer
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
@@ -48,16 +47,6 @@ func worse(a, b cluster.State) cluster.State {
 		return b
 	}
 	return a
-}
-
-// Pause waits for that long, or returns the context's error.
-func Pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // Turn lets one change run at a time. Unlike a mutex, it can be waited for under a context.

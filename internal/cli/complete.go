@@ -140,7 +140,7 @@ func leaverNames(ctx context.Context, s *session) []string {
 	if external, _ := s.flags.GetBool("etcd"); external && s.Fleet != nil {
 		return s.Fleet.Inventory.Etcd
 	}
-	if s.Fleet == nil && s.capiCluster == "" && s.findManaged(ctx) != nil {
+	if s.Fleet == nil && s.capiCluster == "" && s.findChanged(ctx) != nil {
 		return nil
 	}
 	return controlPlaneNames(ctx, s)

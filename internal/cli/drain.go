@@ -19,6 +19,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/handover"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -129,19 +130,16 @@ func handoverTitle(ctx context.Context, runner *handover.Runner, subject handove
 }
 
 func evictionNote(pods []corev1.Pod) string {
-	const most = 10
-	pods = slices.DeleteFunc(slices.Clone(pods), func(p corev1.Pod) bool { return p.DeletionTimestamp != nil })
 	var names []string
-	for _, p := range pods[:min(len(pods), most)] {
-		names = append(names, p.Namespace+"/"+p.Name)
+	for _, p := range pods {
+		if p.DeletionTimestamp == nil {
+			names = append(names, p.Namespace+"/"+p.Name)
+		}
 	}
-	switch {
-	case len(pods) == 0:
-		return "No pod is evicted without a handover."
-	case len(pods) > most:
-		names = append(names, fmt.Sprintf("and %d more", len(pods)-most))
+	if len(names) == 0 {
+		return "There is no other pod to evict."
 	}
-	return "Evicted without a handover: " + strings.Join(names, ", ") + "."
+	return "Evicted without a handover: " + ui.ShortList(names) + "."
 }
 
 func (a *app) guardCommand() *cobra.Command {

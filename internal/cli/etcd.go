@@ -56,7 +56,7 @@ func (a *app) repairCommand(use, short string, s standing, decide decideRepair) 
 }
 
 func (a *app) moveLeaderCommand() *cobra.Command {
-	command := &cobra.Command{Use: "move-leader [MEMBER]", Short: "Hand leadership to a member, or to the newest", Args: cobra.MaximumNArgs(1)}
+	command := &cobra.Command{Use: "move-leader [MEMBER]", Short: "Hand leadership to a member, or to the newest", Args: optionalArgument}
 	return a.errandCommand(command, errand, func(op *operation, args []string) error {
 		if slices.Contains(args, "") {
 			return usagef("the member's name is empty")

@@ -1,13 +1,7 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
-	"crypto/tls"
-	"fmt"
-	"io"
-	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -16,43 +10,10 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
-	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
-
-// choice is a flag that takes one of a few words.
-type choice[T ~string] struct {
-	value   *T
-	allowed []T
-}
-
-func oneOf[T ~string](value *T, allowed ...T) *choice[T] {
-	*value = allowed[0]
-	return &choice[T]{value, allowed}
-}
-
-func (c *choice[T]) String() string { return string(*c.value) }
-func (c *choice[T]) Type() string   { return "string" }
-
-func (c *choice[T]) words() string {
-	var words []string
-	for _, word := range c.allowed {
-		if word != "" {
-			words = append(words, string(word))
-		}
-	}
-	return strings.Join(words, ", ")
-}
-
-func (c *choice[T]) Set(text string) error {
-	if !slices.Contains(c.allowed, T(text)) {
-		return fmt.Errorf("it must be one of %s", c.words())
-	}
-	*c.value = T(text)
-	return nil
-}
 
 // access is the flags that say which cluster is meant and how to reach it. Every command has them.
 type access struct {
@@ -151,55 +112,6 @@ func (x *access) refuseFlagsForOne(with string) error {
 		}
 	}
 	return nil
-}
-
-// givenEtcd reads the etcd credentials and endpoints that the operator gave.
-func (x *access) givenEtcd() (config *tls.Config, endpoints []string, err error) {
-	if (x.etcdCert == "") != (x.etcdKey == "") {
-		return nil, nil, usagef("--etcd-cert and --etcd-key go together")
-	}
-	var files [3][]byte
-	for i, path := range []string{x.etcdCA, x.etcdCert, x.etcdKey} {
-		if path == "" {
-			continue
-		}
-		if files[i], err = readSmallFile(path); err != nil {
-			return nil, nil, usagef("%s: %w", []string{"--etcd-cacert", "--etcd-cert", "--etcd-key"}[i], err)
-		}
-	}
-	scheme := "http://"
-	if x.etcdCA != "" || x.etcdCert != "" {
-		scheme = "https://"
-		if config, err = etcd.TLS(files[0], files[1], files[2]); err != nil {
-			return nil, nil, usagef("etcd's certificates: %w", err)
-		}
-	}
-	for _, endpoint := range x.etcdEndpoints {
-		if endpoint = strings.TrimSpace(endpoint); !strings.Contains(endpoint, "://") {
-			endpoint = scheme + endpoint
-		}
-		u, err := url.Parse(endpoint)
-		if err != nil || u.Hostname() == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https" {
-			return nil, nil, usagef("--etcd-endpoints takes URLs such as https://192.0.2.1:2379")
-		}
-		endpoints = append(endpoints, u.Scheme+"://"+u.Host)
-	}
-	return config, endpoints, nil
-}
-
-// readSmallFile reads a PEM file, without the byte order mark that some editors add.
-func readSmallFile(path string) ([]byte, error) {
-	const limit = 1 << 20
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(io.LimitReader(file, limit+1))
-	if len(data) > limit {
-		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
-	}
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
 
 // hints spells commands that reach the same cluster in the same way. Flags that can hold a

@@ -2,20 +2,13 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
-	"github.com/kubectlcp/kubectl-cp/internal/capi"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/ui"
-	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -57,7 +50,7 @@ cp-health prod --wait 5m
 
 # When the API is down
 cp-health -i inventory.yaml`),
-		Args: cobra.MaximumNArgs(1),
+		Args: optionalArgument,
 		RunE: func(command *cobra.Command, args []string) error { return o.run(command.Context(), args) },
 	}
 	flags := command.Flags()
@@ -144,28 +137,8 @@ func (o *healthOptions) checkUntilHealthy(ctx context.Context, s *session, check
 			o.Say("Waiting: " + v.fault)
 		}
 		previous = v
-		apply.WallClock{}.Sleep(ctx, checkEvery)
+		clock.Pause(ctx, checkEvery)
 	}
-}
-
-// report turns a management cluster that cannot be read into a report too, so that every output
-// format has its document.
-func (s *session) report(ctx context.Context) (*health.Report, error) {
-	var err error
-	if s.Cluster == nil {
-		err = s.findNamed(ctx)
-	}
-	if errors.As(err, &usageError{}) {
-		return nil, err
-	}
-	snapshot := &cluster.Snapshot{Time: time.Now(), Target: s.Target}
-	if err != nil {
-		snapshot.Gaps = []cluster.Gap{{Source: cluster.SourceMachines, Answer: reach.Unseen(err)}}
-	} else {
-		snapshot = s.Observe(ctx)
-	}
-	report := health.Judge(snapshot, s.options())
-	return &report, nil
 }
 
 func firstFault(r *health.Report) string {
@@ -183,49 +156,6 @@ func (o *healthOptions) checkOne(ctx context.Context, s *session) (verdict, erro
 	return verdict{status: report.Status, fault: firstFault(report), print: func() error { return o.PrintReport(o.format, report) }}, nil
 }
 
-func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, error) {
-	namespace := s.namespace
-	if o.all {
-		namespace = ""
-	}
-	management, err := s.management(ctx)
-	var clusters []*capi.Cluster
-	if err == nil {
-		clusters, err = management.Clusters(ctx, namespace, o.selector)
-	}
-	if errors.As(err, &usageError{}) {
-		return verdict{}, err
-	}
-	if err != nil {
-		cause := reach.Unseen(err).Cause
-		list := ui.NewReportList(nil)
-		list.Error = "could not list the Clusters: " + cause
-		return verdict{status: list.Status, fault: cause, print: func() error { return o.PrintReports(o.format, list) }}, nil
-	}
-
-	reports, advance := make([]health.Report, len(clusters)), o.Bar(len(clusters), "Cluster")
-	var group errgroup.Group
-	group.SetLimit(clustersAtOnce)
-	for i, c := range clusters {
-		group.Go(func() error {
-			defer advance()
-			one := s.on(c)
-			defer one.Close()
-			reports[i] = health.Judge(one.Observe(ctx), one.options())
-			return nil
-		})
-	}
-	_ = group.Wait()
-	list := ui.NewReportList(reports)
-	v := verdict{status: list.Status, fault: "no Clusters found", print: func() error { return o.PrintReports(o.format, list) }}
-	for i := range slices.Backward(reports) {
-		if fault := firstFault(&reports[i]); fault != "" {
-			v.fault = fmt.Sprintf("%s/%s: %s", clusters[i].Namespace, clusters[i].Name, fault)
-		}
-	}
-	return v, nil
-}
-
 func (o *healthOptions) keepWatching(ctx context.Context, s *session) error {
 	first, err := s.report(ctx)
 	if err != nil {
@@ -237,7 +167,7 @@ func (o *healthOptions) keepWatching(ctx context.Context, s *session) error {
 		defer close(reports)
 		for report := first; report != nil && ctx.Err() == nil; report, _ = s.report(ctx) {
 			reports <- report
-			apply.WallClock{}.Sleep(ctx, checkEvery)
+			clock.Pause(ctx, checkEvery)
 		}
 	}()
 	last, err := o.Watch(ctx, o.format, reports)

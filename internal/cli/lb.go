@@ -2,14 +2,11 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -114,25 +111,4 @@ pool. An enabled node is left to the balancer's monitor, and a drained one stays
 		})
 		return nil
 	})
-}
-
-// repeat runs the operation again and again until ctx ends, and prints each outcome that is news.
-func (op *operation) repeat(ctx context.Context) error {
-	const every = 2 * time.Second
-	for last := ""; ; (apply.WallClock{}).Sleep(ctx, every) {
-		op.outcome = ui.Outcome{}
-		err := op.attempt(ctx)
-		if ctx.Err() != nil {
-			return nil
-		}
-		if errors.As(err, &usageError{}) {
-			return err
-		}
-		if op.conclude(err); op.outcome.Message != last || op.outcome.Status == ui.Done {
-			if err := op.PrintOutcome(op.format, op.outcome); err != nil {
-				return err
-			}
-		}
-		last = op.outcome.Message
-	}
 }

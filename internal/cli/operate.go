@@ -5,35 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/user"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/rand"
-
 	"github.com/kubectlcp/kubectl-cp/internal/act"
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
-	"github.com/kubectlcp/kubectl-cp/internal/journal"
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
-
-// consent is the flags of every command that changes something.
-type consent struct {
-	dryRun, yes bool
-	timeout     time.Duration
-}
-
-func (c *consent) addFlags(command *cobra.Command, timeout time.Duration) {
-	command.Flags().BoolVar(&c.dryRun, "dry-run", false, "Print the plan, and change nothing")
-	command.Flags().BoolVarP(&c.yes, "yes", "y", false, "Do not ask for confirmation")
-	command.Flags().DurationVar(&c.timeout, "timeout", timeout, "Stop at the next safe point after this long; 0 is no limit")
-}
 
 // operation is one run of a command that changes something. It takes the way that all of them
 // take: wait for the lock, observe, decide, confirm, lock, apply.
@@ -167,85 +150,6 @@ func (op *operation) attempt(ctx context.Context) error {
 	return op.apply(ctx, lock, &record.Intent)
 }
 
-// dropRecord clears an obsolete record that no new one replaces.
-func dropRecord(ctx context.Context, store *journal.Store, seen journal.State) error {
-	lock, err := store.Acquire(ctx, seen, identity(), seen.Record)
-	if err != nil {
-		return err
-	}
-	return lock.Release(ctx, true)
-}
-
-// choose returns the record to work from: the unfinished one if this is the same request, or a new one.
-func (op *operation) choose(ctx context.Context, unfinished *journal.Record, s *cluster.Snapshot) (*journal.Record, error) {
-	request := append([]string{op.verb}, op.request...)
-	switch {
-	case unfinished == nil && op.abort:
-		return nil, op.end(ui.Unchanged, "no operation is unfinished")
-	case unfinished == nil:
-	case op.abort || slices.Equal(unfinished.Intent.Request, request) && !op.obsolete(unfinished, s, false):
-		return unfinished, nil
-	case !op.obsolete(unfinished, s, true):
-		return nil, &health.Refusal{
-			Reason: fmt.Sprintf("%q, begun by %s at %s, is unfinished", unfinished.Intent.Summary, unfinished.Actor, unfinished.Started.UTC().Format(time.RFC3339)),
-			Hint:   "Finish it: " + unfinished.Command + ". Or give it up: " + op.options().Spell("scale", "--abort"),
-		}
-	}
-	return op.fresh(ctx, s)
-}
-
-// fresh decides anew. With nothing to do it ends the operation, and returns no record.
-func (op *operation) fresh(ctx context.Context, s *cluster.Snapshot) (*journal.Record, error) {
-	intent, why, err := op.decide(ctx, s)
-	if err != nil {
-		return nil, err
-	}
-	if intent == nil {
-		return nil, op.end(ui.Unchanged, why)
-	}
-	intent.Request, intent.ID = append([]string{op.verb}, op.request...), rand.String(8)
-	return &journal.Record{Command: op.commandLine(), Actor: actor(), Started: s.Time, Intent: *intent}, nil
-}
-
-// obsolete reports whether a record can be dropped with no loss: the cluster has gone another way
-// and holds nothing of it, or, if orDone, the operation has since completed without us.
-func (op *operation) obsolete(record *journal.Record, s *cluster.Snapshot, orDone bool) bool {
-	planner, err := op.planFor(&record.Intent, s)
-	if err != nil {
-		return false
-	}
-	steps, err := planner.Remaining()
-	if err != nil {
-		return planner.InFlight() == "" && len(planner.Unwind()) == 0
-	}
-	return orDone && !slices.ContainsFunc(steps, func(step plan.Step) bool { return !step.Verifies() })
-}
-
-func (op *operation) confirm(ctx context.Context, record *journal.Record, s *cluster.Snapshot, resumed bool) (bool, error) {
-	proposal, err := op.propose(record, s, resumed)
-	if err != nil {
-		return false, err
-	}
-	op.outcome.Plan = proposal
-	switch {
-	case op.dryRun:
-		return false, op.end(ui.Planned, "nothing was changed (dry run)")
-	case op.yes:
-	case !op.Interactive():
-		return false, &health.Refusal{Reason: "there is no terminal on which to confirm this", Hint: "Add --yes to go ahead."}
-	default:
-		if approved, err := op.Confirm(ctx, proposal); err != nil {
-			return false, err
-		} else if !approved {
-			op.outcome.PlanShown = true
-			return false, op.end(ui.Declined, "nothing was changed")
-		}
-	}
-	op.ShowProposal(proposal)
-	op.outcome.PlanShown = true
-	return true, nil
-}
-
 func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.Intent) error {
 	if op.timeout > 0 {
 		var cancel context.CancelFunc
@@ -256,7 +160,7 @@ func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.In
 	defer func() { op.Fresh = false }()
 	began := time.Now()
 	err := op.Follow(ctx, func(ctx context.Context, show func([]plan.Progress)) error {
-		engine := &apply.Engine{World: op.world, Lock: lock, Clock: apply.WallClock{}, Plan: op.planFor, Show: show}
+		engine := &apply.Engine{World: op.world, Lock: lock, Clock: clock.Wall{}, Plan: op.planFor, Show: show}
 		if op.abort {
 			return engine.Abort(ctx, intent)
 		}
@@ -277,15 +181,23 @@ func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.In
 	return op.end(ui.Done, fmt.Sprintf("%s, in %s", intent.Summary, time.Since(began).Round(time.Second)))
 }
 
-// identity has a suffix to tell two runs apart that share a host and a process ID, as pods do.
-func identity() string { return actor() + "/" + rand.String(5) }
-
-// actor names whoever runs this process, for others who find its lock.
-func actor() string {
-	name := "someone"
-	if current, err := user.Current(); err == nil {
-		name = current.Username
+// repeat runs the operation again and again until ctx ends, and prints each outcome that is news.
+func (op *operation) repeat(ctx context.Context) error {
+	const every = 2 * time.Second
+	for last := ""; ; clock.Pause(ctx, every) {
+		op.outcome = ui.Outcome{}
+		err := op.attempt(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if errors.As(err, &usageError{}) {
+			return err
+		}
+		if op.conclude(err); op.outcome.Message != last || op.outcome.Status == ui.Done {
+			if err := op.PrintOutcome(op.format, op.outcome); err != nil {
+				return err
+			}
+		}
+		last = op.outcome.Message
 	}
-	hostname, _ := os.Hostname()
-	return fmt.Sprintf("%s@%s (pid %d)", name, hostname, os.Getpid())
 }

@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/spf13/cobra"
 
 	"github.com/kubectlcp/kubectl-cp/internal/journal"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
@@ -73,4 +76,41 @@ func fates(intent *plan.Intent, s *cluster.Snapshot, report *health.Report) []ui
 		all = append(all, ui.Fate{Change: ui.Joins})
 	}
 	return all
+}
+
+// consent is the flags of every command that changes something.
+type consent struct {
+	dryRun, yes bool
+	timeout     time.Duration
+}
+
+func (c *consent) addFlags(command *cobra.Command, timeout time.Duration) {
+	command.Flags().VarPF(dryRunFlag{&c.dryRun}, "dry-run", "", "Print the plan, and change nothing").NoOptDefVal = "true"
+	command.Flags().BoolVarP(&c.yes, "yes", "y", false, "Do not ask for confirmation")
+	command.Flags().DurationVar(&c.timeout, "timeout", timeout, "Stop at the next safe point after this long; 0 is no limit")
+}
+
+func (op *operation) confirm(ctx context.Context, record *journal.Record, s *cluster.Snapshot, resumed bool) (bool, error) {
+	proposal, err := op.propose(record, s, resumed)
+	if err != nil {
+		return false, err
+	}
+	op.outcome.Plan = proposal
+	switch {
+	case op.dryRun:
+		return false, op.end(ui.Planned, "nothing was changed (dry run)")
+	case op.yes:
+	case !op.Interactive():
+		return false, &health.Refusal{Reason: "there is no terminal on which to confirm this", Hint: "Add --yes to go ahead."}
+	default:
+		if approved, err := op.Confirm(ctx, proposal); err != nil {
+			return false, err
+		} else if !approved {
+			op.outcome.PlanShown = true
+			return false, op.end(ui.Declined, "nothing was changed")
+		}
+	}
+	op.ShowProposal(proposal)
+	op.outcome.PlanShown = true
+	return true, nil
 }

@@ -29,23 +29,6 @@ type rolloutOptions struct {
 	logFormat           string
 }
 
-// ageFlag is a duration in days, hours and minutes.
-type ageFlag struct{ *time.Duration }
-
-func (ageFlag) Type() string { return "AGE" }
-
-func (f ageFlag) String() string {
-	if *f.Duration == 0 {
-		return ""
-	}
-	return rollout.FormatAge(*f.Duration)
-}
-
-func (f ageFlag) Set(text string) (err error) {
-	*f.Duration, err = rollout.ParseAge(text)
-	return err
-}
-
 func (a *app) rolloutCommand() *cobra.Command {
 	o := &rolloutOptions{}
 	command := &cobra.Command{
@@ -76,7 +59,7 @@ cp-rollout prod --node prod-cp-x7k2p
 
 # Renew a kubeadm cluster's certificates, behind HAProxy
 cp-rollout -i inventory.yaml --expired --certs-within 30d --lb-host lb1,lb2`),
-		Args: cobra.MaximumNArgs(1),
+		Args: optionalArgument,
 		RunE: func(command *cobra.Command, args []string) error { return o.run(command.Context(), args) },
 	}
 	flags, policy := command.Flags(), pflag.NewFlagSet("", pflag.ContinueOnError)
@@ -188,10 +171,8 @@ func (o *rolloutOptions) run(ctx context.Context, args []string) error {
 	}
 	if o.abort {
 		op := r.operation(s)
-		if op.abort, op.consent = true, o.consent; s.capiCluster == "" && s.Fleet == nil {
-			return op.run(ctx, s.findManaged)
-		}
-		return op.run(ctx, s.findNamed)
+		op.abort, op.consent = true, o.consent
+		return op.run(ctx, s.findChanged)
 	}
 	err = r.roll(ctx)
 	if errors.As(err, &usageError{}) {

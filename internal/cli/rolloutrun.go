@@ -202,15 +202,11 @@ func (r *roller) take(ctx context.Context, h *holding, batch []*ui.MachineRow) {
 }
 
 func machineNames(rows []*ui.MachineRow) string {
-	const most = 10
 	var names []string
-	for _, m := range rows[:min(len(rows), most)] {
+	for _, m := range rows {
 		names = append(names, m.Machine)
 	}
-	if len(rows) > most {
-		names = append(names, fmt.Sprintf("and %d more", len(rows)-most))
-	}
-	return strings.Join(names, ", ")
+	return ui.ShortList(names)
 }
 
 // finish prints the report, and returns the exit code.

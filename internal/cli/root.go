@@ -103,23 +103,6 @@ func (a *app) rootCommand(verb string) *cobra.Command {
 		root.Version = info.Main.Version
 	}
 	root.SetUsageFunc(a.usage)
+	root.SetFlagErrorFunc(explainFlagError)
 	return root
-}
-
-// requireSubcommand makes a mistyped subcommand an error. cobra would print help and succeed.
-func requireSubcommand(group *cobra.Command) {
-	group.SuggestionsMinimumDistance = 2
-	group.Args = func(command *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return nil
-		}
-		if guesses := command.SuggestionsFor(args[0]); len(guesses) > 0 {
-			return fmt.Errorf("unknown command %q; did you mean %q?", args[0], guesses[0])
-		}
-		return fmt.Errorf("unknown command %q", args[0])
-	}
-	group.RunE = func(command *cobra.Command, _ []string) error {
-		_ = command.Help()
-		return exitUsage
-	}
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -57,7 +56,7 @@ cp-scale -i inventory.yaml --replicas 3 --remove cp2 --lb-host lb1,lb2
 
 # Make an external etcd match the inventory
 cp-scale -i inventory.yaml --etcd`),
-		Args: cobra.MaximumNArgs(1),
+		Args: optionalArgument,
 		RunE: func(command *cobra.Command, args []string) error { return o.run(command.Context(), args) },
 	}
 	flags := command.Flags()
@@ -138,10 +137,7 @@ func (o *scaleOptions) run(ctx context.Context, args []string) error {
 	op.decide = func(ctx context.Context, snapshot *cluster.Snapshot) (*plan.Intent, string, error) {
 		return o.decide(ctx, op, snapshot)
 	}
-	if s.capiCluster == "" && s.Fleet == nil {
-		return op.run(ctx, s.findManaged)
-	}
-	return op.run(ctx, s.findNamed)
+	return op.run(ctx, s.findChanged)
 }
 
 // matchFlags refuses the flags of the one kind of cluster on the other, since they would do nothing.
@@ -182,20 +178,4 @@ func (o *scaleOptions) decide(ctx context.Context, op *operation, s *cluster.Sna
 
 func unchanged(decision scale.Decision) string {
 	return fmt.Sprintf("the count already is %d, and the control plane is healthy", decision.To)
-}
-
-// releaseHooks clears those that a killed run left, and that no record accounts for any more.
-func (op *operation) releaseHooks(ctx context.Context, s *cluster.Snapshot) error {
-	for _, node := range s.Nodes {
-		machine := node.Machine
-		if machine == nil || !machine.Hooked && !machine.Held || op.dryRun {
-			continue
-		}
-		op.Say("Taking an abandoned hook off Machine " + machine.Name + ".")
-		if err := cmp.Or(op.Cluster.SetHook(ctx, machine.Name, machine.UID, false), op.Cluster.SetHold(ctx, machine.Name, machine.UID, false)); err != nil {
-			return err
-		}
-		machine.Hooked, machine.Held = false, false
-	}
-	return nil
 }

@@ -4,18 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"strings"
+	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/kubectlcp/kubectl-cp/internal/capi"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
 	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -101,99 +100,22 @@ func (s *session) close() {
 
 func (s *session) options() health.Options { return s.hints(s.Target.Namespace, s.Target.Name) }
 
-func (s *session) management(ctx context.Context) (*capi.Management, error) {
-	if s.home == nil {
-		return nil, errNoKubeconfig
+// report turns a management cluster that cannot be read into a report too, so that every output
+// format has its document.
+func (s *session) report(ctx context.Context) (*health.Report, error) {
+	var err error
+	if s.Cluster == nil {
+		err = s.findNamed(ctx)
 	}
-	s.home.Login(ctx)
-	management, err := capi.Discover(ctx, s.home)
-	if errors.Is(err, capi.ErrNotInstalled) {
-		return nil, usagef("context %s: %w", s.Target.Context, err)
+	if errors.As(err, &usageError{}) {
+		return nil, err
 	}
-	return management, err
-}
-
-// findNamed points the session at the Cluster that the command line names, if it names one.
-func (s *session) findNamed(ctx context.Context) error {
-	if s.capiCluster == "" {
-		return nil
-	}
-	s.Target.Name, s.Target.Namespace = s.capiCluster, s.namespace
-	management, err := s.management(ctx)
+	snapshot := &cluster.Snapshot{Time: time.Now(), Target: s.Target}
 	if err != nil {
-		return err
+		snapshot.Gaps = []cluster.Gap{{Source: cluster.SourceMachines, Answer: reach.Unseen(err)}}
+	} else {
+		snapshot = s.Observe(ctx)
 	}
-	found, err := management.Cluster(ctx, s.namespace, s.capiCluster)
-	if apierrors.IsNotFound(err) {
-		return usagef("namespace %s has no Cluster %q%s", s.namespace, s.capiCluster, s.candidates(ctx, management))
-	}
-	if err == nil {
-		s.pointAt(found)
-	}
-	return err
-}
-
-// findManaged is for a change with no Cluster named and no inventory: it means the kubeconfig's
-// own cluster if that manages itself, and otherwise the namespace's only Cluster.
-func (s *session) findManaged(ctx context.Context) error {
-	management, err := s.management(ctx)
-	if errors.Is(err, capi.ErrNotInstalled) {
-		return usagef("context %s does not run Cluster API; for a kubeadm cluster, name its hosts with -i INVENTORY", s.Target.Context)
-	}
-	if err != nil {
-		return err
-	}
-	self, err := management.Self(ctx)
-	if err != nil {
-		return err
-	}
-	if self != nil {
-		s.Cluster, s.Target.Name, s.Target.Namespace = self, self.Name, self.Namespace
-		return nil
-	}
-	clusters, err := management.Clusters(ctx, s.namespace, "")
-	switch {
-	case err != nil:
-		return err
-	case len(clusters) != 1:
-		return usagef("name a Cluster: namespace %s has %d%s", s.namespace, len(clusters), s.candidates(ctx, management))
-	}
-	s.pointAt(clusters[0])
-	return nil
-}
-
-func (s *session) pointAt(c *capi.Cluster) {
-	if !s.flags.Changed("etcd-cacert") && !s.flags.Changed("etcd-cert") && !s.flags.Changed("etcd-endpoints") {
-		s.EtcdTLS, s.EtcdEndpoints = nil, nil // ETCDCTL_* mean the management cluster's etcd.
-	}
-	s.API, s.Cluster, s.Target.Name, s.Target.Namespace = nil, c, c.Name, c.Namespace
-}
-
-// on returns a session on one of several Clusters. It shares this one's clients, so only its Observer is to be closed.
-func (s *session) on(c *capi.Cluster) *session {
-	one := *s
-	one.Observer = &observe.Observer{Target: s.Target, Timeout: s.Timeout, Deep: s.Deep, EtcdTLS: s.EtcdTLS, EtcdEndpoints: s.EtcdEndpoints, FindBalancer: s.findBalancer}
-	one.pointAt(c)
-	return &one
-}
-
-// candidates lists the Clusters that the operator may have meant.
-func (s *session) candidates(ctx context.Context, management *capi.Management) string {
-	const most = 20
-	clusters, err := management.Clusters(ctx, "", "")
-	if err != nil {
-		clusters, _ = management.Clusters(ctx, s.namespace, "")
-	}
-	var text strings.Builder
-	for i, c := range clusters {
-		if i == 0 {
-			text.WriteString(". There are:")
-		}
-		if i == most {
-			fmt.Fprintf(&text, "\n  and %d more", len(clusters)-most)
-			break
-		}
-		fmt.Fprintf(&text, "\n  %s -n %s", c.Name, c.Namespace)
-	}
-	return text.String()
+	report := health.Judge(snapshot, s.options())
+	return &report, nil
 }

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,14 +9,6 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/act"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
-
-// oneArgument asks for it by its name in the usage line.
-func oneArgument(command *cobra.Command, args []string) error {
-	if _, name, _ := strings.Cut(command.Use, " "); len(args) != 1 {
-		return fmt.Errorf("give one %s", name)
-	}
-	return nil
-}
 
 // listingCommand is a command that takes no arguments and changes nothing.
 func (a *app) listingCommand(use, short string, list func(context.Context, *session) error) *cobra.Command {

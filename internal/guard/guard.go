@@ -105,12 +105,3 @@ func (g *guard) campaign(ctx context.Context) error {
 	}
 	return nil
 }
-
-// pause reports whether ctx is still alive after d.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
-}

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/handover"
 )
 
@@ -32,7 +33,7 @@ func (g *guard) lead(ctx context.Context) {
 	)
 	defer g.metrics.resign()
 	defer drivers.Wait()
-	for pause(ctx, scanEvery) {
+	for clock.Pause(ctx, scanEvery) {
 		if !g.caches.synced() {
 			continue
 		}
@@ -43,7 +44,7 @@ func (g *guard) lead(ctx context.Context) {
 				drivers.Go(func() {
 					defer running.Delete(subject.Workload.UID)
 					g.drive(ctx, subject)
-					pause(ctx, turnEvery) // The caches have yet to show how it ended.
+					clock.Pause(ctx, turnEvery) // The caches have yet to show how it ended.
 				})
 			}
 		}
@@ -125,7 +126,7 @@ func (g *guard) drive(ctx context.Context, subject handover.Subject) {
 			g.Log.Info(said, "pod", turn.String())
 		}
 		if stuck = turn.State != nil && turn.Stuck; !turn.Moved {
-			pause(ctx, turnEvery)
+			clock.Pause(ctx, turnEvery)
 		}
 	}
 }

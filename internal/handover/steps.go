@@ -33,7 +33,9 @@ type steps struct {
 }
 
 // An ID goes into commands and URLs, so it may hold nothing that means something there.
-var idPattern = regexp.MustCompile(`^\w[\w.:-]{0,127}$`)
+var idPattern = regexp.MustCompile(`^\w[\w.:-]*$`)
+
+func isID(text string) bool { return len(text) <= 128 && idPattern.MatchString(text) }
 
 func (s steps) identify(ctx context.Context, c cast) (string, error) {
 	if s.Identify == nil {
@@ -45,7 +47,7 @@ func (s steps) identify(ctx context.Context, c cast) (string, error) {
 	if match := regexp.MustCompile(s.Identify.Expect).FindStringSubmatch(output); len(match) > 1 {
 		output = match[1]
 	}
-	if output = strings.TrimSpace(output); err == nil && !idPattern.MatchString(output) {
+	if output = strings.TrimSpace(output); err == nil && !isID(output) {
 		err = fmt.Errorf("%.80q is no ID: that is one word of letters, digits and _.:-", output)
 	}
 	if err != nil {
@@ -76,7 +78,7 @@ func (s steps) runIn(ctx context.Context, step *Step, place Party, c cast) (outp
 	fill := func(text string) string {
 		return placeholder.ReplaceAllStringFunc(text, func(found string) string {
 			value := facts[placeholder.FindStringSubmatch(found)[1]]
-			if !idPattern.MatchString(value) { // The state is a stored object, which others may be able to write.
+			if !isID(value) { // The state is a stored object, which others may be able to write.
 				err = fmt.Errorf("%s is not known yet", found)
 			}
 			return value

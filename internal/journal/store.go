@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
@@ -122,10 +123,8 @@ func (s *Store) AwaitFree(ctx context.Context, notify func(string)) (State, erro
 			told = true
 			notify(fmt.Sprintf("%s has stopped renewing its lock. Waiting up to %s for it to lapse.", holder(lease), leaseDuration))
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Pause(ctx, renewEvery/4) {
 			return State{}, context.Cause(ctx)
-		case <-time.After(renewEvery / 4):
 		}
 	}
 }

@@ -55,13 +55,6 @@ type Fate struct {
 // word is what the operator must type to approve a destructive change.
 func (p *Proposal) word() string { return Clean(cmp.Or(p.Target.Name, p.Target.Context, "yes")) }
 
-func capitalize(text string) string {
-	if text == "" || text[0] < 'a' || text[0] > 'z' {
-		return text
-	}
-	return strings.ToUpper(text[:1]) + text[1:]
-}
-
 func (p *Proposal) draw(width int) string {
 	summary := strong(capitalize(Clean(p.Summary))) + "."
 	if p.Health != "" {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -102,7 +102,7 @@ func (h *instance) closeWhen(ctx context.Context, name string, limit time.Durati
 		if len(orders) > 0 {
 			_, err = h.ask(ctx, strings.Join(orders, "; "))
 		}
-		if err != nil || balancer.Pause(ctx, lullEvery) != nil {
+		if err != nil || !clock.Pause(ctx, lullEvery) {
 			return
 		}
 	}

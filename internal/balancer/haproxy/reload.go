@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
@@ -116,7 +116,7 @@ func (c *monitorChange) reload(ctx context.Context) error {
 		if worker, err := c.worker(waiting); err == nil && worker != old {
 			return c.restoreHealth(ctx)
 		}
-		if balancer.Pause(waiting, pollEvery) != nil {
+		if !clock.Pause(waiting, pollEvery) {
 			return errors.Join(errors.New("no new worker took over after the reload; see HAProxy's log"), ctx.Err(), requestErr)
 		}
 	}

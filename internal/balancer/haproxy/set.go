@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
@@ -120,7 +119,7 @@ func (h *instance) id(name string) string { return h.place.Load().backend + "/" 
 
 func (h *instance) move(ctx context.Context, s *server, state lb.State, weight string) error {
 	for _, command := range s.commands(h.id(s.name), state, weight) {
-		if state == lb.Closed && strings.HasPrefix(command, "shutdown") {
+		if state == lb.Closed && command == shutdown(h.id(s.name)) {
 			h.closeWhen(ctx, s.name, lullLimit, (*talk).between)
 		}
 		if err := h.order(ctx, command, ""); err != nil {
@@ -133,18 +132,20 @@ func (h *instance) move(ctx context.Context, s *server, state lb.State, weight s
 	// Connections that were shut down take a moment to detach.
 	for giveUp := time.Now().Add(5 * time.Second); ; {
 		err := h.order(ctx, "del server "+h.id(s.name), "Server deleted")
-		if err == nil || time.Now().After(giveUp) || balancer.Pause(ctx, pollEvery) != nil {
+		if err == nil || time.Now().After(giveUp) || !clock.Pause(ctx, pollEvery) {
 			return err
 		}
 	}
 }
 
+func shutdown(id string) string { return "shutdown sessions server " + id }
+
 // commands lead from the server's state to the wanted one. Down is HAProxy's drain, in which checks
 // go on. Leaving maintenance makes a server UP unchecked, so that goes through drain and health down.
 func (s *server) commands(id string, state lb.State, weight string) []string {
-	set, shutdown := "set server "+id+" ", "shutdown sessions server "+id
+	set := "set server " + id + " "
 	if state == lb.Absent {
-		return []string{set + "state maint", shutdown}
+		return []string{set + "state maint", shutdown(id)}
 	}
 	if state == lb.Up && s.enabled() {
 		return nil
@@ -159,7 +160,7 @@ func (s *server) commands(id string, state lb.State, weight string) []string {
 	}
 	switch {
 	case state == lb.Closed:
-		commands = append(commands, shutdown)
+		commands = append(commands, shutdown(id))
 	case state == lb.Up && s.weight == 0:
 		commands = append(commands, set+"weight "+weight, set+"state ready")
 	case state == lb.Up:

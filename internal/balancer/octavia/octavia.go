@@ -16,6 +16,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 
 	"github.com/kubectlcp/kubectl-cp/internal/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -173,8 +174,8 @@ func (b *Balancer) converge(ctx context.Context, step func(context.Context) (don
 				return cmp.Or(err, errors.New("something else keeps undoing the change"))
 			}
 		}
-		if stop := balancer.Pause(ctx, pause); stop != nil {
-			return errors.Join(err, stop)
+		if !clock.Pause(ctx, pause) {
+			return errors.Join(err, ctx.Err())
 		}
 	}
 }

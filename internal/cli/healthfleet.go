@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kubectlcp/kubectl-cp/internal/capi"
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/ui"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, error) {
+	namespace := s.namespace
+	if o.all {
+		namespace = ""
+	}
+	management, err := s.management(ctx)
+	var clusters []*capi.Cluster
+	if err == nil {
+		clusters, err = management.Clusters(ctx, namespace, o.selector)
+	}
+	if errors.As(err, &usageError{}) {
+		return verdict{}, err
+	}
+	if err != nil {
+		cause := reach.Unseen(err).Cause
+		list := ui.NewReportList(nil)
+		list.Error = "could not list the Clusters: " + cause
+		return verdict{status: list.Status, fault: cause, print: func() error { return o.PrintReports(o.format, list) }}, nil
+	}
+
+	reports, advance := make([]health.Report, len(clusters)), o.Bar(len(clusters), "Cluster")
+	var group errgroup.Group
+	group.SetLimit(clustersAtOnce)
+	for i, c := range clusters {
+		group.Go(func() error {
+			defer advance()
+			one := s.on(c)
+			defer one.Close()
+			reports[i] = health.Judge(one.Observe(ctx), one.options())
+			return nil
+		})
+	}
+	_ = group.Wait()
+	list := ui.NewReportList(reports)
+	v := verdict{status: list.Status, fault: "no Clusters found", print: func() error { return o.PrintReports(o.format, list) }}
+	for i := range slices.Backward(reports) {
+		if fault := firstFault(&reports[i]); fault != "" {
+			v.fault = fmt.Sprintf("%s/%s: %s", clusters[i].Namespace, clusters[i].Name, fault)
+		}
+	}
+	return v, nil
+}

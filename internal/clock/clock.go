@@ -1,0 +1,25 @@
+// Package clock waits in real time, for no longer than a context lasts.
+package clock
+
+import (
+	"context"
+	"time"
+)
+
+// Pause reports whether ctx has outlasted the wait.
+func Pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}
+
+// Wall is the real clock, for code that a simulation gives another.
+type Wall struct{}
+
+// Now is [time.Now].
+func (Wall) Now() time.Time { return time.Now() }
+
+// Sleep is [Pause].
+func (Wall) Sleep(ctx context.Context, d time.Duration) { Pause(ctx, d) }
