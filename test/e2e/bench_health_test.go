@@ -52,11 +52,21 @@ func BenchmarkHealth(b *testing.B) {
 		b.ratio("x-kubectl-version", times[0], times[1])
 	})
 	measure("kubeconfig", func(b bench) {
-		times := interleave(11, b.timed("cp-health"), b.timed(checksByHand("cp1", "cp2", "cp3")...))
+		var components []string // Each apiserver asks its own node's scheduler and controller manager.
+		for _, node := range []string{"cp1", "cp2", "cp3"} {
+			components = append(components, "get --raw /api/v1/componentstatuses --server https://"+b.lab.Host(node).Address+":6443")
+		}
+		times := interleave(21, b.timed("cp-health"), b.timed(checksByHand("cp1", "cp2", "cp3")...), b.timed(components...))
 		b.milliseconds("health", times[0])
-		b.milliseconds("by-hand", times[1])
-		b.ratio("x-faster", times[1], times[0])
+		b.milliseconds("by-hand", times[1]+times[2])
+		b.ratio("x-faster", times[1]+times[2], times[0])
+		b.ratio("x-faster-without-components", times[1], times[0])
 	})
+	for _, host := range []string{"cp1", "cp2", "cp3"} { // The lab's longer elections would be most of what is timed.
+		r.on(host, "cd "+manifests+`; grep -q election-timeout etcd.yaml || exit 0
+			old=$(pidof etcd); sed -i '/--election-timeout/d; /--heartbeat-interval/d' etcd.yaml; while kill -0 $old; do sleep 1; done`)
+		r.kubectl("cp-health --wait 3m").exits(0)
+	}
 	measure("dropped/member", func(b bench) { b.dropped(w, "Unhealthy etcd.unreachable@cp3", 2379, 2380) })
 	measure("dropped/host", func(b bench) { b.dropped(w, "Unhealthy node.down@cp3") })
 	measure("large", func(b bench) { b.large(w) }) // Last, since it leaves its objects.
@@ -66,9 +76,11 @@ func BenchmarkHealth(b *testing.B) {
 func BenchmarkHealthFleet(tb *testing.B) {
 	const few, many = 20, 200
 	b := newBench(tb, up(tb, lab.CAPI).lab)
-	b.get("cp-scale wl --replicas 3 --yes")
-	b.cloneCluster(few, many)
-	time.Sleep(time.Minute) // Cluster API's controllers take the new objects in.
+	if b.get("get clusters -l clone -o name") == "" { // A lab that was kept has them.
+		b.get("cp-scale wl --replicas 3 --yes")
+		b.cloneCluster(few, many)
+		time.Sleep(time.Minute) // Cluster API's controllers take the new objects in.
+	}
 	var peak int
 	check := func(selector string, clusters int) func() time.Duration {
 		return func() time.Duration {
@@ -77,15 +89,19 @@ func BenchmarkHealthFleet(tb *testing.B) {
 			return p.exits(0, fmt.Sprintf("%d Clusters: %[1]d healthy", clusters)).took
 		}
 	}
-	times := interleave(1, check("clone=few", few), check("clone", many))
+	times := interleave(1, func() (total time.Duration) { // Ten runs, so that both sides last long enough to meet the servers' own rhythms.
+		for range many / few {
+			total += check("clone=few", few)()
+		}
+		return total * few / many
+	}, check("clone", many))
 	b.milliseconds("20-clusters", times[0])
 	b.milliseconds("200-clusters", times[1])
 	b.ratio("x-linear", times[1], times[0]*many/few)
 	b.metric(float64(peak)*1024/1e6, "peak-MB")
 }
 
-// checksByHand leaves out what kubectl cannot ask in one command: the schedulers' and controller
-// managers' own answers, and certificates.
+// checksByHand covers all but the schedulers, the controller managers and the certificates.
 func checksByHand(nodes ...string) []string {
 	const pki = "/etc/kubernetes/pki/etcd/"
 	lines := []string{"get nodes", "get pods -n kube-system -l tier=control-plane", "get leases -n kube-system kube-scheduler kube-controller-manager"}
@@ -97,27 +113,27 @@ func checksByHand(nodes ...string) []string {
 	return lines
 }
 
-// dropped reports each way's slowest run, and how many runs gave another verdict. The first runs
-// start with the cut, while the balancer still leads to the host.
+// dropped reports each way's slowest run, and how many runs gave another verdict. Each way gets cuts
+// of its own, of etcd's leader and of a follower. Its first run starts with the cut, while the balancer
+// still leads to the host.
 func (b bench) dropped(w ways, want string, ports ...int) {
-	const rounds = 4
-	host := b.lab.Host("cp3")
-	names, flags := []string{"certificates", "inventory", "kubeconfig"}, w.each()
-	slowest, wrong := make([]time.Duration, len(flags)), 0
-	b.must(host.Cut(ports...))
-	for round := range rounds {
-		for i, p := range b.startReports(flags...) {
-			if got := summary(p.report()); got != want {
-				b.Logf("round %d, by %s: %s", round, names[i], got)
-				wrong++
+	host, wrong := b.lab.Host("cp3"), 0
+	for i, name := range []string{"certificates", "inventory", "kubeconfig"} {
+		var slowest time.Duration
+		for _, leader := range []string{"cp3", "cp1"} {
+			b.get("cp-etcd move-leader --yes " + leader)
+			b.must(host.Cut(ports...))
+			for run := range 2 {
+				report, p := b.report(w.each()[i])
+				b.Logf("%s, %s leads, run %d: %s in %s", name, leader, run, summary(report), p.took)
+				if slowest = max(slowest, p.took); summary(report) != want {
+					wrong++
+				}
 			}
-			slowest[i] = max(slowest[i], p.took)
+			b.must(host.Mend())
+			b.kubectl("cp-health --wait 3m").exits(0)
 		}
-	}
-	b.must(host.Mend())
-	b.diagnoses("", "Healthy")
-	for i, name := range names {
-		b.milliseconds(name+"-worst", slowest[i])
+		b.milliseconds(name+"-worst", slowest)
 	}
 	b.metric(float64(wrong), "wrong-verdicts")
 }

@@ -196,18 +196,22 @@ func classCluster(r rig) {
 			}
 			return nil
 		})
+		load := r.write(workload)
 		r.despiteKills("cp-scale --replicas 3 --yes "+target).exits(0, "spec.topology.controlPlane.replicas of Cluster cc").logged()
+		load.settled().noneFailed()
 		r.equal("counts", r.get(counts), "3,3")
 		r.diagnoses("--kubeconfig "+workload, "Healthy")
 	})
-	r.step("replaces a Machine that is off", func(r rig) { replacesTheDead(r, "classy", target, "Delete the Machine") })
+	r.step("replaces a Machine that is off", func(r rig) { replacesTheDead(r, "classy", "cc", target, "Delete the Machine") })
 	nodes := byAge(r.diagnoses(target, "Healthy"))
 	r.step("removes a sick node first, even when killed halfway", func(r rig) {
 		r.must(r.lab.Host(nodes[1]).Cut(2380))
 		r.diagnoses(target, "Unhealthy etcd.isolated@"+nodes[1])
+		load := r.write(workload)
 		command := "cp-scale --replicas 1 --prefer-unhealthy --yes " + target
 		r.start(command).reaches("done    Set ").signal(syscall.SIGKILL).logged()
 		r.despiteKills(command).exits(0, "has stopped renewing its lock", "Done").logged()
+		load.stop() // The plugin is not told of this balancer, so writes may fail; none that was acknowledged may be lost.
 		r.equal("Machines", r.machines("classy"), nodes[2:])
 		r.equal("counts", r.get(counts), "1,1")
 		r.leavesNoTrace("classy")

@@ -121,5 +121,11 @@ func TestExternalEtcdV3(t *testing.T) {
 
 	r.must(r.lab.Host("e1").Stop())
 	r.diagnoses(hosts, "Unhealthy lb.stray@balancer node.down@e1")
-	r.kubectl("cp-scale --etcd --remove e1 --dry-run"+hosts).exits(0, "Remove the etcd member of e1").logged()
+	// etcd's election can cost the scheduler its Lease, and a change is refused until a restarted one holds it again.
+	var plan *process
+	r.eventually(2*time.Minute, func() error {
+		plan = r.kubectl("cp-scale --etcd --remove e1 --dry-run" + hosts)
+		return plan.failure()
+	})
+	plan.exits(0, "Remove the etcd member of e1").logged()
 }

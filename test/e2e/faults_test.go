@@ -49,10 +49,19 @@ func (r rig) inventory() string {
 func (r rig) etcdctl(w ways, host string, args ...string) string {
 	r.Helper()
 	args = append(strings.Fields(strings.ReplaceAll(w.certificates, "--etcd-", "--")+" --endpoints "+r.lab.Host(host).Address+":2379"), args...)
-	out, err := r.lab.Command(context.Background(), "etcdctl", args...).CombinedOutput()
-	if err != nil {
-		r.Fatalf("etcdctl %v: %v: %s", args, err, out)
-	}
+	var out []byte
+	r.eventually(time.Minute, func() (err error) {
+		out, err = r.lab.Command(context.Background(), "etcdctl", args...).CombinedOutput()
+		if err == nil {
+			return nil
+		}
+		err = fmt.Errorf("etcdctl %v: %w: %s", args, err, out)
+		// etcd takes no new member until every voter has been connected for 5 s, however healthy they are.
+		if !strings.Contains(string(out), "etcdserver: unhealthy cluster") {
+			r.Fatal(err)
+		}
+		return err
+	})
 	return string(out)
 }
 

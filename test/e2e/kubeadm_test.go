@@ -108,6 +108,7 @@ func balancerCommands(r rig, hosts string) {
 	lb("sync --yes --prune").exits(0, "Remove the stray cp4")
 	r.equal("pool", r.pool(), "cp1 cp2 cp3")
 
+	load := r.write(r.lab.Kubeconfig())
 	r.despiteKills("cp-lb drain cp1 --yes" + hosts).exits(0)
 	lb("drain cp2 --yes").exits(0)
 	lb("drain cp3 --yes").exits(1, "no other serving")
@@ -115,6 +116,7 @@ func balancerCommands(r rig, hosts string) {
 	r.diagnoses(hosts, "Healthy lb.disabled@cp1 lb.disabled@cp2")
 	r.despiteKills("cp-lb promote cp1 --yes" + hosts).exits(0)
 	lb("promote cp2 --yes").exits(0)
+	load.stop().noneDropped(disruptions{closedAtBalancer: 2})
 
 	watch := r.start("cp-lb sync --watch --yes" + hosts).reaches("Unchanged")
 	r.on("lb", "sed -i '/server cp3 /d' /etc/haproxy/haproxy.cfg; systemctl reload haproxy")
@@ -126,7 +128,9 @@ func balancerCommands(r rig, hosts string) {
 	lb("monitor").exits(0, "only that the port is open")
 	lb("monitor --type HTTPS --url-path /metrics --yes").exits(1, "without credentials")
 	lb("monitor --type HTTPS --timeout-seconds 9 --yes").exits(2, "shorter than its delay")
+	load = r.write(r.lab.Kubeconfig())
 	r.despiteKills("cp-lb monitor --type HTTPS --yes" + hosts).exits(0)
+	load.settled().noneFailed()
 	r.diagnoses(hosts, "Healthy")
 	r.tidy()
 }

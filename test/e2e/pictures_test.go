@@ -61,8 +61,8 @@ func svgOf(screen string) string {
 					colour, weight = "", ""
 				case "1":
 					weight = ` font-weight="bold"`
-				case "31", "32", "33", "39":
-					colour = map[string]string{"31": ` fill="#ff7b72"`, "32": ` fill="#56d364"`, "33": ` fill="#e3b341"`}[code]
+				case "31", "32", "35", "39":
+					colour = map[string]string{"31": ` fill="#ff7b72"`, "32": ` fill="#56d364"`, "35": ` fill="#d2a8ff"`}[code]
 				}
 			}
 		}

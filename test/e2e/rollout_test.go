@@ -80,6 +80,9 @@ func rollsFromACronJob(r rig) {
 		cronJob = "cronjob/kubectl-cp-rollout -n kubectl-cp-rollout"
 		policy  = "--expired --allow-short-max-age"
 	)
+	// The Job cannot reach this balancer, so that must itself end the connections to an apiserver that has
+	// lost its member. Kubelets and Cluster API's controllers would otherwise hang on them for minutes.
+	r.on("lb", "sed -i 's/default-server check/default-server on-marked-down shutdown-sessions check/' /etc/haproxy/haproxy.cfg; systemctl restart haproxy")
 	r.addWorkers("default", "wl", "MachineDeployment", "pool")
 	r.importOurImage("mgmt")
 	r.must(r.lab.Host("mgmt").StartKubeProxy(context.Background(), r.lab.Kubeconfig()))
@@ -122,6 +125,11 @@ func rollsFromACronJob(r rig) {
 
 	job := start()
 	r.says(time.Minute, "logs "+job, "machines: 2 due")
+	r.Cleanup(func() {
+		if r.Failed() {
+			r.kubectl("logs --tail 100 -l job-name -n kubectl-cp-rollout").logged()
+		}
+	})
 	r.says(5*time.Minute, "get machinedeployment pool -o jsonpath={.spec.replicas}", "3")
 	r.on("mgmt", "kill -9 $(pidof kubectl-cp_rollout)")
 	r.Log(r.get("logs " + job))
@@ -147,12 +155,14 @@ func rollsFromACronJob(r rig) {
 }
 
 // replacesTheDead runs the command that cp-health gives as its hint.
-func replacesTheDead(r rig, namespace, target, step string) {
+func replacesTheDead(r rig, namespace, cluster, target, step string) {
 	nodes := byAge(r.diagnoses(target, "Healthy"))
 	r.must(r.lab.Host(nodes[1]).Stop())
 	_, hint, _ := strings.Cut(r.diagnoses(target, "Unhealthy node.down@"+nodes[1]).Findings[0].Hint, "kubectl ")
 	r.kubectl("cp-rollout --yes --node "+nodes[0]+" "+target).exits(1, "not healthy")
+	load := r.write(r.lab.WorkloadKubeconfig(namespace, cluster))
 	r.despiteKills(hint+" --yes").exits(0, "without a drain", step, "1 replaced").logged()
+	load.settled().noneFailed()
 	if now := byAge(r.diagnoses(target, "Healthy")); len(now) != 3 || slices.Contains(now, nodes[1]) {
 		r.Fatalf("the nodes are %v", now)
 	}
@@ -165,10 +175,13 @@ func TestRolloutKinds(t *testing.T) {
 	r := up(t, lab.CAPI)
 	old := "--kubeconfig " + r.onlyV1beta1()
 	r.addWorkers("default", "wl", "MachineSet", "bare")
+	workload := r.lab.WorkloadKubeconfig("default", "wl")
 	replaces := func(r rig, group, target string, phrases ...string) {
 		before := r.workers(group, 1)[0]
 		r.awaitDue("--node "+before+" "+target, before)
+		load := r.write(workload)
 		r.despiteKills("cp-rollout --yes --node "+before+" "+target).exits(0, phrases...).logged()
+		load.stop().noneFailed()
 		if r.workers(group, 1)[0] == before {
 			r.Fatal("it is still there")
 		}
@@ -208,7 +221,7 @@ func TestRolloutKinds(t *testing.T) {
 		r.get("cp-scale wl --replicas 3 --yes")
 		nodes := r.machines("default")
 		r.kubectl("cp-rollout --yes --node "+nodes[1]).exits(1, "would also take Machine "+nodes[0]).logged()
-		load := r.write(r.lab.WorkloadKubeconfig("default", "wl"))
+		load := r.write(workload)
 		r.despiteKills("cp-rollout wl --yes --node "+nodes[0]+" "+old+" "+balancerSettings("--")).exits(0, "Set spec.rolloutAfter", "Drain "+nodes[0]+" in the load balancer").logged()
 		load.settled().noneDropped(disruptions{leaderMoves: 1, closedAtBalancer: 1})
 		r.equal("the older Machines", r.machines("default")[:2], nodes[1:])
@@ -216,11 +229,12 @@ func TestRolloutKinds(t *testing.T) {
 	r.step("a dead Machine that a MachineHealthCheck selects", func(r rig) {
 		r.apply(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachineHealthCheck, metadata: {name: wl}, spec: {clusterName: wl,
 			selector: {matchLabels: {cluster.x-k8s.io/control-plane: ""}}, checks: {unhealthyNodeConditions: [{type: Ready, status: Unknown, timeoutSeconds: 3600}]}}}`)
-		replacesTheDead(r, "default", "wl", "Have its MachineHealthCheck remediate")
+		replacesTheDead(r, "default", "wl", "wl", "Have its MachineHealthCheck remediate")
 		r.must(r.lab.DeleteCluster(context.Background(), "default", "wl"))
 	})
 	r.step("a ClusterClass", func(r rig) {
-		_, err := r.lab.CreateCluster(context.Background(), lab.ClusterSpec{Namespace: "classy", Name: "cc", ClusterClass: true})
+		var err error
+		workload, err = r.lab.CreateCluster(context.Background(), lab.ClusterSpec{Namespace: "classy", Name: "cc", ClusterClass: true})
 		r.must(err)
 		r.apply(workerBootstrap, "classy")
 		r.get("patch clusterclass cc -n classy --type merge", "-p", classWorkers)
