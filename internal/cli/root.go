@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
@@ -83,18 +84,27 @@ func Run(ctx context.Context, args []string, terminal ui.Terminal) int {
 	return int(code)
 }
 
-func (a *app) commands() []*cobra.Command {
-	return []*cobra.Command{a.healthCommand(), a.scaleCommand(), a.rolloutCommand(), a.drainCommand(), a.etcdCommand(), a.lbCommand()}
+// verbs makes a command only on demand: all of their flags would cost each run two milliseconds.
+func (a *app) verbs() map[string]func() *cobra.Command {
+	return map[string]func() *cobra.Command{
+		"health": a.healthCommand, "scale": a.scaleCommand, "rollout": a.rolloutCommand, "drain": a.drainCommand, "etcd": a.etcdCommand, "lb": a.lbCommand,
+	}
+}
+
+func (a *app) commands() (all []*cobra.Command) {
+	for _, verb := range slices.Sorted(maps.Keys(a.verbs())) {
+		all = append(all, a.verbs()[verb]())
+	}
+	return all
 }
 
 // rootCommand is the verb's own command when the program's name has a verb in it.
 func (a *app) rootCommand(verb string) *cobra.Command {
-	commands := a.commands()
 	root, name := &cobra.Command{Use: "cp", Short: "Check and change Kubernetes control planes"}, strings.TrimRight(string(a.spelling), " -")
-	if i := slices.IndexFunc(commands, func(c *cobra.Command) bool { return c.Name() == verb }); i >= 0 {
-		root, name = commands[i], a.spelling.of(verb)
+	if command := a.verbs()[verb]; command != nil {
+		root, name = command(), a.spelling.of(verb)
 	} else {
-		root.AddCommand(append(commands, a.installCommand())...)
+		root.AddCommand(append(a.commands(), a.installCommand())...)
 		requireSubcommand(root)
 	}
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: name}
