@@ -16,6 +16,18 @@ type Attempt[T any] func(context.Context) (result T, settled bool)
 // When none does, it returns the result that rank puts highest, the earliest attempt among equals.
 // There must be at least one attempt.
 func Race[T any](ctx context.Context, delay time.Duration, rank func(T) int, attempts ...Attempt[T]) T {
+	return RaceBehind(ctx, Lead[T]{}, delay, rank, attempts...)
+}
+
+// Lead is a cheap attempt whose result counts only if it settles the question.
+type Lead[T any] struct {
+	// Attempt is nil if there is none.
+	Attempt   Attempt[T]
+	HeadStart time.Duration
+}
+
+// RaceBehind is [Race], begun when lead has failed or has used up its head start.
+func RaceBehind[T any](ctx context.Context, lead Lead[T], delay time.Duration, rank func(T) int, attempts ...Attempt[T]) T {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
@@ -25,7 +37,7 @@ func Race[T any](ctx context.Context, delay time.Duration, rank func(T) int, att
 		settled bool
 	}
 	outcomes := make(chan outcome, len(attempts))
-	timer := time.NewTimer(delay)
+	timer := time.NewTimer(lead.HeadStart)
 	defer timer.Stop()
 	started := 0
 	startNext := func() {
@@ -40,11 +52,27 @@ func Race[T any](ctx context.Context, delay time.Duration, rank func(T) int, att
 		timer.Reset(delay)
 	}
 
-	startNext()
+	var leading chan outcome // Nil unless the lead is running.
+	if lead.Attempt == nil {
+		startNext()
+	} else {
+		leading = make(chan outcome, 1)
+		go func(done chan<- outcome) {
+			result, settled := lead.Attempt(ctx)
+			done <- outcome{result: result, settled: settled}
+		}(leading)
+	}
 	var best outcome
-	for ended := 0; ended < started; {
+	for ended := 0; ended < started || leading != nil; {
 		select {
 		case <-timer.C:
+		case o := <-leading:
+			if o.settled {
+				return o.result
+			}
+			if leading = nil; started > 0 {
+				continue
+			}
 		case o := <-outcomes:
 			if o.settled {
 				return o.result

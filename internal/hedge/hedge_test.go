@@ -7,13 +7,45 @@ import (
 	"time"
 )
 
-func TestRace(t *testing.T) {
-	const second, never = time.Second, time.Hour
-	type route struct {
-		takes   time.Duration
-		result  int
-		settles bool
+const second, never = time.Second, time.Hour
+
+type route struct {
+	takes   time.Duration
+	result  int
+	settles bool
+}
+
+func (r route) attempt(ctx context.Context) (int, bool) {
+	select {
+	case <-time.After(r.takes):
+		return r.result, r.settles
+	case <-ctx.Done():
+		return 0, false
 	}
+}
+
+func attempts(routes []route) (all []Attempt[int]) {
+	for _, r := range routes {
+		all = append(all, r.attempt)
+	}
+	return all
+}
+
+func tens(n int) int { return n / 10 }
+
+// holds runs race in a bubble, which also fails the test if an attempt is left running.
+func holds(t *testing.T, name string, want int, after time.Duration, race func(context.Context) int) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		began := time.Now()
+		if got := race(ctx); got != want || time.Since(began) != after {
+			t.Errorf("%s: %d after %s, want %d after %s", name, got, time.Since(began), want, after)
+		}
+	})
+}
+
+func TestRace(t *testing.T) {
 	for name, test := range map[string]struct {
 		routes []route
 		want   int
@@ -27,25 +59,27 @@ func TestRace(t *testing.T) {
 		"the earliest route among equals":     {[]route{{3 * second, 11, false}, {0, 12, false}}, 11, 3 * second},
 		"the deadline ends a race that hangs": {[]route{{never, 1, true}, {0, 20, false}}, 20, time.Minute},
 	} {
-		// The bubble also fails the test if an attempt is left running.
-		synctest.Test(t, func(t *testing.T) {
-			var attempts []Attempt[int]
-			for _, r := range test.routes {
-				attempts = append(attempts, func(ctx context.Context) (int, bool) {
-					select {
-					case <-time.After(r.takes):
-						return r.result, r.settles
-					case <-ctx.Done():
-						return 0, false
-					}
-				})
-			}
-			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-			defer cancel()
-			began := time.Now()
-			if got := Race(ctx, second, func(n int) int { return n / 10 }, attempts...); got != test.want || time.Since(began) != test.after {
-				t.Errorf("%s: %d after %s, want %d after %s", name, got, time.Since(began), test.want, test.after)
-			}
+		holds(t, name, test.want, test.after, func(ctx context.Context) int { return Race(ctx, second, tens, attempts(test.routes)...) })
+	}
+}
+
+func TestRaceBehind(t *testing.T) {
+	const headStart = second / 10
+	for name, test := range map[string]struct {
+		lead   route
+		routes []route
+		want   int
+		after  time.Duration
+	}{
+		"a quick lead spares the others":       {route{headStart / 2, 9, true}, []route{{0, 1, true}}, 9, headStart / 2},
+		"a failed lead costs nothing":          {route{0, 9, false}, []route{{0, 1, true}}, 1, 0},
+		"a hung lead costs its head start":     {route{never, 9, true}, []route{{never, 1, true}, {0, 2, true}}, 2, headStart + second},
+		"a slow lead can still win":            {route{3 * second, 9, true}, []route{{0, 1, false}}, 9, 3 * second},
+		"a failed lead is never the result":    {route{0, 90, false}, []route{{0, 1, false}}, 1, 0},
+		"a lead's late failure hurries nobody": {route{2 * headStart, 9, false}, []route{{never, 1, true}, {0, 2, true}}, 2, headStart + second},
+	} {
+		holds(t, name, test.want, test.after, func(ctx context.Context) int {
+			return RaceBehind(ctx, Lead[int]{test.lead.attempt, headStart}, second, tens, attempts(test.routes)...)
 		})
 	}
 }
