@@ -22,6 +22,7 @@ const (
 type healthOptions struct {
 	*access
 	all, watch, deep bool
+	noShortcuts      bool
 	selector         string
 	wait             time.Duration
 }
@@ -59,6 +60,7 @@ cp-health -i inventory.yaml`),
 	flags.BoolVarP(&o.watch, "watch", "w", false, "Keep checking: a dashboard, or a line of JSON for each change when piped")
 	flags.DurationVar(&o.wait, "wait", 0, "Wait this long for it to be healthy twice in a row")
 	flags.BoolVar(&o.deep, "deep", false, "Also compare the members' data, which reads each whole database")
+	flags.BoolVar(&o.noShortcuts, "no-shortcuts", false, "Use port-forwards, without first trying the nodes' own addresses")
 	o.access = a.newAccess(command, ui.Prometheus)
 	return command
 }
@@ -100,8 +102,8 @@ func (o *healthOptions) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	defer s.close()
-	s.Deep = o.deep
+	defer func() { _ = s.ssh.Close() }() // The exit ends the other connections, and sooner than a goodbye to each server.
+	s.Deep, s.Shortcuts = o.deep, !o.noShortcuts
 	if o.watch {
 		return o.keepWatching(ctx, s)
 	}

@@ -89,7 +89,7 @@ func (s *session) pointAt(c *capi.Cluster) {
 // on returns a session on one of several Clusters. It shares this one's clients, so only its Observer is to be closed.
 func (s *session) on(c *capi.Cluster) *session {
 	one := *s
-	one.Observer = &observe.Observer{Target: s.Target, Timeout: s.Timeout, Deep: s.Deep, EtcdTLS: s.EtcdTLS, EtcdEndpoints: s.EtcdEndpoints, FindBalancer: s.findBalancer}
+	one.Observer = &observe.Observer{Target: s.Target, Timeout: s.Timeout, Deep: s.Deep, Shortcuts: s.Shortcuts, EtcdTLS: s.EtcdTLS, EtcdEndpoints: s.EtcdEndpoints, FindBalancer: s.findBalancer}
 	one.pointAt(c)
 	return &one
 }

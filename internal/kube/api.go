@@ -3,6 +3,7 @@ package kube
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -43,6 +44,8 @@ type API struct {
 	pace    atomic.Int64
 	current atomic.Pointer[Conn]
 	login   sync.Once
+	// probeTLS is shared by the probes, since reading a private key takes a millisecond.
+	probeTLS func() (*tls.Config, error)
 }
 
 // Conn is a connection to one apiserver, with the clients that share it.
@@ -72,6 +75,11 @@ func New(config *rest.Config) (*API, error) {
 	a.config.QPS = -1 // Concurrency is bounded by the callers; a limiter would only eat deadlines.
 	a.config.WarningHandler = rest.NoWarnings{}
 	a.config.UserAgent = FieldManager
+	a.probeTLS = sync.OnceValues(func() (*tls.Config, error) {
+		config := rest.CopyConfig(a.config)
+		config.ServerName = apiServerName
+		return rest.TLSConfigFor(config)
+	})
 	conn, err := a.connect(Detour{})
 	if err != nil {
 		return nil, err

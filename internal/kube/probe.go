@@ -25,6 +25,9 @@ import (
 // apiServerName is among the names in every apiserver's certificate, whatever its address.
 const apiServerName = "kubernetes"
 
+// replyLimit is far more than any answer about health.
+const replyLimit = 64 << 10
+
 func noProxy(*http.Request) (*url.URL, error) { return nil, nil }
 
 // Readyz asks the apiserver behind this connection whether it is ready.
@@ -58,14 +61,12 @@ type Probe struct {
 // APIServerProbe asks /readyz of the apiserver at the end of dial, with the kubeconfig's
 // credentials and its trust.
 func (a *API) APIServerProbe(dial reach.DialFunc) (*Probe, error) {
-	config := rest.CopyConfig(a.config)
-	config.ServerName = apiServerName
-	tlsConfig, err := rest.TLSConfigFor(config)
+	tlsConfig, err := a.probeTLS()
 	if err != nil {
 		return nil, err
 	}
-	probe := newProbe("https://"+apiServerName+"/readyz", tlsConfig, dial)
-	probe.client.Transport, err = rest.HTTPWrappersForConfig(config, probe.transport)
+	probe := newProbe("https://"+apiServerName+"/readyz", tlsConfig.Clone(), dial)
+	probe.client.Transport, err = rest.HTTPWrappersForConfig(a.config, probe.transport)
 	return probe, err
 }
 
@@ -115,11 +116,18 @@ func askHealth(ctx context.Context, client *http.Client, url string) cluster.Ans
 		return reach.Judge(err)
 	}
 	defer func() { _ = response.Body.Close() }()
-	body, err := io.ReadAll(io.LimitReader(response.Body, 64<<10))
+	body, err := io.ReadAll(io.LimitReader(response.Body, replyLimit))
 	if err != nil || response.StatusCode == http.StatusOK {
 		return reach.Judge(err)
 	}
 	return judgeReply(response.StatusCode, body)
+}
+
+const failingChecks = "failing: "
+
+// Replied reports whether an answer is the program's own word on its health, good or bad.
+func Replied(answer cluster.Answer) bool {
+	return answer.OK() || strings.HasPrefix(answer.Cause, failingChecks)
 }
 
 // judgeReply reads a reply other than 200. It comes from the program that was asked, or is a
@@ -133,7 +141,7 @@ func judgeReply(code int, body []byte) cluster.Answer {
 		}
 	}
 	if len(failing) > 0 {
-		return cluster.Answer{State: cluster.Failed, Cause: "failing: " + strings.Join(failing, ", ")}
+		return cluster.Answer{State: cluster.Failed, Cause: failingChecks + strings.Join(failing, ", ")}
 	}
 	var status metav1.Status
 	if json.Unmarshal(body, &status) == nil && status.Kind == "Status" {

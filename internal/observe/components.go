@@ -23,7 +23,6 @@ const (
 
 func (p *pass) probe(ctx context.Context, externalEtcd []string) {
 	var all sync.WaitGroup
-	all.Go(func() { p.probeEtcd(ctx, externalEtcd) })
 	for _, s := range p.sites {
 		node := s.node
 		if node == nil {
@@ -31,7 +30,9 @@ func (p *pass) probe(ctx context.Context, externalEtcd []string) {
 		}
 		ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(s))
 		defer cancel()
-		all.Go(func() { node.Kubelet = p.askKubelet(ctx, s) })
+		s.kubelet = sync.OnceValue(func() cluster.Answer { return p.askKubelet(ctx, s) })
+		s.shortcut = p.newShortcut(ctx, s)
+		all.Go(func() { node.Kubelet = s.kubelet() })
 		all.Go(func() {
 			reply := p.askAPIServer(ctx, s)
 			if node.APIServer.Live = reply.answer; reply.served != nil {
@@ -43,6 +44,7 @@ func (p *pass) probe(ctx context.Context, externalEtcd []string) {
 		})
 		all.Go(func() { node.Scheduler.Live = p.askComponent(ctx, s, kube.Scheduler, schedulerPort) })
 	}
+	p.probeEtcd(ctx, externalEtcd)
 	all.Wait()
 }
 
@@ -51,11 +53,11 @@ type reply struct {
 	served *x509.Certificate
 }
 
-func (p *pass) race(ctx context.Context, s *site, attempts []hedge.Attempt[reply]) reply {
+func (p *pass) race(ctx context.Context, s *site, lead hedge.Lead[reply], attempts []hedge.Attempt[reply]) reply {
 	if len(attempts) == 0 {
 		return reply{answer: reach.Unseen(errNoRoute)}
 	}
-	best := hedge.Race(ctx, p.routeDelay(), func(r reply) int { return reach.Rank(r.answer) }, attempts...)
+	best := hedge.RaceBehind(ctx, lead, p.routeDelay(), func(r reply) int { return reach.Rank(r.answer) }, attempts...)
 	p.link(s.name).note(best.answer)
 	return best
 }
@@ -63,13 +65,14 @@ func (p *pass) race(ctx context.Context, s *site, attempts []hedge.Attempt[reply
 // onLoopback asks through each doorway. A refusal there is final only if the program is known to listen there.
 func (p *pass) onLoopback(s *site, ways []doorway, port int, listens bool, name string, probe func(reach.DialFunc) (*kube.Probe, error)) []hedge.Attempt[reply] {
 	var attempts []hedge.Attempt[reply]
+	link := p.link(s.name) // An attempt that has lost may outlive the pass.
 	for _, way := range ways {
 		attempts = append(attempts, func(ctx context.Context) (r reply, settled bool) {
 			dial, err := way.open(ctx, port)
 			if err != nil {
 				return reply{answer: reach.Unseen(err)}, false
 			}
-			client, err := kept(p.link(s.name), name+" by "+way.name, func() (*kube.Probe, error) { return probe(dial) })
+			client, err := kept(link, name+" by "+way.name, func() (*kube.Probe, error) { return probe(dial) })
 			if err != nil {
 				return reply{answer: reach.Unseen(err)}, false
 			}
@@ -107,7 +110,7 @@ func (p *pass) askKubelet(ctx context.Context, s *site) cluster.Answer {
 			return reply{answer: answer}, answer.OK()
 		})
 	}
-	return p.race(ctx, s, attempts).answer
+	return p.race(ctx, s, hedge.Lead[reply]{}, attempts).answer
 }
 
 func (p *pass) askAPIServer(ctx context.Context, s *site) reply {
@@ -122,10 +125,11 @@ func (p *pass) askAPIServer(ctx context.Context, s *site) reply {
 			return reply{answer: answer}, answer.State != cluster.Unseen && answer.State != cluster.Silent
 		})
 	}
-	return p.race(ctx, s, attempts)
+	return p.race(ctx, s, s.shortcut.toAPIServer(), attempts)
 }
 
 func (p *pass) askComponent(ctx context.Context, s *site, component string, port int) cluster.Answer {
 	pod := s.spec(component)
-	return p.race(ctx, s, p.onLoopback(s, p.doorways(ctx, s), portOf(pod, port), listensOnLoopback(pod), component, anonymous("https://localhost/healthz"))).answer
+	attempts := p.onLoopback(s, p.doorways(ctx, s), portOf(pod, port), listensOnLoopback(pod), component, anonymous("https://localhost/healthz"))
+	return p.race(ctx, s, s.shortcut.toComponent(component), attempts).answer
 }

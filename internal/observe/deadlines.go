@@ -11,6 +11,15 @@ import (
 // routeDelay is how long one route may take before the next is tried beside it.
 func (p *pass) routeDelay() time.Duration { return p.probeTime / 3 }
 
+// headStart is how long a shortcut may take before the usual routes are tried beside it.
+func (p *pass) headStart() time.Duration { return p.probeTime / 8 }
+
+// connectTime is how long a node's own address may take to accept a connection. Where packets to it
+// are dropped every check waits this long, so it is about one round trip: a survey takes three.
+func (p *pass) connectTime() time.Duration {
+	return min(max(p.surveyTook/3, 20*time.Millisecond), p.headStart()/2)
+}
+
 // timeoutFor is short for a host that has already used up one deadline on SSH.
 func (p *pass) timeoutFor(s *site) time.Duration {
 	if s != nil && s.listed != nil && s.listed.answer.State == cluster.Silent {

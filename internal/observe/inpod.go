@@ -2,11 +2,13 @@ package observe
 
 import (
 	"context"
+	"crypto/x509"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
+	"github.com/kubectlcp/kubectl-cp/internal/hedge"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/reach"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -16,7 +18,7 @@ import (
 
 // ownExec is how etcdctl fares in a member's own pod. Starting it is costly, and on a busy node slow.
 type ownExec struct {
-	// listening is set once etcd has shaken hands by way of its kubelet, so that neither is down.
+	// listening is set once etcd has shaken hands and its kubelet has answered, so that neither is down.
 	listening atomic.Bool
 	failed    chan struct{}
 	// again is true on a second try, for which the roll call is too old.
@@ -47,7 +49,7 @@ func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context)
 	return func(ctx context.Context) (sighting, bool) {
 		peeked := make(chan error, 1)
 		go func() {
-			err := link.peek(ctx, forward)
+			err := link.peek(ctx, pl.site.shortcut.toCertificate(pl.url), forward)
 			own.listening.Store(err == nil && forward != nil)
 			peeked <- err
 		}()
@@ -71,25 +73,32 @@ func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context)
 	}
 }
 
+type handshake struct {
+	served *x509.Certificate
+	err    error
+}
+
 // peek reads etcd's certificate once per link, since etcd logs each handshake that is broken off.
-func (l *link) peek(ctx context.Context, forward func(context.Context) (reach.DialFunc, error)) error {
+func (l *link) peek(ctx context.Context, lead hedge.Lead[handshake], forward func(context.Context) (reach.DialFunc, error)) error {
 	l.mu.Lock()
 	known := l.certificate != nil
 	l.mu.Unlock()
 	if known || forward == nil {
 		return nil
 	}
-	dial, err := forward(ctx)
-	if err != nil {
-		return err
-	}
-	served, err := reach.Peek(ctx, dial)
-	if served != nil {
+	h := hedge.RaceBehind(ctx, lead, 0, func(handshake) int { return 0 }, func(context.Context) (h handshake, _ bool) {
+		var dial reach.DialFunc
+		if dial, h.err = forward(ctx); h.err == nil {
+			h.served, h.err = reach.Peek(ctx, dial)
+		}
+		return h, h.err == nil || reach.IsRefused(h.err)
+	})
+	if h.served != nil {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.certificate = &cluster.Certificate{Name: kube.Etcd, NotAfter: served.NotAfter, Served: true}
+		l.certificate = &cluster.Certificate{Name: kube.Etcd, NotAfter: h.served.NotAfter, Served: true}
 	}
-	return err
+	return h.err
 }
 
 func (p *pass) byEtcdctl(pod *corev1.Pod, url string, inRollCall bool) route {

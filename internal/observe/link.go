@@ -46,12 +46,19 @@ func (p *pass) link(name string) *link {
 
 func (o *Observer) dropSuspectLinks() {
 	for name, link := range o.links {
-		link.reused, link.failure = true, nil
-		if link.suspect || link.tunnel != nil && link.tunnel.Closed() {
+		if link.reused = true; link.suspect || link.lostTunnel() {
 			link.close()
 			delete(o.links, name)
 		}
 	}
+}
+
+// lostTunnel also forgets the last pass's failure to open one.
+func (l *link) lostTunnel() bool {
+	l.opening.Lock()
+	defer l.opening.Unlock()
+	l.failure = nil
+	return l.tunnel != nil && l.tunnel.Closed()
 }
 
 func (l *link) note(answer cluster.Answer) cluster.Answer {
@@ -105,8 +112,9 @@ func (p *pass) doorways(ctx context.Context, s *site) []doorway {
 		}})
 	}
 	if pods := s.tunnelPods(); len(pods) > 0 && p.conn != nil {
+		link := p.link(s.name)
 		ways = append(ways, doorway{"port-forward", func(_ context.Context, port int) (reach.DialFunc, error) {
-			tunnel, err := p.link(s.name).openTunnel(ctx, p.API, pods)
+			tunnel, err := link.openTunnel(ctx, p.API, pods)
 			return func(ctx context.Context) (net.Conn, error) { return tunnel.Dial(ctx, port) }, err
 		}})
 	}
@@ -132,12 +140,16 @@ func (l *link) openTunnel(ctx context.Context, api *kube.API, pods []string) (*k
 	if l.tunnel != nil || l.failure != nil {
 		return l.tunnel, l.failure
 	}
+	var err error
 	for _, pod := range pods {
-		if l.tunnel, l.failure = api.OpenTunnel(ctx, metav1.NamespaceSystem, pod); reach.Judge(errors.Unwrap(l.failure)).State != cluster.Failed {
+		if l.tunnel, err = api.OpenTunnel(ctx, metav1.NamespaceSystem, pod); reach.Judge(errors.Unwrap(err)).State != cluster.Failed {
 			break
 		}
 	}
-	return l.tunnel, l.failure
+	if !errors.Is(ctx.Err(), context.Canceled) { // This probe has its answer by another route; the next may not.
+		l.failure = err
+	}
+	return l.tunnel, err
 }
 
 var errNoRoute = errors.New("no route to it is known")

@@ -159,7 +159,7 @@ func (p *pass) raceRoutes(ctx context.Context, pl place, limit time.Duration, ag
 	if len(routes) == 0 {
 		return sighting{Endpoint: cluster.Endpoint{Answer: p.whyNoRoute()}}, false
 	}
-	best = hedge.Race(ctx, p.routeDelay(), func(s sighting) int { return reach.Rank(s.Answer) + len(s.Members) }, routes...)
+	best = hedge.RaceBehind(ctx, p.memberShortcut(pl), p.routeDelay(), func(s sighting) int { return reach.Rank(s.Answer) + len(s.Members) }, routes...)
 	return best, !best.settled() && own.listening.Load() && errors.Is(ctx.Err(), context.DeadlineExceeded)
 }
 

@@ -46,6 +46,9 @@ type Observer struct {
 	Timeout time.Duration
 	// Deep has the members hash their data.
 	Deep bool
+	// Shortcuts tries the nodes' own addresses before any port-forward. A change gains nothing by
+	// them, since it keeps its connections for many looks.
+	Shortcuts bool
 	// Fresh lists the Nodes as of now, and not from the apiserver's cache. A step must see the one before it.
 	Fresh bool
 	// Groups reads every Machine of a Cluster, and what owns it.

@@ -26,6 +26,9 @@ type site struct {
 	facts  *host.Facts
 	// node is its entry in the Snapshot, and nil for a spare or an external etcd host.
 	node *cluster.Node
+	// kubelet asks a node's kubelet, once. shortcut is nil where none may be tried.
+	kubelet  func() cluster.Answer
+	shortcut *shortcut
 }
 
 // spec is a component's pod, from the host's disk if that could be read, else from the API.

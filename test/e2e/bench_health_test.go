@@ -33,13 +33,14 @@ func BenchmarkHealth(b *testing.B) {
 	measure := func(name string, benchmark func(bench)) {
 		b.Run(name, func(b *testing.B) { benchmark(newBench(b, r.lab)) })
 	}
-	measure("certificates", func(b bench) {
-		times := interleave(31, b.timed("cp-health"+w.certificates), b.timed("get nodes"), b.timed("cp-health --help"))
+	withCertificates := func(b bench) {
+		times := interleave(101, b.timed("cp-health"+w.certificates), b.timed("get nodes"), b.timed("cp-health --help"))
 		b.milliseconds("health", times[0])
 		b.milliseconds("get-nodes", times[1])
 		b.milliseconds("help", times[2])
 		b.ratio("x-get-nodes", times[0], times[1])
-	})
+	}
+	measure("certificates", withCertificates)
 	measure("help", func(b bench) {
 		itself := func() time.Duration {
 			began := time.Now()
@@ -51,16 +52,16 @@ func BenchmarkHealth(b *testing.B) {
 		b.milliseconds("kubectl-version", times[1])
 		b.ratio("x-kubectl-version", times[0], times[1])
 	})
-	measure("kubeconfig", func(b bench) {
-		var components []string // Each apiserver asks its own node's scheduler and controller manager.
-		for _, node := range []string{"cp1", "cp2", "cp3"} {
-			components = append(components, "get --raw /api/v1/componentstatuses --server https://"+b.lab.Host(node).Address+":6443")
-		}
-		times := interleave(21, b.timed("cp-health"), b.timed(checksByHand("cp1", "cp2", "cp3")...), b.timed(components...))
+	withKubeconfig := func(b bench) {
+		times := interleave(21, b.timed("cp-health"), b.timed(checksByHand("cp1", "cp2", "cp3")...))
 		b.milliseconds("health", times[0])
-		b.milliseconds("by-hand", times[1]+times[2])
-		b.ratio("x-faster", times[1]+times[2], times[0])
-		b.ratio("x-faster-without-components", times[1], times[0])
+		b.milliseconds("by-hand", times[1])
+		b.ratio("x-faster", times[1], times[0])
+	}
+	measure("kubeconfig", withKubeconfig)
+	r.fenced(func() {
+		measure("no-route/certificates", withCertificates)
+		measure("no-route/kubeconfig", withKubeconfig)
 	})
 	for _, host := range []string{"cp1", "cp2", "cp3"} { // The lab's longer elections would be most of what is timed.
 		r.on(host, "cd "+manifests+`; grep -q election-timeout etcd.yaml || exit 0
@@ -150,7 +151,7 @@ func (b bench) large(w ways) {
 		time.Sleep(30 * time.Second) // For the programs that have just started, or taken in the new objects.
 		b.kubectl("cp-health --wait 3m").exits(0)
 		requests.Store(0)
-		b.get("cp-health" + w.certificates + proxy)
+		b.get("cp-health --no-shortcuts" + w.certificates + proxy) // A shortcut would go round the proxy.
 		b.metric(float64(requests.Load()), size+"-requests")
 		times := interleave(31, b.timed("cp-health"+w.certificates), b.timed("get node cp1"))
 		b.milliseconds(size, times[0])

@@ -28,6 +28,7 @@ func (b bench) ratio(unit string, d, to time.Duration) { b.metric(d.Seconds()/to
 // timed returns a function that runs the kubectl commands in turn, and adds up their times.
 func (b bench) timed(lines ...string) func() time.Duration {
 	return func() (total time.Duration) {
+		time.Sleep(100 * time.Millisecond) // The servers finish with the command before, which would else be charged to this one.
 		for _, line := range lines {
 			total += b.kubectl(line).exits(0).took
 		}

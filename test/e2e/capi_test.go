@@ -82,8 +82,8 @@ func (r rig) leavesNoTrace(namespace string) {
 
 func plainCluster(r rig) {
 	r.step("healthy", func(r rig) {
-		report := r.diagnoses("wl", "Healthy")
-		r.equal("route", report.Etcd.Members[0].Via, "port-forward")
+		r.equal("route", r.diagnoses("wl --no-shortcuts", "Healthy").Etcd.Members[0].Via, "port-forward")
+		r.healthyBy("wl", "direct")
 		r.kubectl("cp-health nosuch").exits(2, `no Cluster "nosuch"`, "wl -n default")
 		r.kubectl("cp-scale --replicas 1").exits(0, "Unchanged")
 	})

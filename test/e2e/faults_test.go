@@ -88,12 +88,15 @@ func TestFaults(t *testing.T) {
 	w := r.ways()
 	all := func(r rig, want string) health.Report {
 		r.Helper()
+		if soaking() { // make test has one fault with no route, and every change sees by port-forwards.
+			r.diagnoses(w.certificates+" --no-shortcuts", want)
+		}
 		return r.allDiagnose(w.each(), want)[2]
 	}
 	cp2, cp3 := r.lab.Host("cp2"), r.lab.Host("cp3")
 
 	r.step("healthy, by each way", func(r rig) {
-		for way, via := range map[string]string{"": "etcdctl in etcd-cp1", w.certificates: "port-forward", w.inventory: "ssh to cp1", w.endpoints: "direct"} {
+		for way, via := range map[string]string{"": "etcdctl in etcd-cp1", w.certificates + " --no-shortcuts": "port-forward", w.inventory: "ssh to cp1", w.endpoints: "direct"} {
 			report := r.diagnoses(way, "Healthy")
 			r.equal("route", report.Etcd.Members[0].Via, via)
 			r.equal("fault tolerance", report.FaultTolerance, 1)
@@ -101,6 +104,7 @@ func TestFaults(t *testing.T) {
 		r.kubectl("cp-health -o wide").exits(0, "etcd access: etcdctl in the etcd pods").logged()
 		r.kubectl("cp-health -o prometheus").exits(0, `kubectl_cp_fault_tolerance{cluster="kubernetes-admin@kubernetes",namespace=""} 1`)
 	})
+	r.step("shortcuts", func(r rig) { shortcuts(r, w) })
 	r.step("a user other than root", bySudo)
 	r.step("no false alarm under write load", func(r rig) {
 		load := r.write(r.lab.Kubeconfig())

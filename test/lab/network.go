@@ -122,6 +122,14 @@ func (h *Host) Mend() error {
 	return h.filter("add table inet cut", "delete table inet cut")
 }
 
+// Fence drops what a client in the lab's network sends straight to the apiserver and to etcd, as a
+// firewall in front of the nodes would. The balancer and the other hosts get through. Mend undoes it.
+func (h *Host) Fence() error {
+	return h.filter("add table inet cut",
+		"add chain inet cut arriving { type filter hook prerouting priority 0; }",
+		"add rule inet cut arriving ip saddr "+gateway+" tcp dport { 2379, 6443 } drop")
+}
+
 func (h *Host) filter(rules ...string) error {
 	if err := h.requireRunning(); err != nil {
 		return err
