@@ -151,7 +151,7 @@ func (e *Engine) loop(ctx context.Context, intent *plan.Intent, next func(plan.P
 		case e.Clock.Now().Sub(troubleSince) > patience:
 			return nil, trouble
 		}
-		if trouble != nil {
+		if trouble != nil && ctx.Err() == nil {
 			e.tracker.waiting(trouble.Error())
 		}
 		if taken == "" || taken == lastTaken { // Nothing moved, or the cluster has yet to show it.
@@ -167,7 +167,7 @@ func (e *Engine) turn(ctx context.Context, intent *plan.Intent, next func(plan.P
 	if ctx.Err() != nil {
 		return nil, "", nil, context.Cause(ctx)
 	}
-	// A step that has begun is never cut short.
+	// A write of the lock is never cut short.
 	steady := context.WithoutCancel(ctx)
 	if trouble, err := e.hold(steady, intent); trouble != nil || err != nil {
 		return nil, "", trouble, err
@@ -209,7 +209,7 @@ func (e *Engine) turn(ctx context.Context, intent *plan.Intent, next func(plan.P
 	if trouble, err := e.hold(steady, intent); trouble != nil || err != nil {
 		return nil, "", trouble, err
 	}
-	taken, trouble, err = e.take(steady, intent, step, snapshot)
+	taken, trouble, err = e.take(ctx, intent, step, snapshot)
 	return nil, taken, trouble, err
 }
 
@@ -232,7 +232,10 @@ func (e *Engine) overdue(step plan.Step) error {
 }
 
 func (e *Engine) take(ctx context.Context, intent *plan.Intent, step plan.Step, s *cluster.Snapshot) (taken string, trouble, fatal error) {
-	err := e.World.Do(ctx, intent, step, s)
+	// A step that has begun is cut short only where it has asked for that with Interruptible.
+	stepCtx, end := withRunningStep(ctx, e.tracker.waiting)
+	err := e.World.Do(stepCtx, intent, step, s)
+	end()
 	switch {
 	case err == nil:
 		e.inDoubt = nil
