@@ -55,6 +55,8 @@ type Intent struct {
 	After time.Time `json:"after,omitzero"`
 	// Short is how many of the workers that stay were missing or sick at confirmation.
 	Short int `json:"short,omitempty"`
+	// PodHandovers must end before Cluster API is told to delete the Machines of their pods.
+	PodHandovers []PodHandover `json:"podHandovers,omitempty"`
 	// Interrupted is true when the run stops for a signal or its timeout, and not for a failure or for good.
 	Interrupted bool `json:"-"`
 	// Errands are the fixed steps of a short operation, which keeps no record.

@@ -14,13 +14,15 @@ const (
 // Unobserved is the [Group.Obstacle] that passes by itself within moments.
 const Unobserved = "its controller has yet to see the latest change"
 
-// Rollout is how a KubeadmControlPlane is told to replace its older Machines.
+// Rollout is how a KubeadmControlPlane is told to replace its older Machines, or a MachineDeployment all of them.
 type Rollout struct {
 	// After selects the Machines that were made before it. It is zero if it is not set.
 	After time.Time `json:"after,omitzero"`
 	Field Field     `json:"field"`
-	// DeletesFirst is true when maxSurge is 0.
+	// DeletesFirst is true when maxSurge is 0, or maxUnavailable is not.
 	DeletesFirst bool `json:"deletesFirst,omitempty"`
+	// NewestSet is when a MachineDeployment's latest MachineSet was made. After must be later to have any effect.
+	NewestSet time.Time `json:"newestSet,omitzero"`
 }
 
 // Group is the machines that one object keeps at a count.
@@ -35,7 +37,7 @@ type Group struct {
 	Scaler string `json:"scaler,omitempty"`
 	// Obstacle says why none of its machines can be replaced now.
 	Obstacle string `json:"obstacle,omitempty"`
-	// Rollout is set for a KubeadmControlPlane.
+	// Rollout is set for a KubeadmControlPlane, and for a MachineDeployment that rolls by itself.
 	Rollout *Rollout `json:"rollout,omitempty"`
 	// Machines are ordered by age, the oldest first.
 	Machines []Machine `json:"machines"`

@@ -60,7 +60,15 @@ type Machine struct {
 	Remediating bool `json:"remediating,omitempty"`
 	SkipsDrain  bool `json:"skipsDrain,omitempty"`
 
+	// HoldsEndpoint is true when the cluster's API endpoint is one of its own addresses, and no virtual IP that its
+	// peers would take over. EndpointReattaches is true when its provider then gives that address to another Machine.
+	HoldsEndpoint      bool `json:"holdsEndpoint,omitempty"`
+	EndpointReattaches bool `json:"endpointReattaches,omitempty"`
+
 	// The fields below are set only in a [Group].
+
+	// NodeCreated is set when its Node is older than the Machine object, as it is after clusterctl move or a restore.
+	NodeCreated time.Time `json:"nodeCreated,omitzero"`
 
 	// MaxAge is the text of the nearest kubectl-cp/max-age annotation, and MaxAgeFrom the object that has it.
 	MaxAge     string `json:"maxAge,omitempty"`
@@ -70,3 +78,14 @@ type Machine struct {
 	// Renewing is true for a host on which a renewal of certificates is unfinished.
 	Renewing bool `json:"renewing,omitempty"`
 }
+
+// RunningSince is when the machine's host came into service, which its age is counted from. It is zero if unknown.
+func (m Machine) RunningSince() time.Time {
+	if m.NodeCreated.IsZero() {
+		return m.Created
+	}
+	return m.NodeCreated
+}
+
+// TakesEndpointAlong reports whether deleting the Machine would leave the cluster without its API endpoint for good.
+func (m Machine) TakesEndpointAlong() bool { return m.HoldsEndpoint && !m.EndpointReattaches }
