@@ -1,13 +1,11 @@
 package inventory
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 	"strings"
-)
 
-const maxProblems = 100
+	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
+)
 
 // Error lists what is wrong with a file. It quotes names and valid addresses
 // but no other value, since a slip in indentation can put a password anywhere.
@@ -21,10 +19,7 @@ type Error struct {
 }
 
 // Problem is one fault. Line is 0 when it concerns the whole file.
-type Problem struct {
-	Line    int
-	Message string
-}
+type Problem = yamlfile.Problem
 
 func (e *Error) Error() string {
 	var lines []string
@@ -47,29 +42,8 @@ func position(path string, line int) string {
 	return fmt.Sprintf("%s:%d", path, line)
 }
 
-func (p *parser) problem(line int, format string, args ...any) {
-	if p.more || p.overLimit {
-		return
-	}
-	// Many hosts can inherit one bad value.
-	problem := Problem{line, fmt.Sprintf(format, args...)}
-	switch {
-	case slices.Contains(p.problems, problem):
-	case len(p.problems) == maxProblems:
-		p.more = true
-	default:
-		p.problems = append(p.problems, problem)
-	}
-}
-
-func (p *parser) exceed(line, limit int, what string) {
-	p.problem(line, "over the limit of %d %s", limit, what)
-	p.overLimit = true
-}
-
 func (p *parser) failure() *Error {
-	slices.SortStableFunc(p.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
-	return &Error{Path: p.inv.Path, Problems: p.problems, More: p.more}
+	return &Error{Path: p.inv.Path, Problems: p.SortedProblems(), More: p.More}
 }
 
 // shown returns a name for a message, unless it looks like something else.

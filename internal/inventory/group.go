@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
 type group struct {
@@ -12,7 +14,7 @@ type group struct {
 	line     int
 	members  []member
 	children []member
-	vars     *value
+	vars     *yamlfile.Value
 	// shared marks lists that a YAML anchor may also put in another group.
 	shared bool
 }
@@ -24,16 +26,16 @@ type member struct {
 	names []string
 }
 
-func (p *parser) addGroup(e entry, hosts, children *value) *group {
-	g := &group{name: e.key, line: e.line, shared: hosts != nil && hosts.shared || children != nil && children.shared}
-	for _, item := range p.list(hosts, "the hosts of group "+shown(g.name)) {
-		if text := p.text(item, "a host in group "+shown(g.name)); text != "" {
-			g.members = append(g.members, member{text, item.line, p.expandRange(text, item.line)})
+func (p *parser) addGroup(e yamlfile.Entry, hosts, children *yamlfile.Value) *group {
+	g := &group{name: e.Key, line: e.Line, shared: hosts != nil && hosts.Shared || children != nil && children.Shared}
+	for _, item := range p.List(hosts, "the hosts of group "+shown(g.name)) {
+		if text := p.Text(item, "a host in group "+shown(g.name)); text != "" {
+			g.members = append(g.members, member{text, item.Line, p.expandRange(text, item.Line)})
 		}
 	}
-	for _, item := range p.list(children, "the groups of group "+shown(g.name)) {
-		if text := p.text(item, "a group in group "+shown(g.name)); text != "" {
-			g.children = append(g.children, member{text: text, line: item.line})
+	for _, item := range p.List(children, "the groups of group "+shown(g.name)) {
+		if text := p.Text(item, "a group in group "+shown(g.name)); text != "" {
+			g.children = append(g.children, member{text: text, line: item.Line})
 		}
 	}
 	p.inv.groups[g.name] = g
@@ -53,10 +55,10 @@ func (p *parser) expandRange(text string, line int) []string {
 	first, firstErr := strconv.ParseUint(from, 10, 30)
 	last, lastErr := strconv.ParseUint(to, 10, 30)
 	if !closed || firstErr != nil || lastErr != nil || first > last || !isName(prefix+from+suffix) {
-		p.problem(line, "a range is written like node[1:3], with the lower number first")
+		p.Problemf(line, "a range is written like node[1:3], with the lower number first")
 		return nil
 	}
-	if p.countMembers(int(last-first)+1, line); p.overLimit {
+	if p.countMembers(int(last-first)+1, line); p.OverLimit {
 		return nil
 	}
 	var names []string
@@ -73,7 +75,7 @@ func (p *parser) expandRange(text string, line int) []string {
 
 func (p *parser) countMembers(n, line int) {
 	if p.members += n; p.members > MaxMembers {
-		p.exceed(line, MaxMembers, "names in groups, with ranges expanded")
+		p.Exceed(line, MaxMembers, "names in groups, with ranges expanded")
 	}
 }
 
@@ -85,7 +87,7 @@ func (p *parser) checkGroups() {
 		for _, m := range g.members {
 			for _, name := range m.names {
 				if _, known := p.hostIndex[name]; !known {
-					p.problem(m.line, "the group %s lists the host %s, which is not in spec.hosts", shown(g.name), shown(name))
+					p.Problemf(m.line, "the group %s lists the host %s, which is not in spec.hosts", shown(g.name), shown(name))
 					break
 				}
 			}
@@ -96,9 +98,9 @@ func (p *parser) checkGroups() {
 
 func (p *parser) checkChildren(g *group, path []string, checked map[*group]bool) {
 	if len(path) > MaxDepth {
-		p.exceed(g.line, MaxDepth, "levels of nested groups")
+		p.Exceed(g.line, MaxDepth, "levels of nested groups")
 	}
-	if checked[g] || p.overLimit {
+	if checked[g] || p.OverLimit {
 		return
 	}
 	checked[g] = true
@@ -106,9 +108,9 @@ func (p *parser) checkChildren(g *group, path []string, checked map[*group]bool)
 	for _, m := range g.children {
 		child := p.inv.groups[m.text]
 		if child == nil {
-			p.problem(m.line, "the group %s lists the group %s, which is not in spec.groups", shown(g.name), shown(m.text))
+			p.Problemf(m.line, "the group %s lists the group %s, which is not in spec.groups", shown(g.name), shown(m.text))
 		} else if start := slices.Index(path, m.text); start >= 0 {
-			p.problem(m.line, "groups contain each other: %s -> %s", strings.Join(path[start:], " -> "), m.text)
+			p.Problemf(m.line, "groups contain each other: %s -> %s", strings.Join(path[start:], " -> "), m.text)
 		} else {
 			p.checkChildren(child, path, checked)
 		}

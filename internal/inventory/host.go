@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
 func isName(text string) bool {
@@ -22,11 +23,11 @@ func isName(text string) bool {
 func (p *parser) addHost(name string, line int) bool {
 	switch first, taken := p.hostIndex[name]; {
 	case !isName(name):
-		p.problem(line, "a host needs a name of letters, digits, dots, dashes and underscores")
+		p.Problemf(line, "a host needs a name of letters, digits, dots, dashes and underscores")
 	case taken:
-		p.problem(line, "the host %s is already defined at line %d", name, p.inv.Hosts[first].Line)
+		p.Problemf(line, "the host %s is already defined at line %d", name, p.inv.Hosts[first].Line)
 	case len(p.inv.Hosts) == MaxHosts:
-		p.exceed(line, MaxHosts, "hosts")
+		p.Exceed(line, MaxHosts, "hosts")
 	default:
 		p.hostIndex[name] = len(p.inv.Hosts)
 		p.inv.Hosts = append(p.inv.Hosts, Host{Name: name, Line: line})
@@ -38,7 +39,7 @@ func (p *parser) addHost(name string, line int) bool {
 // setting is a value, with what the file calls it.
 type setting struct {
 	name  string
-	value *value
+	value *yamlfile.Value
 }
 
 // sshSettings are the keys that both formats have, under different names.
@@ -50,41 +51,41 @@ func (p *parser) readSSH(in sshSettings) SSH {
 	s := SSH{
 		Address:    p.address(in.address),
 		Port:       22,
-		Password:   ssh.NewSecret(p.verbatim(in.password.value, in.password.name)),
-		PrivateKey: ssh.NewSecret(p.verbatim(in.key.value, in.key.name)),
+		Password:   ssh.NewSecret(p.Verbatim(in.password.value, in.password.name)),
+		PrivateKey: ssh.NewSecret(p.Verbatim(in.key.value, in.key.name)),
 	}
 	// KubeKey writes 0 for a port that was not set.
-	if text := p.text(in.port.value, in.port.name); text != "" && text != "0" {
+	if text := p.Text(in.port.value, in.port.name); text != "" && text != "0" {
 		port, err := strconv.ParseUint(text, 10, 16)
 		if err != nil || text[0] == '0' {
-			p.problem(in.port.value.line, "%s must be a number from 1 to 65535, with no leading zero", in.port.name)
+			p.Problemf(in.port.value.Line, "%s must be a number from 1 to 65535, with no leading zero", in.port.name)
 		}
 		s.Port, s.PortStated = int(port), true
 	}
-	user := p.text(in.user.value, in.user.name)
+	user := p.Text(in.user.value, in.user.name)
 	if strings.ContainsFunc(user, func(r rune) bool { return r == ':' || unicode.IsSpace(r) || unicode.IsControl(r) }) {
-		p.problem(in.user.value.line, "%s is not a user name", in.user.name)
+		p.Problemf(in.user.value.Line, "%s is not a user name", in.user.name)
 	}
 	s.User, s.UserStated = cmp.Or(user, "root"), user != ""
 
-	s.PrivateKeyPath = p.text(in.keyPath.value, in.keyPath.name)
+	s.PrivateKeyPath = p.Text(in.keyPath.value, in.keyPath.name)
 	if path := s.PrivateKeyPath; len(path) > 255 || strings.Contains(path, "PRIVATE KEY") || strings.ContainsFunc(path, unicode.IsControl) {
-		p.problem(in.keyPath.value.line, "%s must be a path; a key itself belongs in %s", in.keyPath.name, in.key.name)
+		p.Problemf(in.keyPath.value.Line, "%s must be a path; a key itself belongs in %s", in.keyPath.name, in.key.name)
 	}
 	if !s.PrivateKey.IsZero() && !strings.Contains(s.PrivateKey.Reveal(), "PRIVATE KEY") {
-		p.problem(in.key.value.line, "%s must be the text of a private key; a path belongs in %s", in.key.name, in.keyPath.name)
+		p.Problemf(in.key.value.Line, "%s must be the text of a private key; a path belongs in %s", in.key.name, in.keyPath.name)
 	}
 	return s
 }
 
 func (p *parser) address(s setting) string {
-	text := p.text(s.value, s.name)
+	text := p.Text(s.value, s.name)
 	if ip, err := netip.ParseAddr(strings.Trim(text, "[]")); err == nil && (ip.Zone() == "" || isName(ip.Zone())) {
 		return ip.Unmap().String()
 	}
 	// A resolver would read 10.1 or 010.0.0.1 as some other address.
 	if text != "" && (!isName(text) || strings.Trim(text, "0123456789.") == "") {
-		p.problem(s.value.line, "%s must be an IP address or a host name, with no user or port", s.name)
+		p.Problemf(s.value.Line, "%s must be an IP address or a host name, with no user or port", s.name)
 		return ""
 	}
 	return text
@@ -93,13 +94,13 @@ func (p *parser) address(s setting) string {
 // internalAddresses reads one address, or several with commas between them.
 func (p *parser) internalAddresses(s setting) []netip.Addr {
 	var addresses []netip.Addr
-	for text := range strings.SplitSeq(p.text(s.value, s.name), ",") {
+	for text := range strings.SplitSeq(p.Text(s.value, s.name), ",") {
 		if text = strings.TrimSpace(text); text == "" {
 			continue
 		}
 		ip, err := netip.ParseAddr(text)
 		if err != nil || ip.Zone() != "" || ip.IsUnspecified() || len(addresses) == 2 {
-			p.problem(s.value.line, "%s must be an IP address, or an IPv4 and an IPv6 one", s.name)
+			p.Problemf(s.value.Line, "%s must be an IP address, or an IPv4 and an IPv6 one", s.name)
 			return nil
 		}
 		addresses = append(addresses, ip.Unmap())
@@ -117,7 +118,7 @@ func (p *parser) checkHostsInUse() {
 			continue
 		}
 		if line, ok := p.notSSH[h.Name]; ok {
-			p.problem(line, "%s has a role in the cluster, so its connector.type must be ssh or local", h.Name)
+			p.Problemf(line, "%s has a role in the cluster, so its connector.type must be ssh or local", h.Name)
 			continue
 		}
 		var claims []string
@@ -131,7 +132,7 @@ func (p *parser) checkHostsInUse() {
 		}
 		for _, claim := range claims {
 			if owner, taken := owners[claim]; taken && owner.Name != h.Name {
-				p.problem(h.Line, "%s has the same %s as %s (line %d)", h.Name, claim, owner.Name, owner.Line)
+				p.Problemf(h.Line, "%s has the same %s as %s (line %d)", h.Name, claim, owner.Name, owner.Line)
 				break
 			}
 			owners[claim] = h

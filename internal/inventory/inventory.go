@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
 // The limits keep a wrong or runaway file from costing much time or memory.
@@ -20,10 +21,10 @@ const (
 	MaxFileBytes = 2 << 20
 	MaxHosts     = 5000
 	// MaxValues counts keys and values, with aliases expanded.
-	MaxValues = 500_000
+	MaxValues = yamlfile.MaxValues
 	// MaxMembers counts the names in all groups, with ranges expanded.
 	MaxMembers = 100_000
-	MaxDepth   = 64
+	MaxDepth   = yamlfile.MaxDepth
 )
 
 // Inventory is a file that passed every check.
@@ -155,7 +156,7 @@ func Parse(name string, data []byte) (*Inventory, error) {
 		notSSH:    map[string]int{},
 	}
 	p.parse(data)
-	if len(p.problems) > 0 {
+	if len(p.Problems) > 0 {
 		return nil, p.failure()
 	}
 	return p.inv, nil
@@ -163,18 +164,15 @@ func Parse(name string, data []byte) (*Inventory, error) {
 
 // parser carries on past a problem, so that one run reports them all.
 type parser struct {
-	inv      *Inventory
-	problems []Problem
-	more     bool
+	yamlfile.Reader
+	inv *Inventory
 
 	hostIndex  map[string]int
 	groupOrder []*group
 	// notSSH maps a host to the line that gives it another kind of connector.
 	notSSH map[string]int
 
-	values, members int
-	// overLimit stops the work, since what follows would be slow or misleading.
-	overLimit bool
+	members int
 }
 
 func (p *parser) parse(data []byte) {
@@ -182,25 +180,25 @@ func (p *parser) parse(data []byte) {
 	if document == nil {
 		return
 	}
-	root := p.expand(document, false, 0)
-	if p.overLimit {
+	root := p.Expand(document)
+	if p.OverLimit {
 		return
 	}
-	spec := p.mapping(root.get("spec"), "spec")
+	spec := p.Mapping(root.Get("spec"), "spec")
 	if kind == "Inventory" {
 		p.readV4(spec)
 	} else {
 		p.readV3(spec)
 	}
-	if p.overLimit {
+	if p.OverLimit {
 		return
 	}
 	p.checkGroups()
 	p.inv.ControlPlane = p.inv.resolve(p.inv.roles[ControlPlane]...)
 	p.inv.Workers = p.inv.resolve(p.inv.roles[Workers]...)
 	p.inv.Etcd = p.inv.resolve(p.inv.roles[Etcd]...)
-	if len(p.problems) == 0 && len(p.inv.ControlPlane)+len(p.inv.Etcd) == 0 {
-		p.problem(max(p.inv.groupsLine, root.line), "neither the group %s nor etcd has a host", p.inv.roles[ControlPlane][0])
+	if len(p.Problems) == 0 && len(p.inv.ControlPlane)+len(p.inv.Etcd) == 0 {
+		p.Problemf(max(p.inv.groupsLine, root.Line), "neither the group %s nor etcd has a host", p.inv.roles[ControlPlane][0])
 	}
 	p.checkHostsInUse()
 }

@@ -2,31 +2,33 @@ package inventory
 
 import (
 	"net/netip"
+
+	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
-func (p *parser) readV3(spec *value) {
+func (p *parser) readV3(spec *yamlfile.Value) {
 	p.inv.roles = map[Role][]string{ControlPlane: {"control-plane", "master"}, Workers: {"worker"}, Etcd: {"etcd"}}
-	p.inv.groupsLine = spec.entry("roleGroups").line
-	for _, e := range spec.all() {
-		if e.key != "hosts" && e.key != "roleGroups" && e.key != "vars" {
-			p.flatten(e.key, e.value)
+	p.inv.groupsLine = spec.Entry("roleGroups").Line
+	for _, e := range spec.All() {
+		if e.Key != "hosts" && e.Key != "roleGroups" && e.Key != "vars" {
+			p.flatten(e.Key, e.Value)
 		}
 	}
-	p.readVars(p.mapping(spec.get("vars"), "spec.vars"))
+	p.readVars(p.Mapping(spec.Get("vars"), "spec.vars"))
 
-	for _, item := range p.list(spec.get("hosts"), "spec.hosts") {
-		if p.mapping(item, "each item of spec.hosts") != nil && p.addHost(p.text(item.get("name"), "name"), item.line) {
+	for _, item := range p.List(spec.Get("hosts"), "spec.hosts") {
+		if p.Mapping(item, "each item of spec.hosts") != nil && p.addHost(p.Text(item.Get("name"), "name"), item.Line) {
 			p.readV3Host(&p.inv.Hosts[len(p.inv.Hosts)-1], item)
 		}
 	}
-	for _, e := range p.mapping(spec.get("roleGroups"), "spec.roleGroups").all() {
-		p.addGroup(e, e.value, nil)
+	for _, e := range p.Mapping(spec.Get("roleGroups"), "spec.roleGroups").All() {
+		p.addGroup(e, e.Value, nil)
 	}
 }
 
-func (p *parser) readV3Host(h *Host, item *value) {
-	field := func(key string) setting { return setting{key, item.get(key)} }
-	before := len(p.problems)
+func (p *parser) readV3Host(h *Host, item *yamlfile.Value) {
+	field := func(key string) setting { return setting{key, item.Get(key)} }
+	before := len(p.Problems)
 	h.InternalAddresses = p.internalAddresses(field("internalAddress"))
 	h.SSH = p.readSSH(sshSettings{
 		address: field("address"), port: field("port"), user: field("user"), password: field("password"),
@@ -39,7 +41,7 @@ func (p *parser) readV3Host(h *Host, item *value) {
 	case h.SSH.Address != "":
 	case len(h.InternalAddresses) > 0:
 		h.SSH.Address = h.InternalAddresses[0].String()
-	case len(p.problems) == before:
-		p.problem(h.Line, "%s needs an address or an internalAddress", h.Name)
+	case len(p.Problems) == before:
+		p.Problemf(h.Line, "%s needs an address or an internalAddress", h.Name)
 	}
 }

@@ -4,40 +4,42 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
-func (p *parser) readV4(spec *value) {
+func (p *parser) readV4(spec *yamlfile.Value) {
 	p.inv.roles = map[Role][]string{ControlPlane: {"kube_control_plane"}, Workers: {"kube_worker"}, Etcd: {"etcd"}}
-	p.inv.groupsLine = spec.entry("groups").line
-	vars := p.mapping(spec.get("vars"), "spec.vars")
+	p.inv.groupsLine = spec.Entry("groups").Line
+	vars := p.Mapping(spec.Get("vars"), "spec.vars")
 	p.readVars(vars)
 
-	hosts := p.mapping(spec.get("hosts"), "spec.hosts")
-	for _, e := range hosts.all() {
-		p.addHost(e.key, e.line)
+	hosts := p.Mapping(spec.Get("hosts"), "spec.hosts")
+	for _, e := range hosts.All() {
+		p.addHost(e.Key, e.Line)
 	}
-	groupsOf := p.readV4Groups(spec.get("groups"))
+	groupsOf := p.readV4Groups(spec.Get("groups"))
 	for i := range p.inv.Hosts {
 		h := &p.inv.Hosts[i]
-		own := p.mapping(hosts.get(h.Name), "the host "+h.Name)
+		own := p.Mapping(hosts.Get(h.Name), "the host "+h.Name)
 		p.readV4Host(h, scope{h.Name, own, groupsOf[h.Name], vars})
 	}
 }
 
 // readV4Groups returns the groups whose vars reach each host. As in KubeKey,
 // those are the groups that list it directly.
-func (p *parser) readV4Groups(groups *value) map[string][]*group {
+func (p *parser) readV4Groups(groups *yamlfile.Value) map[string][]*group {
 	groupsOf := map[string][]*group{}
-	for _, e := range p.mapping(groups, "spec.groups").all() {
-		body := p.mapping(e.value, "the group "+shown(e.key))
-		for _, key := range body.all() {
+	for _, e := range p.Mapping(groups, "spec.groups").All() {
+		body := p.Mapping(e.Value, "the group "+shown(e.Key))
+		for _, key := range body.All() {
 			// Skipping a misspelt list would quietly shrink the group.
-			if slices.Contains([]string{"host", "group", "children", "Hosts", "Groups"}, key.key) {
-				p.problem(key.line, "the group %s has the key %s; its lists are called hosts and groups", shown(e.key), key.key)
+			if slices.Contains([]string{"host", "group", "children", "Hosts", "Groups"}, key.Key) {
+				p.Problemf(key.Line, "the group %s has the key %s; its lists are called hosts and groups", shown(e.Key), key.Key)
 			}
 		}
-		g := p.addGroup(e, body.get("hosts"), body.get("groups"))
-		g.vars = p.mapping(body.get("vars"), "the vars of group "+shown(e.key))
+		g := p.addGroup(e, body.Get("hosts"), body.Get("groups"))
+		g.vars = p.Mapping(body.Get("vars"), "the vars of group "+shown(e.Key))
 		for _, m := range g.members {
 			for _, name := range m.names {
 				if _, known := p.hostIndex[name]; !known && name == "localhost" {
@@ -66,9 +68,9 @@ func (p *parser) readV4Host(h *Host, s scope) {
 		p.internalAddresses(p.lookUp(s, "", "internal_ipv6")))
 
 	kind := connector("type")
-	kindName := strings.ToLower(p.text(kind.value, kind.name))
+	kindName := strings.ToLower(p.Text(kind.value, kind.name))
 	if kindName != "" && kindName != "ssh" && kindName != "local" {
-		p.notSSH[h.Name] = kind.value.line
+		p.notSSH[h.Name] = kind.value.Line
 		return
 	}
 	h.SSH = p.readSSH(sshSettings{
@@ -84,32 +86,32 @@ func (p *parser) readV4Host(h *Host, s scope) {
 // scope holds the variables that reach one host, the strongest first.
 type scope struct {
 	host   string
-	own    *value
+	own    *yamlfile.Value
 	groups []*group
-	file   *value
+	file   *yamlfile.Value
 }
 
 func (p *parser) lookUp(s scope, section, key string) setting {
 	name := strings.TrimPrefix(section+"."+key, ".")
-	in := func(vars *value) *value {
+	in := func(vars *yamlfile.Value) *yamlfile.Value {
 		if section != "" {
-			vars = p.mapping(vars.get(section), section)
+			vars = p.Mapping(vars.Get(section), section)
 		}
-		return vars.get(key)
+		return vars.Get(key)
 	}
 	if v := in(s.own); v != nil {
 		return setting{name, v}
 	}
-	var found *value
+	var found *yamlfile.Value
 	var source *group
 	for _, g := range s.groups {
 		switch v := in(g.vars); {
 		case v == nil:
 		case found == nil:
 			found, source = v, g
-		case v.text != found.text:
+		case v.Text != found.Text:
 			// KubeKey gives groups no order, so either could be meant.
-			p.problem(v.line, "the groups %s and %s give %s different values of %s; set it on the host", shown(source.name), shown(g.name), s.host, name)
+			p.Problemf(v.Line, "the groups %s and %s give %s different values of %s; set it on the host", shown(source.name), shown(g.name), s.host, name)
 		}
 	}
 	return setting{name, cmp.Or(found, in(s.file))}
