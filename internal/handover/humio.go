@@ -16,6 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+const humioPort = 8080
+
 // humioDeadline allows for terabytes of segments.
 const humioDeadline = 6 * time.Hour
 
@@ -23,17 +25,7 @@ const humioDeadline = 6 * time.Hour
 type Humio struct {
 	Endpoint
 	// Deadline bounds the move of the data.
-	Deadline metav1.Duration `json:"deadline,omitzero"`
-}
-
-func (h *Humio) validate() error {
-	if h.Port = cmp.Or(h.Port, 8080); h.Token == nil || h.Deadline.Duration < 0 {
-		return errors.New("humio needs a token, and its deadline must not be negative")
-	}
-	if err := h.Endpoint.validate(); err != nil {
-		return fmt.Errorf("humio: %w", err)
-	}
-	return nil
+	Deadline metav1.Duration
 }
 
 type humio struct {

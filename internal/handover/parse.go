@@ -1,125 +1,224 @@
 package handover
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
+	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
-var (
-	documentBreak = regexp.MustCompile(`(?m)^---\s*\n(?:\s*(?:#.*)?\n)*[^#\s]`)
-	fieldPattern  = regexp.MustCompile(`^spec(\.[\w-]+)+$`)
-	placeholder   = regexp.MustCompile(`\{\{\s*([a-z]+\.[a-z]+)\s*\}\}`)
-)
+var countField = regexp.MustCompile(`^spec(\.[\w-]+)+$`)
 
 // ParsePolicy refuses whatever it does not know: a misspelt step would otherwise pass for one that is not needed.
 func ParsePolicy(text string) (*Policy, error) {
 	if len(text) > policyLimit {
 		return nil, errors.New("it is larger than 64 KiB")
 	}
-	var header metav1.TypeMeta
-	if err := yaml.Unmarshal([]byte(text), &header); err != nil {
-		return nil, plainYAML(err)
+	reader := &yamlfile.Reader{KeepNulls: true}
+	var policy *Policy
+	root := policyDocument(reader, text)
+	if root != nil {
+		policy = readPolicy(newSection(reader, "", root.Line, root))
 	}
-	if header.APIVersion != policyVersion || header.Kind != policyKind {
-		return nil, fmt.Errorf("it must begin with apiVersion: %s and kind: %s, and has %q and %q", policyVersion, policyKind, header.APIVersion, header.Kind)
-	}
-	if documentBreak.MatchString(text[max(strings.Index(text, policyKind), 0):]) {
-		return nil, errors.New("it holds more than one YAML document")
-	}
-	p := &Policy{}
-	if err := yaml.UnmarshalStrict([]byte(text), p); err != nil {
-		return nil, plainYAML(err)
-	}
-	return p, p.validate()
-}
-
-func plainYAML(err error) error {
-	return errors.New(strings.NewReplacer("error converting YAML to JSON: ", "", "error unmarshaling JSON: ", "", "while decoding JSON: ", "", "json: ", "").Replace(err.Error()))
-}
-
-func (p *Policy) validate() error {
-	steps := map[string]*Step{"identify": p.Identify, "safe": p.Safe, "transfer": p.Transfer, "transferred": p.Transferred, "unregister": p.Unregister}
-	switch r := p.Replicas; {
-	case p.Humio != nil && cmp.Or(p.Identify, p.Safe, p.Transfer, p.Transferred, p.Unregister) != nil:
-		return errors.New("humio stands for all the steps, so it goes with none")
-	case p.GateOnly && (cmp.Or(p.Transfer, p.Transferred, p.Unregister) != nil || r != nil):
-		return errors.New("gateOnly starts no replacement, so it takes no transfer, transferred, unregister or replicas")
-	case p.Humio == nil && p.GateOnly && p.Safe == nil:
-		return errors.New("gateOnly needs the step safe")
-	case p.Humio == nil && !p.GateOnly && p.Transferred == nil:
-		return errors.New("the step transferred is needed, since only the application can tell that its data has moved; or set gateOnly")
-	case p.PodDeadline.Duration < 0:
-		return errors.New("podDeadline must not be negative")
-	case r != nil && (r.Kind == "" || !fieldPattern.MatchString(r.Field)):
-		return errors.New("replicas needs a kind, and a field under spec, such as spec.nodeCount")
-	case r != nil && !slices.Contains([]Removal{"", RemovesLast, RemovesNone}, r.Removes):
-		return errors.New("replicas.removes must be last or none")
-	case p.Humio != nil:
-		return p.Humio.validate()
-	}
-	for _, name := range []string{"identify", "safe", "transfer", "transferred", "unregister"} {
-		if step := steps[name]; step != nil {
-			if err := step.validate(name, p.Identify != nil); err != nil {
-				return fmt.Errorf("%s: %w", name, err)
-			}
+	var problems []string
+	for _, problem := range reader.SortedProblems() {
+		if problem.Line == 0 {
+			problems = append(problems, problem.Message)
+		} else {
+			problems = append(problems, fmt.Sprintf("line %d: %s", problem.Line, problem.Message))
 		}
 	}
-	return nil
+	if len(problems) > 0 {
+		return nil, errors.New(strings.Join(problems, "; "))
+	}
+	return policy, nil
 }
 
-func (s *Step) validate(name string, identified bool) error {
-	places, sides := []string{"from", "to", "peer", "peers"}, []string{"from", "to"}
-	switch name {
-	case "identify":
-		places, sides, identified = []string{"from"}, sides[:1], false
-	case "safe":
-		places, sides = []string{"from", "peer", "peers"}, sides[:1]
-	case "unregister":
-		places, sides = []string{"peer", "peers"}, sides[:1]
-	}
-	texts := s.Command
-	switch s.In = cmp.Or(s.In, places[0]); {
-	case (len(s.Command) > 0) == (s.HTTP != nil):
-		return errors.New("it needs either command or http")
-	case !slices.Contains(places, s.In):
-		return fmt.Errorf("in must be one of %s", strings.Join(places, ", "))
-	case s.Deadline.Duration < 0:
-		return errors.New("deadline must not be negative")
-	case s.HTTP != nil && !strings.HasPrefix(s.HTTP.Path, "/"):
-		return errors.New("http.path must begin with /")
-	case s.HTTP != nil:
-		if err := s.HTTP.validate(); err != nil {
-			return fmt.Errorf("http: %w", err)
-		}
-		texts = []string{s.HTTP.Path, s.HTTP.Body}
-	}
-	for _, match := range placeholder.FindAllStringSubmatch(strings.Join(texts, "\n"), -1) {
-		side, fact, _ := strings.Cut(match[1], ".")
-		if !slices.Contains(sides, side) || fact != "name" && fact != "ip" && (fact != "id" || !identified) {
-			return fmt.Errorf("%s is not known here; there are name, ip and, after identify, id, of %s", match[0], strings.Join(sides, " and "))
-		}
-	}
-	if _, err := regexp.Compile(s.Expect); err != nil {
-		return fmt.Errorf("expect: %w", err)
-	}
-	return nil
-}
-
-func (e *Endpoint) validate() error {
+// policyDocument returns the text's one document, or nil after a problem.
+func policyDocument(reader *yamlfile.Reader, text string) *yamlfile.Value {
+	const header = "a policy must begin with apiVersion: " + policyVersion + " and kind: " + policyKind
+	roots, valid := reader.Documents([]byte(text))
 	switch {
-	case e.Port < 1 || e.Port > 65535:
-		return errors.New("port must be between 1 and 65535")
-	case !slices.Contains([]string{"", "http", "https"}, e.Scheme):
-		return errors.New("scheme must be http or https")
-	case e.Token != nil && (e.Token.Secret == "" || e.Token.Key == ""):
-		return errors.New("token needs a secret and a key")
+	case !valid:
+		return nil
+	case len(roots) == 0:
+		reader.Problemf(0, "it is empty, and "+header)
+		return nil
+	case len(roots) > 1:
+		reader.Problemf(roots[1].Line, "there is more than one YAML document; keep one policy in each ConfigMap")
+		return nil
 	}
-	return nil
+	root := reader.Expand(roots[0])
+	version := reader.Text(root.Get("apiVersion"), "apiVersion")
+	kind := reader.Text(root.Get("kind"), "kind")
+	if version != policyVersion || kind != policyKind {
+		reader.Problemf(roots[0].Line, header+", and this has %.40q and %.40q", version, kind)
+		return nil
+	}
+	return root
+}
+
+func readPolicy(top *section) *Policy {
+	p := &Policy{
+		APIVersion:    top.text("apiVersion"),
+		Kind:          top.text("kind"),
+		GateOnly:      top.boolean("gateOnly"),
+		IgnoreScalers: top.boolean("ignoreScalers"),
+		PodDeadline:   top.duration("podDeadline"),
+		Replicas:      readReplicas(top.section("replicas")),
+		Humio:         readHumio(top.section("humio")),
+	}
+	from, both := []string{"from"}, []string{"from", "to"}
+	anywhere := []string{"from", "to", "peer", "peers"}
+	p.Identify = readStep(top.section("identify"), from, placeholdersOf(from, false))
+	hasID := p.Identify != nil
+	p.Safe = readStep(top.section("safe"), []string{"from", "peer", "peers"}, placeholdersOf(from, hasID))
+	p.Transfer = readStep(top.section("transfer"), anywhere, placeholdersOf(both, hasID))
+	p.Transferred = readStep(top.section("transferred"), anywhere, placeholdersOf(both, hasID))
+	p.Unregister = readStep(top.section("unregister"), []string{"peer", "peers"}, placeholdersOf(from, hasID))
+	top.refuseOtherKeys()
+
+	// A step that is misspelt or empty would be reported a second time, as missing.
+	if len(top.reader.Problems) == 0 {
+		checkCombination(top, p)
+	}
+	return p
+}
+
+func checkCombination(top *section, p *Policy) {
+	movesData := p.Transfer != nil || p.Transferred != nil || p.Unregister != nil
+	hasSteps := movesData || p.Identify != nil || p.Safe != nil
+	switch {
+	case p.Humio != nil && hasSteps:
+		top.problem("humio", "stands for all the steps, so it goes with none")
+	case p.GateOnly && (movesData || p.Replicas != nil):
+		top.problem("gateOnly", "starts no replacement, so it takes no transfer, transferred, unregister or replicas")
+	case p.Humio != nil:
+	case p.GateOnly && p.Safe == nil:
+		top.problem("gateOnly", "needs the step safe")
+	case !p.GateOnly && p.Transferred == nil:
+		top.problem("transferred", "is needed, since only the application can tell that its data has moved; "+
+			"or set gateOnly")
+	}
+}
+
+func readReplicas(s *section) *Replicas {
+	if s == nil {
+		return nil
+	}
+	replicas := &Replicas{
+		Kind:    s.text("kind"),
+		Field:   s.text("field"),
+		Removes: Removal(s.oneOf("removes", string(RemovesLast), string(RemovesNone))),
+	}
+	s.require("kind", "field")
+	if replicas.Field != "" && !countField.MatchString(replicas.Field) {
+		s.problem("field", "must be a field under spec, such as spec.nodeCount")
+	}
+	s.refuseOtherKeys()
+	return replicas
+}
+
+func readHumio(s *section) *Humio {
+	if s == nil {
+		return nil
+	}
+	humio := &Humio{Endpoint: readEndpoint(s), Deadline: s.duration("deadline")}
+	if humio.Port == 0 {
+		humio.Port = humioPort
+	}
+	s.require("token")
+	s.refuseOtherKeys()
+	return humio
+}
+
+// readStep reads a step that may run in one of places, the first by default, and use these placeholders.
+func readStep(s *section, places, placeholders []string) *Step {
+	if s == nil {
+		return nil
+	}
+	step := &Step{
+		In:        s.oneOf("in", places...),
+		Container: s.text("container"),
+		Command:   readCommand(s, placeholders),
+		HTTP:      readCall(s.section("http"), placeholders),
+		Expect:    s.verbatim("expect"),
+		Deadline:  s.duration("deadline"),
+	}
+	if step.In == "" {
+		step.In = places[0]
+	}
+	if s.has("command") == s.has("http") {
+		s.reader.Problemf(s.line, "%s needs either command or http", s.path)
+	}
+	if _, err := regexp.Compile(step.Expect); err != nil {
+		s.problem("expect", "is no regular expression: %q", err)
+	}
+	if placeholderLike.MatchString(step.Expect) {
+		s.problem("expect", "cannot hold a placeholder; compare in the command instead")
+	}
+	s.refuseOtherKeys()
+	return step
+}
+
+func readCommand(s *section, placeholders []string) []string {
+	var command []string
+	for _, item := range s.list("command", "words, such as [store-admin, is-empty]") {
+		word := s.scalar(item, "a word of "+s.name("command"))
+		checkPlaceholders(s.reader, item.Line, word, placeholders)
+		if len(command) == 0 && item.Text == "" && len(s.reader.Problems) == 0 {
+			s.problem("command", "must begin with a program")
+		}
+		command = append(command, word)
+	}
+	return command
+}
+
+func readCall(s *section, placeholders []string) *Call {
+	if s == nil {
+		return nil
+	}
+	call := &Call{
+		Endpoint:    readEndpoint(s),
+		Method:      s.text("method"),
+		Path:        s.text("path"),
+		Body:        s.verbatim("body"),
+		ContentType: s.text("contentType"),
+	}
+	s.require("port", "path")
+	if call.Path != "" && !strings.HasPrefix(call.Path, "/") {
+		s.problem("path", "must begin with /")
+	}
+	checkPlaceholders(s.reader, s.lineOf("path"), call.Path, placeholders)
+	checkPlaceholders(s.reader, s.lineOf("body"), call.Body, placeholders)
+	s.refuseOtherKeys()
+	return call
+}
+
+func readEndpoint(s *section) Endpoint {
+	endpoint := Endpoint{Port: s.port("port"), Scheme: s.oneOf("scheme", "http", "https")}
+	token := s.section("token")
+	if token != nil {
+		endpoint.Token = &SecretKey{Secret: token.text("secret"), Key: token.text("key")}
+		token.require("secret", "key")
+		token.refuseOtherKeys()
+	}
+	return endpoint
+}
+
+func checkPlaceholders(reader *yamlfile.Reader, line int, text string, known []string) {
+	for _, found := range placeholderLike.FindAllString(text, -1) {
+		match := placeholder.FindStringSubmatch(found)
+		if match != nil && slices.Contains(known, match[1]) {
+			continue
+		}
+		hint := "this step has {{" + strings.Join(known, "}}, {{") + "}}"
+		if !slices.Contains(known, "from.id") {
+			hint += ", and an id only after identify"
+		}
+		reader.Problemf(line, "%s is not known here (%s)", strings.Join(strings.Fields(found), " "), hint)
+	}
 }

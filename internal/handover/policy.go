@@ -23,31 +23,31 @@ const (
 
 // Policy says how one application hands its data over.
 type Policy struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
+	APIVersion string
+	Kind       string
 	// GateOnly starts no replacement: the pod goes as soon as Safe passes.
-	GateOnly bool      `json:"gateOnly,omitempty"`
-	Replicas *Replicas `json:"replicas,omitempty"`
+	GateOnly bool
+	Replicas *Replicas
 	// IgnoreScalers goes ahead although an autoscaler or a GitOps tool has a claim on the count.
-	IgnoreScalers bool `json:"ignoreScalers,omitempty"`
+	IgnoreScalers bool
 	// PodDeadline bounds each wait for a pod to come or go.
-	PodDeadline metav1.Duration `json:"podDeadline,omitzero"`
+	PodDeadline metav1.Duration
 
 	// Humio stands for all the steps.
-	Humio       *Humio `json:"humio,omitempty"`
-	Identify    *Step  `json:"identify,omitempty"`
-	Safe        *Step  `json:"safe,omitempty"`
-	Transfer    *Step  `json:"transfer,omitempty"`
-	Transferred *Step  `json:"transferred,omitempty"`
-	Unregister  *Step  `json:"unregister,omitempty"`
+	Humio       *Humio
+	Identify    *Step
+	Safe        *Step
+	Transfer    *Step
+	Transferred *Step
+	Unregister  *Step
 }
 
 // Replicas names the count of a custom resource that owns the pods, directly or not.
 type Replicas struct {
-	Kind  string `json:"kind"`
-	Field string `json:"field"`
+	Kind  string
+	Field string
 	// Removes is needed where the operator makes the pods itself.
-	Removes Removal `json:"removes,omitempty"`
+	Removes Removal
 }
 
 // Removal is which pod goes when the count falls.
@@ -66,36 +66,36 @@ const (
 // Step is a command or an HTTP call, in the workload's own pods. It is tried until it passes.
 type Step struct {
 	// In is from, to, peer or peers.
-	In        string   `json:"in,omitempty"`
-	Container string   `json:"container,omitempty"`
-	Command   []string `json:"command,omitempty"`
-	HTTP      *Call    `json:"http,omitempty"`
+	In        string
+	Container string
+	Command   []string
+	HTTP      *Call
 	// Expect is a regular expression that the output must match as well.
-	Expect   string          `json:"expect,omitempty"`
-	Deadline metav1.Duration `json:"deadline,omitzero"`
+	Expect   string
+	Deadline metav1.Duration
 }
 
 // Endpoint is a port of a pod.
 type Endpoint struct {
-	Port   int    `json:"port"`
-	Scheme string `json:"scheme,omitempty"`
+	Port   int
+	Scheme string
 	// Token is sent as a bearer token.
-	Token *SecretKey `json:"token,omitempty"`
+	Token *SecretKey
 }
 
 // SecretKey is a value in a Secret of the policy's namespace.
 type SecretKey struct {
-	Secret string `json:"secret"`
-	Key    string `json:"key"`
+	Secret string
+	Key    string
 }
 
 // Call is an HTTP request, which passes with a status of 2xx.
 type Call struct {
 	Endpoint
-	Method      string `json:"method,omitempty"`
-	Path        string `json:"path"`
-	Body        string `json:"body,omitempty"`
-	ContentType string `json:"contentType,omitempty"`
+	Method      string
+	Path        string
+	Body        string
+	ContentType string
 }
 
 // deadline is that of the step, which may be nil.

@@ -74,33 +74,14 @@ func (s steps) take(ctx context.Context, phase Phase, c cast) error {
 }
 
 func (s steps) runIn(ctx context.Context, step *Step, place Party, c cast) (output string, err error) {
-	facts := map[string]string{"from.name": c.from.Name, "from.ip": c.from.IP, "from.id": c.from.ID, "to.name": c.to.Name, "to.ip": c.to.IP, "to.id": c.to.ID}
-	fill := func(text string) string {
-		return placeholder.ReplaceAllStringFunc(text, func(found string) string {
-			value := facts[placeholder.FindStringSubmatch(found)[1]]
-			if !isID(value) { // The state is a stored object, which others may be able to write.
-				err = fmt.Errorf("%s is not known yet", found)
-			}
-			return value
-		})
-	}
-	var (
-		command []string
-		request Call
-	)
-	for _, word := range step.Command {
-		command = append(command, fill(word))
-	}
-	if step.HTTP != nil {
-		request = *step.HTTP
-		request.Path, request.Body = fill(request.Path), fill(request.Body)
-	}
+	filled, unknown := step.filled(c)
 	switch {
-	case err != nil:
-	case step.HTTP != nil:
-		output, err = s.call(ctx, place, request)
+	case unknown != "":
+		return "", fmt.Errorf("%s is not known yet", unknown)
+	case filled.HTTP != nil:
+		output, err = s.call(ctx, place, *filled.HTTP)
 	default:
-		output, err = s.exec(ctx, place, step.Container, command)
+		output, err = s.exec(ctx, place, step.Container, filled.Command)
 	}
 	if err == nil && !regexp.MustCompile(step.Expect).MatchString(output) {
 		err = fmt.Errorf("%s said %q, and %q is expected", place.Name, lastLine(output), step.Expect)

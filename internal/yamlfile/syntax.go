@@ -14,6 +14,9 @@ const (
 	noBreakSpaceProblem = "a no-break space (U+00A0) stands where YAML needs a plain one"
 )
 
+// unquotedTemplate matches {{ at the start of a value, or with no quotes in a list in brackets.
+var unquotedTemplate = regexp.MustCompile(`(?m)^ *(?:-|[\w-]+:) +\{\{|^[^#\n]*: *\[[^"'\n]*\{\{`)
+
 // syntaxProblem puts the decoder's complaint in the terms of the slip that usually causes it.
 func (r *Reader) syntaxProblem(data []byte, err error) {
 	line, message := 1, strings.TrimPrefix(err.Error(), "yaml: ")
@@ -53,8 +56,15 @@ func (r *Reader) syntaxProblem(data []byte, err error) {
 		message = noBreakSpaceProblem
 	case strings.Contains(message, "cannot start any token"):
 		message += "; put quotes around a value that starts with @, % or `"
-	case near(`(?m)^[^"'#\n]*\{\{`):
-		message += "; put quotes around a value that holds {{ }}"
+	case strings.HasPrefix(message, "did not find expected"):
+		// The decoder names the line where the list or mapping begins, which may be far above.
+		for _, match := range unquotedTemplate.FindAllIndex(data, maxProblems) {
+			if lineAt(match[0]) >= line {
+				line = lineAt(match[0])
+				message += "; put quotes around a value that holds {{ }}"
+				break
+			}
+		}
 	}
 	r.Problemf(line, "invalid YAML: %s", message)
 }
