@@ -72,14 +72,14 @@ func (p *pass) onLoopback(s *site, ways []doorway, port int, listens bool, name 
 			if err != nil {
 				return reply{answer: reach.Unseen(err)}, false
 			}
-			client, err := kept(link, name+" by "+way.name, func() (*kube.Probe, error) { return probe(dial) })
+			client, err := kept(link, name+" by "+string(way.kind), func() (*kube.Probe, error) { return probe(dial) })
 			if err != nil {
 				return reply{answer: reach.Unseen(err)}, false
 			}
 			deadline, _ := ctx.Deadline()
 			late := time.Until(deadline) < p.timeoutFor(s)/4
 			if r.answer, r.served = client.Ask(ctx); late && r.answer.State == cluster.Silent {
-				r.answer = cluster.Answer{Cause: "the " + way.name + " left it too little time"}
+				r.answer = cluster.Answer{Cause: "the route to it took too long to open"}
 			}
 			if r.answer.State == cluster.Refused && !listens {
 				r.answer = cluster.Answer{Cause: "it does not listen on the loopback interface"}

@@ -113,10 +113,11 @@ func (p *pass) byEtcdctl(pod *corev1.Pod, url string, inRollCall bool) route {
 		if client.CertFile == "" {
 			return sighting{Endpoint: cluster.Endpoint{Answer: cluster.Answer{Cause: "the arguments of pod " + pod.Name + " name no certificates"}}}, false
 		}
+		via := cluster.Route{Kind: cluster.RouteExec, Host: pod.Spec.NodeName, Pod: pod.Name}
 		if !inRollCall {
-			return ask(ctx, client, "etcdctl in "+pod.Name)
+			return ask(ctx, client, via)
 		}
-		seen, settled := ask(ctx, p.withRollCall(ctx, client), "etcdctl in "+pod.Name)
+		seen, settled := ask(ctx, p.withRollCall(ctx, client), via)
 		seen.client = client
 		return seen, settled
 	}

@@ -97,7 +97,7 @@ func kept[T interface{ Close() }](l *link, name string, open func() (T, error)) 
 
 // doorway is a way onto a host's loopback interface.
 type doorway struct {
-	name string
+	kind cluster.RouteKind
 	// open returns a dialer for a port, or why the way is shut.
 	open func(ctx context.Context, port int) (reach.DialFunc, error)
 }
@@ -107,13 +107,13 @@ type doorway struct {
 func (p *pass) doorways(ctx context.Context, s *site) []doorway {
 	var ways []doorway
 	if s.ssh != nil {
-		ways = append(ways, doorway{"ssh", func(_ context.Context, port int) (reach.DialFunc, error) {
+		ways = append(ways, doorway{cluster.RouteSSH, func(_ context.Context, port int) (reach.DialFunc, error) {
 			return host.DialFrom(s.ssh, net.JoinHostPort("127.0.0.1", strconv.Itoa(port))), nil
 		}})
 	}
 	if pods := s.tunnelPods(); len(pods) > 0 && p.conn != nil {
 		link := p.link(s.name)
-		ways = append(ways, doorway{"port-forward", func(_ context.Context, port int) (reach.DialFunc, error) {
+		ways = append(ways, doorway{cluster.RoutePortForward, func(_ context.Context, port int) (reach.DialFunc, error) {
 			tunnel, err := link.openTunnel(ctx, p.API, pods)
 			return func(ctx context.Context) (net.Conn, error) { return tunnel.Dial(ctx, port) }, err
 		}})

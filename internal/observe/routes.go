@@ -46,7 +46,7 @@ func (p *pass) routes(ctx context.Context, pl place, own *ownExec) []route {
 	address := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "2379"))
 	direct := func(context.Context) (reach.DialFunc, error) { return reach.Direct(address), nil }
 	if len(p.EtcdEndpoints) > 0 {
-		return []route{p.byGRPC(pl, u, "direct", direct)}
+		return []route{p.byGRPC(pl, u, cluster.Route{Kind: cluster.RouteDirect}, direct)}
 	}
 
 	var routes []route
@@ -73,7 +73,7 @@ func (p *pass) routes(ctx context.Context, pl place, own *ownExec) []route {
 		return append(routes, overSSH...)
 	}
 	if haveTLS {
-		last := p.byGRPC(pl, u, "direct", direct)
+		last := p.byGRPC(pl, u, cluster.Route{Kind: cluster.RouteDirect}, direct)
 		if !p.snapshot.Etcd.External {
 			// Nothing promises a route from here to the nodes, so only success means anything.
 			last = onlyIfOK(last)
@@ -87,7 +87,7 @@ func (p *pass) routes(ctx context.Context, pl place, own *ownExec) []route {
 func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool, own *ownExec) []route {
 	pod := pl.site.pods[kube.Etcd]
 	ways := p.doorways(ctx, pl.site)
-	at := slices.IndexFunc(ways, func(way doorway) bool { return way.name == "port-forward" })
+	at := slices.IndexFunc(ways, func(way doorway) bool { return way.kind == cluster.RoutePortForward })
 	loopback := &url.URL{Scheme: "https", Host: "127.0.0.1:2379"}
 	if pod != nil {
 		listening := kube.ListFlag(pod, "listen-client-urls")
@@ -104,7 +104,7 @@ func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool, own *ownEx
 	}
 	switch {
 	case haveTLS && forward != nil:
-		return []route{p.byGRPC(pl, loopback, "port-forward", forward)}
+		return []route{p.byGRPC(pl, loopback, cluster.Route{Kind: cluster.RoutePortForward}, forward)}
 	case p.conn == nil || pod == nil && forward == nil:
 		return nil
 	}
@@ -112,10 +112,14 @@ func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool, own *ownEx
 }
 
 func (p *pass) bySSH(pl place, u *url.URL, from *site, address string) route {
-	return p.byGRPC(pl, u, "ssh to "+from.name, func(context.Context) (reach.DialFunc, error) { return host.DialFrom(from.ssh, address), nil })
+	open := func(context.Context) (reach.DialFunc, error) { return host.DialFrom(from.ssh, address), nil }
+	return p.byGRPC(pl, u, cluster.Route{Kind: cluster.RouteSSH, Host: from.name}, open)
 }
 
-func (p *pass) byGRPC(pl place, u *url.URL, via string, open func(context.Context) (reach.DialFunc, error)) route {
+// opener prepares a route, and returns a dialer for the member at its end.
+type opener = func(context.Context) (reach.DialFunc, error)
+
+func (p *pass) byGRPC(pl place, u *url.URL, via cluster.Route, open opener) route {
 	link, config := p.link(pl.key()), p.credentials.tls
 	if u.Scheme == "http" {
 		config = nil
@@ -126,7 +130,7 @@ func (p *pass) byGRPC(pl place, u *url.URL, via string, open func(context.Contex
 		var client etcd.Client
 		dial, err := open(ctx)
 		if err == nil {
-			client, err = kept(link, "etcd by "+via, func() (etcd.Client, error) { return etcd.Connect(dial, u.Hostname(), config) })
+			client, err = kept(link, "etcd by "+via.String(), func() (etcd.Client, error) { return etcd.Connect(dial, u.Hostname(), config) })
 		}
 		if err != nil {
 			return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(err)}}, false
@@ -137,9 +141,9 @@ func (p *pass) byGRPC(pl place, u *url.URL, via string, open func(context.Contex
 	}
 }
 
-func ask(ctx context.Context, client etcd.Client, via string) (seen sighting, settled bool) {
+func ask(ctx context.Context, client etcd.Client, via cluster.Route) (seen sighting, settled bool) {
 	seen = sighting{Endpoint: etcd.Probe(ctx, client), client: client}
-	seen.Via = via
+	seen.Route, seen.Via = via, via.String()
 	return seen, seen.settled()
 }
 

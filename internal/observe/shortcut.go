@@ -13,6 +13,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/hedge"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 // shortcut asks a node at its own address, which spares the apiserver, the kubelet and the runtime
@@ -120,7 +121,8 @@ func (p *pass) memberShortcut(pl place) hedge.Lead[sighting] {
 	if u == nil {
 		return hedge.Lead[sighting]{}
 	}
-	return lead(c, onlyIfOK(p.byGRPC(pl, u, "direct", func(context.Context) (reach.DialFunc, error) {
+	direct := cluster.Route{Kind: cluster.RouteDirect}
+	return lead(c, onlyIfOK(p.byGRPC(pl, u, direct, func(context.Context) (reach.DialFunc, error) {
 		if dial := c.open(u.Port()); dial != nil {
 			return dial, nil
 		}

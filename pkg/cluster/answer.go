@@ -7,7 +7,8 @@ type State string
 const (
 	// Unseen means that the question did not reach its addressee. It says nothing about health.
 	Unseen State = ""
-	// Silent means that the question was sent and nothing came back.
+	// Silent means that the question was sent and nothing came back. In a Snapshot from the observer,
+	// a second try or a peer has confirmed that; an answer that was merely late is Unseen.
 	Silent State = "silent"
 	// Refused means that the host answered, and nothing listens on the port.
 	Refused State = "refused"
@@ -17,9 +18,34 @@ const (
 	OK State = "ok"
 )
 
+// Reason tells programs why an answer is not OK. It is empty when none of the known reasons applies.
+type Reason string
+
+// The reasons.
+const (
+	// ReasonTimeout means that a deadline passed, ours or the server's.
+	ReasonTimeout Reason = "Timeout"
+	// ReasonNoRoute means that the network reported the host to be unreachable.
+	ReasonNoRoute Reason = "NoRoute"
+	// ReasonInterrupted means that the connection was closed, or etcd's leader changed, before the reply.
+	ReasonInterrupted Reason = "Interrupted"
+	// ReasonThrottled means that the server has too many requests, and turned ours down.
+	ReasonThrottled Reason = "Throttled"
+	// ReasonUnauthenticated means that the kubeconfig yields no credentials, or that the API rejects them.
+	ReasonUnauthenticated Reason = "Unauthenticated"
+	// ReasonTLS means that one side did not accept the other's certificate.
+	ReasonTLS Reason = "TLS"
+	// ReasonCheckFailed means that the program named health checks of its own that fail.
+	ReasonCheckFailed Reason = "CheckFailed"
+	// ReasonEtcdCheckFailed is ReasonCheckFailed where one of those checks is of etcd.
+	ReasonEtcdCheckFailed Reason = "EtcdCheckFailed"
+)
+
 // Answer is a State with its cause.
 type Answer struct {
-	State State  `json:"state,omitempty"`
+	State  State  `json:"state,omitempty"`
+	Reason Reason `json:"reason,omitempty"`
+	// Cause is for people, and its wording may change.
 	Cause string `json:"cause,omitempty"`
 	// Denied is the right that was missing, as a verb and a resource: "create pods/exec in kube-system".
 	Denied string `json:"denied,omitempty"`

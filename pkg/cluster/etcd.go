@@ -5,6 +5,9 @@ import (
 	"strconv"
 )
 
+// DefaultQuota is the quota of an etcd member that is given none.
+const DefaultQuota = 2 << 30
+
 // ID is an etcd member or cluster ID. It is written in hex, as etcdctl's tables show it, because
 // JSON tools round 64-bit numbers.
 type ID uint64
@@ -44,8 +47,9 @@ type Endpoint struct {
 	URL  string `json:"url,omitempty"`
 	// Given is true when the operator named the URL.
 	Given bool `json:"given,omitempty"`
-	// Via is the route that gave the answer.
-	Via string `json:"via,omitempty"`
+	// Route is the way by which the answer came, and Via describes it for people.
+	Route Route  `json:"route,omitzero"`
+	Via   string `json:"via,omitempty"`
 	// Answer is the outcome of the Status call. The fields below it are set when it is OK.
 	Answer Answer `json:"answer"`
 
@@ -60,10 +64,11 @@ type Endpoint struct {
 	AppliedIndex uint64 `json:"appliedIndex,omitempty"`
 	Revision     int64  `json:"revision,omitempty"`
 
-	DBSize  int64   `json:"dbSize,omitempty"`
-	DBInUse int64   `json:"dbInUse,omitempty"`
-	Quota   int64   `json:"quota,omitempty"`
-	Alarms  []Alarm `json:"alarms,omitempty"`
+	DBSize  int64 `json:"dbSize,omitempty"`
+	DBInUse int64 `json:"dbInUse,omitempty"`
+	// Quota is 0 when it could not be found out, and negative when the member has none.
+	Quota  int64   `json:"quota,omitempty"`
+	Alarms []Alarm `json:"alarms,omitempty"`
 
 	// Quorum is the outcome of a linearizable read through this member. A learner serves none.
 	Quorum Answer `json:"quorum"`

@@ -40,6 +40,8 @@ type Node struct {
 	APIPort int `json:"apiPort,omitempty"`
 	// EtcdServers is the apiserver's --etcd-servers.
 	EtcdServers []string `json:"etcdServers,omitempty"`
+	// EtcdOverrides are the URLs in its --etcd-servers-overrides, which keeps some resources in another etcd.
+	EtcdOverrides []string `json:"etcdOverrides,omitempty"`
 	// Certificates are those that the node serves or has on disk, as far as they could be read.
 	Certificates []Certificate `json:"certificates,omitempty"`
 }
