@@ -2,21 +2,15 @@
 package host
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha256"
-	"crypto/x509"
 	_ "embed" // For the script.
-	"encoding/base64"
-	"encoding/hex"
-	"maps"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	certutil "k8s.io/client-go/util/cert"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubectlcp/kubectl-cp/internal/etcdhost"
@@ -36,10 +30,13 @@ type Facts struct {
 	Addresses           []string
 	// CA is the fingerprint of its Kubernetes CA.
 	CA string
+	// CertificatesDir is kubeadm's certificatesDir, as the apiserver's flags show it. It may be a symbolic link.
+	CertificatesDir string
 	// KubeletServer is the API URL that its kubelet uses, and empty if it has joined no cluster.
 	KubeletServer string
 	// Manifests holds the static pods' files by base name.
-	Manifests    map[string]string
+	Manifests map[string]string
+	// Certificates are those that the control plane uses. A file that merely lies beside them is not among them.
 	Certificates []cluster.Certificate
 	Etcd         *etcdhost.Service
 	// Renewal is the note of an unfinished renewal, or nil.
@@ -64,17 +61,12 @@ func parseFacts(output string) *Facts {
 	}
 	one := func(name string) string { return strings.TrimSpace(values[name]) }
 	f := &Facts{Hostname: one("hostname"), MachineID: one("/etc/machine-id"), Addresses: strings.Fields(values["address"]), Manifests: map[string]string{}}
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		switch content := values[name]; {
-		case path.Dir(name) == ManifestDir:
+	for name, content := range values {
+		if path.Dir(name) == ManifestDir {
 			f.Manifests[path.Base(name)] = content
-		case path.Ext(name) == ".conf" && path.Dir(name) == "/etc/kubernetes":
-			pem, _ := base64.StdEncoding.DecodeString(yamlValue(content, "client-certificate-data"))
-			f.addCertificate(name, pem)
-		case path.Ext(name) == ".crt", path.Ext(name) == ".pem":
-			f.addCertificate(name, []byte(content))
 		}
 	}
+	f.readCertificates(values)
 	if note, found := values["/var/lib/kubectl-cp/renewal"]; found {
 		f.Renewal = &cluster.Renewal{Pooled: strings.TrimSpace(note) == "pooled"}
 	}
@@ -100,30 +92,14 @@ func yamlValue(lines, key string) string {
 	return ""
 }
 
-func (f *Facts) addCertificate(file string, pem []byte) {
-	chain, err := certutil.ParseCertsPEM(pem)
-	if err != nil {
-		return
-	}
-	f.Certificates = append(f.Certificates, cluster.Certificate{Name: file, NotAfter: chain[0].NotAfter})
-	if file == "/etc/kubernetes/pki/ca.crt" {
-		f.CA = Fingerprint(chain[0])
-	}
-}
-
-// Fingerprint identifies a CA by its key, which outlives a renewal. It is the hash that kubeadm pins.
-func Fingerprint(ca *x509.Certificate) string {
-	sum := sha256.Sum256(ca.RawSubjectPublicKeyInfo)
-	return "sha256:" + hex.EncodeToString(sum[:])
-}
-
 // StaticPod returns a component's manifest, or nil if the host has none.
 func (f *Facts) StaticPod(component string) *corev1.Pod {
 	if f == nil {
 		return nil
 	}
 	pod := &corev1.Pod{}
-	if yaml.Unmarshal([]byte(f.Manifests[component+".yaml"]), pod) != nil || len(pod.Spec.Containers) == 0 {
+	manifest := cmp.Or(f.Manifests[component+".yaml"], f.Manifests[component+".yml"])
+	if yaml.Unmarshal([]byte(manifest), pod) != nil || len(pod.Spec.Containers) == 0 {
 		return nil
 	}
 	return pod

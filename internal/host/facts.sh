@@ -7,10 +7,34 @@ files() { grep -sHZa '' "$@"; }
 fact hostname "$(uname -n)"
 ip -o addr show scope global 2>/dev/null | while read -r _ _ _ address _; do fact address "${address%/*}"; done
 files /etc/machine-id /var/lib/kubectl-cp/renewal /etc/kubernetes/manifests/*
+grep -sHZaE '^ *(client-certificate-data|certificate-authority-data|server):' /etc/kubernetes/*.conf
+
+# The manifests say where the certificates are, also while they are moved away for a stop.
+flags='client-ca-file|tls-cert-file|kubelet-client-certificate|proxy-client-cert-file|requestheader-client-ca-file'
+flags="$flags|etcd-cafile|etcd-certfile|cert-file|peer-cert-file|trusted-ca-file|peer-trusted-ca-file"
+named=$(
+	for manifest in /etc/kubernetes/manifests/* /etc/kubernetes/kubectl-cp-stopped/*; do
+		case ${manifest##*/} in
+		kube-apiserver.y*ml | etcd.y*ml) grep -sv '^ *#' "$manifest" ;;
+		esac
+	done | grep -oE -e "--($flags)=/[^]\"',[:space:]]*"
+)
+for flag in $named; do fact certificate-flag "$flag"; done
+set -- /var/lib/kubelet/pki/kubelet-client-current.pem
+for flag in --client-ca-file=/etc/kubernetes/pki/ca.crt $named; do
+	file=${flag#*=}
+	set -- "$@" "$file"
+	case $flag in
+	--client-ca-file=* | --kubelet-client-certificate=* | --tls-cert-file=*)
+		set -- "$@" "${file%/*}/ca.crt" "${file%/*}/etcd/healthcheck-client.crt"
+		for key in "${file%/*}/ca.key" "${file%/*}/front-proxy-ca.key" "${file%/*}/etcd/ca.key"; do
+			if [ -s "$key" ]; then fact ca-key "$key"; fi
+		done
+		;;
+	esac
+done
 # A certificate's file can hold its key too.
-grep -sHZa '' /etc/kubernetes/pki/*.crt /etc/kubernetes/pki/etcd/*.crt /var/lib/kubelet/pki/kubelet-client-current.pem |
-	sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p'
-grep -sHZaE '^ *(client-certificate-data|server):' /etc/kubernetes/*.conf
+printf '%s\n' "$@" | sort -u | tr '\n' '\0' | xargs -0 grep -sHZa '' | sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p'
 
 systemctl show etcd.service -p ActiveState -p EnvironmentFiles 2>/dev/null | while IFS='=' read -r name value; do
 	case $name in

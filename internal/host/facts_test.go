@@ -26,6 +26,7 @@ func TestParseFactsOfANode(t *testing.T) {
 		t.Fatal(err)
 	}
 	f := parseFacts("Welcome to cp1!\n" + said(
+		"certificate-flag", "--client-ca-file=/etc/kubernetes/pki/ca.crt\n--tls-cert-file=/etc/kubernetes/pki/broken.crt",
 		"hostname", "cp1", "address", "10.0.0.1\nfd00::1",
 		"/etc/kubernetes/pki/ca.crt", string(pem), "/etc/kubernetes/pki/broken.crt", "junk",
 		"/etc/kubernetes/admin.conf", "    client-certificate-data: "+base64.StdEncoding.EncodeToString(pem),

@@ -110,7 +110,17 @@ func (j *judge) checkSSH() {
 // checkInventory holds the hosts' CA against the kubeconfig's, since names and addresses recur
 // from one cluster to the next.
 func (j *judge) checkInventory() {
-	if j.API == nil || len(j.API.CAs) == 0 {
+	if j.API == nil {
+		return
+	}
+	if unproven := j.unprovenHosts(); len(unproven) > 0 {
+		j.outage = j.add(SeverityUnknown, CheckInventory, subjectControlPlane,
+			"cannot confirm that the inventory and the kubeconfig mean the same cluster: "+
+				"there is no CA to compare for "+list(unproven),
+			"Check -i and --context, that the kubeconfig has a CA, and that each host has its --client-ca-file.")
+		return
+	}
+	if len(j.API.CAs) == 0 {
 		return
 	}
 	var ours, others []string
@@ -128,4 +138,25 @@ func (j *judge) checkInventory() {
 	}
 	j.outage = j.add(SeverityUnknown, CheckInventory, subjectControlPlane,
 		"the inventory and the kubeconfig mean different clusters: the CA on "+list(others)+" is not the kubeconfig's", "Check -i and --context.")
+}
+
+// unprovenHosts names the hosts that run an apiserver, if not one of them can be held against the
+// kubeconfig's cluster, either by its CA or by the machine ID that its Node reports.
+func (j *judge) unprovenHosts() []string {
+	if len(j.API.CAs) == 0 && !j.Saw(cluster.SourceNodes) { // Nothing was learnt through the kubeconfig.
+		return nil
+	}
+	var unproven []string
+	for _, host := range j.Hosts {
+		if !slices.Contains(host.StaticPods, "kube-apiserver.yaml") {
+			continue
+		}
+		node := j.Node(host.Name)
+		sameMachine := node != nil && node.MachineID != "" && node.MachineID == host.MachineID
+		if sameMachine || host.CA != "" && len(j.API.CAs) > 0 {
+			return nil
+		}
+		unproven = append(unproven, host.Name)
+	}
+	return unproven
 }
