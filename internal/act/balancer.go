@@ -42,7 +42,9 @@ func (t task) withdraw(ctx context.Context) error {
 	if err := t.recordDrain(ctx, true); err != nil {
 		return err
 	}
-	if t.target.Unhealthy { // Its clients are better off elsewhere.
+	// The clients of a broken apiserver are better off elsewhere, as are those of one that we cannot stop.
+	// Any other apiserver finishes their requests when it stops, even if the rest of its node is unhealthy.
+	if t.target.Unhealthy && (!t.apiServerServes() || t.target.Machine != "") {
 		return t.set(ctx, lb.Closed)
 	}
 	defer clock.Pause(ctx, handshakeTime)
@@ -70,14 +72,6 @@ func (t task) recordDrain(ctx context.Context, drained bool) error {
 	return t.API.Conn().PatchNode(ctx, node.Name, node.UID, map[string]any{lb.DrainedAnnotation: value}, nil)
 }
 
-// shed comes before an apiserver is told to stop, since that answers 503 for a moment before it
-// tells its clients to move.
-func (t task) shed(ctx context.Context) {
-	if shedder, able := t.Balancer.(balancer.Shedder); able && t.intent.Through != "" && t.target.Backend != nil {
-		shedder.Shed(ctx, *t.target.Backend)
-	}
-}
-
 // disconnect is for an apiserver that we cannot stop, and so cannot have tell its clients to move.
 func (t task) disconnect(ctx context.Context) error {
 	_ = until(ctx, requestGrace, "its connections end", func(ctx context.Context) (bool, error) {
@@ -86,6 +80,7 @@ func (t task) disconnect(ctx context.Context) error {
 			return balancer.SameEndpoint(b, *t.target.Backend) && (b.Connections == nil || *b.Connections > 0)
 		}), err
 	})
+	apply.Report(ctx, "closing each of its connections between two requests")
 	return t.set(ctx, lb.Closed)
 }
 
@@ -97,7 +92,7 @@ func (t task) setMonitor(ctx context.Context) error {
 	}
 	watched := slices.DeleteFunc(lb.Compare(t.snapshot, lb.Policy{}), func(e lb.Entry) bool { return !e.Serving() })
 	var failed string
-	_ = until(ctx, monitor.Delay*time.Duration(monitor.MaxRetriesDown)+monitor.Timeout, "it fails a node", func(ctx context.Context) (bool, error) {
+	_ = until(ctx, monitor.Delay*time.Duration(monitor.MaxRetriesDown)+monitor.Timeout, "the new monitor has had time to fail a node", func(ctx context.Context) (bool, error) {
 		pool, err := t.Balancer.Read(ctx)
 		if err != nil {
 			return false, err

@@ -30,7 +30,7 @@ func (w *World) Handovers() *handover.Runner {
 }
 
 func (t task) load(ctx context.Context) (handover.Load, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	ctx, cancel := interruptibleFor(ctx, time.Minute)
 	defer cancel()
 	load, err := t.Handovers().Survey(ctx, t.target.Name, t.Drain)
 	if errors.Is(err, kube.ErrUndrainable) {
@@ -40,12 +40,24 @@ func (t task) load(ctx context.Context) (handover.Load, error) {
 }
 
 func (t task) handOver(ctx context.Context) error {
-	load, err := t.load(ctx)
-	at := slices.IndexFunc(load.Handovers, func(s handover.Subject) bool { return string(s.Pod.UID) == t.subject })
-	if err != nil || at < 0 {
+	drain := t.nodeDrain()
+	isSubject := func(s handover.Subject) bool { return string(s.Pod.UID) == t.subject }
+	if !slices.ContainsFunc(drain.handovers, isSubject) {
+		load, err := t.load(ctx)
+		if err != nil {
+			return err
+		}
+		drain.handovers = load.Handovers
+	}
+	at := slices.IndexFunc(drain.handovers, isSubject)
+	if at < 0 {
+		return nil
+	}
+	if err := t.advance(ctx, drain.handovers[at]); err != nil {
 		return err
 	}
-	return t.advance(ctx, load.Handovers[at])
+	drain.handovers = nil
+	return nil
 }
 
 // advance returns nil once the subject's handover has ended well.
@@ -79,29 +91,89 @@ func (t task) drain(ctx context.Context) error {
 			return err
 		}
 	}
-	load, err := t.load(ctx)
-	if err != nil {
+	drain := t.nodeDrain()
+	if err := t.refresh(ctx, drain); err != nil {
 		return err
 	}
-	if len(load.Handovers) > 0 {
-		subject := load.Handovers[0]
+	if len(drain.handovers) > 0 {
+		subject := drain.handovers[0]
 		var progress apply.Pending
-		if err := t.advance(ctx, subject); err != nil && !errors.As(err, &progress) {
+		err := t.advance(ctx, subject)
+		if err == nil {
+			drain.handovers, drain.pods = nil, nil
+		} else if !errors.As(err, &progress) {
 			return fmt.Errorf("hand %s over: %w", subject, err)
 		}
 		return apply.Pending(fmt.Sprintf("handing %s over: %s", subject, progress))
 	}
-	if node == nil && t.target.Unhealthy || node != nil && (!node.Kubelet.OK() || !node.APIServer.Live.OK()) { // Its kubelet will never report that they have ended.
-		load.Rest = slices.DeleteFunc(load.Rest, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+	if len(drain.pods) == 0 {
+		for _, name := range drain.returned {
+			t.intent.Trace("Pod %s came to %s despite the cordon, and was not evicted: it would only come back.",
+				name, t.target.Name)
+		}
+		delete(t.drains, t.target.Name)
+		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	ctx, cancel := interruptibleFor(ctx, time.Minute)
 	defer cancel()
-	waiting, err := t.API.Conn().Evict(ctx, load.Rest)
+	waiting, err := t.API.Conn().Evict(ctx, drain.pods)
 	switch {
-	case err != nil || len(waiting) == 0:
+	case err != nil:
 		return err
 	case len(waiting) > 1:
 		return apply.Pending(fmt.Sprintf("%s, and %d more", waiting[0], len(waiting)-1))
 	}
 	return apply.Pending(waiting[0])
+}
+
+// refresh brings what is left to do up to date. The node's pods are listed only when the known ones have gone.
+func (t task) refresh(ctx context.Context, drain *nodeDrain) error {
+	if len(drain.handovers) > 0 {
+		return nil
+	}
+	ctx, cancel := interruptibleFor(ctx, time.Minute)
+	defer cancel()
+	pods, err := t.API.Conn().RefreshPods(ctx, drain.pods)
+	if err != nil {
+		return err
+	}
+	drain.pods = slices.DeleteFunc(pods, t.endsUnreported)
+	if len(drain.pods) > 0 {
+		return nil
+	}
+	load, err := t.load(ctx)
+	if err != nil {
+		return err
+	}
+	drain.handovers = load.Handovers
+	drain.take(slices.DeleteFunc(load.Rest, t.endsUnreported))
+	return nil
+}
+
+// endsUnreported reports whether a pod has been evicted, and its kubelet will never confirm its end.
+func (t task) endsUnreported(pod corev1.Pod) bool {
+	if pod.DeletionTimestamp == nil {
+		return false
+	}
+	node := t.snapshot.Node(t.target.Name)
+	switch {
+	case node == nil:
+		return t.target.Unhealthy
+	case !node.Kubelet.OK():
+		return true
+	case node.APIServer.Live.OK():
+		return false
+	}
+	// The kubelet may or may not depend on its node's broken apiserver. If it does, the Node turns
+	// NotReady. Until then the pod gets its grace period, which its deletion timestamp includes.
+	return node.NotReady != "" || t.snapshot.Time.After(pod.DeletionTimestamp.Time)
+}
+
+func interruptibleFor(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	ctx, release := apply.Interruptible(ctx)
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	return ctx, func() {
+		cancel()
+		release()
+	}
 }

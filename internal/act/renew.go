@@ -19,12 +19,11 @@ func (t task) renew(ctx context.Context) error {
 }
 
 func (t task) restart(ctx context.Context) error {
-	t.shed(ctx)
-	old, err := kubeadm.Restart(ctx, t.host())
+	err := t.stopGracefully(ctx, func() (kubeadm.APIServer, error) {
+		old, err := kubeadm.Restart(ctx, t.host())
+		return old, finalIfItRan(err)
+	})
 	if err != nil {
-		return finalIfItRan(err)
-	}
-	if err := t.seeOff(ctx, old); err != nil {
 		return err
 	}
 	clock.Pause(ctx, time.Second)

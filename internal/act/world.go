@@ -31,6 +31,8 @@ type World struct {
 	Identity string
 
 	runner *handover.Runner
+	// drains holds the unfinished drains by node name.
+	drains map[string]*nodeDrain
 }
 
 // task is one step with what it is taken on.
@@ -129,6 +131,10 @@ func (w *World) Do(ctx context.Context, intent *plan.Intent, step plan.Step, s *
 	}
 	ctx, cancel := context.WithTimeout(ctx, action.limit)
 	defer cancel()
+	if step.Action == plan.Pull || step.Action == plan.Save { // These can take long, and leave nothing to undo.
+		ctx, cancel = apply.Interruptible(ctx)
+		defer cancel()
+	}
 	switch err := action.take(task{World: w, intent: intent, target: step.On, subject: step.Subject, snapshot: s}, ctx); {
 	case errors.Is(err, ssh.ErrLock):
 		return apply.Pending("an earlier command still runs on the host")
@@ -164,10 +170,18 @@ func until(ctx context.Context, limit time.Duration, what string, holds func(con
 		}
 		if ctx.Err() == nil {
 			last = err
+			apply.Report(ctx, waitingText(what, err))
 		}
 	}
 	if last != nil {
 		return fmt.Errorf("waited %s until %s: %w", limit, what, last)
 	}
 	return fmt.Errorf("waited %s in vain until %s", limit, what)
+}
+
+func waitingText(what string, last error) string {
+	if last == nil {
+		return "until " + what
+	}
+	return fmt.Sprintf("until %s: %v", what, last)
 }

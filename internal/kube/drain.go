@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,6 +33,25 @@ func (c *Conn) PodsToEvict(ctx context.Context, node string, options DrainOption
 		return nil, fmt.Errorf("%w: %s", ErrUndrainable, strings.ReplaceAll(errors.Join(errs...).Error(), "\n", "; "))
 	}
 	return list.Pods(), nil
+}
+
+// RefreshPods reads each pod again, and returns those that are still there. That costs the API far
+// less than a list by node, for which older apiservers read every pod of the cluster from etcd.
+func (c *Conn) RefreshPods(ctx context.Context, pods []corev1.Pod) ([]corev1.Pod, error) {
+	var left []corev1.Pod
+	for _, pod := range pods {
+		current, err := c.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read pod %s/%s: %w", pod.Namespace, pod.Name, err)
+		}
+		if current.UID == pod.UID {
+			left = append(left, *current)
+		}
+	}
+	return left, nil
 }
 
 // Evict asks once for each pod to go, and says what each is waiting for. Unlike kubectl's own loop
@@ -85,19 +102,4 @@ func (c *Conn) PatchNode(ctx context.Context, name, uid string, annotations, spe
 	}
 	_, err = c.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, data, metav1.PatchOptions{FieldManager: FieldManager})
 	return err
-}
-
-// InService reports whether the kubernetes Service, by which pods reach the API, still leads to
-// one of the addresses although it has another to lead to.
-func (c *Conn) InService(ctx context.Context, addresses []string) (bool, error) {
-	slice, err := c.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	}
-	if err != nil {
-		return false, err
-	}
-	return len(slice.Endpoints) > 1 && slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
-		return slices.ContainsFunc(e.Addresses, func(address string) bool { return slices.Contains(addresses, address) })
-	}), nil
 }

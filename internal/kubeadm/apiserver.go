@@ -2,6 +2,7 @@ package kubeadm
 
 import (
 	"context"
+	_ "embed" // For the script.
 	"fmt"
 	"regexp"
 	"strings"
@@ -26,18 +27,10 @@ done`
 [ -d "$stopped" ] || exit 0
 find "$stopped" -mindepth 1 -maxdepth 1 -exec mv {} ` + manifestDir + ` \;
 rmdir "$stopped"`
-
-	// signalScript signals each apiserver whose command line lacks $2, or that is among $3, and prints their
-	// process IDs. One in a network of its own is some tenant's pod.
-	signalScript = `for comm in $(grep -lsx kube-apiserver /proc/[0-9]*/comm); do
-	process=${comm%/comm}
-	[ "$process/ns/net" -ef /proc/self/ns/net ] || continue
-	case ${3:-" ${process#/proc/} "} in *" ${process#/proc/} "*) ;; *) continue ;; esac
-	if [ -n "$2" ] && tr '\0' '\n' <"$process/cmdline" | grep -qxF -e "$2"; then continue; fi
-	if [ "$1" = TERM ] && systemctl --quiet is-active kubelet; then continue; fi
-	if kill -"$1" "${process#/proc/}" 2>/dev/null; then echo "${process#/proc/}"; fi
-done`
 )
+
+//go:embed processes.sh
+var processesScript string
 
 // APIServer is the apiserver processes of a host that are due to end.
 type APIServer struct {
@@ -54,8 +47,9 @@ func StopControlPlane(ctx context.Context, h ssh.Known) (APIServer, error) {
 		return APIServer{}, err
 	}
 	old := APIServer{host: h}
-	// The script signals only where no kubelet does: a second SIGTERM ends an apiserver at once.
-	_, err := old.signal(ctx, "TERM")
+	// A kubelet that runs sends the signal itself, and a second SIGTERM ends an apiserver at once.
+	script := "if systemctl --quiet is-active kubelet; then exit 0; fi\n" + processesScript
+	_, err := h.Change(ctx, ssh.Command{Script: script, Args: old.arguments("terminate")})
 	return old, err
 }
 
@@ -90,16 +84,35 @@ func withEtcdServers(manifest, flag string) (string, error) {
 	return manifest[:at[0][3]] + flag + manifest[at[0][1]:], nil
 }
 
-func (a APIServer) signal(ctx context.Context, signal string) (found bool, err error) {
-	out, err := a.host.Change(ctx, ssh.Command{Script: signalScript, Args: []string{signal, a.keep, a.only}})
-	return len(out) > 0, err
+func (a APIServer) arguments(action string) []string { return []string{action, a.keep, a.only} }
+
+// ShutdownState is how far the processes of an [APIServer] have come.
+type ShutdownState struct {
+	// Running is true while any is left.
+	Running bool
+	// Logged is true if all of them log the stages of their shutdown, and have begun it.
+	Logged bool
+	// Drained is true once all of them have finished their requests and flushed their audit backends.
+	Drained bool
 }
 
-// Runs reports whether any of the processes is left.
-func (a APIServer) Runs(ctx context.Context) (bool, error) { return a.signal(ctx, "0") }
+// State looks at the processes and their logs.
+func (a APIServer) State(ctx context.Context) (ShutdownState, error) {
+	out, err := a.host.Run(ctx, ssh.Command{Script: processesScript, Args: a.arguments("list")})
+	if err != nil || len(out) == 0 {
+		return ShutdownState{}, err
+	}
+	state := ShutdownState{Running: true, Logged: true, Drained: true}
+	for line := range strings.Lines(string(out)) {
+		_, stage, _ := strings.Cut(strings.TrimSpace(line), " ")
+		state.Logged = state.Logged && stage != "unknown"
+		state.Drained = state.Drained && stage == "drained"
+	}
+	return state, nil
+}
 
-// Kill ends the processes. One that has stopped listening would hold its watches for half a minute more.
+// Kill ends the processes at once.
 func (a APIServer) Kill(ctx context.Context) error {
-	_, err := a.signal(ctx, "KILL")
+	_, err := a.host.Change(ctx, ssh.Command{Script: processesScript, Args: a.arguments("kill")})
 	return err
 }

@@ -17,12 +17,16 @@ kubeadm certs renew all >&2`
 	endRenewalScript = `rm -f /var/lib/kubectl-cp/renewal`
 
 	// These hold a kubeconfig's certificate, which they read only once.
-	restartScript = `for comm in $(grep -lsxE 'kube-controller|kube-scheduler|kube-vip|kube-apiserver' /proc/[0-9]*/comm); do
+	restartScript = `if ! systemctl --quiet is-active kubelet; then
+	echo "its kubelet does not run, and would not start them again" >&2
+	exit 1
+fi
+for comm in $(grep -lsxE 'kube-controller|kube-scheduler|kube-vip' /proc/[0-9]*/comm); do
 	process=${comm%/comm}
 	[ "$process/ns/net" -ef /proc/self/ns/net ] || continue
-	name=$(cat "$comm") || continue
-	if kill -TERM "${process#/proc/}" 2>/dev/null && [ "$name" = kube-apiserver ]; then echo "${process#/proc/}"; fi
-done`
+	kill -TERM "${process#/proc/}" 2>/dev/null || true
+done
+`
 )
 
 // Renew renews a host's certificates, after copying the old ones to aside. It leaves a note, which
@@ -45,6 +49,12 @@ func EndRenewal(ctx context.Context, h ssh.Known) error {
 // Restart tells a host's components, but for etcd, to stop. The kubelet starts them again, so
 // unlike a moved manifest this leaves nothing for us to undo.
 func Restart(ctx context.Context, h ssh.Known) (APIServer, error) {
-	out, err := h.Change(ctx, ssh.Command{Script: `systemctl --quiet is-active kubelet || { echo "its kubelet does not run, and would not start them again" >&2; exit 1; }` + "\n" + restartScript})
-	return APIServer{host: h, only: " " + strings.Join(strings.Fields(string(out)), " ") + " "}, err
+	old := APIServer{host: h}
+	out, err := h.Change(ctx, ssh.Command{Script: restartScript + processesScript, Args: old.arguments("terminate")})
+	old.only = " "
+	for line := range strings.Lines(string(out)) {
+		id, _, _ := strings.Cut(line, " ")
+		old.only += id + " "
+	}
+	return old, err
 }

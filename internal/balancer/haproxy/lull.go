@@ -7,18 +7,17 @@ import (
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
-	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 // HAProxy cannot see requests inside TLS, but it counts bytes. A connection that falls silent after
 // the server has spoken is most likely between requests, and its client reconnects with no error.
 const (
 	lull = 30 * time.Millisecond
-	// silence is for a connection of which it is not known who spoke last.
-	silence   = 3 * time.Second
+	// silence is for a connection whose client may be waiting for a reply. It outlasts the 10 s
+	// that an admission webhook gets by default.
+	silence   = 12 * time.Second
 	lullEvery = 5 * time.Millisecond
-	lullLimit = 15 * time.Second
-	shedLimit = 2 * time.Second
+	lullLimit = 30 * time.Second
 	// mostWatched keeps one question within HAProxy's line buffer.
 	mostWatched = 200
 )
@@ -32,9 +31,6 @@ type talk struct {
 	// since is when the counts last moved, and needs how long they must then stand still.
 	since time.Time
 	needs time.Duration
-	// requests is how often the client was seen to speak, and unasked whether the server spoke before that.
-	requests int
-	unasked  bool
 }
 
 // between records a new reading, and reports whether the connection is between requests.
@@ -43,39 +39,18 @@ func (t *talk) between(now traffic, at time.Time) bool {
 	case t.since.IsZero():
 		t.since, t.needs = at, silence
 	case now.asked != t.asked: // Even if the server spoke too, it may have been first.
-		t.since, t.needs, t.requests = at, silence, t.requests+1
+		t.since, t.needs = at, silence
 	case now.answered != t.answered:
-		t.since, t.needs, t.unasked = at, lull, t.unasked || t.requests == 0
+		t.since, t.needs = at, lull
 	}
 	t.traffic = now
 	return at.Sub(t.since) >= t.needs
 }
 
-// betweenTurns is [talk.between] for a client that seems to send one request at a time. One that
-// watches, or has several under way, is better served by the apiserver's own farewell.
-func (t *talk) betweenTurns(now traffic, at time.Time) bool {
-	return t.between(now, at) && t.needs == lull && !t.unasked
-}
-
-// Shed implements [balancer.Shedder].
-func (b *Balancer) Shed(ctx context.Context, backend cluster.Backend) {
-	_ = b.each(func(_ int, h *instance) error {
-		v, err := h.look(ctx)
-		if err != nil {
-			return err
-		}
-		names, err := v.backend.serversAt(backend, v.running)
-		for _, name := range names {
-			h.closeWhen(ctx, name, shedLimit, (*talk).betweenTurns)
-		}
-		return err
-	})
-}
-
-// closeWhen ends each of a drained server's connections that becomes quiet within the limit.
+// closeWhenQuiet ends each of a drained server's connections that becomes quiet within lullLimit.
 // It only spares clients, so it gives up at any error: the caller deals with whatever is left.
-func (h *instance) closeWhen(ctx context.Context, name string, limit time.Duration, quiet func(*talk, traffic, time.Time) bool) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+func (h *instance) closeWhenQuiet(ctx context.Context, name string) {
+	ctx, cancel := context.WithTimeout(ctx, lullLimit)
 	defer cancel()
 	list, _ := h.ask(ctx, "show sess")
 	talks := map[string]*talk{}
@@ -95,7 +70,7 @@ func (h *instance) closeWhen(ctx context.Context, name string, limit time.Durati
 		for id, t := range talks {
 			if now, open := readings[id]; !open {
 				delete(talks, id)
-			} else if quiet(t, now, time.Now()) {
+			} else if t.between(now, time.Now()) {
 				orders = append(orders, "shutdown session "+id)
 			}
 		}

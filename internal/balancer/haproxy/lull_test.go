@@ -11,26 +11,32 @@ import (
 
 func TestBetweenRequests(t *testing.T) {
 	// Each word is a reading, half a lull after the one before: bytes asked, and bytes answered.
-	for readings, want := range map[string]struct{ between, betweenTurns bool }{
-		"1/1 1/1 1/1 1/1 1/1":       {}, // It may have been waiting since before we looked.
-		"1/1 2/1 2/1 2/1 2/1":       {},
-		"1/1 1/2 1/2":               {},
-		"1/1 2/2 2/2 2/2":           {}, // The answer may have been to the request before.
-		"1/1 2/2 3/2 3/2 3/2 3/2":   {},
-		"1/1 1/2 1/3 1/4 1/5":       {},
-		strings.Repeat("1/1 ", 300): {between: true},
-		"1/1 1/2 2/2 2/3 2/3 2/3":   {between: true}, // A watch spoke first.
-		"1/1 2/1 2/2 2/2 2/2":       {between: true, betweenTurns: true},
+	readingsIn := func(d time.Duration) int { return int(d / (lull / 2)) }
+	for readings, want := range map[string]bool{
+		"1/1 1/1 1/1 1/1 1/1":     false, // It may have been waiting since before we looked.
+		"1/1 2/1 2/1 2/1 2/1":     false,
+		"1/1 1/2 1/2":             false,
+		"1/1 2/2 2/2 2/2":         false, // The answer may have been to the request before.
+		"1/1 2/2 3/2 3/2 3/2 3/2": false,
+		"1/1 1/2 1/3 1/4 1/5":     false,
+		"1/1 1/2 2/2 2/3 2/3 2/3": true,
+		"1/1 2/1 2/2 2/2 2/2":     true,
+
+		"1/1 " + strings.Repeat("2/1 ", readingsIn(10*time.Second)): false, // A slow webhook holds the request.
+		strings.Repeat("1/1 ", readingsIn(15*time.Second)):          true,
 	} {
-		var one, other talk
-		got, at := want, time.Unix(1, 0)
+		var (
+			connection talk
+			got        bool
+		)
+		at := time.Unix(1, 0)
 		for reading := range strings.FieldsSeq(readings) {
 			asked, answered, _ := strings.Cut(reading, "/")
-			got.between, got.betweenTurns = one.between(traffic{asked, answered}, at), other.betweenTurns(traffic{asked, answered}, at)
+			got = connection.between(traffic{asked, answered}, at)
 			at = at.Add(lull / 2)
 		}
 		if got != want {
-			t.Errorf("%s: got %+v", readings, got)
+			t.Errorf("%.40s: between requests is %t", readings, got)
 		}
 	}
 }

@@ -120,7 +120,7 @@ func (h *instance) id(name string) string { return h.place.Load().backend + "/" 
 func (h *instance) move(ctx context.Context, s *server, state lb.State, weight string) error {
 	for _, command := range s.commands(h.id(s.name), state, weight) {
 		if state == lb.Closed && command == shutdown(h.id(s.name)) {
-			h.closeWhen(ctx, s.name, lullLimit, (*talk).between)
+			h.closeWhenQuiet(ctx, s.name)
 		}
 		if err := h.order(ctx, command, ""); err != nil {
 			return err
