@@ -64,13 +64,13 @@ cp-drain worker-3 --capi-cluster prod --delete-emptydir-data`),
 				return nil, "", errors.New(s.API.Answer.Cause)
 			}
 			op.world.Handovers().Abort = abort
-			return drainIntent(ctx, op.world, strings.TrimPrefix(args[0], "node/"))
+			return drainIntent(ctx, op.world, strings.TrimPrefix(args[0], "node/"), op.dryRun)
 		}
 		return nil
 	})
 }
 
-func drainIntent(ctx context.Context, world *act.World, name string) (*plan.Intent, string, error) {
+func drainIntent(ctx context.Context, world *act.World, name string, dryRun bool) (*plan.Intent, string, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	runner := world.Handovers()
@@ -99,7 +99,14 @@ func drainIntent(ctx context.Context, world *act.World, name string) (*plan.Inte
 		if err != nil {
 			return nil, "", &health.Refusal{Reason: fmt.Sprintf("pod %s cannot be handed over: %v", subject, err), Hint: "Mend the policy, or remove the annotation " + handover.OptIn + " to have the pod evicted."}
 		}
-		handovers = append(handovers, plan.Handover{UID: string(subject.Pod.UID), Title: title})
+		planned := plan.Handover{UID: string(subject.Pod.UID), Title: title}
+		if dryRun && !runner.Abort {
+			planned.Commands, err = runner.Commands(ctx, subject)
+			if err != nil {
+				return nil, "", err
+			}
+		}
+		handovers = append(handovers, planned)
 	}
 	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue

@@ -27,6 +27,8 @@ const (
 // caches hold what the webhook answers from, by kind.
 type caches struct {
 	informers map[string]cache.SharedIndexInformer
+	// custom finds the kinds that have no informer.
+	custom handover.Lookup
 }
 
 func newCaches(client kubernetes.Interface) *caches {
@@ -84,6 +86,9 @@ func (c *caches) synced() bool {
 
 // find is a [handover.Lookup].
 func (c *caches) find(kind, namespace, name string) (metav1.Object, error) {
+	if c.informers[kind] == nil {
+		return c.custom(kind, namespace, name)
+	}
 	object, _, err := c.informers[kind].GetStore().GetByKey(namespace + "/" + name)
 	found, _ := object.(metav1.Object)
 	return found, err

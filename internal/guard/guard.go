@@ -52,6 +52,7 @@ func Run(ctx context.Context, api *kube.API, options Options) error {
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopServing()
 	context.AfterFunc(ctx, func() { time.AfterFunc(lameDuck, stopServing) })
+	g.caches.custom = customOwners(serving, api)
 	g.caches.start(serving, g.Log)
 
 	probes := http.NewServeMux()

@@ -86,7 +86,10 @@ func (j judge) review(ctx context.Context, request *admissionv1.AdmissionRequest
 	// A successor that waits for a node has nothing to hand over, and is still not the pod that was meant.
 	placed := *p
 	placed.Spec.NodeName = cmp.Or(p.Spec.NodeName, "none")
-	subject, _ := handover.SubjectOf(&placed, j.find)
+	subject, err := handover.SubjectOf(&placed, j.find)
+	if err != nil {
+		return tooMany("cannot tell whether pod %s/%s must be handed over first: %v", p.Namespace, p.Name, err)
+	}
 	if subject == nil {
 		return nil
 	}

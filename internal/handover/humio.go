@@ -16,10 +16,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const humioPort = 8080
-
-// humioDeadline allows for terabytes of segments.
-const humioDeadline = 6 * time.Hour
+const (
+	humioPort = 8080
+	// humioDeadline allows for terabytes of segments.
+	humioDeadline = 6 * time.Hour
+)
 
 // Humio drives Humio, or LogScale, by its GraphQL API.
 type Humio struct {
@@ -28,33 +29,77 @@ type Humio struct {
 	Deadline metav1.Duration
 }
 
+// The GraphQL documents. The three spellings of a node's ID are the schema's.
+const (
+	humioReasonFields = `reasonsNodeCannotBeSafelyUnregistered ` +
+		`{ isAlive leadsDigest hasUnderReplicatedData hasDataThatExistsOnlyOnThisNode }`
+	humioClusterQuery = `query { cluster { underReplicatedSegmentSize missingSegmentSize ` +
+		`nodes { id uri isAvailable isBeingEvicted ` + humioReasonFields + ` } } }`
+	humioEvictionQuery = `query { cluster { nodes { id clusterInfoAgeSeconds ` +
+		`evictionStatus { currentlyUnderReplicatedBytes bytesThatExistOnlyOnThisNode isDigester } } } }`
+	humioMutationsQuery = `query { __schema { mutationType { fields(includeDeprecated: true) { name } } } }`
+
+	humioRefreshField = "refreshClusterManagementStats"
+	humioRefresh      = `mutation($id: Int!) { ` + humioRefreshField + `(nodeId: $id) { ` + humioReasonFields + ` } }`
+	humioEvict        = `mutation($id: Int!, $evicted: Boolean!) ` +
+		`{ setIsBeingEvicted(vhost: $id, isBeingEvicted: $evicted) }`
+	humioUnregister = `mutation($id: Int!) ` +
+		`{ clusterUnregisterNode(nodeID: $id, force: false) { cluster { nodes { id } } } }`
+)
+
 type humio struct {
 	*Humio
 	channel
+	// evictedFor is at most the time since the eviction began.
+	evictedFor time.Duration
 }
 
+// humioReasons are the reasons why a node cannot be unregistered.
+type humioReasons struct {
+	IsAlive, LeadsDigest, HasUnderReplicatedData, HasDataThatExistsOnlyOnThisNode bool
+}
+
+// stillNeeded says what the cluster would lose with the node. Being alive is no such reason.
+func (r *humioReasons) stillNeeded(id int) error {
+	switch {
+	case r == nil:
+		return fmt.Errorf("the reply does not say what node %d holds", id)
+	case r.HasDataThatExistsOnlyOnThisNode:
+		return fmt.Errorf("node %d has data that exists nowhere else", id)
+	case r.HasUnderReplicatedData:
+		return fmt.Errorf("node %d has under-replicated data", id)
+	case r.LeadsDigest:
+		return fmt.Errorf("node %d still leads digest partitions", id)
+	}
+	return nil
+}
+
+// humioNode has pointers where a missing field could otherwise pass for a good answer.
 type humioNode struct {
 	ID                          int
 	URI                         string
 	IsAvailable, IsBeingEvicted bool
-	// A pointer, so that a reply without it cannot pass for one with no reasons.
-	Reasons *struct {
-		IsAlive, LeadsDigest, HasUnderReplicatedData, HasDataThatExistsOnlyOnThisNode bool
-	} `json:"reasonsNodeCannotBeSafelyUnregistered"`
+	Reasons                     *humioReasons `json:"reasonsNodeCannotBeSafelyUnregistered"`
+
+	ClusterInfoAgeSeconds *float64
+	EvictionStatus        *struct {
+		CurrentlyUnderReplicatedBytes, BytesThatExistOnlyOnThisNode float64
+		IsDigester                                                  bool
+	}
 }
 
-type humioCluster struct {
+type humioStatus struct {
 	UnderReplicatedSegmentSize, MissingSegmentSize float64
 	Nodes                                          []humioNode
 }
 
-const (
-	humioReasons      = `reasonsNodeCannotBeSafelyUnregistered { isAlive leadsDigest hasUnderReplicatedData hasDataThatExistsOnlyOnThisNode }`
-	humioClusterQuery = `query { cluster { underReplicatedSegmentSize missingSegmentSize nodes { id uri isAvailable isBeingEvicted ` + humioReasons + ` } } }`
-	humioEvict        = `mutation($id: Int!, $evicted: Boolean!) { setIsBeingEvicted(vhost: $id, isBeingEvicted: $evicted) }`
-	humioRefresh      = `mutation($id: Int!) { refreshClusterManagementStats(nodeId: $id) { ` + humioReasons + ` } }`
-	humioUnregister   = `mutation($id: Int!) { clusterUnregisterNode(nodeID: $id, force: false) { __typename } }`
-)
+func (s humioStatus) node(id int) *humioNode {
+	at := slices.IndexFunc(s.Nodes, func(n humioNode) bool { return n.ID == id })
+	if at < 0 {
+		return nil
+	}
+	return &s.Nodes[at]
+}
 
 func (h humio) query(ctx context.Context, in Party, query string, variables map[string]any, into any) error {
 	ctx, cancel := context.WithTimeout(ctx, identifyLimit)
@@ -77,8 +122,8 @@ func (h humio) query(ctx context.Context, in Party, query string, variables map[
 	return nil
 }
 
-func (h humio) cluster(ctx context.Context, in Party) (humioCluster, error) {
-	var data struct{ Cluster humioCluster }
+func (h humio) cluster(ctx context.Context, in Party) (humioStatus, error) {
+	var data struct{ Cluster humioStatus }
 	err := h.query(ctx, in, humioClusterQuery, nil, &data)
 	if err == nil && len(data.Cluster.Nodes) == 0 {
 		err = errors.New(in.Name + " lists no nodes")
@@ -86,11 +131,19 @@ func (h humio) cluster(ctx context.Context, in Party) (humioCluster, error) {
 	return data.Cluster, err
 }
 
-// identify goes by the node's URI. A namesake that has gone may still be listed, and is not available.
 func (h humio) identify(ctx context.Context, c cast) (string, error) {
-	cluster, err := h.cluster(ctx, c.from)
+	id, err := h.vhostOf(ctx, c.from)
 	if err != nil {
 		return "", err
+	}
+	return strconv.Itoa(id), nil
+}
+
+// vhostOf goes by the node's URI. A namesake that has gone may still be listed, and is not available.
+func (h humio) vhostOf(ctx context.Context, pod Party) (int, error) {
+	cluster, err := h.cluster(ctx, pod)
+	if err != nil {
+		return 0, err
 	}
 	nodes := slices.DeleteFunc(cluster.Nodes, func(n humioNode) bool {
 		uri, err := url.Parse(n.URI)
@@ -98,90 +151,159 @@ func (h humio) identify(ctx context.Context, c cast) (string, error) {
 			return true
 		}
 		label, _, _ := strings.Cut(uri.Hostname(), ".")
-		return label != c.from.Name && uri.Hostname() != c.from.IP
+		return label != pod.Name && uri.Hostname() != pod.IP
 	})
 	if len(nodes) != 1 {
-		return "", fmt.Errorf("%d available nodes have %s in their URI", len(nodes), c.from.Name)
+		return 0, fmt.Errorf("%d available nodes have %s in their URI", len(nodes), pod.Name)
 	}
-	return strconv.Itoa(nodes[0].ID), nil
+	return nodes[0].ID, nil
 }
 
 func (h humio) take(ctx context.Context, phase Phase, c cast) error {
 	from, err := strconv.Atoi(c.from.ID)
-	if err != nil { // It never became a node.
+	switch {
+	case err != nil && phase == Unregister: // It never became a node.
 		return nil
-	}
-	switch to, _ := strconv.Atoi(c.to.ID); phase {
-	case Safe:
+	case err != nil:
+		return fmt.Errorf("the node of pod %s is not known", c.from.Name)
+	case phase == Safe:
 		return h.safe(ctx, c.from)
-	case Transfer: // The first is for an undoing, in which the data goes back to a node that was being evicted.
-		if err := h.query(ctx, c.to, humioEvict, map[string]any{"id": to, "evicted": false}, nil); err != nil {
-			return err
-		}
-		return h.query(ctx, c.to, humioEvict, map[string]any{"id": from, "evicted": true}, nil)
-	case Transferred:
+	case phase == Transfer:
+		return h.transfer(ctx, c.to, from)
+	case phase == Transferred:
 		return h.transferred(ctx, c.to, from)
-	}
-	if len(c.peers) == 0 {
+	case len(c.peers) == 0:
 		return errors.New("no other pod is ready to be asked")
 	}
 	return h.unregister(ctx, c.peers[0], from)
 }
 
+// safe overlooks a dead node that holds nothing. A pod with an ephemeral disk comes back as a new node, and the old one
+// stays listed.
 func (h humio) safe(ctx context.Context, in Party) error {
 	cluster, err := h.cluster(ctx, in)
 	if err != nil {
 		return err
 	}
 	for _, node := range cluster.Nodes {
-		if !node.IsAvailable {
-			return fmt.Errorf("node %d is not available", node.ID)
+		if node.IsAvailable {
+			continue
+		}
+		if err := node.Reasons.stillNeeded(node.ID); err != nil {
+			return fmt.Errorf("%w, and is not available", err)
+		}
+		if node.Reasons.IsAlive {
+			return fmt.Errorf("node %d is not available, and still counts as alive", node.ID)
 		}
 	}
 	if cluster.UnderReplicatedSegmentSize > 0 || cluster.MissingSegmentSize > 0 {
-		return fmt.Errorf("%.0f bytes are under-replicated, and %.0f missing", cluster.UnderReplicatedSegmentSize, cluster.MissingSegmentSize)
+		return fmt.Errorf("%.0f bytes are under-replicated, and %.0f missing",
+			cluster.UnderReplicatedSegmentSize, cluster.MissingSegmentSize)
 	}
 	return nil
 }
 
-func (h humio) node(ctx context.Context, in Party, id int) (*humioNode, error) {
-	cluster, err := h.cluster(ctx, in)
-	if at := slices.IndexFunc(cluster.Nodes, func(n humioNode) bool { return n.ID == id }); at >= 0 {
-		return &cluster.Nodes[at], err
+// transfer first ends any eviction of the node that takes the data. That node is being evicted in an undoing, and may
+// be if it has started on the volume of one that was handed over.
+func (h humio) transfer(ctx context.Context, to Party, from int) error {
+	id, err := strconv.Atoi(to.ID)
+	if err != nil {
+		return fmt.Errorf("the node of pod %s is not known", to.Name)
 	}
-	return nil, err
+	if err := h.setEvicted(ctx, to, id, false); err != nil {
+		return err
+	}
+	return h.setEvicted(ctx, to, from, true)
 }
 
-// transferred does not wait for canBeSafelyUnregistered, which a node that is alive never has.
+func (h humio) setEvicted(ctx context.Context, in Party, id int, evicted bool) error {
+	return h.query(ctx, in, humioEvict, map[string]any{"id": id, "evicted": evicted}, nil)
+}
+
+func (h humio) cancelEviction(ctx context.Context, pod Party) error {
+	id, err := h.vhostOf(ctx, pod)
+	if err != nil {
+		return err
+	}
+	return h.setEvicted(ctx, pod, id, false)
+}
+
+// transferred checks in the operator's order: the cached reasons, which cost little, and once those are clear a
+// refresh, which must succeed. It does not wait for canBeSafelyUnregistered, which a node that is alive never has.
 func (h humio) transferred(ctx context.Context, in Party, id int) error {
-	node, err := h.node(ctx, in, id)
-	if err != nil || node == nil {
-		return cmp.Or(err, fmt.Errorf("node %d is not listed", id))
+	cluster, err := h.cluster(ctx, in)
+	if err != nil {
+		return err
 	}
-	// The listed reasons come from a cache. The way past it is a preview, which a server may lack.
-	var fresh struct{ RefreshClusterManagementStats humioNode }
-	if h.query(ctx, in, humioRefresh, map[string]any{"id": id}, &fresh) == nil {
-		node.Reasons = cmp.Or(fresh.RefreshClusterManagementStats.Reasons, node.Reasons)
-	}
-	switch r := node.Reasons; {
-	case !node.IsBeingEvicted || r == nil:
+	node := cluster.node(id)
+	switch {
+	case node == nil:
+		return fmt.Errorf("node %d is not listed", id)
+	case !node.IsBeingEvicted:
 		return fmt.Errorf("node %d is not being evicted yet", id)
-	case r.HasDataThatExistsOnlyOnThisNode:
-		return fmt.Errorf("node %d has data that exists nowhere else", id)
-	case r.HasUnderReplicatedData:
-		return fmt.Errorf("node %d has under-replicated data", id)
-	case r.LeadsDigest:
-		return fmt.Errorf("node %d still leads digest partitions", id)
 	}
-	return nil
+	if err := node.Reasons.stillNeeded(id); err != nil {
+		return err
+	}
+	var fresh struct{ RefreshClusterManagementStats humioNode }
+	err = h.query(ctx, in, humioRefresh, map[string]any{"id": id}, &fresh)
+	switch {
+	case err == nil:
+		return fresh.RefreshClusterManagementStats.Reasons.stillNeeded(id)
+	case h.lacksRefresh(ctx, in):
+		return h.emptySinceEviction(ctx, in, id)
+	}
+	return fmt.Errorf("node %d looks empty in the cache, which could not be refreshed: %w", id, err)
+}
+
+// lacksRefresh is true only if the server lists its mutations, and the refresh, a preview, is not among them.
+func (h humio) lacksRefresh(ctx context.Context, in Party) bool {
+	type field struct{ Name string }
+	var data struct {
+		Schema struct{ MutationType struct{ Fields []field } } `json:"__schema"`
+	}
+	err := h.query(ctx, in, humioMutationsQuery, nil, &data)
+	fields := data.Schema.MutationType.Fields
+	return err == nil && len(fields) > 0 && !slices.Contains(fields, field{humioRefreshField})
+}
+
+// emptySinceEviction believes the cache only if it was filled after the eviction began.
+func (h humio) emptySinceEviction(ctx context.Context, in Party, id int) error {
+	var data struct{ Cluster humioStatus }
+	if err := h.query(ctx, in, humioEvictionQuery, nil, &data); err != nil {
+		return err
+	}
+	node := cmp.Or(data.Cluster.node(id), &humioNode{})
+	status := node.EvictionStatus
+	switch {
+	case status == nil || node.ClusterInfoAgeSeconds == nil:
+		return fmt.Errorf("the reply does not say what node %d holds", id)
+	case *node.ClusterInfoAgeSeconds >= h.evictedFor.Seconds():
+		return fmt.Errorf("what the cluster knows of node %d is older than its eviction", id)
+	}
+	reasons := &humioReasons{
+		LeadsDigest:                     status.IsDigester,
+		HasUnderReplicatedData:          status.CurrentlyUnderReplicatedBytes > 0,
+		HasDataThatExistsOnlyOnThisNode: status.BytesThatExistOnlyOnThisNode > 0,
+	}
+	return reasons.stillNeeded(id)
 }
 
 func (h humio) unregister(ctx context.Context, in Party, id int) error {
-	switch node, err := h.node(ctx, in, id); {
-	case err != nil || node == nil:
+	cluster, err := h.cluster(ctx, in)
+	node := cluster.node(id)
+	if err != nil || node == nil {
 		return err
-	case node.Reasons != nil && node.Reasons.IsAlive:
+	}
+	if node.Reasons != nil && node.Reasons.IsAlive {
 		return fmt.Errorf("node %d still counts as alive", id)
 	}
-	return h.query(ctx, in, humioUnregister, map[string]any{"id": id}, nil)
+	var data struct{ ClusterUnregisterNode struct{ Cluster humioStatus } }
+	if err := h.query(ctx, in, humioUnregister, map[string]any{"id": id}, &data); err != nil {
+		return err
+	}
+	if data.ClusterUnregisterNode.Cluster.node(id) != nil {
+		return fmt.Errorf("node %d is still registered", id)
+	}
+	return nil
 }

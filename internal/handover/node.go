@@ -23,7 +23,7 @@ type Load struct {
 	Rest []corev1.Pod
 }
 
-// Survey sorts a node's pods. An emptyDir forbids the drain only in a pod that is not handed over.
+// Survey sorts a node's pods. An emptyDir forbids the drain only in a pod whose data is not moved.
 func (r *Runner) Survey(ctx context.Context, node string, options kube.DrainOptions) (Load, error) {
 	var load Load
 	conn := r.API.Conn()
@@ -45,18 +45,27 @@ func (r *Runner) Survey(ctx context.Context, node string, options kube.DrainOpti
 	}
 	var local []string
 	for _, p := range pods {
-		switch subject, err := SubjectOf(&p, r.lookup(ctx)); {
-		case err != nil:
+		subject, err := SubjectOf(&p, r.lookup(ctx))
+		if err != nil {
 			return load, err
-		case subject == nil:
-			if load.Rest = append(load.Rest, p); p.DeletionTimestamp == nil && !ended(&p) && slices.ContainsFunc(p.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }) {
+		}
+		if !options.DeleteEmptyDirData {
+			loses, err := r.losesEmptyDir(ctx, &p, subject)
+			if err != nil {
+				return load, err
+			}
+			if loses {
 				local = append(local, p.Namespace+"/"+p.Name)
 			}
+		}
+		switch {
+		case subject == nil:
+			load.Rest = append(load.Rest, p)
 		case !slices.ContainsFunc(load.Handovers, func(s Subject) bool { return s.Pod.UID == p.UID }):
 			load.Handovers = append(load.Handovers, *subject)
 		}
 	}
-	if len(local) > 0 && !options.DeleteEmptyDirData {
+	if len(local) > 0 {
 		return load, fmt.Errorf("%w: these pods would lose their emptyDir data, which --delete-emptydir-data allows: %s", kube.ErrUndrainable, strings.Join(local, ", "))
 	}
 	return load, nil
@@ -65,6 +74,9 @@ func (r *Runner) Survey(ctx context.Context, node string, options kube.DrainOpti
 // lookup remembers its answers, since a drain sorts the same pods every second.
 func (r *Runner) lookup(ctx context.Context) Lookup {
 	return func(kind, namespace, name string) (metav1.Object, error) {
+		if !builtIn(apps, kind) {
+			return r.customOwners.Get(ctx, r.API, kind, namespace, name)
+		}
 		key := [3]string{kind, namespace, name}
 		if known, found := r.owners.Load(key); found {
 			return known.(metav1.Object), nil

@@ -1,6 +1,7 @@
 package handover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +31,10 @@ type Runner struct {
 	// Abort undoes each handover that it meets, where that is still possible, and begins none.
 	Abort bool
 
-	owners sync.Map
+	owners       sync.Map
+	customOwners CustomOwners
+	// channel leads into the pods. If it is nil, the way is through the API server.
+	channel channel
 }
 
 // Turn is where a workload's handover stands after a turn.
@@ -139,12 +143,16 @@ func (r *Runner) turn(ctx context.Context, state *State) (ended bool, err error)
 	} else if err != nil {
 		return false, err
 	}
-	m.policy, m.app = w.policy, applicationOf(w.policy, throughAPI{r.API, w})
+	m.policy, m.app = w.policy, w.application(cmp.Or[channel](r.channel, throughAPI{r.API, w}), state, r.API.Now())
 	if r.Abort && state.Failure == "" && state.Phase != Finish && state.Phase != Unregister {
 		if _ = m.giveUp("it was aborted"); !state.Stuck {
 			return false, nil
 		}
 		state.Stuck = false
+	}
+	tookTurn, err := w.followOperator(ctx, m)
+	if tookTurn || err != nil {
+		return false, err
 	}
 	return m.turn(ctx)
 }

@@ -14,14 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/kubectlcp/kubectl-cp/internal/gitops"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 )
 
 // The changes that a handover makes to a workload.
 
 func (w *workload) rival(ctx context.Context) (string, error) {
-	if tool := gitops.Owner(w.counter, gitops.Path(w.field)); tool != "" && tool != gitops.Helm {
+	if tool := w.gitOpsRival(); tool != "" {
 		return tool, nil
 	}
 	if owner := metav1.GetControllerOf(w.counter); owner != nil && w.policy.Replicas == nil {
@@ -44,11 +43,11 @@ func (w *workload) scale(ctx context.Context, from, to int) error {
 	if builtIn(w.counter.GetAPIVersion(), w.counter.GetKind()) { // The right to patch the object itself would be the right to run anything.
 		subresource = []string{"scale"}
 	}
-	patch, _ := json.Marshal([]map[string]any{
+	patch, _ := json.Marshal(slices.Concat(w.countTests, []map[string]any{
 		{"op": "test", "path": "/metadata/uid", "value": w.counter.GetUID()},
 		{"op": "test", "path": path, "value": from},
 		{"op": "replace", "path": path, "value": to},
-	})
+	}))
 	_, err := w.Dynamic.Resource(w.resource).Namespace(w.Namespace).Patch(ctx, w.counter.GetName(), types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager}, subresource...)
 	return err
 }

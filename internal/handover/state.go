@@ -10,7 +10,7 @@ import (
 
 // The annotations and labels.
 const (
-	// OptIn names the policy's ConfigMap, on a Deployment, a StatefulSet or a pod. On a Secret it lets that policy use it.
+	// OptIn names the policy's ConfigMap, on a pod or on what owns it. On a Secret it lets that policy use it.
 	OptIn = "kubectl-cp/handover"
 	// Requested is when a pod's eviction was first asked for, and Retried when last.
 	Requested = "kubectl-cp/eviction-requested"
@@ -93,6 +93,8 @@ type Subject struct {
 	Policy string `json:"policy"`
 	Pod    Party  `json:"pod"`
 	Node   string `json:"node"`
+	// Pool is the pod's node pool in a HumioCluster. If it is empty, the count is spec.nodeCount.
+	Pool string `json:"pool,omitempty"`
 	// Requested is zero unless an eviction asked for it. Then it is dropped if that is given up before anything has changed.
 	Requested time.Time `json:"requested,omitzero"`
 }

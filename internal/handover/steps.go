@@ -21,9 +21,22 @@ type channel interface {
 
 func applicationOf(policy *Policy, pods channel) application {
 	if policy.Humio != nil {
-		return humio{policy.Humio, pods}
+		return humio{Humio: policy.Humio, channel: pods}
 	}
 	return steps{policy, pods}
+}
+
+// application returns what takes the policy's steps in this turn of the handover.
+func (w *workload) application(pods channel, state *State, now time.Time) application {
+	app := applicationOf(w.policy, pods)
+	if logScale, ok := app.(humio); ok {
+		logScale.evictedFor = now.Sub(state.Since)
+		app = logScale
+	}
+	if w.policy.GateOnly {
+		return lockedGate{app, w}
+	}
+	return app
 }
 
 // steps is the [application] that a policy spells out.

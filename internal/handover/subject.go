@@ -10,7 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Lookup returns a ReplicaSet, a Deployment or a StatefulSet, or nil if there is none.
+// maxOwners bounds a climb through owners, which can refer to each other.
+const maxOwners = 5
+
+// Lookup returns an owner of pods, or nil if there is none. The kind is ReplicaSet, Deployment or StatefulSet, or
+// that of a custom resource as kubectl spells it in full: HumioCluster.v1alpha1.core.humio.com.
 type Lookup func(kind, namespace, name string) (metav1.Object, error)
 
 func builtIn(apiVersion, kind string) bool {
@@ -24,28 +28,79 @@ func SubjectOf(p *corev1.Pod, lookup Lookup) (*Subject, error) {
 		return nil, nil
 	}
 	policy := ""
+	next := owner
 	for builtIn(owner.APIVersion, owner.Kind) {
-		object, err := lookup(owner.Kind, p.Namespace, owner.Name)
+		object, err := lookUpOwner(lookup, owner.Kind, p.Namespace, owner)
 		if err != nil {
-			return nil, fmt.Errorf("read %s %s/%s: %w", owner.Kind, p.Namespace, owner.Name, err)
+			return nil, err
 		}
-		if object == nil || object.GetUID() != owner.UID {
+		if object == nil {
 			break
 		}
-		policy = object.GetAnnotations()[OptIn] // A ReplicaSet keeps its copy after its Deployment has opted out.
-		above := metav1.GetControllerOf(object)
-		if owner.Kind != kindReplicaSet || above == nil || above.Kind != kindDeployment || above.APIVersion != apps {
+		policy = optInOf(object) // A ReplicaSet keeps its copy after its Deployment has opted out.
+		next = metav1.GetControllerOf(object)
+		if owner.Kind != kindReplicaSet || next == nil || next.Kind != kindDeployment || next.APIVersion != apps {
 			break
 		}
-		owner = above
+		owner = next
 	}
-	if policy = strings.TrimSpace(cmp.Or(p.Annotations[OptIn], policy)); policy == "" {
+	policy = cmp.Or(optInOf(p), policy)
+	if policy == "" {
+		var err error
+		policy, err = customOptIn(lookup, p.Namespace, next)
+		if policy == "" {
+			return nil, err
+		}
+	}
+	subject := &Subject{
+		Namespace: p.Namespace,
+		Policy:    policy,
+		Node:      p.Spec.NodeName,
+		Pod:       Party{Name: p.Name, UID: p.UID},
+		Workload:  Workload{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID},
+	}
+	if isHumioCluster(subject.Workload) {
+		subject.Pool = humioPoolOf(p.Name)
+	}
+	return subject, nil
+}
+
+func optInOf(object metav1.Object) string { return strings.TrimSpace(object.GetAnnotations()[OptIn]) }
+
+// lookUpOwner returns nil if the owner has gone, even if another has taken its name.
+func lookUpOwner(lookup Lookup, kind, namespace string, owner *metav1.OwnerReference) (metav1.Object, error) {
+	object, err := lookup(kind, namespace, owner.Name)
+	if err != nil {
+		return nil, fmt.Errorf("read %s %s/%s: %w", owner.Kind, namespace, owner.Name, err)
+	}
+	if object == nil || object.GetUID() != owner.UID {
 		return nil, nil
 	}
-	return &Subject{
-		Namespace: p.Namespace, Policy: policy, Node: p.Spec.NodeName, Pod: Party{Name: p.Name, UID: p.UID},
-		Workload: Workload{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID},
-	}, nil
+	return object, nil
+}
+
+// customOptIn returns the policy of the nearest custom resource that names one, beginning with owner.
+func customOptIn(lookup Lookup, namespace string, owner *metav1.OwnerReference) (string, error) {
+	for depth := 0; owner != nil && depth < maxOwners; depth++ {
+		group, version, _ := strings.Cut(owner.APIVersion, "/")
+		if !strings.Contains(group, ".") { // A custom resource's group has a dot, unlike apps and batch.
+			break
+		}
+		object, err := lookUpOwner(lookup, owner.Kind+"."+version+"."+group, namespace, owner)
+		if err != nil || object == nil {
+			return "", err
+		}
+		if optInOf(object) != "" {
+			return optInOf(object), nil
+		}
+		// Strimzi does not mark a KafkaNodePool as the controller of its StrimziPodSet.
+		owner = metav1.GetControllerOf(object)
+		owners := object.GetOwnerReferences()
+		if len(owners) == 1 {
+			owner = &owners[0]
+		}
+	}
+	return "", nil
 }
 
 func ended(p *corev1.Pod) bool {

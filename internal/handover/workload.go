@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubectlcp/kubectl-cp/internal/gitops"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 )
 
@@ -44,6 +45,10 @@ type workload struct {
 	counter  *unstructured.Unstructured
 	resource schema.GroupVersionResource
 	field    string
+	// countTests are JSON Patch tests that field still is the count that was read.
+	countTests []map[string]any
+	// humio is set when the workload is a HumioCluster, unless the policy is only a gate.
+	humio *humioCluster
 }
 
 func (w *workload) read(ctx context.Context, apiVersion, kind, name string) (*unstructured.Unstructured, schema.GroupVersionResource, error) {
@@ -107,6 +112,9 @@ func (w *workload) look(ctx context.Context) (*view, error) {
 	if w.policy.GateOnly {
 		return v, nil
 	}
+	if isHumioCluster(w.Workload) {
+		return v, w.findHumioPool(top, v)
+	}
 	return v, w.findCount(ctx, top, v)
 }
 
@@ -164,7 +172,7 @@ func (w *workload) findCount(ctx context.Context, top *unstructured.Unstructured
 	}
 	for depth := 0; w.counter.GetKind() != stated.Kind; depth++ {
 		owner := metav1.GetControllerOf(w.counter)
-		if owner == nil || depth > 4 {
+		if owner == nil || depth >= maxOwners {
 			return policyError{fmt.Errorf("replicas.kind: no %s owns the pods", stated.Kind)}
 		}
 		if w.counter, w.resource, err = w.read(ctx, owner.APIVersion, owner.Kind, owner.Name); err != nil {
@@ -177,4 +185,25 @@ func (w *workload) findCount(ctx context.Context, top *unstructured.Unstructured
 	}
 	v.replicas = int(count)
 	return nil
+}
+
+// gitOpsRival names the tool that would put the count back, where that could cost a pod.
+func (w *workload) gitOpsRival() string {
+	if w.humio != nil && !w.humio.downscales {
+		return "" // The operator then removes no pod when the count falls.
+	}
+	return w.gitOpsOwner()
+}
+
+// gitOpsOwner names the tool that keeps the count at what Git holds. Helm does so only when someone runs it.
+func (w *workload) gitOpsOwner() string {
+	field := w.field
+	if strings.HasPrefix(field, humioPools) {
+		field = humioPools // The list is atomic, so managedFields names none of its items.
+	}
+	tool := gitops.Owner(w.counter, gitops.Path(field))
+	if tool == gitops.Helm {
+		return ""
+	}
+	return tool
 }

@@ -8,6 +8,7 @@ const DrainNode Kind = "DrainNode"
 type Handover struct {
 	// UID is the pod's, and Title says how.
 	UID, Title string
+	Commands   []Command
 }
 
 // DrainIntent lists the steps of a drain. If evicts is false, it only sees the handovers to their end.
@@ -17,7 +18,8 @@ func DrainIntent(node Target, handovers []Handover, evicts bool) *Intent {
 		intent.Errands = []Step{do(Cordon, node, "Cordon %s")}
 	}
 	for _, h := range handovers {
-		intent.Errands = append(intent.Errands, Step{Action: HandOver, Subject: h.UID, Title: h.Title, On: &node})
+		step := Step{Action: HandOver, Subject: h.UID, Title: h.Title, Commands: h.Commands, On: &node}
+		intent.Errands = append(intent.Errands, step)
 	}
 	if evicts {
 		intent.Errands = append(intent.Errands, do(Drain, node, "Evict the other pods of %s"))

@@ -17,6 +17,8 @@ type Step struct {
 	Action  Action `json:"action"`
 	Subject string `json:"subject,omitempty"`
 	Title   string `json:"title"`
+	// Commands are what a handover runs in pods. Only a dry run lists them.
+	Commands []Command `json:"commands,omitempty"`
 	// Waiting is what a Wait step waits for at this moment.
 	Waiting string `json:"-"`
 	// Commits marks a step that cannot be taken back. If its outcome is unknown, nothing is undone.

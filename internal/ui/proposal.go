@@ -77,6 +77,7 @@ func (p *Proposal) draw(width int) string {
 			title += " " + strong("(no way back)")
 		}
 		steps.WriteString(paragraph(width, fmt.Sprintf("%2d. ", i+1), title))
+		steps.WriteString(drawCommands(step.Commands))
 	}
 	// Notes come first, so that a long list of steps cannot push them off the screen.
 	for _, section := range []string{notes.String(), steps.String()} {

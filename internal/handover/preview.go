@@ -1,0 +1,89 @@
+package handover
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+)
+
+// Commands lists what the subject's policy runs, in order. The placeholders that remain are those that only the run
+// can fill in. A token is named by its Secret, and is not read.
+func (r *Runner) Commands(ctx context.Context, subject Subject) ([]plan.Command, error) {
+	policy, err := r.Policy(ctx, subject)
+	if err != nil {
+		return nil, err
+	}
+	from := subject.Pod
+	p, err := r.API.Conn().CoreV1().Pods(subject.Namespace).Get(ctx, from.Name, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return nil, err
+	}
+	if err == nil && p.UID == from.UID {
+		from.IP = p.Status.PodIP
+	}
+	return policy.commands(from), nil
+}
+
+func (p *Policy) commands(from Party) []plan.Command {
+	var commands []plan.Command
+	for _, named := range p.namedSteps() {
+		if named.step == nil {
+			continue
+		}
+		step, _ := named.step.filled(cast{from: from})
+		command := plan.Command{
+			Step:      named.name,
+			In:        step.In,
+			Container: step.Container,
+			Args:      step.Command,
+			Expect:    step.Expect,
+		}
+		call := step.HTTP
+		if call != nil {
+			command.Method = cmp.Or(call.Method, http.MethodGet)
+			command.URL = fmt.Sprintf("%s://localhost:%d%s", cmp.Or(call.Scheme, "http"), call.Port, call.Path)
+			command.Body = call.Body
+		}
+		if call != nil && call.Token != nil {
+			command.TokenFrom = call.Token.Secret + "/" + call.Token.Key
+		}
+		commands = append(commands, command)
+	}
+	return commands
+}
+
+type namedStep struct {
+	name string
+	step *Step
+}
+
+func (p *Policy) namedSteps() []namedStep {
+	if p.Humio == nil {
+		return []namedStep{
+			{"identify", p.Identify},
+			{"safe", p.Safe},
+			{"transfer", p.Transfer},
+			{"transferred", p.Transferred},
+			{"unregister", p.Unregister},
+		}
+	}
+	post := func(name, in, document string) namedStep {
+		call := &Call{Endpoint: p.Humio.Endpoint, Method: http.MethodPost, Path: "/graphql", Body: document}
+		return namedStep{name, &Step{In: in, HTTP: call}}
+	}
+	gate := []namedStep{post("safe", "from", humioClusterQuery)}
+	if p.GateOnly {
+		return gate
+	}
+	return append(gate,
+		post("transfer", "to", humioEvict),
+		post("transferred", "to", humioClusterQuery),
+		post("transferred", "to", humioRefresh),
+		post("unregister", "peer", humioUnregister))
+}
