@@ -24,7 +24,7 @@ func TestOctaviaCommands(t *testing.T) {
 	_, id := startCloud(t, new(atomic.Bool))
 	bin := t.TempDir()
 	must(t, exec.CommandContext(t.Context(), "make", "-C", "../..", "build", "BIN="+bin).Run())
-	l, err := lab.Up(t.Context(), lab.Kubeadm, t.Output())
+	l, err := lab.Up(t.Context(), lab.FreshKubeadm, t.Output())
 	must(t, err)
 	t.Cleanup(func() { must(t, l.Down()) })
 	catalog, err := url.Parse(os.Getenv("CATALOG_URL"))

@@ -46,7 +46,7 @@ func (t *tally) reportAs(b bench, side string) {
 
 // BenchmarkKubeadm goes from three nodes to five and back, losing the etcd leader, by kubeadm's documentation and by cp-scale.
 func BenchmarkKubeadm(tb *testing.B) {
-	b := newBench(tb, up(tb, lab.Kubeadm).lab)
+	b := newBench(tb, up(tb, lab.FreshKubeadm).lab)
 	all := []string{"cp1", "cp2", "cp3", "cp4", "cp5"}
 	hosts := b.hosts(strings.Join(all, " "), "", "")
 	// cycle returns how long it took to grow until the new nodes were ready.
@@ -123,7 +123,7 @@ func (b bench) removeByHand(nodes []string) {
 
 // BenchmarkExternalEtcd goes from one member to three and back to the newest, under two apiservers.
 func BenchmarkExternalEtcd(tb *testing.B) {
-	b := newBench(tb, up(tb, lab.ExternalEtcd).lab)
+	b := newBench(tb, up(tb, lab.ExternalEtcdV4).lab)
 	hosts := b.hosts("cp1 cp2", "", "e1 e2 e3")
 	b.get("cp-lb sync --prune --yes" + hosts)
 	var ours tally

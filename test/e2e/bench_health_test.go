@@ -27,7 +27,7 @@ import (
 
 // BenchmarkHealth times cp-health on three kubeadm nodes. docs/performance.md explains each figure.
 func BenchmarkHealth(b *testing.B) {
-	r := up(b, lab.Kubeadm)
+	r := up(b, lab.FreshKubeadm)
 	w := r.ways()
 	r.diagnoses("", "Healthy")
 	measure := func(name string, benchmark func(bench)) {

@@ -95,6 +95,7 @@ func TestFaults(t *testing.T) {
 	}
 	cp2, cp3 := r.lab.Host("cp2"), r.lab.Host("cp3")
 
+	r.step("the lab is lived-in", kubeadmIsLivedIn)
 	r.step("healthy, by each way", func(r rig) {
 		for way, via := range map[string]string{"": "etcdctl in etcd-cp1", w.certificates + " --no-shortcuts": "port-forward", w.inventory: "ssh to cp1", w.endpoints: "direct"} {
 			report := r.diagnoses(way, "Healthy")
@@ -107,7 +108,7 @@ func TestFaults(t *testing.T) {
 	r.step("shortcuts", func(r rig) { shortcuts(r, w) })
 	r.step("a user other than root", bySudo)
 	r.step("no false alarm under write load", func(r rig) {
-		load := r.write(r.lab.Kubeconfig())
+		load := r.writeEverywhere()
 		for i := range map[bool]int{false: 20, true: 100}[soaking()] {
 			way := []string{w.certificates, w.inventory, w.certificates, w.inventory, ""}[i%5]
 			if i%3 == 0 {
@@ -117,7 +118,11 @@ func TestFaults(t *testing.T) {
 				r.Errorf("run %d, %s, after %s: %+v", i, p.line, p.took, report.Findings)
 			}
 		}
-		load.stop()
+		load.stop().noneFailed()
+	})
+	r.step("a worker that has lost the API", func(r rig) {
+		soakOnly(r) // It tests the tests, which seldom change.
+		aCutOffWorkerIsSeen(r)
 	})
 	r.step("too few rights", tooFewRights)
 	r.step("a stopped kubelet, watched", func(r rig) {
@@ -186,6 +191,7 @@ func TestFaults(t *testing.T) {
 		all(r, "Unhealthy node.down@cp3")
 		r.must(cp3.Start())
 		r.recovers("cp3")
+		r.usersAreWell()
 	})
 	r.step("an unstarted learner", func(r rig) {
 		r.etcdctl(w, "cp1", "member", "add", "cp5", "--learner", "--peer-urls", "https://"+r.lab.Host("cp5").Address+":2380")

@@ -5,7 +5,10 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
 
 // hosts returns the flags for an inventory with these groups, behind the lab's HAProxy.
@@ -35,7 +38,15 @@ func (r rig) pool() string {
 	return strings.Join(servers, " ")
 }
 
-func (r rig) nodes() string { return r.get("get nodes -o jsonpath={.items[*].metadata.name}") }
+// nodes lists the Nodes, but for the workers that a lived-in lab comes with.
+func (r rig) nodes() string {
+	r.Helper()
+	names := strings.Fields(r.get("get nodes -o jsonpath={.items[*].metadata.name}"))
+	if r.lab.Profile().LivedIn() {
+		names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(lab.LivedInWorkers(), name) })
+	}
+	return strings.Join(names, " ")
+}
 
 func (r rig) members(args string) string {
 	r.Helper()

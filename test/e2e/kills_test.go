@@ -88,7 +88,7 @@ func (r rig) freeLocks(line string) {
 // TestMishaps breaks the cluster, and the ways to it, in mid-operation.
 func TestMishaps(t *testing.T) {
 	soakOnly(t)
-	r := up(t, lab.Kubeadm)
+	r := up(t, lab.FreshKubeadm)
 	hosts := r.hosts("cp1 cp2 cp3 cp4 cp5", "", "")
 	r.get("cp-lb sync --prune --yes" + hosts)
 	// ends allows a run to stop, if the same command then finishes the job.

@@ -21,7 +21,7 @@ func TestPictures(t *testing.T) {
 	if dir == "" {
 		t.Skip("make pictures runs this")
 	}
-	r := up(t, lab.Kubeadm)
+	r := up(t, lab.FreshKubeadm)
 	take := func(name, line, last string) {
 		screen := r.terminal(line)
 		screen.shows(last)

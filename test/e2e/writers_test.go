@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -15,33 +16,85 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
+
+	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
 
 const (
-	writerCount = 6
-	writeEvery  = 200 * time.Millisecond
+	writeTimeout = 15 * time.Second
 	// writeLimit bounds the load even if nobody stops it.
 	writeLimit = 20 * time.Minute
 )
 
-// writers are clients that create ConfigMaps through the balancer and never retry. Half keep their
-// connection, and half make a new one for every write.
+// origin is a place from which some writers reach the API. Half of them keep their connection, and half make a new
+// one for every write.
+type origin struct {
+	name, server string
+	dial         func(ctx context.Context, network, address string) (net.Conn, error)
+	writers      int
+	// every is the time from the start of a writer's write to the start of its next.
+	every time.Duration
+	// slow sends each write to the lab's slow webhook.
+	slow bool
+}
+
+// writers are clients that create ConfigMaps and never retry.
 type writers struct {
 	rig
 	kubeconfig, namespace string
+	origins               []origin
 	halt                  func()
 
-	mu           sync.Mutex
+	mu sync.Mutex
+	// acknowledged and failures each begin with the write's name, which begins with its origin's and a dot.
 	acknowledged []string
 	failures     []string
-	slowest      time.Duration
-	// slow counts the writes that took over a second.
-	slow int
+	// slowest is the longest that a write took, and slow counts those over a second. Both leave out the slow origins.
+	slowest time.Duration
+	slow    int
 }
 
+// write starts six writers at the kubeconfig's server, which is the balancer.
 func (r rig) write(kubeconfig string) *writers {
 	r.Helper()
-	w := &writers{rig: r, kubeconfig: kubeconfig, namespace: "writes-" + rand.String(5)}
+	config, err := r.lab.RESTConfig(kubeconfig)
+	r.must(err)
+	return r.writeFrom(kubeconfig, origin{
+		name: "balancer", server: config.Host, dial: r.lab.DialContext, writers: 6, every: 200 * time.Millisecond,
+	})
+}
+
+// writeEverywhere starts writers on each way into a lived-in cluster. Together they write as often as those of write.
+func (r rig) writeEverywhere() *writers {
+	r.Helper()
+	const (
+		every    = 400 * time.Millisecond
+		endpoint = "https://" + lab.EndpointName + ":6443"
+		service  = "https://" + lab.ServiceEndpoint
+		// So many that every apiserver is likely to have one of their requests in flight when it stops.
+		slowWriters = 8
+	)
+	balancer := "https://" + lab.Endpoint(6443)
+	operator, w1, w2 := r.lab.DialContext, r.lab.Host("w1").DialContext, r.lab.Host("w2").DialContext
+	// The Service is used from w2, whose kube-proxy still hears of changes while cp1 is down.
+	return r.writeFrom(r.lab.Kubeconfig(),
+		origin{name: "balancer", server: balancer, dial: operator, writers: 4, every: every},
+		origin{name: "w1", server: endpoint, dial: w1, writers: 2, every: every},
+		origin{name: "w2", server: endpoint, dial: w2, writers: 2, every: every},
+		origin{name: "service", server: service, dial: w2, writers: 4, every: every},
+		origin{
+			name: "slow-balancer", server: balancer, dial: operator,
+			writers: slowWriters, every: lab.WebhookDelay, slow: true,
+		},
+		origin{
+			name: "slow-service", server: service, dial: w2,
+			writers: slowWriters, every: lab.WebhookDelay, slow: true,
+		})
+}
+
+func (r rig) writeFrom(kubeconfig string, origins ...origin) *writers {
+	r.Helper()
+	w := &writers{rig: r, kubeconfig: kubeconfig, namespace: "writes-" + rand.String(5), origins: origins}
 	r.get("create namespace " + w.namespace + " --kubeconfig " + kubeconfig)
 	config, err := r.lab.RESTConfig(kubeconfig)
 	r.must(err)
@@ -49,64 +102,145 @@ func (r rig) write(kubeconfig string) *writers {
 	var all sync.WaitGroup
 	w.halt = func() { cancel(); all.Wait() }
 	r.Cleanup(w.halt)
-	for i := range writerCount {
-		tlsConfig, err := rest.TLSConfigFor(config)
-		r.must(err)
-		keeps := i%2 == 0
-		if !keeps {
-			tlsConfig.NextProtos = []string{"http/1.1"}
+	for _, from := range origins {
+		for i := range from.writers {
+			client, err := from.client(config, i%2 == 0)
+			r.must(err)
+			all.Go(func() { w.keepWriting(ctx, client, from, i) })
 		}
-		transport := &http.Transport{TLSClientConfig: tlsConfig, DialContext: r.lab.DialContext, ForceAttemptHTTP2: keeps, DisableKeepAlives: !keeps}
-		all.Go(func() {
-			defer transport.CloseIdleConnections()
-			time.Sleep(writeEvery * time.Duration(i) / writerCount)
-			ticker := time.NewTicker(writeEvery)
-			defer ticker.Stop()
-			for n := 0; ctx.Err() == nil; n++ {
-				w.create(&http.Client{Transport: transport, Timeout: 15 * time.Second}, config.Host, fmt.Sprintf("w%d-%d", i, n))
-				<-ticker.C
-			}
-		})
 	}
 	return w
 }
 
-func (w *writers) create(client *http.Client, server, name string) {
-	began := time.Now()
-	response, err := client.Post(server+"/api/v1/namespaces/"+w.namespace+"/configmaps", "application/json", strings.NewReader(`{"metadata":{"name":"`+name+`"}}`))
-	if err == nil {
-		var body []byte
-		body, err = io.ReadAll(response.Body)
-		if _ = response.Body.Close(); err == nil && response.StatusCode != http.StatusCreated {
-			var status struct{ Message string }
-			_ = json.Unmarshal(body, &status)
-			err = fmt.Errorf("HTTP %d: %s", response.StatusCode, status.Message)
-		}
+func (o origin) client(config *rest.Config, keepsConnection bool) (*http.Client, error) {
+	tlsConfig, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return nil, err
 	}
-	took := time.Since(began)
+	if !keepsConnection {
+		tlsConfig.NextProtos = []string{"http/1.1"}
+	}
+	client := &http.Client{Timeout: writeTimeout, Transport: &http.Transport{
+		TLSClientConfig:   tlsConfig,
+		DialContext:       o.dial,
+		ForceAttemptHTTP2: keepsConnection,
+		DisableKeepAlives: !keepsConnection,
+	}}
+	if o.slow {
+		client.Timeout += lab.WebhookDelay
+	}
+	return client, nil
+}
+
+// keepWriting lets a write that is in flight when ctx ends finish. An origin's first writer always writes once.
+func (w *writers) keepWriting(ctx context.Context, client *http.Client, from origin, writer int) {
+	defer client.CloseIdleConnections()
+	// An origin's writers take turns, so that its writes are evenly spread.
+	pause := from.every * time.Duration(writer) / time.Duration(from.writers)
+	for n := 0; ; n++ {
+		if pause > 0 {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(pause):
+			}
+		}
+		name := fmt.Sprintf("%s.%d-%d", from.name, writer, n)
+		began := time.Now()
+		err := w.create(client, from, name)
+		w.record(from, name, began, err)
+		if ctx.Err() != nil {
+			return
+		}
+		pause = from.every - time.Since(began)
+	}
+}
+
+func (w *writers) create(client *http.Client, from origin, name string) error {
+	url := from.server + "/api/v1/namespaces/" + w.namespace + "/configmaps"
+	configMap := fmt.Sprintf(`{"metadata":{"name":%q,"labels":{%q:"%t"}}}`, name, lab.SlowLabel, from.slow)
+	response, err := client.Post(url, "application/json", strings.NewReader(configMap))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode == http.StatusCreated {
+		return err
+	}
+	var status struct{ Message string }
+	_ = json.Unmarshal(body, &status)
+	return fmt.Errorf("HTTP %d: %s", response.StatusCode, status.Message)
+}
+
+func (w *writers) record(from origin, name string, began time.Time, err error) {
+	took, at := time.Since(began), began.Format("15:04:05.000")
+	if from.slow && err == nil && took < lab.WebhookDelay {
+		err = fmt.Errorf("it took only %s, so it cannot have met the slow webhook", took)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.slowest = max(w.slowest, took); took > time.Second {
-		w.slow++
-		w.Logf("%s %s took %s", began.Format("15:04:05.000"), name, took)
+	if !from.slow {
+		w.slowest = max(w.slowest, took)
+		if took > time.Second {
+			w.slow++
+			w.Logf("%s at %s took %s", name, at, took)
+		}
 	}
 	if err != nil {
-		w.failures = append(w.failures, fmt.Sprintf("%s %s: %v", began.Format("15:04:05.000"), name, err))
+		w.failures = append(w.failures, fmt.Sprintf("%s at %s: %v", name, at, err))
 		return
 	}
 	w.acknowledged = append(w.acknowledged, name)
 }
 
-// stop ends the load, and demands that every acknowledged write can be read back.
+func cameFrom(origin, write string) bool { return strings.HasPrefix(write, origin+".") }
+
+func countFrom(origin string, writes []string) int {
+	count := 0
+	for _, write := range writes {
+		if cameFrom(origin, write) {
+			count++
+		}
+	}
+	return count
+}
+
+// failedFrom counts an origin's failed writes so far.
+func (w *writers) failedFrom(origin string) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return countFrom(origin, w.failures)
+}
+
+// except forgets the failures so far of origins that had to have some, as a worker has whose only apiserver restarts.
+func (w *writers) except(origins ...string) *writers {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, origin := range origins {
+		w.failures = slices.DeleteFunc(w.failures, func(failure string) bool { return cameFrom(origin, failure) })
+	}
+	return w
+}
+
+// stop ends the load, and demands that each origin has written and that every acknowledged write can be read back.
 func (w *writers) stop() *writers {
 	w.Helper()
 	w.halt()
-	w.Logf("writes: %d acknowledged, %d failed, the slowest in %s", len(w.acknowledged), len(w.failures), w.slowest.Round(time.Millisecond))
-	if len(w.acknowledged) == 0 {
-		w.Fatalf("no write succeeded: %v", w.failures)
+	w.Logf("writes: %d acknowledged, %d failed, the slowest in %s",
+		len(w.acknowledged), len(w.failures), w.slowest.Round(time.Millisecond))
+	for _, from := range w.origins {
+		acknowledged := countFrom(from.name, w.acknowledged)
+		if len(w.origins) > 1 {
+			w.Logf("  from %s: %d acknowledged, %d failed", from.name, acknowledged, w.failedFrom(from.name))
+		}
+		if acknowledged == 0 {
+			w.Fatalf("no write from %s succeeded:\n%s", from.name, firstLines(w.failures))
+		}
 	}
 	stored := map[string]bool{}
-	for name := range strings.FieldsSeq(w.get("get configmaps -o name --chunk-size=0 -n " + w.namespace + " --kubeconfig " + w.kubeconfig)) {
+	listing := w.get("get configmaps -o name --chunk-size=0 -n " + w.namespace + " --kubeconfig " + w.kubeconfig)
+	for name := range strings.FieldsSeq(listing) {
 		stored[strings.TrimPrefix(name, "configmap/")] = true
 	}
 	for _, name := range w.acknowledged {
@@ -116,6 +250,8 @@ func (w *writers) stop() *writers {
 	}
 	return w
 }
+
+func firstLines(lines []string) string { return strings.Join(lines[:min(len(lines), 20)], "\n") }
 
 // settled gives the balancer's monitor and the writers a moment to show a late effect.
 func (w *writers) settled() *writers {
@@ -147,7 +283,7 @@ func (w *writers) noneDropped(d disruptions) {
 	excuse(d.apiServerStops, "HTTP 503: apiserver is shutting down")
 	excuse(d.closedAtBalancer, "unexpected EOF")
 	if len(failures) > 0 {
-		w.Errorf("%d writes failed:\n%s", len(failures), strings.Join(failures[:min(len(failures), 20)], "\n"))
+		w.Errorf("%d writes failed:\n%s", len(failures), firstLines(failures))
 	}
 }
 

@@ -95,6 +95,8 @@ func (l *Lab) bootBalancer(ctx context.Context, backends []backend) error {
 	return h.enable(ctx, "haproxy")
 }
 
+const unitDir = "/etc/systemd/system/"
+
 // enable starts a unit, now and at every boot.
 func (h *Host) enable(ctx context.Context, unit string) error {
 	_, err := h.Shell(ctx, fmt.Sprintf(

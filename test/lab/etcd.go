@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
+	"unicode"
 )
 
 // EtcdLayout is how an installer arranges an external etcd member on its host.
@@ -16,6 +18,8 @@ const (
 	KubeKeyV4 EtcdLayout = iota
 	// KubeKeyV3 keeps the CA's key on the hosts, and in StateDir()/kubekey/pki/etcd/ca-key.pem.
 	KubeKeyV3
+	// Kubespray keeps the CA's key and every host's pair on the members, and has no work folder.
+	Kubespray
 )
 
 const etcdSSL = "/etc/ssl/etcd/ssl/"
@@ -27,18 +31,25 @@ type tlsFiles struct{ CA, Cert, Key string }
 type etcdHost struct {
 	Name, Address, Loopback string
 	Server, Admin, Client   tlsFiles
+	// Quota is zero for etcd's default.
+	Quota int64
 }
 
 func (layout EtcdLayout) on(h *Host) etcdHost {
-	if layout == KubeKeyV3 {
+	if layout != KubeKeyV4 {
 		pair := func(use string) tlsFiles {
 			base := etcdSSL + use + "-" + h.Name
 			return tlsFiles{etcdSSL + "ca.pem", base + ".pem", base + "-key.pem"}
 		}
-		return etcdHost{
+		member := etcdHost{
 			Name: "etcd-" + h.Name, Address: h.Address, Loopback: "127.0.0.1",
 			Server: pair("member"), Admin: pair("admin"), Client: pair("node"),
 		}
+		if layout == Kubespray {
+			// Kubespray numbers its members, whatever their hosts are called.
+			member.Name = "etcd" + strings.TrimLeftFunc(h.Name, unicode.IsLetter)
+		}
+		return member
 	}
 	const pki = "/etc/kubernetes/pki/etcd/"
 	server := tlsFiles{etcdSSL + "ca.crt", etcdSSL + "server.crt", etcdSSL + "server.key"}
@@ -55,6 +66,9 @@ func (l *Lab) LayOutEtcd(ctx context.Context, layout EtcdLayout, h *Host) error 
 	}
 	logf(l.log, "starting etcd on %s", h.Name)
 	member := layout.on(h)
+	if l.Profile().LivedIn() {
+		member.Quota = EtcdQuota
+	}
 	if err := l.installCertificate(layout, h, member.Server); err != nil {
 		return err
 	}
@@ -85,6 +99,34 @@ func (l *Lab) LayOutEtcd(ctx context.Context, layout EtcdLayout, h *Host) error 
 	return h.enable(ctx, "etcd")
 }
 
+// shareClientCertificates gives the member a copy of each control-plane node's pair, as Kubespray does.
+func (l *Lab) shareClientCertificates(member *Host, nodes []*Host) error {
+	return each(nodes, func(node *Host) error {
+		client := Kubespray.on(node).Client
+		if !exists(node.path("rootfs", client.Cert)) {
+			if err := l.installCertificate(Kubespray, node, client); err != nil {
+				return err
+			}
+		}
+		return errors.Join(
+			copyFile(node.path("rootfs", client.Cert), member.path("rootfs", client.Cert), 0o644),
+			copyFile(node.path("rootfs", client.Key), member.path("rootfs", client.Key), 0o600))
+	})
+}
+
+// scheduleBackups gives a member the timer, service and script that KubeKey would.
+func (h *Host) scheduleBackups(ctx context.Context, layout EtcdLayout) error {
+	const script = "/usr/local/bin/kube-scripts/backup_etcd.sh"
+	if err := errors.Join(
+		h.install(script, 0o755, "lived-in/backup-etcd.sh.tmpl", layout.on(h)),
+		h.install(unitDir+"backup-etcd.service", 0o644, "lived-in/backup-etcd.service.tmpl", script),
+		h.install(unitDir+"backup-etcd.timer", 0o644, "lived-in/backup-etcd.timer", nil),
+	); err != nil {
+		return err
+	}
+	return h.enable(ctx, "backup-etcd.timer")
+}
+
 // installCertificate gives h a new pair from the layout's CA.
 func (l *Lab) installCertificate(layout EtcdLayout, h *Host, paths tlsFiles) error {
 	if err := h.requireRunning(); err != nil {
@@ -98,7 +140,8 @@ func (l *Lab) installCertificate(layout EtcdLayout, h *Host, paths tlsFiles) err
 	if err != nil {
 		return err
 	}
-	if layout == KubeKeyV3 {
+	isMember := paths == layout.on(h).Server
+	if layout == KubeKeyV3 || layout == Kubespray && isMember {
 		if err := h.WriteFile(etcdSSL+"ca-key.pem", ca.key, 0o600); err != nil {
 			return err
 		}
@@ -109,7 +152,7 @@ func (l *Lab) installCertificate(layout EtcdLayout, h *Host, paths tlsFiles) err
 		h.WriteFile(paths.Key, pair.key, 0o600))
 }
 
-// etcdAuthority returns the CA in KubeKey's work folder, and makes it on first use.
+// etcdAuthority returns the layout's CA, and makes it on first use.
 func (l *Lab) etcdAuthority(layout EtcdLayout) (keyPair, error) {
 	held, err := lock(context.Background(), l.path("pki.lock"), io.Discard)
 	if err != nil {
@@ -117,8 +160,12 @@ func (l *Lab) etcdAuthority(layout EtcdLayout) (keyPair, error) {
 	}
 	defer func() { _ = held.Close() }()
 	certPath, keyPath := l.path("kubekey/pki/root.crt"), l.path("kubekey/pki/root.key")
-	if layout == KubeKeyV3 {
+	switch layout {
+	case KubeKeyV3:
 		certPath, keyPath = l.path("kubekey/pki/etcd/ca.pem"), l.path("kubekey/pki/etcd/ca-key.pem")
+	case Kubespray:
+		// The lab keeps this copy for itself, where the plugin does not look.
+		certPath, keyPath = l.path("etcd-ca/ca.pem"), l.path("etcd-ca/ca-key.pem")
 	}
 	if exists(certPath) {
 		cert, certErr := os.ReadFile(certPath)

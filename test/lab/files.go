@@ -17,7 +17,8 @@ import (
 var files embed.FS
 
 func render(name string, data any) ([]byte, error) {
-	parsed, err := template.ParseFS(files, "files/"+name)
+	functions := template.FuncMap{"dir": filepath.Dir}
+	parsed, err := template.New(filepath.Base(name)).Funcs(functions).ParseFS(files, "files/"+name)
 	if err != nil {
 		return nil, err
 	}

@@ -48,6 +48,14 @@ func (l *Lab) Hosts() []*Host {
 	return hosts
 }
 
+func (l *Lab) named(names []string) []*Host {
+	var hosts []*Host
+	for _, name := range names {
+		hosts = append(hosts, l.Host(name))
+	}
+	return hosts
+}
+
 // each calls do for all hosts at once.
 func each(hosts []*Host, do func(*Host) error) error {
 	errs := make([]error, len(hosts))
@@ -125,6 +133,15 @@ func (h *Host) WriteFile(path string, data []byte, mode fs.FileMode) error {
 	cmd.Stdin = bytes.NewReader(data)
 	_, err := output(cmd, h.Name+": write "+path)
 	return err
+}
+
+// install renders one of the lab's files to a path on the host.
+func (h *Host) install(path string, mode fs.FileMode, template string, data any) error {
+	content, err := render(template, data)
+	if err != nil {
+		return err
+	}
+	return h.WriteFile(path, content, mode)
 }
 
 // Stop cuts the power: nothing shuts down, no connection is closed, and the disk stays.

@@ -1,14 +1,17 @@
 package lab
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
-	"strings"
 )
 
-const adminKubeconfig = "/etc/kubernetes/admin.conf"
+const (
+	adminKubeconfig = "/etc/kubernetes/admin.conf"
+	patchesDir      = "/etc/kubeadm-patches"
+)
 
 // InitOptions describes a new kubeadm cluster. The zero value is one with stacked etcd, reached at its first host.
 type InitOptions struct {
@@ -17,6 +20,9 @@ type InitOptions struct {
 	// Etcd lists the members of an external etcd, which LayOutEtcd made in EtcdLayout.
 	Etcd       []*Host
 	EtcdLayout EtcdLayout
+
+	livedIn         bool
+	certificatesDir string
 }
 
 // Init runs `kubeadm init` on h, and returns the path of the new cluster's admin kubeconfig.
@@ -30,10 +36,14 @@ func (l *Lab) Init(ctx context.Context, h *Host, options InitOptions) (string, e
 		}
 	}
 	config, err := render("kubeadm.yaml.tmpl", object{
-		"Version":  l.KubernetesVersion(),
-		"Endpoint": cmp.Or(options.Endpoint, fmt.Sprintf("%s:%d", h.Address, apiPort)),
-		"Members":  options.Etcd,
-		"Client":   client,
+		"Version":          l.KubernetesVersion(),
+		"Endpoint":         cmp.Or(options.Endpoint, fmt.Sprintf("%s:%d", h.Address, apiPort)),
+		"Members":          options.Etcd,
+		"Client":           client,
+		"LivedIn":          options.livedIn,
+		"CertificatesDir":  options.certificatesDir,
+		"Balancer":         BalancerAddress(),
+		"EncryptionConfig": EncryptionConfig,
 	})
 	if err != nil {
 		return "", err
@@ -49,8 +59,28 @@ func (l *Lab) Init(ctx context.Context, h *Host, options InitOptions) (string, e
 	if err != nil {
 		return "", err
 	}
-	path := l.path(h.Name + ".kubeconfig")
+	path := l.kubeconfigOf(h)
 	return path, writeFile(path, kubeconfig, 0o600)
+}
+
+// kubeconfigOf returns the path of the copy of h's admin.conf that Init makes.
+func (l *Lab) kubeconfigOf(h *Host) string { return l.path(h.Name + ".kubeconfig") }
+
+// kubectl runs on a control-plane host, as the cluster's administrator.
+func (h *Host) kubectl(ctx context.Context, args ...string) (string, error) {
+	return h.Exec(ctx, append([]string{"kubectl", "--kubeconfig", adminKubeconfig}, args...)...)
+}
+
+// create makes the objects in one of the lab's files, through the control-plane host h.
+func (h *Host) create(ctx context.Context, template string, data any) error {
+	manifests, err := render(template, data)
+	if err != nil {
+		return err
+	}
+	cmd := h.Command(ctx, "kubectl", "--kubeconfig", adminKubeconfig, "create", "--validate=false", "--filename", "-")
+	cmd.Stdin = bytes.NewReader(manifests)
+	_, err = output(cmd, h.Name+": create the objects in "+template)
+	return err
 }
 
 // Role is what a host joins a cluster as.
@@ -63,39 +93,69 @@ const (
 )
 
 // Join runs `kubeadm join` on h, for the cluster of the control-plane host via.
-// The Node and its pods may not be ready yet; see WaitReady.
+// In a lived-in profile, h becomes like its peers. The Node and its pods may not be ready yet; see WaitReady.
 func (l *Lab) Join(ctx context.Context, via, h *Host, role Role) error {
+	if l.Profile().LivedIn() {
+		return l.joinLivedIn(ctx, via, h, role, via.Address)
+	}
+	return l.join(ctx, via, h, role)
+}
+
+func (l *Lab) join(ctx context.Context, via, h *Host, role Role) error {
 	logf(l.log, "kubeadm join on %s", h.Name)
-	argv, err := l.JoinCommand(ctx, via, role)
+	material, err := newJoinMaterial(ctx, via, role)
 	if err != nil {
 		return err
 	}
-	_, err = output(h.Command(ctx, append(argv, "--patches=/etc/kubeadm-patches")...), h.Name+": kubeadm join")
+	const path = "/run/lab-join.yaml"
+	data := object{"Material": material, "LivedIn": l.Profile().LivedIn()}
+	if err := h.install(path, 0o600, "join.yaml.tmpl", data); err != nil {
+		return err
+	}
+	_, err = h.Shell(ctx, "kubeadm join --config "+path+"; rm "+path)
 	return err
+}
+
+// joinMaterial lets one host join. Only that for a control-plane node has a CertificateKey.
+type joinMaterial struct{ Endpoint, Token, CAHash, CertificateKey string }
+
+func newJoinMaterial(ctx context.Context, via *Host, role Role) (joinMaterial, error) {
+	var m joinMaterial
+	command, err := via.Exec(ctx, "kubeadm", "token", "create", "--print-join-command")
+	if err != nil {
+		return m, err
+	}
+	const form = "kubeadm join %s --token %s --discovery-token-ca-cert-hash %s"
+	if _, err := fmt.Sscanf(command, form, &m.Endpoint, &m.Token, &m.CAHash); err != nil {
+		return m, fmt.Errorf("read kubeadm's join command: %w", err)
+	}
+	if role == ControlPlane {
+		m.CertificateKey, err = uploadCertificates(ctx, via)
+	}
+	return m, err
 }
 
 // JoinCommand makes fresh join material on the control-plane host via, and
 // returns a plain `kubeadm join`, without the quicker probes that Join adds.
 func (l *Lab) JoinCommand(ctx context.Context, via *Host, role Role) ([]string, error) {
-	command, err := via.Exec(ctx, "kubeadm", "token", "create", "--print-join-command")
+	m, err := newJoinMaterial(ctx, via, role)
 	if err != nil {
 		return nil, err
 	}
-	argv := append(strings.Fields(command), "--ignore-preflight-errors=SystemVerification")
-	if role == Worker {
-		return argv, nil
+	argv := []string{
+		"kubeadm", "join", m.Endpoint, "--token", m.Token, "--discovery-token-ca-cert-hash", m.CAHash,
+		"--ignore-preflight-errors=SystemVerification",
 	}
-	key, err := uploadCertificates(ctx, via)
-	if err != nil {
-		return nil, err
+	if role == ControlPlane {
+		argv = append(argv, "--control-plane", "--certificate-key", m.CertificateKey)
 	}
-	return append(argv, "--control-plane", "--certificate-key", key), nil
+	return argv, nil
 }
 
 // uploadCertificates returns the key that it encrypted them with.
 func uploadCertificates(ctx context.Context, via *Host) (string, error) {
 	// Without the cluster's configuration, kubeadm would leave out an external etcd's certificates.
-	cluster, err := via.Exec(ctx, "kubectl", "--kubeconfig", adminKubeconfig, "--namespace", "kube-system",
+	cluster, err := via.kubectl(ctx, "--namespace", "kube-system",
 		"get", "configmap", "kubeadm-config", "--output", "jsonpath={.data.ClusterConfiguration}")
 	if err != nil {
 		return "", err

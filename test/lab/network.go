@@ -139,7 +139,7 @@ func (h *Host) filter(rules ...string) error {
 
 // DialContext dials from inside the lab's network. The host part of addr is
 // an IP address, "localhost" or a lab host's name.
-func (l *Lab) DialContext(ctx context.Context, network, addr string) (conn net.Conn, err error) {
+func (l *Lab) DialContext(ctx context.Context, network, addr string) (net.Conn, error) {
 	host, port, err := net.SplitHostPort(addr)
 	if err != nil {
 		return nil, err
@@ -154,8 +154,13 @@ func (l *Lab) DialContext(ctx context.Context, network, addr string) (conn net.C
 	default:
 		return nil, fmt.Errorf("dial %s: the lab has no such host", addr)
 	}
-	err = inNetwork(namespacePath(l.namespace()), func() (err error) {
-		conn, err = new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(host, port))
+	return dialFrom(ctx, l.namespace(), network, net.JoinHostPort(host, port))
+}
+
+// dialFrom takes only a literal address.
+func dialFrom(ctx context.Context, namespace, network, addr string) (conn net.Conn, err error) {
+	err = inNetwork(namespacePath(namespace), func() (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, network, addr)
 		return err
 	})
 	return conn, err

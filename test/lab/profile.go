@@ -13,11 +13,16 @@ import (
 type Profile string
 
 const (
-	// Kubeadm has cp1 to cp3 joined, with stacked etcd, and cp4 and cp5 spare.
+	// Kubeadm is lived-in. It has cp1 to cp3 joined, with stacked etcd, cp4 and cp5 spare, and the workers w1 and w2.
 	Kubeadm Profile = "kubeadm"
-	// ExternalEtcd has cp1 and cp2 on the member e1, in KubeKey v4's layout, and e2, e3 and cp3 spare.
+	// FreshKubeadm has the control-plane hosts of Kubeadm, as kubeadm has just left them, and no worker.
+	FreshKubeadm Profile = "fresh-kubeadm"
+	// ExternalEtcd is lived-in. It has cp1 and cp2 on the member e1, in Kubespray's layout,
+	// e2, e3 and cp3 spare, and the workers w1 and w2.
 	ExternalEtcd Profile = "external-etcd"
-	// ExternalEtcdV3 is ExternalEtcd in KubeKey v3's layout.
+	// ExternalEtcdV4 has the hosts of ExternalEtcd but for the workers, freshly installed in KubeKey v4's layout.
+	ExternalEtcdV4 Profile = "external-etcd-v4"
+	// ExternalEtcdV3 is ExternalEtcdV4 in KubeKey v3's layout.
 	ExternalEtcdV3 Profile = "external-etcd-v3"
 	// Workers has one control-plane node, cp1, and the workers w1 to w3, all with kube-proxy.
 	Workers Profile = "workers"
@@ -26,11 +31,20 @@ const (
 )
 
 // Profiles returns every profile.
-func Profiles() []Profile { return []Profile{Kubeadm, ExternalEtcd, ExternalEtcdV3, Workers, CAPI} }
+func Profiles() []Profile {
+	return []Profile{Kubeadm, FreshKubeadm, ExternalEtcd, ExternalEtcdV4, ExternalEtcdV3, Workers, CAPI}
+}
+
+// LivedIn reports whether the profile's cluster has workers, workloads and settings that kubeadm does not know of.
+func (p Profile) LivedIn() bool { return p == Kubeadm || p == ExternalEtcd }
 
 func (l *Lab) bootProfile(ctx context.Context) error {
 	switch l.Profile() {
+	case Kubeadm:
+		return l.bootLivedInKubeadm(ctx)
 	case ExternalEtcd:
+		return l.bootLivedInExternalEtcd(ctx)
+	case ExternalEtcdV4:
 		return l.bootExternalEtcd(ctx, KubeKeyV4)
 	case ExternalEtcdV3:
 		return l.bootExternalEtcd(ctx, KubeKeyV3)
@@ -39,7 +53,7 @@ func (l *Lab) bootProfile(ctx context.Context) error {
 	case CAPI:
 		return l.bootCAPI(ctx)
 	default:
-		return l.bootKubeadm(ctx)
+		return l.bootFreshKubeadm(ctx)
 	}
 }
 
@@ -72,7 +86,48 @@ func (l *Lab) formCluster(ctx context.Context, options InitOptions, names ...str
 	return copyFile(kubeconfig, l.Kubeconfig(), 0o600)
 }
 
-func (l *Lab) bootKubeadm(ctx context.Context) error {
+func (l *Lab) bootLivedInKubeadm(ctx context.Context) error {
+	controlPlane := []string{"cp1", "cp2", "cp3", "cp4", "cp5"}
+	if err := l.bootHosts(ctx, backendOf(controlPlane...), slices.Concat(controlPlane, LivedInWorkers())...); err != nil {
+		return err
+	}
+	if err := l.formLivedInCluster(ctx, InitOptions{}, controlPlane[:3], controlPlane[3:]); err != nil {
+		return err
+	}
+	if err := l.WriteInventory(l.Inventory(), controlPlane, LivedInWorkers(), nil); err != nil {
+		return err
+	}
+	return l.waitLivedIn(ctx)
+}
+
+func (l *Lab) bootLivedInExternalEtcd(ctx context.Context) error {
+	controlPlane, etcd := []string{"cp1", "cp2", "cp3"}, []string{"e1", "e2", "e3"}
+	joined, spare := controlPlane[:2], controlPlane[2:]
+	hosts := slices.Concat(controlPlane, etcd, LivedInWorkers())
+	if err := l.bootHosts(ctx, backendOf(controlPlane...), hosts...); err != nil {
+		return err
+	}
+	member := l.Host("e1")
+	if err := l.LayOutEtcd(ctx, Kubespray, member); err != nil {
+		return err
+	}
+	if err := member.scheduleBackups(ctx, Kubespray); err != nil {
+		return err
+	}
+	options := InitOptions{Etcd: []*Host{member}, EtcdLayout: Kubespray}
+	if err := l.formLivedInCluster(ctx, options, joined, spare); err != nil {
+		return err
+	}
+	if err := l.shareClientCertificates(member, l.named(joined)); err != nil {
+		return err
+	}
+	if err := l.WriteInventory(l.Inventory(), controlPlane, LivedInWorkers(), etcd); err != nil {
+		return err
+	}
+	return l.waitLivedIn(ctx)
+}
+
+func (l *Lab) bootFreshKubeadm(ctx context.Context) error {
 	hosts := []string{"cp1", "cp2", "cp3", "cp4", "cp5"}
 	if err := l.bootHosts(ctx, backendOf(hosts...), hosts...); err != nil {
 		return err

@@ -24,10 +24,10 @@ func (h *Host) StartKubeProxy(ctx context.Context, kubeconfig string) error {
 	if err = errors.Join(err, h.WriteFile(path, content, 0o600)); err != nil {
 		return err
 	}
-	// The last four keep it from settings that belong to the machine.
-	_, err = h.Shell(ctx, "systemctl --quiet is-active kube-proxy || systemd-run --unit kube-proxy kube-proxy --kubeconfig "+path+" --cluster-cidr 10.78.0.0/16"+
-		" --oom-score-adj=0 --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0")
-	return err
+	if err := h.install(unitDir+"kube-proxy.service", 0o644, "kube-proxy.service.tmpl", path); err != nil {
+		return err
+	}
+	return h.enable(ctx, "kube-proxy")
 }
 
 // ImportImage gives the host's containerd the images in an archive.

@@ -17,7 +17,7 @@ import (
 const usage = `Usage: lab COMMAND
 
   build               fill the cache for every profile
-  up PROFILE          boot kubeadm, external-etcd, external-etcd-v3 or capi
+  up PROFILE          boot kubeadm, external-etcd, workers, capi or another profile in docs/lab.md
   down                remove the lab
   hosts               list the hosts
   run CMD...          run a command in the lab's network, with its kubeconfig
