@@ -1,4 +1,7 @@
 # Evicts a Humio/LogScale node's data before its pod goes. It has run only against a fake.
+# For a HumioCluster named logscale, with all its node pools:
+#   kubectl annotate secret logscale-admin-token kubectl-cp/handover=humio
+#   kubectl annotate humiocluster logscale kubectl-cp/handover=humio
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -7,12 +10,10 @@ data:
   policy.yaml: |
     apiVersion: kubectl-cp/v1
     kind: HandoverPolicy
-    # The operator makes the pods itself, and with its downscaling feature off removes none.
-    replicas: {kind: HumioCluster, field: spec.nodeCount, removes: none}
     humio:
       port: 8080
+      # Write http if the cluster has TLS off.
       scheme: https
-      # The Secret needs the annotation kubectl-cp/handover: humio.
       token: {secret: logscale-admin-token, key: token}
 ---
 # For the guard; kubectl cp-drain uses your own rights.

@@ -213,11 +213,16 @@ func (w *workload) prepareLowering(ctx context.Context, m *machine) (tookTurn bo
 			return false, err
 		}
 	}
+	leaver := m.live(m.From)
+	if leaver != nil && leaver.unready == "" && m.From.ID == "" {
+		// A spare pod registers by itself. One that gives no answer is left as a dead node that holds nothing.
+		m.From.ID, _ = m.app.identify(ctx, m.cast(leaver.Party))
+	}
 	spare := m.newcomer()
 	switch {
-	case m.live(m.From) != nil && w.humio.downscales:
+	case leaver != nil && w.humio.downscales:
 		return false, w.markForEviction(ctx, m.From)
-	case m.live(m.From) == nil && m.replicas == m.Replicas && spare != nil && len(m.pods) > m.Replicas:
+	case leaver == nil && m.replicas == m.Replicas && spare != nil && len(m.pods) > m.Replicas:
 		// The count is back already, and the operator will not remove the pod that it made meanwhile.
 		m.forget()
 		m.From = spare.Party

@@ -55,7 +55,11 @@ func policyDocument(reader *yamlfile.Reader, text string) *yamlfile.Value {
 	version := reader.Text(root.Get("apiVersion"), "apiVersion")
 	kind := reader.Text(root.Get("kind"), "kind")
 	if version != policyVersion || kind != policyKind {
-		reader.Problemf(roots[0].Line, header+", and this has %.40q and %.40q", version, kind)
+		line := roots[0].Line
+		if version == policyVersion {
+			line = max(line, root.Entry("kind").Line)
+		}
+		reader.Problemf(line, header+", and this has %.40q and %.40q", version, kind)
 		return nil
 	}
 	return root

@@ -14,6 +14,7 @@ func TestAPolicysFaultsHaveALineAndACause(t *testing.T) {
 	for name, test := range map[string]struct{ text, want string }{
 		"nothing":         {"# Only a comment.\n", "it is empty"},
 		"another version": {"apiVersion: kubectl-cp/v2\nkind: HandoverPolicy", `has "kubectl-cp/v2"`},
+		"another kind":    {"apiVersion: kubectl-cp/v1\nkind: Policy", "line 2: a policy must begin with"},
 		"a list":          {"- a", "line 1: a policy must begin with"},
 		"too large":       {header + strings.Repeat("#", policyLimit), "64 KiB"},
 		"two documents":   {done + "---\nsafe: {}", "line 5: there is more than one"},
@@ -36,6 +37,7 @@ func TestAPolicysFaultsHaveALineAndACause(t *testing.T) {
 		"an empty word":     {word(""), "line 7: a word of safe.command is empty"},
 
 		"a command line":  {done + "safe:\n  command: check it", "line 5: safe.command must be a list of words"},
+		"a pasted space":  {word("in\u00a0sync"), "line 7: a word of safe.command holds a no-break space"},
 		"a colon":         {word("echo state: ok"), "line 7: a word of safe.command must be text; put quotes"},
 		"a negation":      {word("! grep lagging /state"), "line 7: a word of safe.command starts with ! or &"},
 		"no unit":         {done + "podDeadline: 600", "line 4: podDeadline must be a time above zero with a unit"},

@@ -104,6 +104,8 @@ func (s *section) scalar(value *yamlfile.Value, what string) string {
 		s.reader.Problemf(value.Line, "%s must be text; put quotes around text that starts with { or holds a colon", what)
 	case value.Null && value.Text == "":
 		s.reader.Problemf(value.Line, `%s is empty; write "" if that is meant`, what)
+	case strings.Contains(value.Text, "\u00a0"): // Text copied from a web page has them, and they look like spaces.
+		s.reader.Problemf(value.Line, "%s holds a no-break space (U+00A0); type a plain one", what)
 	default:
 		return s.reader.Verbatim(value, what)
 	}
