@@ -55,14 +55,18 @@ sync "$folder"`
 // WriteFile replaces an absolute path atomically, under the host's lock, with
 // a file that root owns. Missing parents are created with mode 0755.
 func (h *Host) WriteFile(ctx context.Context, file string, data []byte, mode fs.FileMode) error {
-	if err := h.checkPath(file); err != nil {
+	return Known{Host: h}.WriteFile(ctx, file, data, mode)
+}
+
+// WriteFile is [Host.WriteFile], if the host is still the same machine.
+func (k Known) WriteFile(ctx context.Context, file string, data []byte, mode fs.FileMode) error {
+	if err := k.checkPath(file); err != nil {
 		return err
 	}
-	_, err := h.Run(ctx, Command{
+	_, err := k.Change(ctx, Command{
 		Script: writeFileScript,
 		Args:   []string{file, path.Dir(file), fmt.Sprintf("%04o", uint32(mode.Perm())), strconv.Itoa(len(data))},
 		Stdin:  bytes.NewReader(data),
-		Lock:   true,
 	})
 	return err
 }

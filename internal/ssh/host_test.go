@@ -178,3 +178,11 @@ func TestFiles(t *testing.T) {
 	wantError(t, h.WriteFile(t.Context(), dir, nil, 0o600), nil, "is a directory")
 	wantError(t, h.WriteFile(t.Context(), "relative", nil, 0o600), nil, "absolute")
 }
+
+func TestNoFileIsWrittenToAnotherMachine(t *testing.T) {
+	other := Known{Host: newPool(t, testOptions(t)).Host(newServer(t).target()), MachineID: "another"}
+	file := filepath.Join(t.TempDir(), "ca.key")
+	wantError(t, other.WriteFile(t.Context(), file, []byte("key"), 0o600), nil, "not the machine that was confirmed")
+	_, err := os.Stat(file)
+	wantError(t, err, fs.ErrNotExist)
+}
