@@ -14,13 +14,13 @@ import (
 )
 
 func (t task) setAside(ctx context.Context) (err error) {
-	aside := ssh.AsideDir(t.snapshot.Time)
+	aside := t.asideDir()
 	if t.intent.Kind == plan.ScaleEtcd {
 		err = etcdhost.SetAside(ctx, t.host(), aside, t.target.Leftovers)
 	} else {
 		var config *kubeadm.Config
 		if config, err = t.kubeadmConfig(ctx); err == nil {
-			err = kubeadm.Reset(ctx, t.host(), config, aside)
+			err = kubeadm.SetLeftoversAside(ctx, t.host(), config, aside)
 		}
 	}
 	if err == nil {

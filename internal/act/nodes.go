@@ -1,21 +1,24 @@
 package act
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"path"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
+	"github.com/kubectlcp/kubectl-cp/internal/nodetemplate"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/preflight"
 )
 
 func (t task) kubeadmConfig(ctx context.Context) (*kubeadm.Config, error) {
@@ -24,46 +27,69 @@ func (t task) kubeadmConfig(ctx context.Context) (*kubeadm.Config, error) {
 	})
 }
 
-func (t task) pull(ctx context.Context) error {
+func (t task) newNode(ctx context.Context) (*kubeadm.NewNode, *kubeadm.Config, error) {
 	config, err := t.kubeadmConfig(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	check := &preflight.Check{Settings: t.Settings, Observer: t.Observer, Snapshot: t.snapshot, Intent: t.intent}
+	node, err := check.NewNode(ctx, *t.target, config)
+	return node, config, err
+}
+
+func (t task) pull(ctx context.Context) error {
+	node, config, err := t.newNode(ctx)
 	if err != nil {
 		return err
 	}
-	if err = kubeadm.Pull(ctx, t.host(), config, t.target.Images); err != nil {
-		err = fmt.Errorf("it needs %s: %w", strings.Join(t.target.Images, ", "), err)
+	images := strings.Join(t.target.Images, ", ")
+	apply.Report(ctx, "pulling "+images)
+	if err := kubeadm.Pull(ctx, t.host(), config, node, t.target.Images); err != nil {
+		return finalIfItRan(fmt.Errorf("it needs %s: %w", images, err))
 	}
-	return finalIfItRan(err)
+	return nil
 }
 
 func (t task) join(ctx context.Context) error {
-	config, err := t.kubeadmConfig(ctx)
+	node, config, err := t.newNode(ctx)
 	if err != nil {
 		return err
 	}
-	peers := slices.DeleteFunc(slices.Concat(t.intent.Staying, t.intent.Leaving), func(p plan.Target) bool { return p.Unhealthy || t.Facts(p.Name) == nil })
-	own := t.Facts(t.target.Name)
-	if len(peers) == 0 || own == nil {
-		return errors.New("the host, or every one of its peers, cannot be read over SSH")
-	}
-	peer := peers[0]
+	interrupted, cancel := apply.Interruptible(ctx)
+	defer cancel()
 	join := kubeadm.Join{
-		Options: t.Join, Client: t.API.Conn(), Config: config, Operation: t.intent.ID, Now: t.snapshot.Time,
-		Host: t.host(), Name: t.target.Name, Address: t.target.Address, Port: t.snapshot.Node(peer.Name).APIPort, SetNodeIP: len(own.Addresses) > 1,
-		Peer: t.Fleet.SSH(peer.Host), CA: t.Facts(peer.Name).CA,
+		Options:   t.Join,
+		Client:    t.API.Conn(),
+		Config:    config,
+		Operation: t.intent.ID,
+		Host:      t.host(),
+		Node:      node,
+		Aside:     t.asideDir(),
+		Now:       t.snapshot.Time,
+		Report:    func(status string) { apply.Report(ctx, status) },
+		Interrupt: interrupted.Done(),
 	}
-	if len(own.Manifests) > 0 { // The checks have let only the operator's own pods through.
-		join.IgnorePreflightErrors = append(slices.Clone(join.IgnorePreflightErrors), "DirAvailable--etc-kubernetes-manifests")
-	}
-	err = join.Run(ctx)
+	replaced, err := join.Run(ctx)
 	if errors.Is(err, kubeadm.ErrJoinFailed) {
 		t.intent.MarkDone(plan.Step{Action: plan.JoinFailed, Subject: t.target.Name})
 		return apply.Final{Err: err}
-	} else if err != nil {
-		return err
 	}
-	companions := maps.Clone(t.Facts(peer.Name).Manifests)
-	maps.DeleteFunc(companions, func(file, _ string) bool { return own.Manifests[file] != "" })
-	return kubeadm.CarryOver(ctx, t.host().Host, companions)
+	if len(replaced) > 0 {
+		const format = "%s had its own %s, now kept in %s/replaced there"
+		t.intent.Trace(format, t.target.Name, strings.Join(replaced, ", "), join.Aside)
+	}
+	return err
+}
+
+// asideDir is the same for every attempt of an operation, so that what one has moved is where the last one says.
+func (t task) asideDir() string { return "/var/lib/kubectl-cp/aside-" + t.intent.ID }
+
+// etcdDataDir is where the target's stacked member keeps its data, and empty when etcd is external.
+func (t task) etcdDataDir(config *kubeadm.Config) string {
+	if config.Etcd.External != nil {
+		return ""
+	}
+	return cmp.Or(nodetemplate.EtcdDataDir(t.Facts(t.target.Name).StaticPod(kube.Etcd)), config.DataDir())
 }
 
 func (t task) reset(ctx context.Context) error {
@@ -71,17 +97,45 @@ func (t task) reset(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if t.target.NodeUID == "" { // A join that is given up.
-		if err := kubeadm.RevokeToken(ctx, t.API.Conn(), t.intent.ID, t.target.Name); err != nil {
-			return err
-		}
+	if !slices.Contains(plan.Names(t.intent.Joining), t.target.Name) {
+		return t.removeFromHost(ctx, config)
 	}
-	aside := ssh.AsideDir(t.snapshot.Time)
-	if err := kubeadm.Reset(ctx, t.host(), config, aside); err != nil {
+	if err := kubeadm.RevokeToken(ctx, t.API.Conn(), t.intent.ID, t.target.Name); err != nil {
 		return err
 	}
-	t.traceAside(aside)
-	return nil
+	return kubeadm.UndoJoin(ctx, t.host(), config, t.etcdDataDir(config))
+}
+
+func (t task) removeFromHost(ctx context.Context, config *kubeadm.Config) error {
+	removal := kubeadm.Removal{
+		DataDir:    t.etcdDataDir(config),
+		KeepData:   !t.intent.Removal.DeleteData,
+		FilesInUse: config.SharedFiles(),
+	}
+	// The leaver's own manifests have been moved away by now, and its peers' name the same files.
+	for _, node := range t.snapshot.Nodes {
+		facts := t.Facts(node.Name)
+		pods := []*corev1.Pod{
+			facts.StaticPod(kube.APIServer),
+			facts.StaticPod(kube.ControllerManager),
+			facts.StaticPod(kube.Scheduler),
+		}
+		removal.FilesInUse = append(removal.FilesInUse, nodetemplate.FilesInUse(pods...)...)
+	}
+	// Installers put a client certificate for each node beside the one that the apiserver uses.
+	if external := config.Etcd.External; external != nil && strings.Contains(path.Dir(external.KeyFile), "etcd") {
+		removal.FilesInUse = append(removal.FilesInUse, path.Dir(external.KeyFile)+"/")
+	}
+	if facts := t.Facts(t.target.Name); facts != nil && facts.Etcd != nil {
+		for _, file := range facts.Etcd.OwnFiles() {
+			removal.KeepDirs = append(removal.KeepDirs, path.Dir(file))
+		}
+	}
+	left, err := kubeadm.Remove(ctx, t.host(), config, removal)
+	if len(left) > 0 {
+		t.intent.Trace("%s keeps %s, until you delete that", t.target.Name, strings.Join(left, ", "))
+	}
+	return err
 }
 
 func (t task) traceAside(aside string) {

@@ -33,6 +33,8 @@ type World struct {
 	runner *handover.Runner
 	// drains holds the unfinished drains by node name.
 	drains map[string]*nodeDrain
+	// heartbeatsAtStop holds the nodes' Leases as they were when a leaver's apiserver had stopped.
+	heartbeatsAtStop map[string]heartbeats
 }
 
 // task is one step with what it is taken on.
@@ -111,6 +113,7 @@ func actions() map[plan.Action]action {
 		plan.Drain:          {day, task.drain},
 		plan.Uncordon:       {call, task.uncordon},
 		plan.StopAPIServer:  {long, task.stopAPIServer},
+		plan.VerifyKubelets: {call, task.verifyKubelets},
 		plan.StartAPIServer: {long, task.startAPIServer},
 		plan.Reset:          {bulk, task.reset},
 		plan.DeleteNode:     {call, task.deleteNode},

@@ -23,6 +23,7 @@ type hostOptions struct {
 	settings   preflight.Settings
 	snapshots  snapshotFlags
 	caDir      string
+	keepData   bool
 	drainLimit time.Duration
 	// flags holds these options' flags alone. They say how, not what, so a later run may change them.
 	flags *pflag.FlagSet
@@ -34,6 +35,10 @@ func (h *hostOptions) addFlags(to *pflag.FlagSet, externalEtcd bool) {
 	flags.BoolVar(&h.settings.SetAside, "set-aside-leftovers", false, "Move old data and certificates on a joining host aside, rather than refuse it")
 	flags.StringSliceVar(&h.settings.Join.IgnorePreflightErrors, "ignore-preflight-errors", nil, "kubeadm join's own `CHECKS` to ignore")
 	flags.StringVar(&h.settings.Join.Patches, "patches", "", "kubeadm's patches `FOLDER`, on each joining host")
+	flags.StringVar(&h.settings.Like, "like", "", "Make new nodes like this `NODE`, where the others differ from it")
+	flags.BoolVar(&h.settings.AbandonPinned, "abandon-pinned", false,
+		"Remove a node although local volumes or pods can run on no other")
+	flags.BoolVar(&h.keepData, "keep-data", false, "Leave a removed member's etcd data on its host")
 	flags.BoolVar(&h.settings.Drain.DeleteEmptyDirData, "delete-emptydir-data", false, "Evict pods whose emptyDir data will be lost")
 	flags.BoolVar(&h.settings.Drain.Force, "force", false, "Evict pods that no controller will make again")
 	flags.DurationVar(&h.drainLimit, "drain-timeout", 10*time.Minute, "Give up, and put the node back, if its drain takes longer; 0 is no limit")
@@ -94,6 +99,7 @@ func (h *hostOptions) nodesIntent(ctx context.Context, op *operation, s *cluster
 	}
 	intent := plan.ScaleNodesIntent(s, decision, !h.snapshots.none)
 	intent.DrainLimit = h.drainLimit
+	intent.Removal.DeleteData = !h.keepData
 	for _, t := range intent.Leaving {
 		if host := s.Host(t.Name); host != nil && host.WorkerGroup {
 			intent.Afterwards = append(intent.Afterwards, t.Name+" is no Node any more. To keep it as a worker, join it again as one.")

@@ -5,18 +5,23 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/yaml"
+
+	"github.com/kubectlcp/kubectl-cp/internal/nodetemplate"
 )
 
 const (
 	configMapName = "kubeadm-config"
 	configMapKey  = "ClusterConfiguration"
+	defaultPKI    = "/etc/kubernetes/pki"
 )
 
 // Config is the part of kubeadm's ClusterConfiguration that we use.
@@ -25,7 +30,14 @@ type Config struct {
 	KubernetesVersion    string `json:"kubernetesVersion"`
 	ControlPlaneEndpoint string `json:"controlPlaneEndpoint"`
 	CertificatesDir      string `json:"certificatesDir"`
-	Etcd                 struct {
+	APIServer            struct {
+		CertSANs []string `json:"certSANs"`
+	} `json:"apiServer"`
+	Networking struct {
+		DNSDomain     string `json:"dnsDomain"`
+		ServiceSubnet string `json:"serviceSubnet"`
+	} `json:"networking"`
+	Etcd struct {
 		Local *struct {
 			DataDir string `json:"dataDir"`
 		} `json:"local"`
@@ -57,7 +69,7 @@ func ReadConfig(ctx context.Context, client kubernetes.Interface) (*Config, erro
 func (c *Config) Text() string { return c.stored.Data[configMapKey] }
 
 // PKI is the folder of the cluster's certificates.
-func (c *Config) PKI() string { return cmp.Or(c.CertificatesDir, "/etc/kubernetes/pki") }
+func (c *Config) PKI() string { return cmp.Or(c.CertificatesDir, defaultPKI) }
 
 // DataDir is where a stacked etcd keeps its data, and empty for an external one.
 func (c *Config) DataDir() string {
@@ -100,4 +112,37 @@ func (c *Config) EtcdEndpoints() []string {
 		return nil
 	}
 	return c.Etcd.External.Endpoints
+}
+
+// Endpoint is the control plane's host:port.
+func (c *Config) Endpoint() string {
+	if _, _, err := net.SplitHostPort(c.ControlPlaneEndpoint); err != nil {
+		return net.JoinHostPort(strings.Trim(c.ControlPlaneEndpoint, "[]"), "6443")
+	}
+	return c.ControlPlaneEndpoint
+}
+
+// EndpointHost is the name or address in [Config.Endpoint].
+func (c *Config) EndpointHost() string {
+	name, _, _ := net.SplitHostPort(c.Endpoint())
+	return name
+}
+
+// Cluster returns the settings that bear on the template for a new node.
+func (c *Config) Cluster() nodetemplate.Cluster {
+	const service = "kubernetes.default.svc"
+	servingNames := []string{
+		"kubernetes",
+		"kubernetes.default",
+		service,
+		service + "." + cmp.Or(c.Networking.DNSDomain, "cluster.local"),
+		c.EndpointHost(),
+	}
+	return nodetemplate.Cluster{
+		PKIDirs:        []string{c.PKI(), defaultPKI},
+		SharedFiles:    c.SharedFiles(),
+		EtcdDataDir:    c.DataDir(),
+		ServingNames:   append(servingNames, c.APIServer.CertSANs...),
+		ServiceSubnets: strings.Split(c.Networking.ServiceSubnet, ","),
+	}
 }

@@ -1,18 +1,28 @@
 #!/bin/sh
-# Joins this host, with the JoinConfiguration on standard input. The outcome is left in a file,
-# since whoever started the join may be gone when it ends.
+# Joins this host, with the configuration in the directory $2. The outcome is left in a file, since
+# whoever started the join may be gone when it ends.
 set -e
-operation=$1 size=$2
+operation=$1 inputs=$2 socket=$3
 state=/var/lib/kubectl-cp
-config=/run/kubectl-cp-join.yaml
-trap 'rm -f "$config"' EXIT
-(umask 077 && mkdir -p "$state" && cat >"$config")
-[ "$(wc -c <"$config")" -eq "$size" ]
-echo "$operation failed" >"$state/join"
-if ! (umask 077 && : >"$state/join.log") || ! kubeadm join --config "$config" >"$state/join.log" 2>&1; then
+trap 'rm -rf "$inputs"' EXIT
+
+run_kubeadm() {
+	kubeadm "$@" >>"$state/join.log" 2>&1 &
+	echo $! >"$inputs/pid"
+	wait $! && return
 	{ grep -E '\[ERROR|^error' "$state/join.log" || cat "$state/join.log"; } | tail -n 6 >&2
 	echo "(the whole log is $state/join.log)" >&2
 	exit 1
+}
+
+(umask 077 && mkdir -p "$state" && : >"$state/join.log")
+echo "$socket" >"$state/cri-socket"
+echo "$operation failed" >"$state/join"
+date +%s >"$inputs/started"
+# kubeadm join keeps a serving certificate that it finds, and has no way to add names to one.
+if [ -f "$inputs/certificate.yaml" ]; then
+	run_kubeadm init phase certs apiserver --config "$inputs/certificate.yaml"
 fi
+run_kubeadm join --config "$inputs/join.yaml"
 systemctl --quiet enable kubelet || true
 echo "$operation joined" >"$state/join"

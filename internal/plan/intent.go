@@ -45,6 +45,7 @@ type Intent struct {
 	SaveFirst bool `json:"saveFirst,omitempty"`
 	// DrainLimit bounds the drain of each node.
 	DrainLimit time.Duration `json:"drainLimit,omitempty"`
+	Removal    Removal       `json:"removal,omitzero"`
 	// EtcdServers is the list that the apiservers, and kubeadm, are to have in the end. Repointed are the nodes that restart.
 	EtcdServers []string `json:"etcdServers,omitempty"`
 	Repointed   []Target `json:"repointed,omitempty"`

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/scale"
@@ -16,6 +17,7 @@ const ScaleNodes Kind = "ScaleNodes"
 // ScaleNodesIntent binds a decision to the hosts, Nodes and members that it means.
 func ScaleNodesIntent(s *cluster.Snapshot, d scale.Decision, save bool) *Intent {
 	intent := hostsIntent(ScaleNodes, s, d)
+	intent.Removal = Removal{DeleteData: true, VerifyKubelets: true}
 	intent.Summary, intent.SaveFirst = summary("", d), save && !s.Etcd.External
 	if s.Etcd.External { // A member on one of these hosts is none of this operation's business.
 		for _, targets := range [][]Target{intent.Leaving, intent.Staying, intent.Joining} {
@@ -93,14 +95,14 @@ func (n nodes) Remaining() ([]Step, error) {
 func (n nodes) arrival(t Target) []Step {
 	var steps []Step
 	if n.retreating(t) {
-		steps = n.dismantle(t, !n.done(Reset, t.Name))
+		steps = n.dismantle(t)
 	}
 	joined := n.done(Join, t.Name)
 	if !joined {
 		steps = slices.Concat(steps, n.setAside(t), n.admit(t), []Step{do(Join, t, "Join %s with kubeadm").within(2 * settleLimit)})
 	}
 	if fault := n.unfit(t); !joined || fault != "" {
-		steps = append(steps, await("healthy", t, "Wait until %s is healthy", fault).within(settleLimit))
+		steps = append(steps, await("healthy", t, "Wait until %s is healthy", fault).within(n.healthLimit(t)))
 	}
 	return append(steps, n.promote(t, !joined)...)
 }
@@ -110,6 +112,22 @@ func (b base) setAside(t Target) []Step {
 		return nil
 	}
 	return []Step{do(SetAside, t, "Set the leftovers on %s aside")}
+}
+
+// healthLimit is how long a joined host may take to become healthy. One whose component keeps
+// crashing will not, so the wait ends at once.
+func (n nodes) healthLimit(t Target) time.Duration {
+	const hopelessRestarts = 5
+	node := n.node(t)
+	if node == nil {
+		return settleLimit
+	}
+	for _, pod := range []*cluster.Pod{node.EtcdPod, node.APIServer.Pod, node.ControllerManager.Pod, node.Scheduler.Pod} {
+		if pod != nil && pod.Waiting == "CrashLoopBackOff" && pod.Restarts >= hopelessRestarts {
+			return time.Minute
+		}
+	}
+	return settleLimit
 }
 
 // unfit says what keeps a joining host from being a full, healthy node.
@@ -125,25 +143,45 @@ func (n nodes) departure(t Target) []Step {
 	if n.node(t) != nil && n.reachable(t) && !n.done(Drain, t.Name) {
 		steps = append(steps, do(Drain, t, "Drain the pods of %s").within(n.DrainLimit))
 	}
-	steps = append(steps, n.dismantle(t, !n.done(Reset, t.Name))...)
-	return append(steps, n.vacate(t, false)...)
+	return slices.Concat(steps, n.stopServing(t), n.verifyKubelets(t), n.remove(t), n.vacate(t, false))
+}
+
+// verifyKubelets comes while the apiserver is stopped and can still be started again. A node that
+// reached the API through it alone shows then, however that came about.
+func (n nodes) verifyKubelets(t Target) []Step {
+	if !n.Removal.VerifyKubelets || t.Unhealthy || !n.reachable(t) || n.gone(t) || n.done(VerifyKubelets, t.Name) {
+		return nil
+	}
+	return []Step{do(VerifyKubelets, t, "Verify that the other nodes reach the API without %s").within(kubeletLimit)}
 }
 
 // dismantle is the way out for a node that leaves, and for one whose join failed.
-func (n nodes) dismantle(t Target, wipe bool) []Step {
-	wipe = wipe && n.reachable(t)
+func (n nodes) dismantle(t Target) []Step { return append(n.stopServing(t), n.remove(t)...) }
+
+func (n nodes) awaitsReset(t Target) bool { return n.reachable(t) && !n.done(Reset, t.Name) }
+
+func (n nodes) stopServing(t Target) []Step {
 	var steps []Step
-	if wipe || n.involved(t) {
+	if n.awaitsReset(t) || n.involved(t) {
 		steps = n.withdraw(t)
 	}
-	if wipe && !n.done(StopAPIServer, t.Name) {
+	if n.awaitsReset(t) && !n.done(StopAPIServer, t.Name) {
 		steps = append(steps, do(StopAPIServer, t, "Stop the apiserver on %s gracefully"))
 	}
+	return steps
+}
+
+func (n nodes) remove(t Target) []Step {
+	var steps []Step
 	if n.member(t) != nil {
-		steps = append(steps, n.unseat(t)...)
+		steps = n.unseat(t)
 	}
-	if wipe {
-		reset := do(Reset, t, "Set the data on %s aside, and reset it")
+	if n.awaitsReset(t) {
+		title := "Reset %s, and delete the cluster's keys from it"
+		if n.Removal.DeleteData && !n.Etcd.External {
+			title = "Reset %s, and delete the cluster's keys and data from it"
+		}
+		reset := do(Reset, t, title)
 		reset.Commits = n.Etcd.External
 		steps = append(steps, reset)
 	}
@@ -226,7 +264,7 @@ func (n nodes) Unwind() []Step {
 	}
 	for _, t := range n.stillOurs(n.Leaving) {
 		if n.gone(t) {
-			steps = slices.Concat(steps, n.whileSafe(slices.Concat(n.dismantle(t, !n.done(Reset, t.Name)), n.vacate(t, false))))
+			steps = slices.Concat(steps, n.whileSafe(slices.Concat(n.dismantle(t), n.vacate(t, false))))
 		} else {
 			steps = append(steps, n.restore(t)...)
 		}
@@ -245,7 +283,7 @@ func (n nodes) rollBack(t Target) []Step {
 	case n.done(Join, t.Name):
 		return nil
 	case n.attempted(t):
-		return n.whileSafe(n.dismantle(t, !n.done(Reset, t.Name)))
+		return n.whileSafe(n.dismantle(t))
 	case t.Pooled && (!t.Backend.Enabled || !n.begun(t, Admit, Withdraw)):
 		return nil
 	}

@@ -38,6 +38,8 @@ type Target struct {
 	// Leftovers are to be set aside, and Images pulled, before it joins.
 	Leftovers []string `json:"leftovers,omitempty"`
 	Images    []string `json:"images,omitempty"`
+	// Registration is set for a host that joins a kubeadm control plane.
+	Registration *Registration `json:"registration,omitempty"`
 }
 
 // Seat returns the target's etcd member, or nil if it has none.

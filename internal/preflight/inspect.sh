@@ -23,6 +23,7 @@ for question; do
 	image=*) if crictl inspecti -q "$subject" || ctr -n k8s.io images ls -q | grep -xF -e "$subject"; then fact "$question" yes; fi 2>/dev/null | grep "^image=" ;;
 	holds=*) if [ -f "$subject" ] || [ -n "$(find "$subject" -mindepth 1 -maxdepth 1 ! -name lost+found 2>/dev/null)" ]; then fact "$question" yes; fi ;;
 	exists=*) if [ -e "$subject" ]; then fact "$question" yes; fi ;;
+	socket=*) if [ -S "$subject" ]; then fact "$question" yes; fi ;;
 	user=*) fact "$question" "$(id -u -- "$subject" 2>/dev/null)" ;;
 	resolve=*) timeout 10 getent ahosts -- "$subject" | cut -d' ' -f1 | uniq | each "$question" ;;
 	source=*) ip route get "$subject" 2>/dev/null | sed -n 's/.* src \([^ ]*\).*/\1/p' | each "$question" ;;

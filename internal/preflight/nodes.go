@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"net"
-	"net/netip"
 	"path"
 	"slices"
 	"strconv"
@@ -19,6 +18,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
+	"github.com/kubectlcp/kubectl-cp/internal/nodetemplate"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
@@ -26,12 +26,10 @@ import (
 // learnerSince is the first kubeadm that adds a member as a learner unless told otherwise.
 const learnerSince = 29
 
-func components() []string {
-	return []string{kube.Etcd, kube.APIServer, kube.ControllerManager, kube.Scheduler}
-}
-
 // Nodes checks the hosts that join and leave a kubeadm control plane.
 func (c *Check) Nodes(ctx context.Context) error {
+	// Asking thousands of workers takes longer than the rest, and has a limit for each.
+	clientsCtx, firstNote := ctx, len(c.Intent.Notes)
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	config, err := kube.Read(ctx, c.Observer.API, func(ctx context.Context, conn *kube.Conn) (*kubeadm.Config, error) {
@@ -50,29 +48,30 @@ func (c *Check) Nodes(ctx context.Context) error {
 	if err := c.verdict(); err != nil {
 		return err
 	}
+	nodes, err := c.listNodes(ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.register(ctx, nodes); err != nil {
+		return err
+	}
 	var all sync.WaitGroup
 	for i := range c.Intent.Joining {
 		all.Go(func() { c.checkJoiner(ctx, &c.Intent.Joining[i], peers[0], config) })
 	}
 	for _, t := range c.Intent.Leaving {
-		all.Go(func() { c.checkLeaver(ctx, t, peers, config) })
-	}
-	if len(c.Intent.Joining) > 0 {
-		all.Go(func() { c.checkDonor(ctx, peers[0], config) })
+		all.Go(func() { c.checkLeaver(ctx, t, config) })
 	}
 	all.Wait()
+	if len(c.Intent.Leaving) > 0 {
+		c.checkPinned(ctx, nodes)
+		c.checkAPIClients(clientsCtx, nodes, config)
+	}
+	slices.Sort(c.Intent.Notes[firstNote:])
 	return c.verdict()
 }
 
-func (c *Check) checkLeaver(ctx context.Context, t plan.Target, peers []plan.Target, config *kubeadm.Config) {
-	endpoint := hostOf(config.Endpoint())
-	for _, peer := range slices.DeleteFunc(slices.Clone(peers), func(p plan.Target) bool { return slices.Contains(plan.Names(c.Intent.Leaving), p.Name) }) {
-		found, _ := inspect(ctx, c.ssh(peer), "resolve="+endpoint)
-		if slices.ContainsFunc(append(found["resolve="+endpoint], endpoint), func(a string) bool { return slices.Contains(c.Snapshot.Node(t.Name).Addresses, a) }) {
-			c.fail("endpoint", t.Name, "Point the endpoint at a load balancer, or let another node leave with --remove.", "the cluster's endpoint %s is this node's own address, as %s sees it", config.Endpoint(), peer.Name)
-			break
-		}
-	}
+func (c *Check) checkLeaver(ctx context.Context, t plan.Target, config *kubeadm.Config) {
 	facts := c.Observer.Facts(t.Name)
 	if facts == nil {
 		return
@@ -91,97 +90,89 @@ func (c *Check) checkLeaver(ctx context.Context, t plan.Target, peers []plan.Tar
 	}
 }
 
-// checkDonor checks the node from which the new ones get their keys, and which they are to resemble.
-func (c *Check) checkDonor(ctx context.Context, peer plan.Target, config *kubeadm.Config) {
-	found, err := inspect(ctx, c.ssh(peer), ask("exists", config.SharedFiles()...)...)
-	for _, file := range config.SharedFiles() {
-		if err == nil && found.one("exists="+file) == "" {
-			c.fail("keys", peer.Name, "With a CA that is kept elsewhere, join by hand.", "it has no %s to give to a new node", file)
-		}
-	}
-	// A new apiserver gets what kubeadm-config says. Without these it would misread Secrets or let others in.
-	apiServer := c.Observer.Facts(peer.Name).StaticPod(kube.APIServer)
-	for _, flag := range []string{"encryption-provider-config", "authentication-config", "authorization-config", "oidc-issuer-url", "audit-policy-file"} {
-		if kube.Flag(apiServer, flag) != "" && !strings.Contains(config.Text(), flag) && c.Join.Patches == "" {
-			c.fail("drift", peer.Name, "Add it to apiServer.extraArgs in the kubeadm-config ConfigMap, or give --patches.", "its apiserver has --%s, which a new one would not get", flag)
-		}
-	}
-}
-
-// demands is what a new node must have because its peer's pods use it.
-type demands struct{ images, files, interfaces []string }
-
-func demandsOf(peer *host.Facts, config *kubeadm.Config) demands {
-	var d demands
-	for _, file := range slices.Sorted(maps.Keys(peer.Manifests)) {
-		name := strings.TrimSuffix(file, ".yaml")
-		pod := peer.StaticPod(name)
-		if pod == nil || !slices.Contains(components(), name) && !kubeadm.IsKubeVIP(file) {
-			continue
-		}
-		container := pod.Spec.Containers[0]
-		d.images = append(d.images, container.Image)
-		for _, env := range container.Env {
-			if env.Name == "vip_interface" && env.Value != "" {
-				d.interfaces = append(d.interfaces, "/sys/class/net/"+env.Value)
-			}
-		}
-		for _, arg := range slices.Concat(container.Command, container.Args) {
-			flag, value, _ := strings.Cut(arg, "=")
-			made := strings.HasPrefix(value, config.PKI()+"/") && path.Ext(value) != ".yaml" || path.Dir(value) == "/etc/kubernetes" && path.Ext(value) == ".conf"
-			if path.IsAbs(value) && (strings.HasSuffix(flag, "config") || strings.HasSuffix(flag, "-file")) && !made && !slices.Contains(config.SharedFiles(), value) {
-				d.files = append(d.files, value)
-			}
-		}
-	}
-	return d
-}
-
 func (c *Check) checkJoiner(ctx context.Context, t *plan.Target, peer plan.Target, config *kubeadm.Config) {
-	facts, peerFacts := c.Observer.Facts(t.Name), c.Observer.Facts(peer.Name)
+	facts := c.Observer.Facts(t.Name)
 	if problems := validation.IsDNS1123Subdomain(t.Name); len(problems) > 0 {
 		c.fail("name", t.Name, "Give the host a name of its own, in lower case.", "this cannot be the name of a new Node")
 	}
-	if _, err := netip.ParseAddr(t.Address); err != nil || !slices.Contains(facts.Addresses, t.Address) {
-		c.fail("address", t.Name, "Set its internal_ipv4 (internalAddress in a Cluster file).", "%s is not one of its own addresses (%s)", t.Address, strings.Join(facts.Addresses, ", "))
+	if !slices.Contains(facts.Addresses, t.Address) {
+		c.fail("address", t.Name, "Set its internal_ipv4 (internalAddress in a Cluster file).",
+			"%s is not one of its own addresses (%s)", t.Address, strings.Join(facts.Addresses, ", "))
 		return
 	}
-	needs, endpoint := demandsOf(peerFacts, config), config.Endpoint()
-	if c.Join.Patches != "" {
-		needs.files = append(needs.files, c.Join.Patches)
+	node, err := c.NewNode(ctx, *t, config)
+	if missing, ok := errors.AsType[*nodetemplate.MissingKeyError](err); ok {
+		c.fail("keys", missing.Peer, "With a CA that is kept elsewhere, join by hand.", "%v", err)
+		return
 	}
-	leftovers := []string{path.Join(config.PKI(), "ca.crt"), path.Join(config.PKI(), "apiserver.crt"), "/etc/kubernetes/admin.conf"}
-	for _, component := range components() {
-		leftovers = append(leftovers, path.Join(host.ManifestDir, component+".yaml"))
+	if err != nil {
+		c.fail("files", t.Name, "Fix that, and run it again.", "could not make it like its peers: %v", err)
+		return
 	}
-	if config.DataDir() != "" {
-		leftovers = append(leftovers, config.DataDir())
-	}
-	found, err := inspect(ctx, c.ssh(*t), slices.Concat([]string{"kubeadm", "kubelet", "runtime", "ports", "resolve=" + hostOf(endpoint), "source=" + peer.Address},
-		ask("image", needs.images...), ask("exists", slices.Concat(needs.files, needs.interfaces)...), ask("holds", leftovers...))...)
+	images, leftovers := imagesOf(node.Template), leftoverPaths(config, node.Template)
+	found, err := inspect(ctx, c.ssh(*t), slices.Concat(
+		[]string{"kubeadm", "kubelet", "runtime", "ports", "resolve=" + config.EndpointHost(), "source=" + peer.Address},
+		ask("image", images...),
+		ask("exists", node.Template.Required...),
+		ask("socket", node.CRISocket),
+		ask("holds", leftovers...),
+	)...)
 	if err != nil {
 		c.fail("ssh", t.Name, "Run it again.", "could not inspect the host: %v", err)
 		return
 	}
 	c.checkVersions(*t, found, config)
 	c.checkLeftovers(t, found, leftovers)
-	c.checkCompanions(*t, facts, peerFacts)
-	for _, file := range slices.Concat(needs.files, needs.interfaces) {
-		if found.one("exists="+file) == "" {
-			c.fail("files", t.Name, "Put it there; kubeadm does not.", "it lacks %s, which a control-plane node needs here", file)
-		}
-	}
-	if t.Images = slices.DeleteFunc(needs.images, func(image string) bool { return found.one("image="+image) != "" }); len(t.Images) > 0 {
+	c.checkTemplate(*t, node, found, config)
+	c.checkLocalProxies(*t, facts, c.Observer.Facts(peer.Name))
+	t.Images = slices.DeleteFunc(images, func(image string) bool { return found.one("image="+image) != "" })
+	if len(t.Images) > 0 {
 		c.note("%s lacks %s. If it reaches no registry, load them there first.", t.Name, strings.Join(t.Images, ", "))
 	}
-	c.checkPorts(*t, found, strconv.Itoa(c.Snapshot.Node(peer.Name).APIPort), "10250", "10257", "10259")
-	if len(found["resolve="+hostOf(endpoint)]) == 0 && net.ParseIP(hostOf(endpoint)) == nil {
-		c.fail("endpoint", t.Name, "Add it to DNS, or to /etc/hosts there.", "the endpoint %s does not resolve there", hostOf(endpoint))
-	} else {
-		c.checkRoute(ctx, t.Name, *t, endpoint, true)
-	}
+	c.checkPorts(*t, found, strconv.Itoa(node.APIPort), "10250", "10257", "10259")
+	c.checkEndpoint(ctx, *t, node.HostsEntry, found, config)
 	c.checkEtcdWays(ctx, *t, peer, found, config)
 	c.checkClock(ctx, *t, peer)
+}
+
+func imagesOf(template *nodetemplate.Template) []string {
+	var images []string
+	for _, pod := range template.Pods() {
+		for _, container := range pod.Spec.Containers {
+			images = append(images, container.Image)
+		}
+	}
+	return images
+}
+
+// leftoverPaths are those that a host has only if it has been a control-plane node.
+func leftoverPaths(config *kubeadm.Config, template *nodetemplate.Template) []string {
+	paths := []string{
+		path.Join(config.PKI(), "ca.crt"),
+		path.Join(config.PKI(), "apiserver.crt"),
+		"/etc/kubernetes/admin.conf",
+	}
+	for _, component := range []string{kube.Etcd, kube.APIServer, kube.ControllerManager, kube.Scheduler} {
+		paths = append(paths, path.Join(host.ManifestDir, component+".yaml"))
+	}
+	if dataDir := nodetemplate.EtcdDataDir(template.Components[kube.Etcd]); dataDir != "" {
+		paths = append(paths, dataDir)
+	}
+	return paths
+}
+
+func (c *Check) checkEndpoint(
+	ctx context.Context, t plan.Target, entry kubeadm.HostsEntry, found answers, config *kubeadm.Config,
+) {
+	name := config.EndpointHost()
+	switch {
+	case len(entry.WhileJoining) > 0:
+		c.checkRoute(ctx, t.Name, t, net.JoinHostPort(entry.WhileJoining[0], portOf(config.Endpoint())), true)
+	case len(found["resolve="+name]) == 0 && net.ParseIP(name) == nil:
+		c.fail("endpoint", t.Name, "Add it to DNS, or to /etc/hosts there.", "the endpoint %s does not resolve there", name)
+	default:
+		c.checkRoute(ctx, t.Name, t, config.Endpoint(), true)
+	}
 }
 
 func (c *Check) checkEtcdWays(ctx context.Context, t, peer plan.Target, found answers, config *kubeadm.Config) {
@@ -228,17 +219,12 @@ func (c *Check) checkVersions(t plan.Target, found answers, config *kubeadm.Conf
 	}
 }
 
-// checkCompanions deals with the peer's static pods that are not kubeadm's.
-func (c *Check) checkCompanions(t plan.Target, own, peer *host.Facts) {
+// checkLocalProxies demands the static pods of a peer that cannot be copied.
+func (c *Check) checkLocalProxies(t plan.Target, own, peer *host.Facts) {
 	for _, file := range slices.Sorted(maps.Keys(peer.Manifests)) {
-		switch _, has := own.Manifests[file]; {
-		case has || slices.Contains(components(), strings.TrimSuffix(file, ".yaml")):
-		case kubeadm.IsKubeVIP(file):
-			c.note("%s gets a copy of the static pod %s.", t.Name, file)
-		case kubeadm.IsLocalProxy(file):
-			c.fail("static-pod", t.Name, "Put its manifest and its configuration there first.", "its peers run the static pod %s, whose configuration is their own and cannot be copied", file)
-		default:
-			c.note("%s does not get its peers' static pod %s.", t.Name, file)
+		if _, has := own.Manifests[file]; !has && nodetemplate.IsLocalProxy(file) {
+			c.fail("static-pod", t.Name, "Put its manifest and its configuration there first.",
+				"its peers run the static pod %s, whose configuration is their own and cannot be copied", file)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
+	"github.com/kubectlcp/kubectl-cp/internal/nodetemplate"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
 
@@ -28,41 +29,55 @@ func TestVersions(t *testing.T) {
 	}
 }
 
-func TestStaticPodsOfPeers(t *testing.T) {
-	for _, c := range []struct {
-		file    string
-		present bool
-		refused bool
-		want    string
-	}{
-		{file: "etcd.yaml"},
-		{file: "kube-vip.yaml", want: "gets a copy"},
-		{file: "haproxy.yaml", refused: true, want: "haproxy.yaml"},
-		{file: "haproxy.yaml", present: true},
-		{file: "agent.yaml", want: "does not get"},
-	} {
-		own, peer := &host.Facts{}, &host.Facts{Manifests: map[string]string{c.file: "{}"}}
-		if c.present {
-			own = peer
-		}
+func TestALocalProxyMustBeOnTheJoinerAlready(t *testing.T) {
+	peer := &host.Facts{Manifests: map[string]string{"haproxy.yaml": "{}", "kube-vip.yaml": "{}"}}
+	for own, refused := range map[*host.Facts]bool{{}: true, {Manifests: map[string]string{"haproxy.yaml": "{}"}}: false} {
 		check := &Check{Intent: &plan.Intent{}}
-		check.checkCompanions(plan.Target{Name: "cp4"}, own, peer)
-		if got := check.said(); (check.verdict() != nil) != c.refused || !strings.Contains(got, c.want) || c.want == "" && got != "" {
-			t.Errorf("%+v: %s", c, got)
+		check.checkLocalProxies(plan.Target{Name: "cp4"}, own, peer)
+		if (check.verdict() != nil) != refused {
+			t.Errorf("with %v: %s", own.Manifests, check.said())
 		}
 	}
 }
 
-func TestANewNodeNeedsWhatKubeadmDoesNotMake(t *testing.T) {
-	peer := &host.Facts{Manifests: map[string]string{
-		"kube-apiserver.yaml": `spec: {containers: [{image: api, command: [--client-ca-file=/etc/kubernetes/pki/ca.crt,
-  --encryption-provider-config=/etc/kubernetes/pki/encryption.yaml, --audit-policy-file=/etc/audit.yaml, --audit-log-path=/var/log/audit]}]}`,
-		"kube-scheduler.yaml": `spec: {containers: [{image: scheduler, command: [--kubeconfig=/etc/kubernetes/scheduler.conf]}]}`,
-		"kube-vip.yaml":       `spec: {containers: [{image: vip, env: [{name: vip_interface, value: bond0}]}]}`,
-		"agent.yaml":          `spec: {containers: [{image: agent}]}`,
-	}}
-	const want = "{[api scheduler vip] [/etc/kubernetes/pki/encryption.yaml /etc/audit.yaml] [/sys/class/net/bond0]}"
-	if got := fmt.Sprint(demandsOf(peer, &kubeadm.Config{})); got != want {
-		t.Error(got)
+func TestTheJoinerResolvesTheEndpointAsItsPeersDo(t *testing.T) {
+	joiner := nodetemplate.Host{Name: "cp4", Address: "10.0.0.14"}
+	for hosts, want := range map[string]string{
+		"127.0.0.1 localhost\n":                    "{[] [] false}",
+		"10.0.0.10 registry API.local # VIP\r\n":   "{[10.0.0.10] [10.0.0.10] false}",
+		"10.0.0.11 api.local\n#10.0.0.9 api.local": "{[10.0.0.11] [10.0.0.14] false}",
+		"# kubekey kubernetes control_plane_endpoint BEGIN\n127.0.0.1 api.local\n::1 api.local\n": "{[10.0.0.11] [127.0.0.1 ::1] true}",
+	} {
+		model := kubeadm.Peer{HostsFile: hosts}
+		model.Host = nodetemplate.Host{Name: "cp1", Address: "10.0.0.11"}
+		if got := fmt.Sprint(hostsEntry("api.local", joiner, model)); got != want {
+			t.Errorf("%q: got %s, want %s", hosts, got, want)
+		}
+	}
+}
+
+func TestADualStackNodeGetsBothAddresses(t *testing.T) {
+	model := kubeadm.Peer{}
+	model.Host = nodetemplate.Host{Name: "cp1", Address: "10.0.0.11", Addresses: []string{"10.0.0.11", "fd00:1::11"}}
+	joiner := nodetemplate.Host{Address: "10.0.0.14", Addresses: []string{"10.0.0.14", "fd99::1", "fd00:1::14"}}
+	for ofModel, want := range map[string]string{
+		"":                     "10.0.0.14",
+		"10.0.0.11,fd00:1::11": "10.0.0.14,fd00:1::14",
+		"::":                   "::",
+	} {
+		model.KubeletArgs = map[string]string{"node-ip": ofModel}
+		if got := nodeIP(joiner, model); got != want {
+			t.Errorf("%q: got %q, want %q", ofModel, got, want)
+		}
+	}
+}
+
+func TestTheRuntimeOfAHostWithTwoSocketsIsItsPeers(t *testing.T) {
+	const docker, containerd = "/var/run/cri-dockerd.sock", "/var/run/containerd/containerd.sock"
+	if got := chooseCRISocket(docker, answers{"socket=" + docker: {"yes"}, "socket=" + containerd: {"yes"}}); got != docker {
+		t.Errorf("of two: %s", got)
+	}
+	if got := chooseCRISocket(docker, answers{"socket=" + containerd: {"yes"}}); got != containerd {
+		t.Errorf("of one: %s", got)
 	}
 }

@@ -40,6 +40,10 @@ const (
 type Settings struct {
 	Join  kubeadm.Options
 	Drain kube.DrainOptions
+	// Like names the one peer that new nodes are to resemble. If it is empty, all must agree.
+	Like string
+	// AbandonPinned lets a node leave although volumes or pods can run nowhere else.
+	AbandonPinned bool
 	// SetAside accepts leftovers on a host that joins, and has them set aside.
 	SetAside bool
 	// CADirs may hold the key of etcd's CA, and EtcdBinary is the program for new members.
@@ -61,7 +65,20 @@ type Check struct {
 func (c *Check) fail(check, subject, hint, format string, args ...any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.findings = append(c.findings, health.Finding{Check: "preflight." + check, Severity: health.SeverityError, Subject: subject, Message: fmt.Sprintf(format, args...), Hint: hint})
+	finding := health.Finding{
+		Check:    "preflight." + check,
+		Severity: health.SeverityError,
+		Subject:  subject,
+		Message:  fmt.Sprintf(format, args...),
+		Hint:     hint,
+	}
+	// A fault of the peers is found once for each host that joins.
+	isRepeat := slices.ContainsFunc(c.findings, func(f health.Finding) bool {
+		return f.Subject == finding.Subject && f.Message == finding.Message
+	})
+	if !isRepeat {
+		c.findings = append(c.findings, finding)
+	}
 }
 
 func (c *Check) note(format string, args ...any) {
@@ -107,13 +124,17 @@ func (a answers) one(question string) string { return cmp.Or(a[question]...) }
 
 func inspect(ctx context.Context, h *ssh.Host, questions ...string) (answers, error) {
 	out, err := h.Run(ctx, ssh.Command{Script: inspectScript, Args: questions})
+	return parseAnswers(out), err
+}
+
+func parseAnswers(out []byte) answers {
 	found := answers{}
 	for line := range strings.Lines(string(out)) {
 		if name, value, ok := strings.Cut(line, "\t"); ok {
 			found[name] = append(found[name], strings.TrimSpace(value))
 		}
 	}
-	return found, err
+	return found
 }
 
 func ask(kind string, subjects ...string) []string {

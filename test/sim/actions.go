@@ -70,7 +70,7 @@ func (t task) take() error {
 		return t.changePool()
 	case plan.AddLearner, plan.PromoteMember, plan.RemoveMember, plan.MoveLeader, plan.TakeLead:
 		return t.changeMembers()
-	case plan.Drain, plan.Uncordon, plan.DeleteNode, plan.RepointKubeadm:
+	case plan.Drain, plan.VerifyKubelets, plan.Uncordon, plan.DeleteNode, plan.RepointKubeadm:
 		return t.changeObjects()
 	}
 	return t.changeHost()
@@ -174,6 +174,8 @@ func (t task) changeObjects() error {
 	switch {
 	case !t.apiInReach():
 		return errUnreachable
+	case t.Action == plan.VerifyKubelets:
+		t.require(t.on.stopped || !t.on.joined, "the kubelets are verified while the apiserver on %s runs", t.on.name)
 	case t.Action == plan.RepointKubeadm:
 		t.kubeadmServers = t.intent.EtcdServers
 	case t.Action == plan.DeleteNode:

@@ -1,0 +1,279 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
+	"github.com/kubectlcp/kubectl-cp/internal/nodetemplate"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// NewNode reads the peers as they run now, and returns what a joining host is to become.
+func (c *Check) NewNode(ctx context.Context, t plan.Target, config *kubeadm.Config) (*kubeadm.NewNode, error) {
+	facts := c.Observer.Facts(t.Name)
+	if facts == nil {
+		return nil, errors.New("the host cannot be read over SSH")
+	}
+	registration, err := c.recordedRegistration(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	peers, err := c.readPeers(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	input := c.templateInput(ctx, peers, registration)
+	if len(input.Models) == 0 {
+		return nil, errors.New("none of the nodes that it is to resemble can be read over SSH")
+	}
+	input.Cluster = config.Cluster()
+	input.Joiner = nodetemplate.Host{Name: t.Name, Address: t.Address, Addresses: facts.Addresses}
+	input.InitialCluster = c.initialCluster(t)
+	if input.Patches, err = c.readPatches(ctx, t); err != nil {
+		return nil, err
+	}
+	template, err := nodetemplate.Build(input)
+	if err != nil {
+		return nil, err
+	}
+	model := peers[slices.IndexFunc(peers, func(p kubeadm.Peer) bool { return p.Name == input.Models[0].Name })]
+	node := &kubeadm.NewNode{
+		Host:     input.Joiner,
+		Template: template,
+		Labels:   registration.Labels,
+		Taints:   taintsOf(registration),
+		APIPort:  c.Snapshot.Node(model.Name).APIPort,
+		NodeIP:   nodeIP(input.Joiner, model),
+		PKILink:  model.PKILink,
+	}
+	for _, member := range c.Snapshot.Etcd.Endpoints {
+		node.DatabaseSize = max(node.DatabaseSize, member.DBSize)
+	}
+	found, err := inspect(ctx, c.ssh(t), ask("socket", append(kubeadm.CRISockets(), model.CRISocket)...)...)
+	node.CRISocket = chooseCRISocket(model.CRISocket, found)
+	node.HostsEntry = hostsEntry(config.EndpointHost(), input.Joiner, model)
+	return node, err
+}
+
+// recordedRegistration decides anew for a record that has none.
+func (c *Check) recordedRegistration(ctx context.Context, t plan.Target) (*plan.Registration, error) {
+	if t.Registration != nil {
+		return t.Registration, nil
+	}
+	nodes, err := c.listNodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.registration(ctx, t, nodes)
+}
+
+// readPeers returns the healthy nodes, those that stay first.
+func (c *Check) readPeers(ctx context.Context, config *kubeadm.Config) ([]kubeadm.Peer, error) {
+	targets := slices.DeleteFunc(c.readable(c.Intent.Staying, c.Intent.Leaving), func(t plan.Target) bool {
+		return c.Observer.Facts(t.Name).StaticPod(kube.APIServer) == nil || c.Snapshot.Node(t.Name) == nil
+	})
+	peers := make([]kubeadm.Peer, len(targets))
+	var reads errgroup.Group
+	for i, t := range targets {
+		reads.Go(func() (err error) {
+			facts := c.Observer.Facts(t.Name)
+			identity := nodetemplate.Host{Name: t.Name, Address: t.Address, Addresses: facts.Addresses}
+			advertised := kube.Flag(facts.StaticPod(kube.APIServer), "advertise-address")
+			if slices.Contains(facts.Addresses, advertised) {
+				identity.Address = advertised
+			}
+			peers[i], err = kubeadm.ReadPeer(ctx, c.ssh(t), config, identity, facts.Manifests)
+			// A virtual address is on this host only for the moment.
+			virtual := append(kubeadm.HostsAddresses(peers[i].HostsFile, config.EndpointHost()), config.EndpointHost())
+			virtual = append(virtual, nodetemplate.VirtualAddresses(facts.Manifests)...)
+			peers[i].Addresses = slices.DeleteFunc(slices.Clone(facts.Addresses), func(address string) bool {
+				return slices.Contains(virtual, address)
+			})
+			return err
+		})
+	}
+	return peers, reads.Wait()
+}
+
+// templateInput takes the nodes that stay as models. A node that leaves may be leaving because it differs.
+func (c *Check) templateInput(
+	ctx context.Context, peers []kubeadm.Peer, registration *plan.Registration,
+) nodetemplate.Input {
+	models := plan.Names(c.readable(c.Intent.Staying))
+	if len(models) == 0 {
+		models = plan.Names(c.Intent.Leaving)
+	}
+	if registration.Like != "" {
+		models = []string{registration.Like}
+	}
+	input := nodetemplate.Input{
+		ReadFiles: func(peer string, paths []string) (map[string]nodetemplate.File, error) {
+			return kubeadm.ReadFiles(ctx, c.ssh(*c.Intent.Target(peer)), paths)
+		},
+	}
+	for _, peer := range peers {
+		if slices.Contains(models, peer.Name) {
+			input.Models = append(input.Models, peer.Peer)
+		} else {
+			input.Others = append(input.Others, peer.Peer)
+		}
+		if peer.Name == registration.Replaces && registration.Like == "" {
+			input.Predecessor = &peer.Peer
+		}
+	}
+	return input
+}
+
+// initialCluster lists the members that the joiner will find. etcd compares only their peer URLs.
+func (c *Check) initialCluster(t plan.Target) []string {
+	var entries []string
+	taken := []string{"", t.Name}
+	for _, member := range c.Snapshot.Membership().Seats {
+		if cluster.PointsAt(member.PeerURLs, []string{t.Address}) {
+			continue
+		}
+		// Names may repeat or be empty, and etcd would take the URLs of two such members for those of one.
+		name := member.Name
+		if slices.Contains(taken, name) {
+			name = member.ID.String()
+		}
+		taken = append(taken, name)
+		for _, url := range member.PeerURLs {
+			entries = append(entries, name+"="+url)
+		}
+	}
+	return entries
+}
+
+func (c *Check) readPatches(ctx context.Context, t plan.Target) (map[string][]byte, error) {
+	if c.Join.Patches == "" {
+		return nil, nil
+	}
+	found, err := inspect(ctx, c.ssh(t), "exists="+c.Join.Patches)
+	if err != nil {
+		return nil, err
+	}
+	if found.one("exists="+c.Join.Patches) == "" {
+		return nil, fmt.Errorf("it lacks %s, which --patches names", c.Join.Patches)
+	}
+	files, err := kubeadm.ReadFiles(ctx, c.ssh(t), []string{path.Clean(c.Join.Patches) + "/"})
+	patches := map[string][]byte{}
+	for name, file := range files {
+		patches[path.Base(name)] = file.Content
+	}
+	return patches, err
+}
+
+// nodeIP gives the joiner an address of each IP family that its peer's kubelet is told to use.
+func nodeIP(joiner nodetemplate.Host, model kubeadm.Peer) string {
+	ofModel := model.KubeletArgs["node-ip"]
+	if ofModel == "" && len(joiner.Addresses) > 1 {
+		return joiner.Address
+	}
+	var addresses []string
+	for address := range strings.SplitSeq(ofModel, ",") {
+		own := model.MapAddresses(address, joiner)
+		parsed, err := netip.ParseAddr(own)
+		if err == nil && (parsed.IsUnspecified() || slices.Contains(joiner.Addresses, own)) {
+			addresses = append(addresses, own)
+		}
+	}
+	return strings.Join(addresses, ",")
+}
+
+// chooseCRISocket prefers the peer's runtime, and otherwise takes the host's only one.
+func chooseCRISocket(ofPeer string, found answers) string {
+	present := slices.DeleteFunc(kubeadm.CRISockets(), func(socket string) bool { return found.one("socket="+socket) == "" })
+	if found.one("socket="+ofPeer) == "" && len(present) == 1 {
+		return present[0]
+	}
+	return ofPeer
+}
+
+// hostsEntry follows a peer that resolves the endpoint by its /etc/hosts. Where that leads to the peer
+// itself, as under KubeKey, the joiner must use the peer until it has an apiserver of its own.
+func hostsEntry(name string, joiner nodetemplate.Host, model kubeadm.Peer) kubeadm.HostsEntry {
+	entry := kubeadm.HostsEntry{KubeKeyBlock: model.HasKubeKeyBlock()}
+	if name == "localhost" {
+		return entry
+	}
+	for _, address := range kubeadm.HostsAddresses(model.HostsFile, name) {
+		own := address
+		if address == model.Address && name != model.Name {
+			own = joiner.Address
+		}
+		entry.Joined = append(entry.Joined, own)
+		if own == address && !isLoopback(address) {
+			entry.WhileJoining = append(entry.WhileJoining, address)
+		}
+	}
+	if len(entry.Joined) > 0 && len(entry.WhileJoining) == 0 {
+		entry.WhileJoining = []string{model.Address}
+	}
+	return entry
+}
+
+func isLoopback(address string) bool {
+	parsed, err := netip.ParseAddr(address)
+	return address == "localhost" || err == nil && parsed.IsLoopback()
+}
+
+// checkTemplate refuses what cannot be carried over, and puts the rest in the plan.
+func (c *Check) checkTemplate(t plan.Target, node *kubeadm.NewNode, found answers, config *kubeadm.Config) {
+	template := node.Template
+	for _, conflict := range template.Conflicts {
+		c.fail("drift", "control-plane", "Make the nodes agree, or say which one is right with --like NODE.", "%s", conflict)
+	}
+	for _, file := range template.Required {
+		if found.one("exists="+file) == "" {
+			c.fail("files", t.Name, "Put it there; it cannot be copied from a peer.",
+				"it lacks %s, which a control-plane node needs here", file)
+		}
+	}
+	if found.one("socket="+node.CRISocket) == "" {
+		c.fail("runtime", t.Name, "Start the container runtime that its peers use.", "nothing listens at %s", node.CRISocket)
+	}
+	quota, err := strconv.ParseInt(kube.Flag(template.Components[kube.Etcd], "quota-backend-bytes"), 10, 64)
+	if err == nil && quota > 0 && node.DatabaseSize > quota-quota/10 {
+		c.fail("quota", t.Name, "Raise --quota-backend-bytes on its peers, or defragment them first.",
+			"etcd's database has %d bytes, and at %d the new member would stop all writes", node.DatabaseSize, quota)
+	}
+	for _, note := range template.Notes {
+		c.note("%s", note)
+	}
+	c.note("%s", describe(t, node, config))
+}
+
+func describe(t plan.Target, node *kubeadm.NewNode, config *kubeadm.Config) string {
+	var labels, taints []string
+	for _, key := range slices.Sorted(maps.Keys(node.Labels)) {
+		labels = append(labels, key+"="+node.Labels[key])
+	}
+	for _, taint := range node.Taints {
+		taints = append(taints, taint.ToString())
+	}
+	parts := []string{"the labels " + strings.Join(labels, ", "), "no taint"}
+	if len(taints) > 0 {
+		parts[1] = "the taints " + strings.Join(taints, ", ")
+	}
+	parts = append(parts, node.Template.Describe(config.Cluster())...)
+	if addresses := node.HostsEntry.Joined; len(addresses) > 0 {
+		parts = append(parts, fmt.Sprintf("%s as %s in /etc/hosts", config.EndpointHost(), strings.Join(addresses, ", ")))
+	}
+	if node.PKILink != "" {
+		parts = append(parts, "/etc/kubernetes/pki as a link to "+node.PKILink)
+	}
+	return fmt.Sprintf("%s is made like its peers as they run. It gets %s.", t.Name, strings.Join(parts, "; "))
+}
