@@ -62,6 +62,7 @@ func (t task) handOver(ctx context.Context) error {
 
 // advance returns nil once the subject's handover has ended well.
 func (t task) advance(ctx context.Context, subject handover.Subject) error {
+	t.allowTimeFor(ctx, subject)
 	turn, err := t.Handovers().Advance(ctx, subject)
 	switch own := turn.State != nil && turn.Pod.UID == subject.Pod.UID; {
 	case err != nil:

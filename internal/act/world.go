@@ -30,7 +30,8 @@ type World struct {
 	// Identity is unique to this process.
 	Identity string
 
-	runner *handover.Runner
+	runner       *handover.Runner
+	handoverTime handoverTime
 	// drains holds the unfinished drains by node name.
 	drains map[string]*nodeDrain
 	// heartbeatsAtStop holds the nodes' Leases as they were when a leaver's apiserver had stopped.

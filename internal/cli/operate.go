@@ -153,7 +153,7 @@ func (op *operation) attempt(ctx context.Context) error {
 func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.Intent) error {
 	if op.timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, op.timeout, fmt.Errorf("not finished within --timeout %s", op.timeout))
+		ctx, cancel = withTimeout(ctx, op.timeout, op.flags.Changed("timeout"), op.world.HandoverTime)
 		defer cancel()
 	}
 	op.Fresh = op.standing == recorded || op.standing == errand // The others must work when etcd does not.

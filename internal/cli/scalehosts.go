@@ -41,7 +41,8 @@ func (h *hostOptions) addFlags(to *pflag.FlagSet, externalEtcd bool) {
 	flags.BoolVar(&h.keepData, "keep-data", false, "Leave a removed member's etcd data on its host")
 	flags.BoolVar(&h.settings.Drain.DeleteEmptyDirData, "delete-emptydir-data", false, "Evict pods whose emptyDir data will be lost")
 	flags.BoolVar(&h.settings.Drain.Force, "force", false, "Evict pods that no controller will make again")
-	flags.DurationVar(&h.drainLimit, "drain-timeout", 10*time.Minute, "Give up, and put the node back, if its drain takes longer; 0 is no limit")
+	flags.DurationVar(&h.drainLimit, "drain-timeout", 10*time.Minute,
+		"Give up, and put the node back, if its drain takes longer; 0 is no limit; handovers add to the default")
 	if externalEtcd {
 		flags.StringVar(&h.caDir, "etcd-ca-dir", "", "A `FOLDER` that holds the key of etcd's CA")
 		flags.StringVar(&h.settings.EtcdBinary, "etcd-binary", "", "The etcd `PROGRAM` for new members, rather than a copy of a peer's")
@@ -98,7 +99,7 @@ func (h *hostOptions) nodesIntent(ctx context.Context, op *operation, s *cluster
 		return nil, unchanged(decision), nil
 	}
 	intent := plan.ScaleNodesIntent(s, decision, !h.snapshots.none)
-	intent.DrainLimit = h.drainLimit
+	intent.DrainLimit, intent.DrainLimitGrows = h.drainLimit, !h.flags.Changed("drain-timeout")
 	intent.Removal.DeleteData = !h.keepData
 	for _, t := range intent.Leaving {
 		if host := s.Host(t.Name); host != nil && host.WorkerGroup {

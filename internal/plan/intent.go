@@ -45,7 +45,9 @@ type Intent struct {
 	SaveFirst bool `json:"saveFirst,omitempty"`
 	// DrainLimit bounds the drain of each node.
 	DrainLimit time.Duration `json:"drainLimit,omitempty"`
-	Removal    Removal       `json:"removal,omitzero"`
+	// DrainLimitGrows is true for the default limit, to which each handover adds the deadlines of its policy.
+	DrainLimitGrows bool    `json:"drainLimitGrows,omitempty"`
+	Removal         Removal `json:"removal,omitzero"`
 	// EtcdServers is the list that the apiservers, and kubeadm, are to have in the end. Repointed are the nodes that restart.
 	EtcdServers []string `json:"etcdServers,omitempty"`
 	Repointed   []Target `json:"repointed,omitempty"`
