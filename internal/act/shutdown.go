@@ -78,10 +78,13 @@ func (t task) prepareShutdown(ctx context.Context) error {
 	return nil
 }
 
-// haveShutdownLogged raises the apiserver's verbosity to the level at which it says when its requests
-// have drained. If that fails, the wait lasts for the whole grace period.
+// haveShutdownLogged raises the verbosity of an apiserver that audits, so that it says when it has flushed
+// its last request's event. No other apiserver can be made to say that its requests have drained
+// unless it was started with -v. Without either, the wait lasts for the whole grace period.
 func (t task) haveShutdownLogged(ctx context.Context) {
-	if level, _ := strconv.Atoi(kube.Flag(t.apiServerManifest(), "v")); level >= 1 {
+	manifest := t.apiServerManifest()
+	level, _ := strconv.Atoi(kube.Flag(manifest, "v"))
+	if level >= 1 || kube.Flag(manifest, "audit-policy-file") == "" {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)

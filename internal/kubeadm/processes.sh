@@ -9,10 +9,15 @@ stage() {
 	container=$(grep -soE '[0-9a-f]{64}' "$1/cgroup" | tail -n 1)
 	log=$(tail -q -c 4000000 /var/log/containers/kube-apiserver-*-"$container".log 2>/dev/null |
 		grep -a 'genericapiserver\.go:[0-9]*[]"\\].*\[graceful-termination]') || true
-	last=InFlightRequestsDrained
 	if grep -qszE '^--audit-(log-path|webhook-config-file)' "$1/cmdline" &&
 		grep -qsz '^--audit-policy-file' "$1/cmdline"; then
 		last='audit backend shutdown completed'
+	elif grep -qszE '^--?v=[1-9]' "$1/cmdline"; then
+		# Unlike the line above, this one depends on the verbosity with which the process started.
+		last=InFlightRequestsDrained
+	else
+		echo unknown
+		return
 	fi
 	case $log in
 	*"$last"*) echo drained ;;
