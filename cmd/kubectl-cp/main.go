@@ -5,8 +5,6 @@ package main
 import (
 	"context"
 	"os"
-	"os/signal"
-	"syscall"
 	_ "time/tzdata" // A window's zone must load in an image that holds nothing else, and on Windows.
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli"
@@ -15,7 +13,13 @@ import (
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	context.AfterFunc(ctx, stop) // The first signal asks for a safe stop; a second one kills.
-	os.Exit(cli.Run(ctx, os.Args, ui.Terminal{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Env: os.Environ()}))
+	ctx, stop := context.WithCancelCause(context.Background())
+	stopOnSignals(stop)
+	closed := func() { stop(ui.ErrOutputClosed) }
+	os.Exit(cli.Run(ctx, os.Args, ui.Terminal{
+		In:  os.Stdin,
+		Out: ui.WatchPipe(os.Stdout, closed),
+		Err: ui.WatchPipe(os.Stderr, closed),
+		Env: os.Environ(),
+	}))
 }

@@ -72,6 +72,8 @@ func Run(ctx context.Context, args []string, terminal ui.Terminal) int {
 		return 0
 	case errors.As(err, &code):
 		return int(code)
+	case errors.Is(err, ui.ErrOutputClosed): // As after "| head", where a message would be noise.
+		return int(code)
 	case !parsed, errors.As(err, &usageError{}):
 		code = exitUsage
 	}

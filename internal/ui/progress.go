@@ -3,7 +3,6 @@ package ui
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -27,15 +26,13 @@ type Work func(ctx context.Context, show func([]plan.Progress)) error
 // Follow runs work and shows its progress: live on a terminal, and otherwise as plain lines.
 func (t Terminal) Follow(ctx context.Context, work Work) error {
 	if !t.Interactive() {
-		lines := plainProgress{terminal: t, began: time.Now()}
-		stop := context.AfterFunc(ctx, func() { t.Say(stopping) })
-		defer stop()
-		return work(ctx, lines.show)
+		return t.followPlainly(ctx, work)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	program := tea.NewProgram(liveProgress{interrupt: cancel, spinner: spinner.New(spinner.WithSpinner(spinner.MiniDot))},
 		tea.WithInput(t.In), tea.WithOutput(t.Err), tea.WithEnvironment(t.Env), tea.WithoutSignalHandler())
+	defer context.AfterFunc(ctx, func() { program.Send(stopAsked{}) })()
 	result := make(chan error, 1)
 	go func() {
 		result <- work(ctx, func(steps []plan.Progress) { program.Send(steps) })
@@ -60,47 +57,18 @@ func elapsed(step plan.Progress, now time.Time) string {
 	return now.Sub(step.Started).Round(time.Second).String()
 }
 
-type plainProgress struct {
-	terminal Terminal
-	began    time.Time
-	// ended counts the steps whose end has been written.
-	ended            int
-	running, waiting string
-}
-
-func (p *plainProgress) show(steps []plan.Progress) {
-	line := func(label, text string) {
-		if p.terminal.Log != nil {
-			p.terminal.Log.Info(text, "step", label)
-			return
-		}
-		_, _ = fmt.Fprintf(p.terminal.Err, "[%4ds] %-7s %s\n", int(time.Since(p.began).Seconds()), label, Clean(text))
-	}
-	for _, step := range steps[p.ended:] {
-		switch step.State {
-		case plan.Finished, plan.Abandoned:
-			line(map[plan.State]string{plan.Finished: "done", plan.Abandoned: "stopped"}[step.State], step.Title+" ("+elapsed(step, step.Ended)+")")
-			p.ended++
-		case plan.Running:
-			if step.Key() != p.running {
-				line("start", step.Title)
-				p.running, p.waiting = step.Key(), ""
-			}
-			if step.Waiting != p.waiting && step.Waiting != "" {
-				line("waiting", step.Waiting)
-				p.waiting = step.Waiting
-			}
-		}
-	}
-}
-
-type workEnded struct{}
+type (
+	workEnded struct{}
+	// stopAsked follows Ctrl-C, and also a signal.
+	stopAsked struct{}
+)
 
 type liveProgress struct {
 	steps         []plan.Progress
 	spinner       spinner.Model
 	interrupt     context.CancelCauseFunc
 	interrupts    int
+	stopping      bool
 	ended         bool
 	width, height int
 }
@@ -123,6 +91,8 @@ func (l liveProgress) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 				l.ended, cmd = true, tea.Quit
 			}
 		}
+	case stopAsked:
+		l.stopping = true
 	case workEnded:
 		l.ended, cmd = true, tea.Quit
 	}
@@ -176,6 +146,8 @@ func (l liveProgress) View() tea.View {
 	footer := "Ctrl-C stops at the next safe point."
 	if l.interrupts > 0 {
 		footer = doubtful(stopping + " Ctrl-C again quits at once.")
+	} else if l.stopping {
+		footer = doubtful(stopping)
 	}
 	return tea.NewView(strings.Join(append(lines, "", footer), "\n"))
 }

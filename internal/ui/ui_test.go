@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"context"
 	"errors"
 	"regexp"
 	"strings"
@@ -46,7 +47,10 @@ func TestTerminalEscapesStayText(t *testing.T) {
 		t.Fatal(err)
 	}
 	terminal.Say(odd)
-	(&plainProgress{terminal: terminal}).show([]plan.Progress{{Step: plan.Step{Title: odd, Waiting: odd}, State: plan.Running}})
+	_ = terminal.Follow(t.Context(), func(_ context.Context, show func([]plan.Progress)) error {
+		show([]plan.Progress{{Step: plan.Step{Title: odd, Waiting: odd}, State: plan.Running}})
+		return nil
+	})
 	text := regexp.MustCompile("\x1b\\[[0-9;]*m").ReplaceAllString(out.String(), "")
 	if strings.ContainsAny(text, "\x1b\a\r\u009b\u202e") || !strings.Contains(text, `x\x1b[2J`) {
 		t.Errorf("%q", text)

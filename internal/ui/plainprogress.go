@@ -1,0 +1,95 @@
+package ui
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+)
+
+// remindEvery is how long a log may stay silent before it says again what it is waiting for.
+const remindEvery = 30 * time.Second
+
+// plainProgress writes a line for each event, for a file or a pipe.
+type plainProgress struct {
+	terminal Terminal
+	began    time.Time
+	// quiet fires when no line has been written for remindEvery.
+	quiet *time.Ticker
+
+	mu sync.Mutex
+	// ended counts the steps whose end has been written.
+	ended   int
+	running plan.Progress
+	// waiting is the status that was written last.
+	waiting string
+}
+
+func (t Terminal) followPlainly(ctx context.Context, work Work) error {
+	p := &plainProgress{terminal: t, began: time.Now(), quiet: time.NewTicker(remindEvery)}
+	defer p.quiet.Stop()
+	result := make(chan error)
+	go func() { result <- work(ctx, p.show) }()
+	stop := ctx.Done()
+	for {
+		select {
+		case err := <-result:
+			return err
+		case <-p.quiet.C:
+			p.remind()
+		case <-stop:
+			stop = nil
+			p.mu.Lock()
+			t.Say(stopping)
+			p.mu.Unlock()
+		}
+	}
+}
+
+func (p *plainProgress) line(label, text string) {
+	p.quiet.Reset(remindEvery)
+	if p.terminal.Log != nil {
+		p.terminal.Log.Info(text, "step", label)
+		return
+	}
+	_, _ = fmt.Fprintf(p.terminal.Err, "[%4ds] %-7s %s\n", int(time.Since(p.began).Seconds()), label, Clean(text))
+}
+
+func (p *plainProgress) remind() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.running.State != plan.Running {
+		return
+	}
+	text := fmt.Sprintf("%s (%s)", p.running.Title, elapsed(p.running, time.Now()))
+	if p.running.Waiting != "" {
+		text += ": " + p.running.Waiting
+	}
+	p.line("still", text)
+}
+
+func (p *plainProgress) show(steps []plan.Progress) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	labels := map[plan.State]string{plan.Finished: "done", plan.Abandoned: "stopped"}
+	for _, step := range steps[p.ended:] {
+		switch step.State {
+		case plan.Finished, plan.Abandoned:
+			p.line(labels[step.State], step.Title+" ("+elapsed(step, step.Ended)+")")
+			p.ended++
+			p.running = plan.Progress{}
+		case plan.Running:
+			if step.Key() != p.running.Key() {
+				p.line("start", step.Title)
+				p.waiting = ""
+			}
+			if step.Waiting != p.waiting && step.Waiting != "" {
+				p.line("waiting", step.Waiting)
+				p.waiting = step.Waiting
+			}
+			p.running = step
+		}
+	}
+}

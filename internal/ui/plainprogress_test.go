@@ -1,0 +1,30 @@
+package ui
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+)
+
+func TestALongWaitKeepsSayingWhatItIsFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		_ = Terminal{Err: &log}.Follow(t.Context(), func(_ context.Context, show func([]plan.Progress)) error {
+			step := plan.Step{Action: plan.Join, Title: "Join cp4", Waiting: "etcd: connection refused"}
+			show([]plan.Progress{{Step: step, State: plan.Running, Started: time.Now()}})
+			time.Sleep(70 * time.Second)
+			return nil
+		})
+		const want = "[   0s] start   Join cp4\n" +
+			"[   0s] waiting etcd: connection refused\n" +
+			"[  30s] still   Join cp4 (30s): etcd: connection refused\n" +
+			"[  60s] still   Join cp4 (1m0s): etcd: connection refused\n"
+		if log.String() != want {
+			t.Errorf("got:\n%s", &log)
+		}
+	})
+}
