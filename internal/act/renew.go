@@ -2,19 +2,29 @@ package act
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
 
 func (t task) renew(ctx context.Context) error {
-	aside := ssh.AsideDir(t.snapshot.Time)
-	if err := kubeadm.Renew(ctx, t.host(), aside, t.target.Backend != nil && t.target.Backend.Enabled && !t.target.Drained); err != nil {
+	facts, node := t.Facts(t.target.Name), t.snapshot.Node(t.target.Name)
+	if facts == nil || node == nil {
+		return errors.New("the host cannot be read over SSH")
+	}
+	err := kubeadm.Renew(ctx, t.host(), kubeadm.Renewal{
+		CertificatesDir: facts.CertificatesDir,
+		Due:             plan.DueFiles(node, t.intent.After),
+		Pooled:          t.target.Backend != nil && t.target.Backend.Enabled && !t.target.Drained,
+	})
+	if err != nil {
 		return finalIfItRan(err)
 	}
-	t.intent.Trace("%s keeps its old certificates and keys, until you delete them, in %s", t.target.Name, aside)
+	t.intent.Trace("%s keeps its old certificates and keys, until the next renewal, in %s",
+		t.target.Name, kubeadm.RenewalBackup)
 	return nil
 }
 

@@ -55,6 +55,9 @@ type Engine struct {
 	Plan func(*plan.Intent, *cluster.Snapshot) (plan.Planner, error)
 	// Show receives every step's state after each change.
 	Show func([]plan.Progress)
+	// Unrecorded is true for an operation that keeps no record. No other run can finish it, so it is
+	// rolled back even without the lock.
+	Unrecorded bool
 
 	tracker tracker
 	// inDoubt is a step that cannot be taken back, and may or may not have happened.
@@ -62,7 +65,8 @@ type Engine struct {
 	// current is the key of the step at hand, and since is when it became that.
 	current string
 	since   time.Time
-	pending Pending
+	// rollingBack is true once the run has stopped.
+	rollingBack bool
 }
 
 // Run takes steps until none remains, and releases the lock. When ctx ends it stops at the next
@@ -87,8 +91,12 @@ func (e *Engine) Abort(ctx context.Context, intent *plan.Intent) error {
 }
 
 func (e *Engine) stop(ctx context.Context, intent *plan.Intent, cause error, giveUp bool) error {
+	if ctx.Err() != nil && errors.Is(cause, context.Cause(ctx)) {
+		cause = e.tracker.withStatus(cause)
+	}
 	e.tracker.abandon()
-	if errors.Is(cause, journal.ErrLost) {
+	e.rollingBack = true
+	if errors.Is(cause, journal.ErrLost) && !e.Unrecorded {
 		return &Stopped{Cause: cause, InFlight: "the operation is now the other run's"}
 	}
 	intent.Interrupted = ctx.Err() != nil && !giveUp
@@ -154,6 +162,9 @@ func (e *Engine) loop(ctx context.Context, intent *plan.Intent, next func(plan.P
 		if trouble != nil && ctx.Err() == nil {
 			e.tracker.waiting(trouble.Error())
 		}
+		if taken != "" && taken == lastTaken {
+			e.tracker.waiting("it was accepted, and the cluster does not show it yet")
+		}
 		if taken == "" || taken == lastTaken { // Nothing moved, or the cluster has yet to show it.
 			e.Clock.Sleep(ctx, pollEvery)
 		}
@@ -214,6 +225,9 @@ func (e *Engine) turn(ctx context.Context, intent *plan.Intent, next func(plan.P
 }
 
 func (e *Engine) hold(ctx context.Context, intent *plan.Intent) (trouble, fatal error) {
+	if e.Unrecorded && e.rollingBack {
+		return nil, nil
+	}
 	err := e.Lock.Hold(ctx, intent)
 	if errors.Is(err, journal.ErrLost) {
 		return nil, err
@@ -223,12 +237,12 @@ func (e *Engine) hold(ctx context.Context, intent *plan.Intent) (trouble, fatal 
 
 func (e *Engine) overdue(step plan.Step) error {
 	if step.Key() != e.current {
-		e.current, e.since, e.pending = step.Key(), e.Clock.Now(), ""
+		e.current, e.since = step.Key(), e.Clock.Now()
 	}
 	if step.Limit == 0 || e.Clock.Now().Sub(e.since) <= step.Limit {
 		return nil
 	}
-	return fmt.Errorf("%s: not finished in %s: %s", step.Title, step.Limit, cmp.Or(step.Waiting, string(e.pending), "it gave no reason"))
+	return fmt.Errorf("%s: not finished in %s: %s", step.Title, step.Limit, cmp.Or(e.tracker.status(), "it gave no reason"))
 }
 
 func (e *Engine) take(ctx context.Context, intent *plan.Intent, step plan.Step, s *cluster.Snapshot) (taken string, trouble, fatal error) {
@@ -236,13 +250,15 @@ func (e *Engine) take(ctx context.Context, intent *plan.Intent, step plan.Step, 
 	stepCtx, end := withRunningStep(ctx, e.tracker.waiting)
 	err := e.World.Do(stepCtx, intent, step, s)
 	end()
+	var pending Pending
 	switch {
 	case err == nil:
+		e.tracker.waiting("")
 		e.inDoubt = nil
 		intent.MarkDone(step)
 		return step.Key(), nil, nil
-	case errors.As(err, &e.pending):
-		e.tracker.waiting(string(e.pending))
+	case errors.As(err, &pending):
+		e.tracker.waiting(string(pending))
 		return "", nil, nil
 	case errors.As(err, &Final{}):
 		return "", nil, fmt.Errorf("%s: %w", step.Title, err)

@@ -1,6 +1,8 @@
 package apply
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
@@ -23,6 +25,9 @@ func (t *tracker) update(steps []plan.Step) {
 	for _, old := range t.ahead {
 		if i := slices.IndexFunc(steps, func(s plan.Step) bool { return s.Key() == old.Key() }); i >= 0 {
 			ahead[i].Started = old.Started
+			if i == 0 && steps[i].Action != plan.Wait { // An action's status stands until it gives another.
+				ahead[i].Waiting = cmp.Or(steps[i].Waiting, old.Waiting)
+			}
 		} else if !blind(steps) {
 			old.State, old.Ended, old.Waiting = plan.Finished, now, ""
 			if old.Started.IsZero() {
@@ -53,6 +58,22 @@ func (t *tracker) waiting(text string) {
 		t.ahead[0].Waiting = text
 		t.publish()
 	}
+}
+
+// status is what the running step is waiting for, if it has said.
+func (t *tracker) status() string {
+	if len(t.ahead) == 0 {
+		return ""
+	}
+	return t.ahead[0].Waiting
+}
+
+// withStatus adds what the running step was waiting for to the cause of a stop, which says nothing of that.
+func (t *tracker) withStatus(cause error) error {
+	if t.status() == "" {
+		return cause
+	}
+	return fmt.Errorf("%w, during %q: %s", cause, t.ahead[0].Title, t.status())
 }
 
 func (t *tracker) abandon() {

@@ -12,6 +12,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/act"
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
+	"github.com/kubectlcp/kubectl-cp/internal/journal"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -122,6 +123,9 @@ func (op *operation) attempt(ctx context.Context) error {
 	if errors.As(lockErr, new(*health.Refusal)) {
 		return lockErr
 	}
+	if errors.Is(lockErr, journal.ErrDamaged) {
+		return op.damagedRecord(ctx, store, seen, lockErr)
+	}
 	if seen.Record != nil && op.Fleet != nil { // A host that has half left may be in no group any more.
 		op.Fleet.Also = seen.Record.Intent.Touched()
 	}
@@ -161,6 +165,7 @@ func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.In
 	began := time.Now()
 	err := op.Follow(ctx, func(ctx context.Context, show func([]plan.Progress)) error {
 		engine := &apply.Engine{World: op.world, Lock: lock, Clock: clock.Wall{}, Plan: op.planFor, Show: show}
+		engine.Unrecorded = op.standing != recorded
 		if op.abort {
 			return engine.Abort(ctx, intent)
 		}

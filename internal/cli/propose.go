@@ -95,6 +95,11 @@ func (op *operation) confirm(ctx context.Context, record *journal.Record, s *clu
 	if err != nil {
 		return false, err
 	}
+	return op.approve(ctx, proposal)
+}
+
+// approve asks the operator. If the answer is no, it has ended the operation.
+func (op *operation) approve(ctx context.Context, proposal *ui.Proposal) (bool, error) {
 	op.outcome.Plan = proposal
 	switch {
 	case op.dryRun:

@@ -218,7 +218,7 @@ func (r *roller) intent(ctx context.Context, op *operation, s *cluster.Snapshot,
 	case len(fresh) == 0:
 		return nil, "it is gone already", nil
 	case fresh[0].Action == rollout.Renew:
-		intent, err := plan.RenewIntent(s, names, s.Time.Add(policy.CertsWithin), op.options())
+		intent, err := op.renewalIntent(ctx, s, names, policy)
 		return intent, "", err
 	case fresh[0].Method == rollout.Swap:
 		decision, err := scale.Decide(s, scale.Request{Replicas: len(s.Nodes), Remove: names, AllowEven: true}, op.options())

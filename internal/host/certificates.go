@@ -44,7 +44,8 @@ func (f *Facts) readCertificates(values map[string]string) {
 	for _, file := range flags {
 		files = append(files, file)
 	}
-	if flags["peer-cert-file"] != "" { // No manifest names this one, but etcdctl in the pod uses it.
+	stackedEtcd := flags["peer-cert-file"] != ""
+	if stackedEtcd { // No manifest names this one, but etcdctl in the pod uses it.
 		files = append(files, path.Join(f.CertificatesDir, "etcd/healthcheck-client.crt"))
 	}
 	slices.Sort(files)
@@ -53,9 +54,17 @@ func (f *Facts) readCertificates(values map[string]string) {
 		if path.Ext(file) == ".conf" {
 			pem = embeddedPEM(values[file], "client-certificate-data")
 		}
-		if certificate := firstCertificate(pem); certificate != nil {
-			f.Certificates = append(f.Certificates, cluster.Certificate{Name: file, NotAfter: certificate.NotAfter})
+		certificate := firstCertificate(pem)
+		if certificate == nil {
+			continue
 		}
+		caKey := f.signingKey(file, stackedEtcd)
+		f.Certificates = append(f.Certificates, cluster.Certificate{
+			Name:       file,
+			NotAfter:   certificate.NotAfter,
+			Unmanaged:  caKey == "",
+			ExternalCA: caKey != "" && !slices.Contains(strings.Fields(values["ca-key"]), caKey),
+		})
 	}
 
 	// The client CAs come last, since that file can be a bundle that begins with another CA.
@@ -69,6 +78,22 @@ func (f *Facts) readCertificates(values map[string]string) {
 			break
 		}
 	}
+}
+
+// signingKey returns the CA key with which kubeadm renews a file, and nothing if kubeadm does not renew it.
+func (f *Facts) signingKey(file string, stackedEtcd bool) string {
+	// A flag may name the file through /etc/kubernetes/pki where that is a link to the directory.
+	name := strings.TrimPrefix(strings.TrimPrefix(file, f.CertificatesDir+"/"), defaultCertificatesDir+"/")
+	etcdFiles := []string{"apiserver-etcd-client.crt", "etcd/server.crt", "etcd/peer.crt", "etcd/healthcheck-client.crt"}
+	switch {
+	case name == "apiserver.crt", name == "apiserver-kubelet-client.crt", slices.Contains(kubeadmKubeconfigs(), file):
+		return path.Join(f.CertificatesDir, "ca.key")
+	case name == "front-proxy-client.crt":
+		return path.Join(f.CertificatesDir, "front-proxy-ca.key")
+	case stackedEtcd && slices.Contains(etcdFiles, name):
+		return path.Join(f.CertificatesDir, "etcd/ca.key")
+	}
+	return ""
 }
 
 // certificatesDir finds the directory by a flag that still has kubeadm's name for its file.

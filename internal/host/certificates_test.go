@@ -114,3 +114,27 @@ func TestAJoinedHostsCAComesFromItsKubeletIfNoFileHasIt(t *testing.T) {
 		t.Errorf("CA %q", got)
 	}
 }
+
+func TestWhatKubeadmCannotRenewIsMarked(t *testing.T) {
+	const pki = defaultCertificatesDir + "/"
+	d := newDisk(t)
+	d.write(d.pem, pki+"ca.crt", pki+"apiserver.crt", pki+"front-proxy-client.crt", pki+"front-proxy-ca.key",
+		pki+"apiserver-etcd-client.crt")
+	d.writeManifest(ManifestDir+"/kube-apiserver.yaml", "--tls-cert-file="+pki+"apiserver.crt",
+		"--proxy-client-cert-file="+pki+"front-proxy-client.crt", "--etcd-certfile="+pki+"apiserver-etcd-client.crt")
+	var unmanaged, external []string
+	for _, certificate := range d.gather().Certificates {
+		if certificate.Unmanaged {
+			unmanaged = append(unmanaged, filepath.Base(certificate.Name))
+		}
+		if certificate.ExternalCA {
+			external = append(external, filepath.Base(certificate.Name))
+		}
+	}
+	if !slices.Equal(unmanaged, []string{"apiserver-etcd-client.crt", "ca.crt"}) {
+		t.Errorf("unmanaged: %v", unmanaged)
+	}
+	if !slices.Equal(external, []string{"apiserver.crt"}) {
+		t.Errorf("of an external CA: %v", external)
+	}
+}

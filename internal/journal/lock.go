@@ -116,6 +116,10 @@ func (l *Lock) release(ctx context.Context, finished bool) error {
 	if ours && !finished || !ours && l.lease.Annotations[annotation] != "" {
 		return l.again(ctx, func() error { return l.write(ctx, "") })
 	}
+	return l.delete(ctx)
+}
+
+func (l *Lock) delete(ctx context.Context) error {
 	return l.again(ctx, func() error {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()

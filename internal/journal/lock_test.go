@@ -31,7 +31,7 @@ func (s *leaseServer) acquire(identity string, record *Record) *Lock {
 }
 
 func scaling() *Record {
-	return &Record{Actor: "ana", Intent: plan.Intent{Summary: "scale from 3 to 5"}}
+	return &Record{Actor: "ana", Intent: plan.Intent{Kind: plan.ScaleNodes, Summary: "scale from 3 to 5"}}
 }
 
 func must(t *testing.T, err error) {
@@ -72,7 +72,7 @@ func TestAPlanMadeBeforeAnotherRunIsRefused(t *testing.T) {
 func TestALapsedLockIsTakenOverWithItsRecord(t *testing.T) {
 	s := newLeaseServer(t)
 	first := s.acquire("first", scaling())
-	must(t, first.Hold(t.Context(), &plan.Intent{Done: []string{"mark/cp1"}}))
+	must(t, first.Hold(t.Context(), &plan.Intent{Kind: plan.ScaleNodes, Done: []string{"mark/cp1"}}))
 	for _, ahead := range []time.Duration{0, time.Minute} {
 		s.with(func() { s.ahead = ahead })
 		if op, err := s.store().Operation(t.Context()); err != nil || op.Running != (ahead == 0) {
@@ -126,5 +126,19 @@ func TestTheLockKeepsItsOwnCopyOfTheRecord(t *testing.T) {
 	must(t, lock.Release(t.Context(), false))
 	if done := s.free().Record.Intent.Done; len(done) > 0 {
 		t.Errorf("stored %v, which was never given to Hold", done)
+	}
+}
+
+func TestADamagedRecordCanBeDiscarded(t *testing.T) {
+	s := newLeaseServer(t)
+	must(t, s.acquire("first", scaling()).Release(t.Context(), false))
+	s.with(func() { s.lease.Annotations[annotation] = `{"version": 1` })
+	seen, err := s.store().AwaitFree(t.Context(), func(string) {})
+	if !errors.Is(err, ErrDamaged) {
+		t.Fatalf("error %v", err)
+	}
+	must(t, s.store().Discard(t.Context(), seen, "second"))
+	if s.free().lease != nil {
+		t.Error("the Lease is still there")
 	}
 }

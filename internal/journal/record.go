@@ -4,6 +4,7 @@ package journal
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -30,21 +31,32 @@ type Record struct {
 	Intent  plan.Intent `json:"intent"`
 }
 
+var (
+	// ErrDamaged marks a record that no release can read.
+	ErrDamaged = errors.New("the operation record is damaged")
+	// ErrNewer marks a record that a later release wrote.
+	ErrNewer = errors.New("upgrade kubectl-cp")
+)
+
 // Decode reads a record of any version up to [Version].
 func Decode(text string) (*Record, error) {
 	var header struct{ Version int }
 	if err := json.Unmarshal([]byte(text), &header); err != nil {
-		return nil, fmt.Errorf("the operation record is damaged: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	if header.Version > Version {
-		return nil, fmt.Errorf("the operation record has format version %d, and this release reads up to %d: upgrade kubectl-cp", header.Version, Version)
+		return nil, fmt.Errorf("the operation record has format version %d, and this release reads up to %d: %w",
+			header.Version, Version, ErrNewer)
 	}
 	if header.Version < 1 {
-		return nil, fmt.Errorf("the operation record is damaged: it has format version %d", header.Version)
+		return nil, fmt.Errorf("%w: it has format version %d", ErrDamaged, header.Version)
 	}
 	record := &Record{}
 	if err := json.Unmarshal([]byte(text), record); err != nil {
-		return nil, fmt.Errorf("the operation record is damaged: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	if record.Intent.Kind == "" {
+		return nil, fmt.Errorf("%w: it names no kind of operation", ErrDamaged)
 	}
 	return record, nil
 }

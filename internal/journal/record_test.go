@@ -80,9 +80,10 @@ func TestDecodeRefuses(t *testing.T) {
 	for text, want := range map[string]string{
 		`{"version": 99, "intent": "of another shape"}`: "upgrade kubectl-cp",
 		`{"version": 1, "intent": "of another shape"}`:  "damaged",
-		`{"version": 1`: "damaged",
-		`{}`:            "damaged",
-		`null`:          "damaged",
+		`{"version": 1`:  "damaged",
+		`{}`:             "damaged",
+		`{"version": 1}`: "damaged",
+		`null`:           "damaged",
 	} {
 		if _, err := Decode(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", text, err, want)

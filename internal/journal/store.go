@@ -45,13 +45,28 @@ func Beside(api *kube.API, namespace string, owner metav1.OwnerReference) *Store
 func (s *Store) get(ctx context.Context) (*coordinationv1.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return kube.Read(ctx, s.API, func(ctx context.Context, conn *kube.Conn) (*coordinationv1.Lease, error) {
+	read := func(ctx context.Context, conn *kube.Conn) (*coordinationv1.Lease, error) {
 		lease, err := conn.CoordinationV1().Leases(s.Namespace).Get(ctx, s.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return nil, nil
 		}
 		return lease, err
-	})
+	}
+	// The lock can be held while the endpoint is down, through the apiserver that the observer has found.
+	if conn := s.API.Conn(); conn.Detour != "" {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout/2)
+		defer cancel()
+		if lease, err := read(ctx, conn); err == nil {
+			return lease, nil
+		}
+	}
+	return kube.Read(ctx, s.API, read)
+}
+
+// Answers reports whether the API can say who holds the lock.
+func (s *Store) Answers(ctx context.Context) bool {
+	_, err := s.get(ctx)
+	return err == nil
 }
 
 func holder(lease *coordinationv1.Lease) string {
@@ -98,7 +113,8 @@ type State struct {
 }
 
 // AwaitFree returns once nobody holds the lock. A holder that renews it is alive, and is named in
-// a refusal; one that does not is waited out, after a word to notify.
+// a refusal; one that does not is waited out, after a word to notify. With [ErrDamaged] or [ErrNewer]
+// the State is still good for taking the lock.
 func (s *Store) AwaitFree(ctx context.Context, notify func(string)) (State, error) {
 	var first *coordinationv1.Lease
 	began, told := time.Now(), false
@@ -127,6 +143,18 @@ func (s *Store) AwaitFree(ctx context.Context, notify func(string)) (State, erro
 			return State{}, context.Cause(ctx)
 		}
 	}
+}
+
+// Discard deletes the Lease with its record, provided that it is still as it was seen.
+func (s *Store) Discard(ctx context.Context, seen State, identity string) error {
+	lock, err := s.Acquire(ctx, seen, identity, nil)
+	if err != nil {
+		return err
+	}
+	lock.stop()
+	lock.mu.Lock()
+	defer lock.mu.Unlock()
+	return lock.delete(ctx)
 }
 
 func busy(lease *coordinationv1.Lease, record *Record) error {

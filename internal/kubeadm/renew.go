@@ -2,18 +2,23 @@ package kubeadm
 
 import (
 	"context"
+	_ "embed" // For the script.
 	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 )
 
-// The note comes first, and a second attempt keeps the first one's.
+// RenewalBackup holds a host's certificates, keys and kubeconfigs as they were before its latest renewal.
+const RenewalBackup = "/var/lib/kubectl-cp/renewal-backup"
+
+//go:embed renew.sh
+var renewScript string
+
 const (
-	renewScript = `note=/var/lib/kubectl-cp/renewal
-(umask 077 && mkdir -p "$1/kubernetes")
-[ -e "$note" ] || echo "$2" >"$note"
-cp -a /etc/kubernetes/pki /etc/kubernetes/*.conf "$1/kubernetes/"
-kubeadm certs renew all >&2`
 	endRenewalScript = `rm -f /var/lib/kubectl-cp/renewal`
 
 	// These hold a kubeconfig's certificate, which they read only once.
@@ -29,15 +34,38 @@ done
 `
 )
 
-// Renew renews a host's certificates, after copying the old ones to aside. It leaves a note, which
-// tells a later run whether the node belongs in the load balancer.
-func Renew(ctx context.Context, h ssh.Known, aside string, pooled bool) error {
+// Renewal is what to renew on a host.
+type Renewal struct {
+	CertificatesDir string
+	// Due lists files. If it is not empty, the renewal fails unless kubeadm changes one of them.
+	Due []string
+	// Pooled goes into the note that tells a later run whether the node belongs in the load balancer.
+	Pooled bool
+}
+
+// Renew renews a host's certificates, after copying the old ones to [RenewalBackup].
+func Renew(ctx context.Context, h ssh.Known, renewal Renewal) error {
 	note := "unpooled"
-	if pooled {
+	if renewal.Pooled {
 		note = "pooled"
 	}
-	_, err := h.Change(ctx, ssh.Command{Script: renewScript, Args: []string{aside, note}})
+	args := append([]string{renewal.CertificatesDir, RenewalBackup, note}, renewal.Due...)
+	_, err := h.Change(ctx, ssh.Command{Script: renewScript, Args: args})
 	return err
+}
+
+// DefaultCertificateLifetime is how long kubeadm's certificates last unless it is configured otherwise.
+const DefaultCertificateLifetime = 365 * 24 * time.Hour
+
+// CertificateLifetime is how long a certificate lasts that kubeadm renews now.
+func (c *Config) CertificateLifetime() time.Duration {
+	var fields struct {
+		Validity metav1.Duration `json:"certificateValidityPeriod"`
+	}
+	if yaml.Unmarshal([]byte(c.Text()), &fields) != nil || fields.Validity.Duration <= 0 {
+		return DefaultCertificateLifetime
+	}
+	return fields.Validity.Duration
 }
 
 // EndRenewal removes the note that [Renew] left.

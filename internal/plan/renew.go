@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,19 +15,46 @@ import (
 // it keeps no record there: a note on each host says that its renewal is unfinished.
 const RenewCertificates Kind = "RenewCertificates"
 
-// RenewIntent binds the nodes whose certificates are to outlast until. The sick come first, since restarting them costs nothing.
-func RenewIntent(s *cluster.Snapshot, names []string, until time.Time, options health.Options) (*Intent, error) {
-	intent := &Intent{Kind: RenewCertificates, Summary: "renew the certificates of " + strings.Join(names, ", "), After: until}
+// RenewalPolicy says which certificates are due, and what renewing them gives.
+type RenewalPolicy struct {
+	// Within is how long a certificate must still last for it not to be due.
+	Within time.Duration
+	// Lifetime is how long a new certificate lasts.
+	Lifetime time.Duration
+	// AllowShort accepts new certificates that are due at once.
+	AllowShort bool
+}
+
+// RenewIntent binds those of the named nodes that a renewal would help. Unhealthy ones come first,
+// since restarting them costs nothing.
+func RenewIntent(s *cluster.Snapshot, names []string, policy RenewalPolicy, options health.Options) (*Intent, error) {
+	longest := policy.Lifetime - rollout.ShortestAge
+	if policy.Within > longest && !policy.AllowShort {
+		return nil, refuse("Lower --certs-within. To renew them once all the same, add --allow-short-max-age.",
+			"kubeadm makes certificates for %s, so a new one would expire within %s too, and every run would restart the nodes",
+			rollout.FormatAge(policy.Lifetime), rollout.FormatAge(policy.Within))
+	}
+	due := s.Time.Add(policy.Within)
+	intent := &Intent{Kind: RenewCertificates, After: s.Time.Add(min(policy.Within, longest))}
 	for _, name := range names {
-		t, host := Bind(s, name), s.Host(name)
+		t, host, node := Bind(s, name), s.Host(name), s.Node(name)
 		if host == nil || !host.SSH.OK() {
 			return nil, refuse("List it in the inventory, and check its SSH access.", "%s cannot be read over SSH", name)
 		}
-		if t.Unhealthy = !s.Node(name).APIServer.Live.OK(); host.Renewal != nil && host.Renewal.Pooled && t.Backend != nil {
+		if len(DueFiles(node, due)) == 0 && host.Renewal == nil && !servesOlder(node, servedByAPIServer(node)) {
+			intent.Staying = append(intent.Staying, t)
+			continue
+		}
+		t.Unhealthy = !node.APIServer.Live.OK()
+		if host.Renewal != nil && host.Renewal.Pooled && t.Backend != nil {
 			t.Backend.Enabled, t.Drained = true, false // The drain is that of the run that was killed.
 		}
 		intent.Repointed = append(intent.Repointed, t)
 	}
+	if len(intent.Repointed) == 0 {
+		return nil, cannotRenew(s.Node(names[0]), due)
+	}
+	intent.Summary = "renew the certificates of " + strings.Join(Names(intent.Repointed), ", ")
 	last := func(t Target) int {
 		return slices.Index([]bool{t.Unhealthy, s.Host(t.Name).Renewal != nil, true}, true)
 	}
@@ -40,6 +66,52 @@ func RenewIntent(s *cluster.Snapshot, names []string, until time.Time, options h
 	}
 	intent.Afterwards = []string{"Copies of admin.conf, such as ~/.kube/config, still hold the old certificate."}
 	return intent, blocked(newBase(intent, s, options).otherCluster())
+}
+
+// DueFiles lists the node's certificate files that expire before a time, and that kubeadm can renew.
+func DueFiles(node *cluster.Node, before time.Time) []string {
+	var files []string
+	for _, c := range node.Certificates {
+		if !c.Served && !c.Unmanaged && !c.ExternalCA && c.NotAfter.Before(before) {
+			files = append(files, c.Name)
+		}
+	}
+	return files
+}
+
+// cannotRenew explains a certificate that expires before a time, and that kubeadm leaves as it is.
+func cannotRenew(node *cluster.Node, before time.Time) error {
+	for _, c := range node.Certificates {
+		if c.ExternalCA && c.NotAfter.Before(before) {
+			return refuse("Have your CA sign a new one (kubeadm certs generate-csr), and put it in place.",
+				"%s on %s expires on %s, and kubeadm cannot renew it, since the key of its CA is not on the host",
+				c.Name, node.Name, c.NotAfter.UTC().Format(time.DateOnly))
+		}
+	}
+	return refuse("See which: kubeadm certs check-expiration, there. A file that kubeadm does not manage needs its own tool.",
+		"a certificate on %s expires on %s, and kubeadm does not renew it",
+		node.Name, rollout.Renewable(node).UTC().Format(time.DateOnly))
+}
+
+// servedCertificate is what a program presents, and the end of the path of the file that it should present.
+type servedCertificate struct {
+	program, file string
+	*cluster.Certificate
+}
+
+func servedByAPIServer(node *cluster.Node) servedCertificate {
+	served := servedCertificate{program: "kube-apiserver", file: "/apiserver.crt"}
+	if i := slices.IndexFunc(node.Certificates, func(c cluster.Certificate) bool { return c.Served }); i >= 0 {
+		served.Certificate = &node.Certificates[i]
+	}
+	return served
+}
+
+// servesOlder reports whether a program has yet to load the certificate that is on its node's disk.
+func servesOlder(node *cluster.Node, served servedCertificate) bool {
+	return served.Certificate != nil && slices.ContainsFunc(node.Certificates, func(stored cluster.Certificate) bool {
+		return !stored.Unmanaged && strings.HasSuffix(stored.Name, served.file) && served.NotAfter.Before(stored.NotAfter)
+	})
 }
 
 func (b base) otherCluster() []health.Finding {
@@ -68,10 +140,10 @@ func (r renewal) Remaining() ([]Step, error) {
 	if len(restarts) > 0 {
 		return slices.Concat(files, restarts), nil
 	}
-	for _, t := range r.Repointed {
-		if node := r.Node(t.Name); node != nil && !rollout.Renewable(node).IsZero() && rollout.Renewable(node).Before(r.After) {
-			return nil, refuse("Lower --certs-within, or raise kubeadm's certificateValidityPeriod. A file that kubeadm does not manage needs its own tool.",
-				"the renewal is complete, and a certificate on %s still ends on %s", t.Name, rollout.Renewable(node).UTC().Format(time.DateOnly))
+	for _, t := range slices.Concat(r.Repointed, r.Staying) {
+		node := r.Node(t.Name)
+		if node != nil && !rollout.Renewable(node).IsZero() && rollout.Renewable(node).Before(r.After) {
+			return nil, cannotRenew(node, r.After)
 		}
 	}
 	return nil, nil
@@ -100,38 +172,45 @@ func (r renewal) unrenewed(t Target) string {
 	}
 	for _, c := range []struct {
 		name string
-		live cluster.Answer
-	}{{"kube-apiserver", node.APIServer.Live}, {"kube-controller-manager", node.ControllerManager.Live}, {"kube-scheduler", node.Scheduler.Live}} {
-		if !c.live.OK() {
-			return c.name + " is not ready: " + c.live.Cause
+		cluster.Component
+	}{
+		{"kube-apiserver", node.APIServer},
+		{"kube-controller-manager", node.ControllerManager},
+		{"kube-scheduler", node.Scheduler},
+	} {
+		if c.Live.OK() {
+			continue
+		}
+		fault := c.name + " is not ready: " + c.Live.Cause
+		if c.Pod != nil && c.Pod.Waiting != "" {
+			fault += fmt.Sprintf(" (%s, last exit code %d)", c.Pod.Waiting, c.Pod.ExitCode)
+		}
+		return fault
+	}
+	all := []servedCertificate{servedByAPIServer(node)}
+	// etcd reads its files at each handshake, and needs no restart.
+	if member := r.members.On(t.Name); member != nil && member.Endpoint != nil && !r.Etcd.External {
+		all = append(all, servedCertificate{"etcd", "/etcd/server.crt", member.Endpoint.Certificate})
+	}
+	for _, served := range all {
+		if served.Certificate == nil {
+			return "the certificate that " + served.program + " serves cannot be read"
+		}
+		if servesOlder(node, served) {
+			return fmt.Sprintf("%s still serves a certificate that expires on %s",
+				served.program, served.NotAfter.UTC().Format(time.DateOnly))
 		}
 	}
-	find := func(match func(cluster.Certificate) bool) *cluster.Certificate {
-		if i := slices.IndexFunc(node.Certificates, match); i >= 0 {
-			return &node.Certificates[i]
-		}
-		return nil
-	}
-	stale := func(program, file string, served *cluster.Certificate) string {
-		switch stored := find(func(c cluster.Certificate) bool { return strings.HasSuffix(c.Name, file) }); {
-		case served == nil:
-			return "the certificate that " + program + " serves cannot be read"
-		case served.NotAfter.Before(r.After) && (stored == nil || served.NotAfter.Before(stored.NotAfter)):
-			return fmt.Sprintf("%s still serves a certificate that ends on %s", program, served.NotAfter.UTC().Format(time.DateOnly))
-		}
-		return ""
-	}
-	fault := stale("kube-apiserver", "/apiserver.crt", find(func(c cluster.Certificate) bool { return c.Served }))
-	if seat := r.members.On(t.Name); seat != nil && seat.Endpoint != nil && !r.Etcd.External { // etcd reads its files at each handshake, and needs no restart.
-		return cmp.Or(fault, stale("etcd", "/etcd/server.crt", seat.Endpoint.Certificate))
-	}
-	return fault
+	return ""
 }
 
 // Gate is narrow, since expired certificates make a cluster sick. It only keeps the API up.
 func (r renewal) Gate(step Step) error {
 	if err := blocked(r.otherCluster()); err != nil {
 		return err
+	}
+	if why := r.poolUnseen(); why != "" {
+		return refuse("Check its settings, or go on without it: --lb none", "%s", why)
 	}
 	if step.Action == Restart && len(r.Nodes) > 1 {
 		return r.gateAPIServers(do(StopAPIServer, *step.On, "%s"))

@@ -42,7 +42,7 @@ func TestScenarios(t *testing.T) {
 			return fmt.Sprint("errands ", keys(intent.Errands))
 		case "renew":
 			var err error
-			if intent, err = plan.RenewIntent(c.Snapshot(), args, c.Snapshot().Time, health.Options{}); err != nil {
+			if intent, err = plan.RenewIntent(c.Snapshot(), args, renewalPolicy(30), health.Options{}); err != nil {
 				return scenario.Refusal(err)
 			}
 		case "leftovers":

@@ -75,4 +75,8 @@ type Certificate struct {
 	NotAfter time.Time `json:"notAfter"`
 	// Served is true when a running program presented it, and false for a file.
 	Served bool `json:"served,omitempty"`
+	// Unmanaged is true for a file that kubeadm never renews, such as a CA's or an external etcd's.
+	Unmanaged bool `json:"-"`
+	// ExternalCA is true for a file that kubeadm would renew if the key of its CA were on the host.
+	ExternalCA bool `json:"-"`
 }

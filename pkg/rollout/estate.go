@@ -53,7 +53,7 @@ func EstateOf(s *cluster.Snapshot, maxAge string, options health.Options) Estate
 func Renewable(node *cluster.Node) (first time.Time) {
 	for _, c := range node.Certificates {
 		foreign := strings.HasSuffix(c.Name, "ca.crt") || strings.HasSuffix(c.Name, "/kubelet.conf") || strings.HasPrefix(c.Name, "/var/lib/kubelet/")
-		if !foreign && (first.IsZero() || c.NotAfter.Before(first)) {
+		if !foreign && !c.Unmanaged && (first.IsZero() || c.NotAfter.Before(first)) {
 			first = c.NotAfter
 		}
 	}

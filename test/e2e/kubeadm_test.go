@@ -15,6 +15,8 @@ func TestKubeadm(t *testing.T) {
 	hosts := r.hosts("cp5 cp4 cp3 cp2 cp1", "w1 w2", "")
 	step := func(name string, test func(rig, string)) { r.step(name, func(r rig) { test(r, hosts) }) }
 
+	step("a hangup or a closed pipe rolls a run back", stopsOnSignals)
+	step("a damaged record can be deleted", abortsADamagedRecord)
 	r.step("a secret would be seen", secretsWouldBeSeen)
 	step("the balancer", balancerCommands)
 	step("refuses hosts that are not ready, naming every fault at once", refusesHostsThatAreNotReady)

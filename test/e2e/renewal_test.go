@@ -12,26 +12,67 @@ import (
 
 // cp-rollout with an inventory, as steps of TestKubeadm.
 
+const (
+	pki           = "/etc/kubernetes/pki/"
+	renewalBackup = "/var/lib/kubectl-cp/renewal-backup"
+)
+
+// renewsCertificates leaves cp1 alone, to which a worker is pinned.
 func renewsCertificates(r rig, hosts string) {
-	soakOnly(r)
-	const pki = "/etc/kubernetes/pki/"
 	renew := "cp-rollout --expired --certs-within 30d --yes" + hosts
+	r.on("cp1", "cp "+pki+"apiserver.crt "+pki+"apiserver-old.crt")
+	r.shortenCertificate("cp1", pki+"apiserver-old.crt", -time.Hour)
 	r.kubectl(renew).exits(0, "none is due")
-	r.shortenCertificate("cp1", pki+"apiserver.crt", 48*time.Hour)
-	r.shortenCertificate("cp2", pki+"etcd/server.crt", 48*time.Hour)
-	r.diagnoses(hosts, "Healthy certificate.expiry@cp1 certificate.expiry@cp2")
-	scheduler := r.on("cp1", "pidof kube-scheduler")
-	load := r.write(r.lab.Kubeconfig())
-	r.start(renew).reaches("done    Drain cp1 in the load balancer").signal(syscall.SIGKILL).logged()
-	r.despiteKills(renew).exits(0, "its renewal was interrupted").logged()
-	load.settled().noneDropped(disruptions{apiServerStops: 3})
+	r.shortenCertificate("cp2", pki+"apiserver.crt", 48*time.Hour)
+	r.shortenCertificate("cp3", pki+"etcd/server.crt", 48*time.Hour)
+	r.diagnoses(hosts, "Healthy certificate.expiry@cp2 certificate.expiry@cp3")
+	oldCertificate := r.on("cp2", "cat "+pki+"apiserver.crt")
+	const processes = "pidof kube-apiserver kube-scheduler"
+	before := map[string]string{}
+	for _, node := range []string{"cp1", "cp2", "cp3"} {
+		before[node] = r.on(node, processes)
+	}
+
+	r.kubectl("cp-rollout --expired --certs-within 400d --yes"+hosts).exits(1, "for 365d")
+	r.on("cp2", "mv "+pki+"ca.key /root/")
+	r.on("cp3", "mv "+pki+"etcd/ca.key /root/")
+	r.kubectl(renew).exits(1, "apiserver.crt on cp2", "the key of its CA is not on the host")
+	r.on("cp2", "mv /root/ca.key "+pki)
+	r.on("cp3", "mv /root/ca.key "+pki+"etcd/")
+	for node, pids := range before {
+		r.equal("processes on "+node+" after the refusals", r.on(node, processes), pids)
+	}
+
+	load := r.writeEverywhere()
+	robbed := r.start(renew).reaches("start   Renew the certificates on cp2")
+	r.get("patch lease kubectl-cp -n kube-system --type merge", "-p", `{"spec":{"holderIdentity":"another run"}}`)
+	robbed.exits(1, "another run has taken the lock").logged()
+	r.equal("pool after a lost lock", r.pool(), "cp1 cp2 cp3")
+	r.freeLocks(renew)
+	// A second SIGTERM, from the next run, would cut the requests that are still being served.
+	r.start(renew).reaches("finishing its requests").signal(syscall.SIGKILL).logged()
+	r.freeLocks(renew)
+	finish := r.kubectl
+	if soaking() {
+		finish = func(line string, _ ...string) *process { return r.despiteKills(line) }
+	}
+	finish(renew).exits(0, "its renewal was interrupted").logged()
+	load.settled().noneDropped(disruptions{apiServerStops: 2})
+
 	r.diagnoses("", "Healthy") // By what is served alone.
 	r.diagnoses(hosts, "Healthy")
-	if r.on("cp1", "pidof kube-scheduler") == scheduler {
-		r.Error("the scheduler has not been restarted")
+	for node, pids := range before {
+		survivors := slices.DeleteFunc(strings.Fields(r.on(node, processes)), func(pid string) bool {
+			return !slices.Contains(strings.Fields(pids), pid)
+		})
+		r.equal("processes on "+node+" that were not restarted", len(survivors), map[string]int{"cp1": 2}[node])
 	}
+	r.equal("the backup", r.on("cp2", "cat "+renewalBackup+"/pki/apiserver.crt"), oldCertificate)
+	copies := r.on("cp2", "find /var/lib/kubectl-cp -name apiserver.key -o -name '*ca.key' -o -name sa.key")
+	r.equal("copies of keys", strings.TrimSpace(copies), renewalBackup+"/pki/apiserver.key")
 	r.equal("pool", r.pool(), "cp1 cp2 cp3")
 	r.kubectl(renew).exits(0, "none is due")
+	r.on("cp1", "rm "+pki+"apiserver-old.crt")
 	r.tidy()
 }
 
@@ -51,7 +92,7 @@ func swapsTheOldest(r rig, hosts string) {
 func renewsTheExpired(r rig, hosts string) {
 	soakOnly(r)
 	for _, node := range strings.Fields(r.members(hosts)) {
-		r.shortenCertificate(node, "/etc/kubernetes/pki/apiserver.crt", -time.Second)
+		r.shortenCertificate(node, pki+"apiserver.crt", -time.Second)
 	}
 	r.says(time.Minute, "cp-health"+hosts, "expired")
 	r.eventually(2*time.Minute, func() error {

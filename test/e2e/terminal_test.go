@@ -28,7 +28,7 @@ func (r rig) terminal(line string) terminal {
 	args := append([]string{"-u", "-f", "/dev/null", "-S", t.socket, "new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", script, "sh"}, strings.Fields(line)...)
 	r.must(r.command(context.Background(), "tmux", args...).Run())
 	r.Cleanup(func() {
-		t.tmux("kill-server")
+		_ = exec.Command("tmux", "-S", t.socket, "kill-server").Run() // The test may have closed it.
 		_ = os.RemoveAll(dir)
 	})
 	return t
@@ -42,6 +42,9 @@ func (t terminal) tmux(args ...string) string {
 	}
 	return string(out)
 }
+
+// hangUp closes the terminal under the command, as a dropped SSH session does.
+func (t terminal) hangUp() { t.tmux("kill-server") }
 
 func (t terminal) press(keys ...string) { t.tmux(append([]string{"send-keys"}, keys...)...) }
 
