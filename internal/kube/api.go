@@ -29,6 +29,8 @@ const (
 	// connections is how many new connections a question gets. Each lands on whichever apiserver
 	// the balancer picks, and a broken one can hang, fail, or answer 403 from an empty database.
 	connections = 7
+	// pendingStreams is how many execs or port-forwards may be starting at once for one question.
+	pendingStreams = 3
 	// The next connection is tried after a delay between these two.
 	leastHedgeDelay = 400 * time.Millisecond
 	mostHedgeDelay  = 1500 * time.Millisecond
@@ -43,7 +45,9 @@ type API struct {
 	// pace is how long the latest good read took.
 	pace    atomic.Int64
 	current atomic.Pointer[Conn]
-	login   sync.Once
+	login   login
+	// deniedTwice is true once two connections have answered one read with 403.
+	deniedTwice atomic.Bool
 	// probeTLS is shared by the probes, since reading a private key takes a millisecond.
 	probeTLS func() (*tls.Config, error)
 }
@@ -58,6 +62,8 @@ type Conn struct {
 	config    *rest.Config
 	http      *http.Client
 	transport *http.Transport
+	// multiplexed is true once the server has spoken HTTP/2, so that all requests reach the same apiserver.
+	multiplexed *atomic.Bool
 }
 
 // Detour is a way to one apiserver that does not pass the cluster's endpoint.
@@ -107,20 +113,6 @@ func (a *API) streamDelay() time.Duration {
 // Close ends every connection.
 func (a *API) Close() { a.tracker.CloseAll() }
 
-// Login runs the kubeconfig's credential plugin, if it has one. A plugin can wait for a person,
-// which must not count against a probe's deadline.
-func (a *API) Login(ctx context.Context) {
-	a.login.Do(func() {
-		if a.config.ExecProvider == nil && a.config.AuthProvider == nil {
-			return
-		}
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		// The plugin runs to its end whatever the context says; the reply does not matter.
-		_ = a.Conn().Discovery().RESTClient().Get().AbsPath("/version").Do(ctx)
-	})
-}
-
 func (a *API) connect(detour Detour) (*Conn, error) {
 	config := rest.CopyConfig(a.config)
 	dial := config.Dial
@@ -144,17 +136,26 @@ func (a *API) connect(detour Detour) (*Conn, error) {
 		TLSClientConfig: tlsConfig,
 		DialContext:     connrotation.NewDialerWithTracker(dial, a.tracker).DialContext,
 	})
-	wrapped, err := rest.HTTPWrappersForConfig(config, roundTripFunc(func(request *http.Request) (*http.Response, error) {
-		response, err := transport.RoundTrip(request)
+	multiplexed := new(atomic.Bool)
+	tracked := reportingProgress(transport)
+	wrapped, err := a.authenticated(config, roundTripFunc(func(request *http.Request) (*http.Response, error) {
+		response, err := tracked.RoundTrip(request)
 		if err == nil {
 			a.readClock(response)
+			multiplexed.Store(response.ProtoMajor == 2)
 		}
 		return response, err
 	}))
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
-	conn := &Conn{Detour: detour.Node, config: config, transport: transport, http: &http.Client{Transport: wrapped, Timeout: config.Timeout}}
+	conn := &Conn{
+		Detour:      detour.Node,
+		config:      config,
+		http:        &http.Client{Transport: wrapped, Timeout: config.Timeout},
+		transport:   transport,
+		multiplexed: multiplexed,
+	}
 	if conn.Dynamic, err = dynamic.NewForConfigAndClient(config, conn.http); err != nil {
 		return nil, err
 	}

@@ -84,7 +84,7 @@ func TestJudgeReply(t *testing.T) {
 		{500, `{"kind": "Status", "message": "etcdserver: request timed out"}`, cluster.Unseen, "etcdserver: request timed out"},
 		{403, `{"kind": "Status", "message": "cannot get resource \"nodes/proxy\" in API group \"\""}`, cluster.Unseen, "may not get nodes/proxy"},
 		{429, "slow down", cluster.Unseen, "HTTP 429: slow down"},
-		{500, "broken", cluster.Failed, "HTTP 500: broken"},
+		{502, "Bad Gateway", cluster.Unseen, "HTTP 502: Bad Gateway"},
 	} {
 		if got := judgeReply(test.code, []byte(test.body)); got.State != test.state || got.Cause != test.cause {
 			t.Errorf("%d %s: %+v", test.code, test.body, got)

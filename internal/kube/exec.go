@@ -32,26 +32,23 @@ type Command struct {
 // Exec runs the command and returns its output. If the program ran and failed, the error is its
 // standard error; if it could not be run, the error is a [reach.RouteError].
 func (a *API) Exec(ctx context.Context, command Command) ([]byte, error) {
-	type outcome struct {
-		stdout []byte
-		err    error
-	}
+	type output = outcome[[]byte]
 	delay := time.Hour
 	if command.ReadOnly {
 		delay = a.streamDelay()
 	}
 	var running atomic.Int32
-	attempt := func(ctx context.Context) (outcome, bool) {
+	attempt := func(ctx context.Context) (output, bool) {
 		if running.Load() > 0 { // The program is slow, and another connection would not help.
 			<-ctx.Done()
-			return outcome{err: &reach.RouteError{Err: ctx.Err()}}, false
+			return output{err: &reach.RouteError{Err: ctx.Err()}}, false
 		}
 		var started atomic.Bool
 		stdout, err := a.Conn().exec(ctx, command, func() { started.Store(true); running.Add(1) })
-		return outcome{stdout, err}, started.Load()
+		return output{value: stdout, err: err}, started.Load()
 	}
-	best := hedge.Race(ctx, delay, func(o outcome) int { return reach.Rank(reach.Judge(o.err)) }, repeat(attempt)...)
-	return best.stdout, best.err
+	best := hedge.Race(ctx, delay, func(o output) int { return reach.Rank(reach.Judge(o.err)) }, repeat(attempt)...)
+	return best.value, best.err
 }
 
 // Stream runs the command once. If ctx ends first, the streams may still be written to afterwards.

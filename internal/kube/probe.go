@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
@@ -32,7 +33,7 @@ func noProxy(*http.Request) (*url.URL, error) { return nil, nil }
 
 // Readyz asks the apiserver behind this connection whether it is ready.
 func (c *Conn) Readyz(ctx context.Context) cluster.Answer {
-	return askHealth(ctx, c.http, c.CoreV1().RESTClient().Get().AbsPath("/readyz").URL().String())
+	return askHealth(untracked(ctx), c.http, c.CoreV1().RESTClient().Get().AbsPath("/readyz").URL().String())
 }
 
 // KubeletHealthz asks a node's kubelet by way of the apiserver.
@@ -44,6 +45,12 @@ func (c *Conn) KubeletHealthz(ctx context.Context, node string) cluster.Answer {
 // shows no certificate.
 func (c *Conn) NodeReadyz(ctx context.Context, node string, port int) cluster.Answer {
 	return c.proxy(ctx, fmt.Sprintf("https:%s:%d", node, port), "readyz")
+}
+
+// ReachesPort reports whether the apiserver gets any reply from a port of a node, if only a refusal.
+func (c *Conn) ReachesPort(ctx context.Context, node string, port int) bool {
+	answer := c.proxy(ctx, fmt.Sprintf("%s:%d", node, port), "healthz")
+	return answer.State != cluster.Unseen && answer.State != cluster.Silent
 }
 
 func (c *Conn) proxy(ctx context.Context, node, path string) cluster.Answer {
@@ -66,7 +73,7 @@ func (a *API) APIServerProbe(dial reach.DialFunc) (*Probe, error) {
 		return nil, err
 	}
 	probe := newProbe("https://"+apiServerName+"/readyz", tlsConfig.Clone(), dial)
-	probe.client.Transport, err = rest.HTTPWrappersForConfig(a.config, probe.transport)
+	probe.client.Transport, err = a.authenticated(a.config, probe.transport)
 	return probe, err
 }
 
@@ -123,39 +130,43 @@ func askHealth(ctx context.Context, client *http.Client, url string) cluster.Ans
 	return judgeReply(response.StatusCode, body)
 }
 
-const failingChecks = "failing: "
-
 // Replied reports whether an answer is the program's own word on its health, good or bad.
 func Replied(answer cluster.Answer) bool {
-	return answer.OK() || strings.HasPrefix(answer.Cause, failingChecks)
+	return answer.OK() || answer.Reason == cluster.ReasonCheckFailed || answer.Reason == cluster.ReasonEtcdCheckFailed
 }
 
 // judgeReply reads a reply other than 200. It comes from the program that was asked, or is a
-// Status from the apiserver that relayed the question.
+// Status from the apiserver that relayed the question, or is the error page of a proxy on the way.
 func judgeReply(code int, body []byte) cluster.Answer {
 	var failing []string
+	reason := cluster.ReasonCheckFailed
 	for line := range strings.Lines(string(body)) {
-		if check, ok := strings.CutPrefix(line, "[-]"); ok {
-			name, _, _ := strings.Cut(check, " ")
-			failing = append(failing, name)
+		check, ok := strings.CutPrefix(line, "[-]")
+		if !ok {
+			continue
+		}
+		name, _, _ := strings.Cut(check, " ")
+		failing = append(failing, name)
+		if strings.HasPrefix(name, "etcd") {
+			reason = cluster.ReasonEtcdCheckFailed
 		}
 	}
 	if len(failing) > 0 {
-		return cluster.Answer{State: cluster.Failed, Cause: failingChecks + strings.Join(failing, ", ")}
+		return cluster.Answer{State: cluster.Failed, Reason: reason, Cause: "failing: " + strings.Join(failing, ", ")}
 	}
 	var status metav1.Status
 	if json.Unmarshal(body, &status) == nil && status.Kind == "Status" {
-		err := errors.New(status.Message)
 		if strings.Contains(status.Message, "error trying to reach service") {
-			return reach.Judge(err)
+			return reach.Judge(errors.New(status.Message))
 		}
-		return reach.Unseen(err)
+		return reach.Unseen(&apierrors.StatusError{ErrStatus: status})
 	}
-	err := fmt.Errorf("HTTP %d: %s", code, body)
-	if code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound || code == http.StatusTooManyRequests {
-		return reach.Unseen(err)
+	// Every health endpoint in Kubernetes names the checks that fail, so this is somebody else's reply.
+	answer := reach.Unseen(fmt.Errorf("HTTP %d: %s", code, body))
+	if code == http.StatusTooManyRequests {
+		answer.Reason = cluster.ReasonThrottled
 	}
-	return reach.Judge(err)
+	return answer
 }
 
 // Certificates returns the kubeconfig's client certificate and its CA, as far as it has them.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/hedge"
 	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 // Tunnel is a port-forward to a pod, with no local listener. Static pods share
@@ -33,25 +35,22 @@ type Tunnel struct {
 
 // OpenTunnel starts a port-forward to pod.
 func (a *API) OpenTunnel(ctx context.Context, namespace, pod string) (*Tunnel, error) {
-	type outcome struct {
-		conn httpstream.Connection
-		err  error
-	}
+	type opened = outcome[httpstream.Connection]
 	var taken atomic.Bool
-	attempt := func(ctx context.Context) (outcome, bool) {
-		done := make(chan outcome, 1)
+	attempt := func(ctx context.Context) (opened, bool) {
+		done := make(chan opened, 1)
 		go func() { // client-go's dialers take no context.
 			conn, err := a.Conn().forward(namespace, pod)
 			if err == nil && !taken.CompareAndSwap(false, true) {
 				_ = conn.Close()
 				return
 			}
-			done <- outcome{conn, err}
+			done <- opened{value: conn, err: err}
 			if err == nil {
 				<-ctx.Done()
 				select {
 				case late := <-done: // Nobody waited for it.
-					_ = late.conn.Close()
+					_ = late.value.Close()
 				default:
 				}
 			}
@@ -60,22 +59,37 @@ func (a *API) OpenTunnel(ctx context.Context, namespace, pod string) (*Tunnel, e
 		case o := <-done:
 			return o, o.err == nil
 		case <-ctx.Done():
-			return outcome{err: ctx.Err()}, false
+			return opened{err: ctx.Err()}, false
 		}
 	}
-	best := hedge.Race(ctx, a.streamDelay(), func(o outcome) int { return reach.Rank(reach.Unseen(o.err)) }, repeat(attempt)...)
+	best := hedge.Race(ctx, a.streamDelay(), func(o opened) int { return reach.Rank(reach.Unseen(o.err)) }, repeat(attempt)...)
 	if best.err != nil {
 		return nil, &reach.RouteError{Err: fmt.Errorf("port-forward to %s: %w", pod, best.err)}
 	}
-	return &Tunnel{conn: best.conn}, nil
+	return &Tunnel{conn: best.value}, nil
 }
 
-func repeat[T any](attempt hedge.Attempt[T]) []hedge.Attempt[T] {
-	attempts := make([]hedge.Attempt[T], connections)
-	for i := range attempts {
-		attempts[i] = attempt
+// repeat makes an attempt for each connection that a stream may try. Only a few run at once, since a
+// node goes on starting the streams that we have given up. None begins after two have been rejected.
+func repeat[T any](attempt hedge.Attempt[outcome[T]]) []hedge.Attempt[outcome[T]] {
+	var rejections atomic.Int32
+	slots := make(chan struct{}, pendingStreams)
+	limited := func(ctx context.Context) (outcome[T], bool) {
+		select {
+		case slots <- struct{}{}:
+			defer func() { <-slots }()
+		case <-ctx.Done():
+			return outcome[T]{err: &reach.RouteError{Err: ctx.Err()}}, false
+		}
+		result, settled := attempt(ctx)
+		if result.err != nil && !settled {
+			answer := reach.Unseen(result.err)
+			rejected := answer.Denied != "" || answer.Reason == cluster.ReasonUnauthenticated
+			settled = answer.Reason == cluster.ReasonThrottled || rejected && rejections.Add(1) > 1
+		}
+		return result, settled
 	}
-	return attempts
+	return slices.Repeat([]hedge.Attempt[outcome[T]]{limited}, connections)
 }
 
 func (c *Conn) forward(namespace, pod string) (httpstream.Connection, error) {

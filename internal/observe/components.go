@@ -23,12 +23,13 @@ const (
 
 func (p *pass) probe(ctx context.Context, externalEtcd []string) {
 	var all sync.WaitGroup
+	awaitWitnesses := p.startWitnesses(ctx)
 	for _, s := range p.sites {
 		node := s.node
 		if node == nil {
 			continue
 		}
-		ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(s))
+		ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(s.name))
 		defer cancel()
 		s.kubelet = sync.OnceValue(func() cluster.Answer { return p.askKubelet(ctx, s) })
 		s.shortcut = p.newShortcut(ctx, s)
@@ -46,6 +47,7 @@ func (p *pass) probe(ctx context.Context, externalEtcd []string) {
 	}
 	p.probeEtcd(ctx, externalEtcd)
 	all.Wait()
+	awaitWitnesses()
 }
 
 type reply struct {
@@ -57,7 +59,9 @@ func (p *pass) race(ctx context.Context, s *site, lead hedge.Lead[reply], attemp
 	if len(attempts) == 0 {
 		return reply{answer: reach.Unseen(errNoRoute)}
 	}
-	best := hedge.RaceBehind(ctx, lead, p.routeDelay(), func(r reply) int { return reach.Rank(r.answer) }, attempts...)
+	rank := func(r reply) int { return reach.Rank(r.answer) }
+	best := hedge.RaceBehind(ctx, lead, p.routeDelay(s.name), rank, attempts...)
+	s.heard(best.answer)
 	p.link(s.name).note(best.answer)
 	return best
 }
@@ -76,10 +80,11 @@ func (p *pass) onLoopback(s *site, ways []doorway, port int, listens bool, name 
 			if err != nil {
 				return reply{answer: reach.Unseen(err)}, false
 			}
-			deadline, _ := ctx.Deadline()
-			late := time.Until(deadline) < p.timeoutFor(s)/4
-			if r.answer, r.served = client.Ask(ctx); late && r.answer.State == cluster.Silent {
-				r.answer = cluster.Answer{Cause: "the route to it took too long to open"}
+			began, late := time.Now(), p.startsLate(ctx, s.name)
+			r.answer, r.served = client.Ask(ctx)
+			p.timed(began, r.answer)
+			if late {
+				r.answer = excused(r.answer)
 			}
 			if r.answer.State == cluster.Refused && !listens {
 				r.answer = cluster.Answer{Cause: "it does not listen on the loopback interface"}
@@ -106,7 +111,9 @@ func (p *pass) askKubelet(ctx context.Context, s *site) cluster.Answer {
 	}
 	if byProxy {
 		attempts = append(attempts, func(ctx context.Context) (reply, bool) {
+			began := time.Now()
 			answer := p.conn.KubeletHealthz(ctx, s.name)
+			p.timed(began, answer)
 			return reply{answer: answer}, answer.OK()
 		})
 	}
@@ -121,7 +128,11 @@ func (p *pass) askAPIServer(ctx context.Context, s *site) reply {
 	attempts := p.onLoopback(s, p.doorways(ctx, s), s.node.APIPort, listensOnLoopback(s.spec(kube.APIServer)), kube.APIServer, probe)
 	if p.conn != nil && s.object != nil {
 		attempts = append(attempts, func(ctx context.Context) (reply, bool) {
+			late := p.startsLate(ctx, s.name)
 			answer := p.conn.NodeReadyz(ctx, s.name, s.node.APIPort)
+			if late {
+				answer = excused(answer)
+			}
 			return reply{answer: answer}, answer.State != cluster.Unseen && answer.State != cluster.Silent
 		})
 	}

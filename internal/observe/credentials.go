@@ -56,7 +56,7 @@ func (p *pass) credentialsFromHost(ctx context.Context, s *site) {
 	if paths[0] == "" {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, p.deadline)
 	defer cancel()
 	var files [3][]byte
 	for i, path := range paths {

@@ -8,8 +8,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// routeDelay is how long one route may take before the next is tried beside it.
-func (p *pass) routeDelay() time.Duration { return p.probeTime / 3 }
+// routeDelay is how long one route to a host may take before the next is tried beside it.
+func (p *pass) routeDelay(host string) time.Duration { return p.timeoutFor(host) / 3 }
 
 // headStart is how long a shortcut may take before the usual routes are tried beside it.
 func (p *pass) headStart() time.Duration { return p.probeTime / 8 }
@@ -20,19 +20,60 @@ func (p *pass) connectTime() time.Duration {
 	return min(max(p.surveyTook/3, 20*time.Millisecond), p.headStart()/2)
 }
 
-// timeoutFor is short for a host that has already used up one deadline on SSH.
-func (p *pass) timeoutFor(s *site) time.Duration {
-	if s != nil && s.listed != nil && s.listed.answer.State == cluster.Silent {
-		return p.Timeout * 2 / 5
+// timeoutFor is how long a probe of a host may take. A member that runs on no known host goes by its URL.
+func (p *pass) timeoutFor(host string) time.Duration {
+	if s := p.site(host); s != nil && s.silentOverSSH() && !p.doubtedOn(host) {
+		return p.Timeout * 2 / 5 // It has used up one deadline already.
 	}
-	return p.probeTime
+	return p.limitFor(host, p.probeTime)
 }
 
-// timeLeft takes what an election or a broken apiserver has cost the survey off the probes' time,
-// so that the verdict is not late. A cluster that is still slow keeps all of it.
+// limitFor gives a second try its whole deadline, and spends no extra time on a silence that is confirmed.
+func (p *pass) limitFor(host string, usual time.Duration) time.Duration {
+	switch {
+	case p.doubtedOn(host):
+		return p.deadline
+	case p.hasVerdictOn(host):
+		return min(usual, p.Timeout)
+	}
+	return usual
+}
+
+func (p *pass) doubtedOn(host string) bool { return concerns(p.doubted, host) }
+
+func (p *pass) hasVerdictOn(host string) bool { return concerns(p.standing, host) }
+
+func concerns[V any](questions map[question]V, host string) bool {
+	for q := range questions {
+		if q.host == host {
+			return true
+		}
+	}
+	return false
+}
+
+// startsLate reports whether the route to a host has used up more than half of a probe's time.
+func (p *pass) startsLate(ctx context.Context, host string) bool {
+	deadline, bounded := ctx.Deadline()
+	return bounded && time.Until(deadline) < p.timeoutFor(host)/2
+}
+
+// excused does not hold silence against a program whose question started late.
+func excused(answer cluster.Answer) cluster.Answer {
+	if answer.State == cluster.Silent && answer.Reason == cluster.ReasonTimeout {
+		return cluster.Answer{Reason: cluster.ReasonTimeout, Cause: "the route to it took too long to open"}
+	}
+	return answer
+}
+
+// timeLeft takes what an election or a broken apiserver has cost the survey off the first probes'
+// time, so that a dead host is named in time. A cluster that is still slow keeps all of it.
 func (p *pass) timeLeft(ctx context.Context) time.Duration {
-	if p.surveyTook < p.Timeout/5 || p.conn == nil {
+	if p.conn == nil {
 		return p.Timeout
+	}
+	if p.surveyTook < p.Timeout/5 || len(p.doubted) > 0 {
+		return p.deadline
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.Timeout/10)
 	defer cancel()

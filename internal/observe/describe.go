@@ -23,6 +23,7 @@ func (s *site) describe() cluster.Node {
 	s.learn(hostsOf(slices.Concat(kube.ListFlag(etcd, "initial-advertise-peer-urls"), kube.ListFlag(etcd, "advertise-client-urls")))...)
 	node := cluster.Node{
 		Name: s.name, Addresses: s.addresses, APIPort: portOf(apiServer, defaultAPIPort), EtcdServers: kube.ListFlag(apiServer, "etcd-servers"),
+		EtcdOverrides:     etcdOverrides(apiServer),
 		EtcdPod:           describePod(s.pods[kube.Etcd]),
 		APIServer:         cluster.Component{Pod: describePod(s.pods[kube.APIServer])},
 		ControllerManager: cluster.Component{Pod: describePod(s.pods[kube.ControllerManager])},
@@ -43,6 +44,17 @@ func (s *site) describe() cluster.Node {
 		node.Certificates = slices.Clone(s.facts.Certificates)
 	}
 	return node
+}
+
+// etcdOverrides returns the URLs in a flag of the form group/resource#url;url,group/resource#url.
+func etcdOverrides(apiServer *corev1.Pod) []string {
+	var urls []string
+	for _, override := range kube.ListFlag(apiServer, "etcd-servers-overrides") {
+		if _, servers, ok := strings.Cut(override, "#"); ok && servers != "" {
+			urls = append(urls, strings.Split(servers, ";")...)
+		}
+	}
+	return urls
 }
 
 func conditions(node *corev1.Node) (notReady string, pressure []string) {

@@ -21,8 +21,6 @@ type ownExec struct {
 	// listening is set once etcd has shaken hands and its kubelet has answered, so that neither is down.
 	listening atomic.Bool
 	failed    chan struct{}
-	// again is true on a second try, for which the roll call is too old.
-	again bool
 }
 
 // after holds a peer's route back while the member's own is merely slow: more programs to start
@@ -45,7 +43,7 @@ func (own *ownExec) after(r route) route {
 // inOwnPod runs etcdctl in the member's pod. A look at its port, beside that, gives what etcdctl
 // cannot: the certificate, and an answer when there is no container to exec into, or no time left.
 func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context) (reach.DialFunc, error), own *ownExec) route {
-	link, first := p.link(pl.key()), !own.again
+	link := p.link(pl.key())
 	return func(ctx context.Context) (sighting, bool) {
 		peeked := make(chan error, 1)
 		go func() {
@@ -55,7 +53,7 @@ func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context)
 		}()
 		seen, settled := sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(errNoRoute)}}, false
 		if pod != nil {
-			seen, settled = p.byEtcdctl(pod, pl.url, first)(ctx)
+			seen, settled = p.byEtcdctl(pod, pl, true)(ctx)
 		}
 		switch port := reach.Judge(<-peeked); {
 		case !settled && port.State == cluster.Refused:
@@ -101,10 +99,10 @@ func (l *link) peek(ctx context.Context, lead hedge.Lead[handshake], forward fun
 	return h.err
 }
 
-func (p *pass) byEtcdctl(pod *corev1.Pod, url string, inRollCall bool) route {
+func (p *pass) byEtcdctl(pod *corev1.Pod, pl place, inRollCall bool) route {
 	return func(ctx context.Context) (sighting, bool) {
 		client := etcd.Etcdctl{
-			URL: url, CAFile: kube.Flag(pod, "trusted-ca-file"), CertFile: kube.Flag(pod, "cert-file"), KeyFile: kube.Flag(pod, "key-file"),
+			URL: pl.url, CAFile: kube.Flag(pod, "trusted-ca-file"), CertFile: kube.Flag(pod, "cert-file"), KeyFile: kube.Flag(pod, "key-file"),
 			DataDir: kube.Flag(pod, "data-dir"),
 			Run: func(ctx context.Context, readOnly bool, args ...string) ([]byte, error) {
 				return p.API.Exec(ctx, kube.Command{Namespace: pod.Namespace, Pod: pod.Name, Container: pod.Spec.Containers[0].Name, Args: args, ReadOnly: readOnly})
@@ -115,9 +113,9 @@ func (p *pass) byEtcdctl(pod *corev1.Pod, url string, inRollCall bool) route {
 		}
 		via := cluster.Route{Kind: cluster.RouteExec, Host: pod.Spec.NodeName, Pod: pod.Name}
 		if !inRollCall {
-			return ask(ctx, client, via)
+			return p.ask(ctx, pl, client, via)
 		}
-		seen, settled := ask(ctx, p.withRollCall(ctx, client), via)
+		seen, settled := p.ask(ctx, pl, p.withRollCall(ctx, client), via)
 		seen.client = client
 		return seen, settled
 	}

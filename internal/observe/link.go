@@ -6,6 +6,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,6 +26,9 @@ type link struct {
 	open map[string]interface{ Close() }
 	// certificate is etcd's, where reading it takes a handshake of its own.
 	certificate *cluster.Certificate
+	// quota is etcd's, as its metrics last gave it.
+	quota       int64
+	quotaReadAt time.Time
 
 	opening sync.Mutex
 	tunnel  *kube.Tunnel
@@ -142,7 +146,8 @@ func (l *link) openTunnel(ctx context.Context, api *kube.API, pods []string) (*k
 	}
 	var err error
 	for _, pod := range pods {
-		if l.tunnel, err = api.OpenTunnel(ctx, metav1.NamespaceSystem, pod); reach.Judge(errors.Unwrap(err)).State != cluster.Failed {
+		l.tunnel, err = api.OpenTunnel(ctx, metav1.NamespaceSystem, pod)
+		if err == nil || ctx.Err() != nil || !mayDependOnPod(err) {
 			break
 		}
 	}
@@ -150,6 +155,13 @@ func (l *link) openTunnel(ctx context.Context, api *kube.API, pods []string) (*k
 		l.failure = err
 	}
 	return l.tunnel, err
+}
+
+// mayDependOnPod is false for a failure of the network, or of our rights, which another pod would share.
+func mayDependOnPod(err error) bool {
+	answer := reach.Judge(errors.Unwrap(err)) // Within the RouteError.
+	unrecognised := answer.State == cluster.Unseen && answer.Reason == "" && answer.Denied == ""
+	return unrecognised || answer.State == cluster.Failed
 }
 
 var errNoRoute = errors.New("no route to it is known")

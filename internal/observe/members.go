@@ -3,10 +3,8 @@ package observe
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -114,7 +112,7 @@ func (p *pass) probeEtcd(ctx context.Context, externalEtcd []string) {
 	}
 	ask(p.firstPlaces(externalEtcd))
 	// Members that only a list tells of are asked without waiting for a silent host's deadline.
-	impatience, impatient := time.After(p.routeDelay()/2), false
+	impatience, impatient := time.After(p.probeTime/6), false
 	for pending > 0 {
 		select {
 		case e := <-results:
@@ -131,36 +129,35 @@ func (p *pass) probeEtcd(ctx context.Context, externalEtcd []string) {
 }
 
 func (p *pass) askMember(ctx context.Context, pl place) cluster.Endpoint {
-	best, slow := p.raceRoutes(ctx, pl, p.timeoutFor(pl.site), false)
-	if slow && !p.link(pl.key()).reused { // What a kept link knows may be old; it gets a second look instead.
-		best, _ = p.raceRoutes(ctx, pl, 2*p.Timeout, true)
-	}
+	best := p.raceRoutes(ctx, pl)
 	e := best.Endpoint
-	if e.URL, e.Given = pl.url, slices.Contains(p.EtcdEndpoints, pl.url); pl.site != nil {
+	e.URL = pl.url
+	e.Given = slices.Contains(p.EtcdEndpoints, pl.url)
+	if pl.site != nil {
 		e.Host = pl.site.name
-		if quota, err := strconv.ParseInt(kube.Flag(pl.site.spec(kube.Etcd), "quota-backend-bytes"), 10, 64); err == nil && e.Quota == 0 {
-			e.Quota = quota
-		}
+		pl.site.heard(e.Answer)
 	}
-	if p.link(pl.key()).note(e.Answer).OK() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.clients[e.ID] = best.client
+	if !p.link(pl.key()).note(e.Answer).OK() {
+		return e
 	}
+	if e.Quota == 0 {
+		e.Quota = p.findQuota(ctx, pl, best.metrics)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.clients[e.ID] = best.client
 	return e
 }
 
-// raceRoutes reports as slow a member that is up, but in whose pod etcdctl did not finish in time.
-func (p *pass) raceRoutes(ctx context.Context, pl place, limit time.Duration, again bool) (best sighting, slow bool) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+func (p *pass) raceRoutes(ctx context.Context, pl place) sighting {
+	ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(pl.key()))
 	defer cancel()
-	own := &ownExec{failed: make(chan struct{}), again: again}
-	routes := p.routes(ctx, pl, own)
+	routes := p.routes(ctx, pl, &ownExec{failed: make(chan struct{})})
 	if len(routes) == 0 {
-		return sighting{Endpoint: cluster.Endpoint{Answer: p.whyNoRoute()}}, false
+		return sighting{Endpoint: cluster.Endpoint{Answer: p.whyNoRoute()}}
 	}
-	best = hedge.RaceBehind(ctx, p.memberShortcut(pl), p.routeDelay(), func(s sighting) int { return reach.Rank(s.Answer) + len(s.Members) }, routes...)
-	return best, !best.settled() && own.listening.Load() && errors.Is(ctx.Err(), context.DeadlineExceeded)
+	rank := func(s sighting) int { return reach.Rank(s.Answer) + len(s.Members) }
+	return hedge.RaceBehind(ctx, p.memberShortcut(pl), p.routeDelay(pl.key()), rank, routes...)
 }
 
 func (p *pass) whyNoRoute() cluster.Answer {

@@ -73,7 +73,7 @@ func (p *pass) fetchUnlabelled(ctx context.Context, nodes []*site) {
 	if p.conn == nil || !p.snapshot.Saw(cluster.SourceNodes) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, p.deadline)
 	defer cancel()
 	var all sync.WaitGroup
 	for _, s := range nodes {
@@ -115,6 +115,7 @@ func (p *pass) attachHost(h *hostFacts) *site {
 		s = p.ensureSite(name)
 	}
 	s.listed, s.facts = h, h.facts
+	s.heard(h.answer)
 	if _, err := netip.ParseAddr(stated[0]); err != nil && h.facts != nil && len(h.facts.Addresses) == 1 {
 		s.learn(h.facts.Addresses[0])
 	}

@@ -4,6 +4,7 @@ package observe
 import (
 	"context"
 	"crypto/tls"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -18,7 +19,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
-// DefaultTimeout gives a verdict on a host that drops all packets within five seconds.
+// DefaultTimeout gives a verdict within five seconds on a host that its peers cannot reach either.
 const DefaultTimeout = 3 * time.Second
 
 // Observer looks at one cluster, and keeps its connections from one look to the next.
@@ -42,14 +43,16 @@ type Observer struct {
 	EtcdTLS       *tls.Config
 	EtcdEndpoints []string
 
-	// Timeout bounds each question.
+	// Timeout bounds each question the first time that it is put. One that is late is put again, with more time.
 	Timeout time.Duration
+	// Turns is shared by observers that run side by side, and nil for one that runs alone.
+	Turns *Turns
 	// Deep has the members hash their data.
 	Deep bool
 	// Shortcuts tries the nodes' own addresses before any port-forward. A change gains nothing by
 	// them, since it keeps its connections for many looks.
 	Shortcuts bool
-	// Fresh lists the Nodes as of now, and not from the apiserver's cache. A step must see the one before it.
+	// Fresh reads the Nodes as of now, and not from the apiserver's cache. A step must see the one before it.
 	Fresh bool
 	// Groups reads every Machine of a Cluster, and what owns it.
 	Groups bool
@@ -71,13 +74,41 @@ type pass struct {
 	conn  *kube.Conn
 	sites []*site
 
+	// deadline is how long a question may take in this look, and probeTime what the survey has left of it.
+	deadline   time.Duration
+	probeTime  time.Duration
 	surveyTook time.Duration
-	// probeTime is how long each probe may take.
-	probeTime time.Duration
-	rollCall  rollCall
+	rollCall   rollCall
 
-	mu      sync.Mutex
-	clients map[cluster.ID]etcd.Client
+	// previous is the last look's Snapshot, or nil.
+	previous *cluster.Snapshot
+	// alone is true if no other observer looks at the same time.
+	alone bool
+	// doubted are the questions that this look repeats, and standing the verdicts that it inherits.
+	doubted  map[question]bool
+	standing map[question]verdict
+	// doubts and verdicts are what it leaves to the next look.
+	doubts   map[question]bool
+	verdicts map[question]verdict
+
+	mu        sync.Mutex
+	clients   map[cluster.ID]etcd.Client
+	latencies []time.Duration
+}
+
+func (o *Observer) newPass() *pass {
+	p := &pass{
+		Observer: o,
+		snapshot: &cluster.Snapshot{Target: o.Target},
+		clients:  map[cluster.ID]etcd.Client{},
+		deadline: o.Timeout,
+	}
+	if o.last != nil {
+		p.previous = o.last.snapshot
+		p.standing = maps.Clone(o.last.verdicts)
+		maps.DeleteFunc(p.standing, func(_ question, v verdict) bool { return time.Since(v.at) > verdictLife })
+	}
+	return p
 }
 
 // Observe never fails: what could not be seen is part of the Snapshot.
@@ -85,10 +116,7 @@ func (o *Observer) Observe(ctx context.Context) *cluster.Snapshot {
 	if o.WorkloadsOnly {
 		return o.connectOnly(ctx)
 	}
-	p := o.look(ctx)
-	if (p.widen() || p.doubtful()) && ctx.Err() == nil {
-		p = o.look(ctx)
-	}
+	p := o.lookUntilSure(ctx)
 	if o.Deep {
 		p.hashData(ctx)
 	}
@@ -106,11 +134,8 @@ func (o *Observer) connectOnly(ctx context.Context) *cluster.Snapshot {
 	return p.snapshot
 }
 
-func (o *Observer) look(ctx context.Context) *pass {
-	o.dropSuspectLinks()
-	p := &pass{Observer: o, snapshot: &cluster.Snapshot{Target: o.Target}, clients: map[cluster.ID]etcd.Client{}}
-	o.last = p
-
+// collect fills the pass's Snapshot.
+func (p *pass) collect(ctx context.Context) {
 	var (
 		machines capi.State
 		objects  survey
@@ -140,7 +165,6 @@ func (o *Observer) look(ctx context.Context) *pass {
 
 	p.snapshot.Time = p.now()
 	slices.SortFunc(p.snapshot.Gaps, byGapSource)
-	return p
 }
 
 func (p *pass) now() time.Time {
@@ -151,26 +175,6 @@ func (p *pass) now() time.Time {
 		return p.Cluster.API.Now()
 	}
 	return time.Now()
-}
-
-// doubtful reports whether a second look might clear up what the first one saw: a kept connection
-// may have died with some other host, members that are asked a moment apart may straddle a change,
-// and a hurried look may have been too short for a second host.
-func (p *pass) doubtful() bool {
-	suspects := 0
-	for _, link := range p.links {
-		if !link.suspect {
-			continue
-		}
-		if suspects++; link.reused || suspects > 1 && p.probeTime < p.Timeout {
-			return true
-		}
-	}
-	members := p.snapshot.Membership()
-	leader := members.Leader()
-	return len(members.Views) > 1 || slices.ContainsFunc(members.Seats, func(s cluster.Seat) bool {
-		return s.Live() && leader != nil && s.Endpoint.Leader != leader.ID
-	})
 }
 
 func (p *pass) gap(source cluster.Source, err error) {

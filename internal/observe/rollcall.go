@@ -45,14 +45,14 @@ func (p *pass) withRollCall(ctx context.Context, client etcd.Etcdctl) etcd.Clien
 		call.ended = make(chan struct{})
 		go func() {
 			defer close(call.ended)
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), p.Timeout)
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), p.deadline)
 			defer cancel()
 			call.statuses = client.StatusOf(ctx, urls)
 		}()
 	})
 	overdue := make(chan struct{})
 	listed := sync.OnceFunc(func() { time.AfterFunc(rollCallGrace, func() { close(overdue) }) })
-	return called{Etcdctl: client, call: call, patience: p.routeDelay(), listed: listed, overdue: overdue}
+	return called{Etcdctl: client, call: call, patience: p.probeTime / 3, listed: listed, overdue: overdue}
 }
 
 func (c called) Members(ctx context.Context, quorum bool) ([]*pb.Member, error) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/hedge"
@@ -24,6 +25,8 @@ const peerRoutes = 2
 type sighting struct {
 	cluster.Endpoint
 	client etcd.Client
+	// metrics is nil if the route cannot carry HTTP.
+	metrics *metricsPage
 }
 
 type route = hedge.Attempt[sighting]
@@ -66,7 +69,7 @@ func (p *pass) routes(ctx context.Context, pl place, own *ownExec) []route {
 			overSSH = append(overSSH, p.bySSH(pl, u, peer, address))
 		}
 		if pod := peer.pods[kube.Etcd]; pod != nil && p.conn != nil && peer.node != nil && peer.node.NotReady == "" && len(inPods) < peerRoutes {
-			inPods = append(inPods, own.after(p.byEtcdctl(pod, pl.url, false)))
+			inPods = append(inPods, own.after(p.byEtcdctl(pod, pl, false)))
 		}
 	}
 	if len(overSSH) > 0 {
@@ -135,14 +138,20 @@ func (p *pass) byGRPC(pl place, u *url.URL, via cluster.Route, open opener) rout
 		if err != nil {
 			return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(err)}}, false
 		}
-		seen, settled := ask(ctx, client, via)
+		seen, settled := p.ask(ctx, pl, client, via)
+		seen.metrics = &metricsPage{member: u, dial: dial, tls: config}
 		// Another route would hide that the certificates are wrong.
-		return seen, settled || strings.Contains(seen.Answer.Cause, "tls: ")
+		return seen, settled || seen.Answer.Reason == cluster.ReasonTLS
 	}
 }
 
-func ask(ctx context.Context, client etcd.Client, via cluster.Route) (seen sighting, settled bool) {
+func (p *pass) ask(ctx context.Context, pl place, client etcd.Client, via cluster.Route) (seen sighting, settled bool) {
+	began, late := time.Now(), p.startsLate(ctx, pl.key())
 	seen = sighting{Endpoint: etcd.Probe(ctx, client), client: client}
+	p.timed(began, seen.Quorum)
+	if late {
+		seen.Answer, seen.Quorum = excused(seen.Answer), excused(seen.Quorum)
+	}
 	seen.Route, seen.Via = via, via.String()
 	return seen, seen.settled()
 }

@@ -16,18 +16,18 @@ func TestWhereAShortcutLeads(t *testing.T) {
 	}
 	advertising := map[string]*corev1.Pod{kube.APIServer: {Spec: corev1.PodSpec{Containers: []corev1.Container{{Args: []string{"--advertise-address=127.0.0.3"}}}}}}
 	for name, test := range map[string]struct {
-		site site
+		site *site
 		want string
 	}{
-		"the Node's address":         {site{addresses: []string{"127.0.0.2"}}, "127.0.0.2"},
-		"the apiserver's own":        {site{addresses: []string{"127.0.0.2", "127.0.0.3"}, pods: advertising}, "127.0.0.3"},
-		"one that another node has":  {site{addresses: []string{"127.0.0.9"}}, ""},
-		"no address":                 {site{}, ""},
-		"a host that is seen by SSH": {site{addresses: []string{"127.0.0.2"}, listed: &hostFacts{}}, ""},
+		"the Node's address":         {&site{addresses: []string{"127.0.0.2"}}, "127.0.0.2"},
+		"the apiserver's own":        {&site{addresses: []string{"127.0.0.2", "127.0.0.3"}, pods: advertising}, "127.0.0.3"},
+		"one that another node has":  {&site{addresses: []string{"127.0.0.9"}}, ""},
+		"no address":                 {&site{}, ""},
+		"a host that is seen by SSH": {&site{addresses: []string{"127.0.0.2"}, listed: &hostFacts{}}, ""},
 	} {
-		p := &pass{Observer: &Observer{API: api, Shortcuts: true}, conn: api.Conn(), sites: []*site{&test.site, {addresses: []string{"127.0.0.9"}}}}
+		p := &pass{Observer: &Observer{API: api, Shortcuts: true}, conn: api.Conn(), sites: []*site{test.site, {addresses: []string{"127.0.0.9"}}}}
 		got := ""
-		if c := p.newShortcut(t.Context(), &test.site); c != nil {
+		if c := p.newShortcut(t.Context(), test.site); c != nil {
 			got = c.host
 		}
 		if got != test.want {

@@ -3,6 +3,7 @@ package observe
 import (
 	"cmp"
 	"slices"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -29,7 +30,17 @@ type site struct {
 	// kubelet asks a node's kubelet, once. shortcut is nil where none may be tried.
 	kubelet  func() cluster.Answer
 	shortcut *shortcut
+	// up is set once anything on it has answered. lostToPeers is true if a peer cannot connect to it.
+	up          atomic.Bool
+	lostToPeers bool
 }
+
+func (s *site) silentOverSSH() bool {
+	return s.listed != nil && s.listed.answer.State == cluster.Silent
+}
+
+// notReady is the node controller's verdict, for which it waits most of a minute.
+func (s *site) notReady() bool { return s.node != nil && s.node.NotReady != "" }
 
 // spec is a component's pod, from the host's disk if that could be read, else from the API.
 func (s *site) spec(component string) *corev1.Pod {

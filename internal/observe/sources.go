@@ -58,7 +58,7 @@ func (p *pass) findSelf(ctx context.Context, objects survey) bool {
 		return false
 	}
 	p.soughtSelf = true
-	ctx, cancel := context.WithTimeout(ctx, p.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, p.deadline)
 	defer cancel()
 	management, err := capi.Discover(ctx, p.API)
 	if err != nil { // The other ways to etcd remain.
@@ -84,28 +84,41 @@ func (p *pass) readHosts(ctx context.Context) []hostFacts {
 	if p.Fleet == nil {
 		return nil
 	}
-	// A login and sudo come on top of the question.
-	ctx, cancel := context.WithTimeout(ctx, p.Timeout+p.Timeout/3)
-	defer cancel()
 	concerned := p.Fleet.Concerned()
 	hosts := make([]hostFacts, len(concerned))
 	var all sync.WaitGroup
 	for i, listed := range concerned {
-		all.Go(func() {
-			h := hostFacts{Host: listed, ssh: p.Fleet.SSH(listed.Name)}
-			err := within(ctx, p.Timeout, h.ssh.Connect) // A silent host gets no more time than any question.
-			if err == nil {
-				h.facts, err = host.Gather(ctx, h.ssh)
-			}
-			h.answer = reach.Judge(err)
-			if err != nil && !errors.Is(err, ssh.ErrUnreachable) && ctx.Err() == nil {
-				h.answer = cluster.Answer{State: cluster.Failed, Cause: strings.TrimPrefix(err.Error(), h.Name+": ")} // sshd spoke, so the host is up.
-			}
-			hosts[i] = h
-		})
+		all.Go(func() { hosts[i] = p.readHost(ctx, listed) })
 	}
 	all.Wait()
 	return hosts
+}
+
+func (p *pass) readHost(ctx context.Context, listed inventory.Host) hostFacts {
+	name := listed.Name
+	if p.previous != nil && p.previous.Host(name) != nil {
+		name = p.previous.Host(name).Name // It may go by its Node's name.
+	}
+	limit := p.limitFor(name, p.deadline)
+	h := hostFacts{Host: listed, ssh: p.Fleet.SSH(listed.Name)}
+	// A silent host gets no more time than any question, but a login and sudo come on top of one.
+	reading, cancel := context.WithTimeout(ctx, limit+limit/3)
+	defer cancel()
+	err := within(reading, limit, h.ssh.Connect)
+	loggedIn := err == nil
+	if loggedIn {
+		h.facts, err = host.Gather(reading, h.ssh)
+	}
+	h.answer = reach.Judge(err)
+	switch {
+	case err == nil, ctx.Err() != nil:
+	case reading.Err() == nil && !errors.Is(err, ssh.ErrUnreachable): // sshd spoke, so the host is up.
+		h.answer = cluster.Answer{State: cluster.Failed, Cause: strings.TrimPrefix(err.Error(), h.Name+": ")}
+	case loggedIn && p.doubtedOn(name) && sshdAnswers(ctx, h.ssh, p.Timeout):
+		const cause = "it is up, but did not finish a command in time"
+		h.answer = cluster.Answer{State: cluster.Failed, Reason: cluster.ReasonTimeout, Cause: cause}
+	}
+	return h
 }
 
 // widen reports whether a node or a member has turned out to run on a host that the inventory
@@ -152,7 +165,7 @@ func (p *pass) readOperation(ctx context.Context) {
 	if store == nil || p.Cluster == nil && p.conn == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, p.deadline)
 	defer cancel()
 	operation, err := store.Operation(ctx)
 	if p.snapshot.Operation = operation; err != nil {
@@ -165,7 +178,7 @@ func (p *pass) readKubeadmConfig(ctx context.Context) {
 	if !p.snapshot.Etcd.External || p.conn == nil || len(p.snapshot.Nodes) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, p.deadline)
 	defer cancel()
 	if config, err := kubeadm.ReadConfig(ctx, p.conn); err == nil {
 		p.snapshot.Etcd.KubeadmEndpoints = config.EtcdEndpoints()

@@ -33,63 +33,117 @@ type survey struct {
 	nodesErr, podsErr, leasesErr error
 }
 
-// takeSurvey costs the same five requests in a cluster of any size. The lists come from the
-// apiserver's cache, which spares a wait for it to catch up; the Leases come from etcd, and so
+// takeSurvey costs the same few requests in a cluster of any size. The lists come from the
+// apiserver's cache, which spares etcd a scan of every Node or Pod; the Leases come from etcd, and so
 // prove that this apiserver is not cut off.
 func (p *pass) takeSurvey(ctx context.Context, conn *kube.Conn) (survey, error) {
 	s := survey{conn: conn}
+	began := time.Now()
 	var all sync.WaitGroup
+	all.Go(func() { s.nodes, s.nodesErr = p.readNodes(ctx, conn) })
 	all.Go(func() {
-		options := metav1.ListOptions{LabelSelector: kube.ControlPlaneRole, ResourceVersion: "0"}
-		if p.Fresh {
-			options.ResourceVersion = ""
-		}
-		list, err := conn.CoreV1().Nodes().List(ctx, options)
-		if s.nodesErr = err; err == nil {
-			s.nodes = list.Items
-		}
-	})
-	all.Go(func() {
-		list, err := conn.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: componentPods, ResourceVersion: "0"})
-		if s.podsErr = err; err == nil {
+		options := metav1.ListOptions{LabelSelector: componentPods, ResourceVersion: "0"}
+		list, err := conn.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, options)
+		s.podsErr = err
+		if err == nil {
 			s.pods = list.Items
 		}
 	})
-	all.Go(func() { s.readyz = conn.Readyz(ctx) })
+	all.Go(func() {
+		s.readyz = conn.Readyz(ctx)
+		p.timed(began, s.readyz)
+	})
 	components := []string{kube.ControllerManager, kube.Scheduler}
 	leases, errs := make([]*cluster.Lease, len(components)), make([]error, len(components))
 	for i, component := range components {
 		all.Go(func() { leases[i], errs[i] = readLease(ctx, conn, component) })
 	}
 	all.Wait()
-	s.leasesErr = cmp.Or(errs...)
+	s.nodesErr = kube.ExplainTimeout(ctx, s.nodesErr)
+	s.podsErr = kube.ExplainTimeout(ctx, s.podsErr)
+	s.leasesErr = kube.ExplainTimeout(ctx, cmp.Or(errs...))
 	for _, lease := range leases {
 		if lease != nil {
+			// The reply came no earlier than this, so a long look cannot make the Lease seem older than it was.
+			lease.Read = p.API.Now().Add(-time.Since(began))
 			s.leases = append(s.leases, *lease)
 		}
 	}
 
-	switch err := s.failure(); {
-	case err != nil && s.nodesErr != nil:
-		return s, err
-	case err == nil && cmp.Or(s.nodesErr, s.podsErr, s.leasesErr) != nil:
-		return s, cmp.Or(s.nodesErr, s.podsErr, s.leasesErr)
-	case err != nil:
-		return s, &apierrors.StatusError{ErrStatus: metav1.Status{Message: err.Error()}}
+	gap := cmp.Or(s.nodesErr, s.podsErr, s.leasesErr)
+	failure := s.failure()
+	switch {
+	case failure != nil && (s.nodesErr != nil || kube.Rejected(failure)):
+		return s, failure
+	case failure != nil: // This attempt got further than one that has no Nodes.
+		return s, &apierrors.StatusError{ErrStatus: metav1.Status{Message: failure.Error()}}
+	case gap != nil && !kube.Rejected(gap): // Only a list is late, from an apiserver that works.
+		return s, fmt.Errorf("%w: %w", kube.ErrDoubtful, gap)
+	case gap != nil:
+		return s, gap
 	case len(s.nodes) == 0 || s.readyz.Broken():
 		return s, kube.ErrDoubtful
 	}
 	return s, nil
 }
 
-// failure is why this apiserver is of no use. A denial is no such reason.
+// readNodes lists the control-plane Nodes from the cache. For a fresh look it then gets each by name,
+// which etcd serves without a scan. One that the cache lacks is found by its pods, Machine or host.
+func (p *pass) readNodes(ctx context.Context, conn *kube.Conn) ([]corev1.Node, error) {
+	options := metav1.ListOptions{LabelSelector: kube.ControlPlaneRole, ResourceVersion: "0"}
+	list, err := conn.CoreV1().Nodes().List(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	if !p.Fresh {
+		return list.Items, nil
+	}
+	current := make([]*corev1.Node, len(list.Items))
+	errs := make([]error, len(list.Items))
+	var all sync.WaitGroup
+	for i, cached := range list.Items {
+		all.Go(func() { current[i], errs[i] = conn.CoreV1().Nodes().Get(ctx, cached.Name, metav1.GetOptions{}) })
+	}
+	all.Wait()
+	var nodes []corev1.Node
+	for i, node := range current {
+		switch {
+		case apierrors.IsNotFound(errs[i]):
+		case errs[i] != nil:
+			return nil, errs[i]
+		case metav1.HasLabel(node.ObjectMeta, kube.ControlPlaneRole):
+			nodes = append(nodes, *node)
+		}
+	}
+	return nodes, nil
+}
+
+// failure is why this apiserver is of no use. A denial is no such reason, and neither is a list that
+// is late or throttled while the Leases show that it reads from etcd.
 func (s survey) failure() error {
 	for _, err := range []error{s.nodesErr, s.podsErr, s.leasesErr} {
-		if err != nil && !apierrors.IsForbidden(err) {
+		if err == nil || apierrors.IsForbidden(err) {
+			continue
+		}
+		reason := reach.Judge(err).Reason
+		delayed := reason == cluster.ReasonTimeout || reason == cluster.ReasonThrottled
+		if !delayed || s.leasesErr != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// answer says whether the apiserver serves reads.
+func (s survey) answer() cluster.Answer {
+	answer := reach.Judge(s.failure())
+	// /readyz reads from etcd as well, so if that passes, something else holds the Leases up.
+	etcdHangs := reach.Judge(s.leasesErr).State == cluster.Silent && !s.readyz.OK()
+	if etcdHangs && (s.nodesErr == nil || s.podsErr == nil) {
+		answer.State = cluster.Failed
+		answer.Cause = "it answers from its cache, but its reads from etcd hang"
+	}
+	return answer
 }
 
 func readLease(ctx context.Context, conn *kube.Conn, component string) (*cluster.Lease, error) {
@@ -120,16 +174,15 @@ func (p *pass) survey(ctx context.Context, detours func() []kube.Detour) survey 
 	}
 	p.API.Login(ctx)
 	began := time.Now()
-	s := within(ctx, p.Timeout, func(ctx context.Context) survey {
+	s := within(ctx, p.limitFor("", p.deadline), func(ctx context.Context) survey {
 		s, _ := kube.Read(ctx, p.API, p.takeSurvey)
 		return s
 	})
 	p.surveyTook = time.Since(began)
-	api := &cluster.API{Answer: reach.Judge(s.failure()), Readyz: s.readyz}
-	if s.failure() != nil && s.nodesErr == nil && api.Answer.State == cluster.Silent {
-		api.Answer = cluster.Answer{State: cluster.Failed, Cause: "it answers from its cache, but its reads from etcd hang"}
-	}
-	if api.Answer.Broken() {
+	api := &cluster.API{Answer: s.answer(), Readyz: s.readyz}
+	// An error that we do not recognise may be the balancer's. Another way would not help with our login or our load.
+	unrecognised := api.Answer.State == cluster.Unseen && api.Answer.Reason == ""
+	if api.Answer.Broken() || unrecognised {
 		if ways := detours(); len(ways) > 0 {
 			around := within(ctx, p.Timeout, func(ctx context.Context) survey {
 				s, _ := kube.ReadAround(ctx, p.API, ways, p.takeSurvey)

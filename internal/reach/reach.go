@@ -2,9 +2,9 @@
 package reach
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"io"
 	"net"
 	"regexp"
 	"strings"
@@ -28,47 +28,29 @@ type RouteError struct{ Err error }
 func (e *RouteError) Error() string { return e.Err.Error() }
 func (e *RouteError) Unwrap() error { return e.Err }
 
-var forbidden = regexp.MustCompile(`cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?`)
-
-// Judge classifies the outcome of a call. It goes by the error's text, because errors that an
-// apiserver, a kubelet, sshd or etcdctl relays arrive as nothing else.
-func Judge(err error) cluster.Answer {
-	if err == nil {
-		return cluster.Answer{State: cluster.OK}
-	}
-	text := strings.ToLower(err.Error())
-	has := func(parts ...string) bool {
-		for _, part := range parts {
-			if strings.Contains(text, part) {
-				return true
-			}
-		}
-		return false
-	}
-	var route *RouteError
-	switch {
-	case errors.As(err, &route), errors.Is(err, context.Canceled), forbidden.MatchString(err.Error()), has("no such host"):
-		return Unseen(err)
-	case has("connection refused", "actively refused"):
-		return cluster.Answer{State: cluster.Refused, Cause: "connection refused"}
-	case has("no route to host", "network is unreachable", "host is down"):
-		return cluster.Answer{State: cluster.Silent, Cause: "no route to host"}
-	case has("deadline exceeded", "i/o timeout", "connection timed out", "handshake timeout"):
-		return cluster.Answer{State: cluster.Silent, Cause: "no answer in time"}
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), has("connection reset"):
-		return cluster.Answer{State: cluster.Failed, Cause: "the connection was closed without a reply"}
-	case has("certificate has expired"):
-		return cluster.Answer{State: cluster.Failed, Cause: "its certificate has expired or is not yet valid"}
-	case has("x509:", "remote error: tls", "unauthorized", "provide credentials", "user name is empty", "permission denied"):
-		// Our credentials are as likely to be wrong as theirs.
-		return Unseen(err)
-	}
-	return cluster.Answer{State: cluster.Failed, Cause: brief(err)}
+// LoginError means that a kubeconfig yields no credentials that its API accepts.
+type LoginError struct {
+	// Plugin is the failure of the credential plugin. It is nil if the API rejected the credentials.
+	Plugin error
 }
+
+func (e *LoginError) Error() string {
+	if e.Plugin == nil {
+		return "the API rejects the kubeconfig's credentials"
+	}
+	return "the kubeconfig's credential plugin failed: " + strings.TrimPrefix(e.Plugin.Error(), "getting credentials: ")
+}
+
+var forbidden = regexp.MustCompile(`cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?`)
 
 // Unseen is the answer of a question that err kept from being put.
 func Unseen(err error) cluster.Answer {
-	answer := cluster.Answer{Cause: brief(err)}
+	answer := cluster.Answer{Reason: reasonFor(err), Cause: brief(err)}
+	if answer.Reason == cluster.ReasonUnauthenticated {
+		// Every request fails alike, so which one it was is left out.
+		login, _ := errors.AsType[*LoginError](err)
+		answer.Cause = brief(cmp.Or(login, &LoginError{}))
+	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		answer.Cause = strings.Replace(answer.Cause, context.DeadlineExceeded.Error(), "no answer in time", 1)
 	}
@@ -93,7 +75,7 @@ func Rank(a cluster.Answer) int {
 	case cluster.Silent:
 		return 2
 	}
-	if a.Denied != "" {
+	if a.Denied != "" || a.Reason == cluster.ReasonUnauthenticated {
 		return 1
 	}
 	return 0

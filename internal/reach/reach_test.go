@@ -10,6 +10,9 @@ import (
 	"strings"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -32,6 +35,33 @@ func TestJudge(t *testing.T) {
 	} {
 		if got := Judge(err); got.State != want || (got.Cause == "") != (err == nil) {
 			t.Errorf("%v: %+v, want %q", err, got, want)
+		}
+	}
+}
+
+func TestOnlyTheAddresseesOwnErrorIsAFailure(t *testing.T) {
+	type judged struct {
+		state  cluster.State
+		reason cluster.Reason
+	}
+	proxyPage := apierrors.NewGenericServerResponse(502, "GET", schema.GroupResource{}, "", "Bad Gateway", 0, true)
+	pluginFailure := &LoginError{Plugin: errors.New("dial tcp 127.0.0.1:1: connection refused")}
+	for err, want := range map[error]judged{
+		errors.New("something that nobody foresaw"):        {},
+		errors.New("etcdserver: user name not found"):      {},
+		errors.New("proxyconnect tcp: connection refused"): {},
+		proxyPage: {},
+		fmt.Errorf("list Nodes: %w", pluginFailure):         {reason: cluster.ReasonUnauthenticated},
+		apierrors.NewUnauthorized("Unauthorized"):           {reason: cluster.ReasonUnauthenticated},
+		apierrors.NewTooManyRequests("try again later", 1):  {reason: cluster.ReasonThrottled},
+		errors.New("remote error: tls: bad certificate"):    {reason: cluster.ReasonTLS},
+		&RouteError{Err: context.DeadlineExceeded}:          {reason: cluster.ReasonTimeout},
+		errors.New("etcdserver: request timed out"):         {cluster.Failed, cluster.ReasonTimeout},
+		errors.New("etcdserver: leader changed"):            {cluster.Failed, cluster.ReasonInterrupted},
+		apierrors.NewInternalError(errors.New("no leader")): {state: cluster.Failed},
+	} {
+		if got := Judge(err); (judged{got.State, got.Reason}) != want {
+			t.Errorf("%v: %+v, want %+v", err, got, want)
 		}
 	}
 }

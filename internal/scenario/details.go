@@ -52,6 +52,12 @@ func details() map[string]func(sight) {
 		"size": func(v sight) {
 			v.etcd.DBSize, v.etcd.DBInUse = int64(number(v.args[1]))<<20, int64(number(v.args[2]))<<20
 		},
+		// quota HOST MIB: 0 if it could not be found out, and negative for none.
+		"quota": func(v sight) { v.etcd.Quota = int64(number(v.args[1])) << 20 },
+		// etcd-overrides HOST URL...
+		"etcd-overrides": func(v sight) { v.node.EtcdOverrides = v.args[1:] },
+		// logged-out [DAYS]: the API rejects the kubeconfig, whose certificate ends then.
+		"logged-out": logOut,
 		// lag HOST ENTRIES
 		"lag": func(v sight) { v.etcd.AppliedIndex -= uint64(number(v.args[1])) },
 		// trail HOST ENTRIES: its log lacks so many.
@@ -89,7 +95,7 @@ func details() map[string]func(sight) {
 		// etcd-servers HOST URL...
 		"etcd-servers": func(v sight) { v.node.EtcdServers = v.args[1:] },
 		// unready HOST CHECK: that check of its apiserver's /readyz fails.
-		"unready": func(v sight) { v.node.APIServer.Live = failed("failing: " + v.args[1]) },
+		"unready": func(v sight) { v.node.APIServer.Live = unready(v.args[1]) },
 		// not-ready HOST, pressure HOST, other-ca HOST
 		"not-ready": func(v sight) { v.node.NotReady = "Kubelet stopped posting node status." },
 		"pressure":  func(v sight) { v.node.Pressure = []string{"DiskPressure"} },
@@ -144,6 +150,18 @@ func details() map[string]func(sight) {
 		"interrupted": func(v sight) {
 			v.Operation = &cluster.Operation{Summary: "scale from 3 to 5", Command: "kubectl cp-scale --replicas 5", Actor: "ana", Started: Now().Add(-time.Hour)}
 		},
+	}
+}
+
+func logOut(v sight) {
+	rejected := cluster.Answer{Reason: cluster.ReasonUnauthenticated, Cause: "the API rejects the kubeconfig's credentials"}
+	v.API = &cluster.API{Answer: rejected, Readyz: rejected}
+	if len(v.args) > 0 {
+		v.API.Certificates = []cluster.Certificate{{Name: "its client certificate", NotAfter: inDays(v.args[0])}}
+	}
+	v.Nodes, v.Etcd.Endpoints = nil, nil
+	for _, source := range []cluster.Source{cluster.SourceNodes, cluster.SourcePods, cluster.SourceLeases} {
+		v.Gaps = append(v.Gaps, cluster.Gap{Source: source, Answer: rejected})
 	}
 }
 

@@ -21,6 +21,15 @@ func answer(state cluster.State) cluster.Answer {
 	return cluster.Answer{State: state, Cause: causes[state]}
 }
 
+// unready is the answer of a program whose own check of that name fails.
+func unready(check string) cluster.Answer {
+	answer := cluster.Answer{State: cluster.Failed, Reason: cluster.ReasonCheckFailed, Cause: "failing: " + check}
+	if check == "etcd" {
+		answer.Reason = cluster.ReasonEtcdCheckFailed
+	}
+	return answer
+}
+
 func failed(cause string) cluster.Answer { return cluster.Answer{State: cluster.Failed, Cause: cause} }
 
 // Snapshot is what an observer sees now. It shares no memory with the Cluster.
@@ -67,7 +76,7 @@ func (c *Cluster) survey(s *cluster.Snapshot) {
 		s.API.Detour = c.Hosts[serving].Name
 	case serving >= 0 || c.Endpoint != cluster.OK:
 	case slices.ContainsFunc(c.Hosts, func(h *Host) bool { return h.ControlPlane && h.runs("apiserver") }):
-		s.API.Answer, s.API.Readyz = failed("it answers from its cache, but its reads from etcd hang"), failed("failing: etcd")
+		s.API.Answer, s.API.Readyz = failed("it answers from its cache, but its reads from etcd hang"), unready("etcd")
 		s.Gaps = []cluster.Gap{{Source: cluster.SourceLeases, Answer: cluster.Answer{Cause: "no answer in time"}}}
 		return
 	default:
@@ -150,7 +159,7 @@ func (c *Cluster) node(h *Host, s *cluster.Snapshot) cluster.Node {
 	if node.APIServer.Live.OK() {
 		node.Certificates = []cluster.Certificate{{Name: "kube-apiserver", NotAfter: Now().Add(300 * day), Served: true}}
 		if !c.reachesEtcd(h) {
-			node.APIServer.Live = failed("failing: etcd")
+			node.APIServer.Live = unready("etcd")
 		}
 	}
 	if !c.External {
@@ -191,6 +200,7 @@ func (c *Cluster) endpoint(h *Host, s *cluster.Snapshot, known bool) cluster.End
 	}
 	e.ID, e.ClusterID, e.Learner, e.Version = h.ID, clusterID, h.Learner, "3.6.5"
 	e.Term, e.CommitIndex, e.AppliedIndex, e.Revision, e.DBSize, e.DBInUse = 2, 9000, 9000, 8000, 20<<20, 15<<20
+	e.Quota = cluster.DefaultQuota
 	switch {
 	case h.Learner: // It serves neither a quorum read nor its list.
 	case h.Alone != 0:

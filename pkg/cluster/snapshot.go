@@ -66,6 +66,8 @@ type Lease struct {
 	Holder   string        `json:"holder,omitempty"`
 	Renewed  time.Time     `json:"renewed"`
 	Duration time.Duration `json:"duration"`
+	// Read is when the Lease was read, if that was before [Snapshot.Time].
+	Read time.Time `json:"read,omitzero"`
 }
 
 // Operation is a change to the control plane that has begun and not ended.

@@ -3,9 +3,11 @@ package health
 // The names of the checks, as [Finding.Check] holds them. docs/checks.md explains each.
 const (
 	CheckAccess             = "access.denied"
+	CheckLogin              = "access.login"
 	CheckAPIEndpoint        = "api.endpoint"
 	CheckAPIObjects         = "api.objects"
 	CheckAPIServer          = "apiserver.readyz"
+	CheckEtcdOverrides      = "apiserver.etcd-overrides"
 	CheckEtcdServers        = "apiserver.etcd-servers"
 	CheckCertificate        = "certificate.expiry"
 	CheckComponentCrashLoop = "component.crash-loop"

@@ -42,7 +42,11 @@ func (j *judge) checkCertificates() {
 		}
 	}
 	if j.API != nil {
-		j.checkExpiry("kubeconfig", earliest(j.API.Certificates), "Get a new kubeconfig. For admin.conf: kubeadm certs renew admin.conf")
+		const hint = "Get a new kubeconfig. For admin.conf: kubeadm certs renew admin.conf"
+		finding := j.checkExpiry("kubeconfig", earliest(j.API.Certificates), hint)
+		if finding != nil && finding.Severity == SeverityError && unauthenticated(j.API.Answer) {
+			finding.Severity = SeverityUnknown // It is our login that has lapsed, which says nothing of the cluster.
+		}
 	}
 }
 
@@ -51,9 +55,9 @@ func renewedOnDisk(node *cluster.Node, now time.Time) bool {
 	return first != nil && first.NotAfter.Sub(now) > certificateWarning
 }
 
-func (j *judge) checkExpiry(subject string, c *cluster.Certificate, hint string) {
+func (j *judge) checkExpiry(subject string, c *cluster.Certificate, hint string) *Finding {
 	if c == nil || c.NotAfter.Sub(j.Time) > certificateWarning {
-		return
+		return nil
 	}
 	name := c.Name
 	if c.Served {
@@ -61,10 +65,11 @@ func (j *judge) checkExpiry(subject string, c *cluster.Certificate, hint string)
 	}
 	left, date := c.NotAfter.Sub(j.Time), c.NotAfter.UTC().Format("2006-01-02 15:04 MST")
 	if left > 0 {
-		j.add(SeverityWarning, CheckCertificate, subject, fmt.Sprintf("%s expires in %s, on %s", name, duration.HumanDuration(left), date), hint)
-		return
+		message := fmt.Sprintf("%s expires in %s, on %s", name, duration.HumanDuration(left), date)
+		return j.add(SeverityWarning, CheckCertificate, subject, message, hint)
 	}
-	j.add(SeverityError, CheckCertificate, subject, fmt.Sprintf("%s expired %s ago, on %s", name, duration.HumanDuration(-left), date), hint)
+	message := fmt.Sprintf("%s expired %s ago, on %s", name, duration.HumanDuration(-left), date)
+	return j.add(SeverityError, CheckCertificate, subject, message, hint)
 }
 
 func (j *judge) certificatesNotRead() []string {
@@ -101,6 +106,29 @@ func (j *judge) checkEtcdServers() {
 	if urls := j.Etcd.KubeadmEndpoints; len(urls) > 0 {
 		j.checkDrift(subjectControlPlane, "the kubeadm-config ConfigMap", urls, false)
 	}
+}
+
+// checkEtcdOverrides names an etcd that holds some resources, usually Events, and is not the one that was checked.
+func (j *judge) checkEtcdOverrides() {
+	var others []string
+	for _, node := range j.Nodes {
+		for _, url := range node.EtcdOverrides {
+			// A second etcd often shares the first one's hosts, so only the whole URL tells them apart.
+			checked := slices.Contains(node.EtcdServers, url) ||
+				slices.ContainsFunc(j.members.Seats, func(s cluster.Seat) bool { return slices.Contains(s.ClientURLs, url) })
+			if !checked && !slices.Contains(others, url) {
+				others = append(others, url)
+			}
+		}
+	}
+	if len(others) == 0 {
+		return
+	}
+	slices.Sort(others)
+	message := "--etcd-servers-overrides names a separate etcd, which is neither checked nor scaled: " + list(others)
+	hint := "Check it alone, with its certificates: KUBECONFIG=/dev/null " +
+		Options{}.Spell("health", "--etcd-endpoints", strings.Join(others, ","))
+	j.add(SeverityWarning, CheckEtcdOverrides, subjectControlPlane, message, hint)
 }
 
 func (j *judge) checkDrift(subject, place string, urls []string, mayOmit bool) {

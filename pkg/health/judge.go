@@ -80,6 +80,7 @@ func Judge(s *cluster.Snapshot, options Options) Report {
 	j.checkAPI()
 	j.checkLeases()
 
+	j.checkLogin()
 	j.checkAccess()
 	j.checkSSH()
 	j.checkVisibility()
@@ -87,6 +88,7 @@ func Judge(s *cluster.Snapshot, options Options) Report {
 	j.checkCertificates()
 	j.checkStorage()
 	j.checkEtcdServers()
+	j.checkEtcdOverrides()
 	j.checkShape()
 	j.checkVersions()
 	j.checkBalancer()

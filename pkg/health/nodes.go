@@ -149,7 +149,8 @@ func (j *judge) causeIf(explains bool, finding *Finding) {
 
 func (j *judge) apiServerUnready(node *cluster.Node, logs string) {
 	message := "kube-apiserver is not ready (" + node.APIServer.Live.Cause + ")"
-	if j.alarm != nil && j.causes[node.Name] == nil && strings.Contains(message, "etcd") {
+	forEtcd := node.APIServer.Live.Reason == cluster.ReasonEtcdCheckFailed
+	if j.alarm != nil && j.causes[node.Name] == nil && forEtcd {
 		j.alarm.Symptoms = append(j.alarm.Symptoms, node.Name+": "+message)
 		return
 	}
@@ -172,7 +173,7 @@ func (j *judge) checkEtcdPod(node *cluster.Node) {
 
 func (j *judge) checkLeases() {
 	for _, lease := range j.Leases {
-		age := j.Time.Sub(lease.Renewed)
+		age := cmp.Or(lease.Read, j.Time).Sub(lease.Renewed)
 		if age <= lease.Duration+leaseGrace {
 			continue
 		}

@@ -117,12 +117,14 @@ type MemberReport struct {
 	// Host is the node or inventory host that runs it, if known.
 	Host string `json:"host,omitempty"`
 	// Role is leader, follower, learner or unstarted, or voter when it did not answer.
-	Role        string               `json:"role"`
-	Result      Result               `json:"result"`
-	Via         string               `json:"via,omitempty"`
-	Version     string               `json:"version,omitempty"`
-	DBSize      int64                `json:"dbSize,omitempty"`
-	DBInUse     int64                `json:"dbInUse,omitempty"`
-	Quota       int64                `json:"quota,omitempty"`
-	Certificate *cluster.Certificate `json:"certificate,omitempty"`
+	Role    string `json:"role"`
+	Result  Result `json:"result"`
+	Via     string `json:"via,omitempty"`
+	Version string `json:"version,omitempty"`
+	DBSize  int64  `json:"dbSize,omitempty"`
+	DBInUse int64  `json:"dbInUse,omitempty"`
+	// Quota is 0 for a member that has none. If QuotaGuessed is true, it is merely etcd's default.
+	Quota        int64                `json:"quota,omitempty"`
+	QuotaGuessed bool                 `json:"quotaGuessed,omitempty"`
+	Certificate  *cluster.Certificate `json:"certificate,omitempty"`
 }

@@ -50,7 +50,10 @@ func (j *judge) memberReport(seat cluster.Seat) MemberReport {
 	e := seat.Endpoint
 	switch {
 	case seat.Answered():
-		r.Via, r.Version, r.DBSize, r.DBInUse, r.Quota, r.Certificate = e.Via, e.Version, e.DBSize, e.DBInUse, quota(e), e.Certificate
+		r.Via, r.Version, r.Certificate = e.Via, e.Version, e.Certificate
+		r.DBSize, r.DBInUse = e.DBSize, e.DBInUse
+		r.Quota = max(cmp.Or(e.Quota, cluster.DefaultQuota), 0)
+		r.QuotaGuessed = e.Quota == 0
 		r.Role, r.Result = "follower", resultOf(e.Quorum)
 		if e.Leader == seat.ID {
 			r.Role = "leader"

@@ -9,14 +9,11 @@ import (
 )
 
 const (
-	defaultQuota = 2 << 30
 	// fullPercent of the quota leaves time to act.
 	fullPercent = 80
 	// fragmentedBytes of free pages are the least that is worth a defragmentation's pause.
 	fragmentedBytes = 100 << 20
 )
-
-func quota(e *cluster.Endpoint) int64 { return cmp.Or(e.Quota, defaultQuota) }
 
 func mebibytes(n int64) string { return fmt.Sprintf("%d MiB", (n+1<<19)>>20) }
 
@@ -56,8 +53,8 @@ func (j *judge) checkStorage() {
 			continue
 		}
 		switch e := seat.Endpoint; {
-		case e.DBSize*100 >= quota(e)*fullPercent:
-			message := fmt.Sprintf("the database fills %s of its %s quota (%s in use)", mebibytes(e.DBSize), mebibytes(quota(e)), mebibytes(e.DBInUse))
+		case e.Quota > 0 && e.DBSize*100 >= e.Quota*fullPercent:
+			message := fmt.Sprintf("the database fills %s of its %s quota (%s in use)", mebibytes(e.DBSize), mebibytes(e.Quota), mebibytes(e.DBInUse))
 			if j.alarm != nil {
 				j.alarm.Symptoms = append(j.alarm.Symptoms, seat.Label()+": "+message)
 				continue

@@ -9,10 +9,13 @@ import (
 
 func (j *judge) checkAPI() {
 	api := j.API
-	if api == nil || api.Answer.OK() || api.Answer.Denied != "" {
+	if api == nil || api.Answer.OK() || api.Answer.Denied != "" || unauthenticated(api.Answer) {
 		return
 	}
 	message := "the API endpoint serves no reads (" + api.Answer.Cause + ")"
+	if !api.Answer.Broken() {
+		message = "could not read from the API endpoint (" + api.Answer.Cause + ")"
+	}
 	if api.Readyz.State == cluster.Failed && api.Readyz.Cause != api.Answer.Cause {
 		message += "; /readyz: " + api.Readyz.Cause
 	}
@@ -21,8 +24,14 @@ func (j *judge) checkAPI() {
 	switch {
 	case j.outage != nil:
 		j.outage.Symptoms = append(j.outage.Symptoms, message)
+	case api.Detour != "" && api.Answer.Broken():
+		message += ", although the apiserver on " + api.Detour + " does"
+		j.add(SeverityError, CheckAPIEndpoint, subjectAPI, message, "Check the load balancer, and its health check.")
 	case api.Detour != "":
-		j.add(SeverityError, CheckAPIEndpoint, subjectAPI, message+", although the apiserver on "+api.Detour+" does", "Check the load balancer, and its health check.")
+		message += ", although the apiserver on " + api.Detour + " answers"
+		j.add(SeverityUnknown, CheckAPIEndpoint, subjectAPI, message, "Check the load balancer, and your route to it.")
+	case api.Answer.Reason == cluster.ReasonThrottled:
+		j.add(SeverityUnknown, CheckAPIEndpoint, subjectAPI, message, "Run it again when the API is less busy.")
 	case noneReady:
 		j.add(SeverityError, CheckAPIEndpoint, subjectAPI, message, "No apiserver is ready; mend the nodes first.")
 	case api.Answer.State == cluster.Failed || api.Readyz.State == cluster.Failed:
@@ -36,8 +45,8 @@ func (j *judge) apiDown() bool {
 	return j.API != nil && !j.API.Answer.OK() && j.API.Answer.Denied == "" && j.API.Detour == ""
 }
 
-// checkAccess names each missing right once, however many questions it stopped.
-func (j *judge) checkAccess() {
+// apiAnswers returns the answers that may have needed the kubeconfig's credentials.
+func (j *judge) apiAnswers() []cluster.Answer {
 	var answers []cluster.Answer
 	if j.API != nil {
 		answers = append(answers, j.API.Answer)
@@ -53,8 +62,34 @@ func (j *judge) checkAccess() {
 	for _, e := range j.Etcd.Endpoints {
 		answers = append(answers, e.Answer)
 	}
+	return answers
+}
+
+func unauthenticated(answer cluster.Answer) bool {
+	return answer.Reason == cluster.ReasonUnauthenticated
+}
+
+// LoginHint is the next step when a kubeconfig's credentials are missing or rejected.
+const LoginHint = "Log in again, or get a new kubeconfig. To test it: kubectl auth whoami"
+
+// checkLogin names a lapsed login once, however many questions it stopped.
+func (j *judge) checkLogin() {
+	answers := j.apiAnswers()
+	at := slices.IndexFunc(answers, unauthenticated)
+	if at < 0 {
+		return
+	}
+	hint := LoginHint
+	if j.Target.Name != "" && j.Saw(cluster.SourceMachines) { // Our own login to the management cluster works.
+		hint = "Have Cluster API renew the Secret " + j.Target.Name + "-kubeconfig, or check the apiservers' client CA."
+	}
+	j.add(SeverityUnknown, CheckLogin, subjectAPI, answers[at].Cause, hint)
+}
+
+// checkAccess names each missing right once, however many questions it stopped.
+func (j *judge) checkAccess() {
 	var rights []string
-	for _, answer := range answers {
+	for _, answer := range j.apiAnswers() {
 		if answer.Denied != "" && !slices.Contains(rights, answer.Denied) {
 			rights = append(rights, answer.Denied)
 		}
@@ -76,7 +111,8 @@ func (j *judge) checkAccess() {
 func (j *judge) checkVisibility() {
 	for _, gap := range j.Gaps {
 		fromWorkloadAPI := gap.Source != cluster.SourceMachines
-		if gap.Answer.Denied == "" && gap.Source != cluster.SourceOperation && j.outage == nil && (!fromWorkloadAPI || !j.apiDown()) {
+		named := gap.Answer.Denied != "" || unauthenticated(gap.Answer)
+		if !named && gap.Source != cluster.SourceOperation && j.outage == nil && (!fromWorkloadAPI || !j.apiDown()) {
 			j.add(SeverityUnknown, CheckAPIObjects, subjectAPI, "could not read the "+string(gap.Source)+" ("+gap.Answer.Cause+")", "Run it again, with a longer --probe-timeout if the API is slow.")
 		}
 	}
@@ -123,7 +159,7 @@ func (j *judge) checkUnseenNodes() {
 			name   string
 			answer cluster.Answer
 		}{{"kubelet", node.Kubelet}, {"kube-apiserver", node.APIServer.Live}, {"kube-controller-manager", node.ControllerManager.Live}, {"kube-scheduler", node.Scheduler.Live}} {
-			if probe.answer.State == cluster.Unseen && probe.answer.Denied == "" {
+			if probe.answer.State == cluster.Unseen && probe.answer.Denied == "" && !unauthenticated(probe.answer) {
 				unseen.add(cmp.Or(probe.answer.Cause, "not asked"), probe.name)
 			}
 		}

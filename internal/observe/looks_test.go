@@ -1,0 +1,134 @@
+package observe
+
+import (
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+func TestALateAnswerIsNoFault(t *testing.T) {
+	for name, delay := range map[string]func(string, int) time.Duration{
+		"a slow kubelet": taking(4*time.Second, "cp2 kubelet"),
+		"a slow host":    taking(4*time.Second, "cp2 kubelet", "cp2 apiserver"),
+		"slow pods":      taking(4*time.Second, "pods"),
+		"slow Leases":    taking(4*time.Second, "leases", "readyz"),
+		"one lost answer": func(name string, nth int) time.Duration {
+			if name == "cp2 kubelet" && nth == 1 {
+				return never
+			}
+			return 0
+		},
+		"everything is slow, and one is slower": func(name string, nth int) time.Duration {
+			return 2*time.Second + taking(5*time.Second, "cp2 kubelet")(name, nth)
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := (&mockAPI{delay: delay}).observer(t).Observe(t.Context())
+			node := s.Node("cp2")
+			if errorsIn(s) != "" || len(s.Gaps) > 0 || !node.Kubelet.OK() || !node.APIServer.Live.OK() {
+				t.Errorf("%s: errors %q, gaps %+v, cp2 %+v", name, errorsIn(s), s.Gaps, node)
+			}
+		})
+	}
+}
+
+func TestSilenceIsAFaultOnceItIsConfirmed(t *testing.T) {
+	off := taking(never, "cp2 kubelet", "cp2 apiserver", "cp2 port")
+	firewalled := taking(never, "cp2 kubelet", "cp2 apiserver", "cp2 port", "cp3 port")
+	for name, test := range map[string]struct {
+		api   *mockAPI
+		want  string
+		after time.Duration
+	}{
+		"by a peer that reaches the other hosts": {&mockAPI{delay: off}, "node.down@cp2", 3 * time.Second},
+		"by the node controller":                 {&mockAPI{delay: firewalled, notReady: "cp2"}, "node.down@cp2", 3 * time.Second},
+		"by a second try, behind a firewall":     {&mockAPI{delay: firewalled}, "node.down@cp2", 9 * time.Second},
+		"by a second try, of one program":        {&mockAPI{delay: taking(never, "cp2 kubelet")}, "kubelet.down@cp2", 9 * time.Second},
+		"by a second try, of etcd":               {&mockAPI{delay: taking(never, "leases", "readyz")}, "api.endpoint@api", 9 * time.Second},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			observer := test.api.observer(t)
+			// What is confirmed is not tried twice again, or each step of a repair would wait for it.
+			for _, after := range []time.Duration{test.after, 2 * DefaultTimeout} {
+				began := time.Now()
+				got := errorsIn(observer.Observe(t.Context()))
+				if got != test.want || time.Since(began) > after {
+					t.Errorf("%s: %q after %s, want %q within %s", name, got, time.Since(began), test.want, after)
+				}
+			}
+		})
+	}
+}
+
+func TestSilenceThatCannotBeConfirmedIsUnknown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := &mockAPI{delay: func(name string, nth int) time.Duration {
+			if strings.HasPrefix(name, "cp") {
+				return 4*time.Second + taking(never, "cp2 kubelet", "cp2 apiserver")(name, nth)
+			}
+			return 0
+		}}
+		s := api.observer(t).Observe(t.Context())
+		if errorsIn(s) != "" || s.Dark("cp2") || s.Node("cp2").Kubelet.Reason != cluster.ReasonTimeout {
+			t.Errorf("errors %q; cp2: %+v", errorsIn(s), s.Node("cp2"))
+		}
+	})
+}
+
+func TestAListThatHangsIsNoFaultOfEtcd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := &mockAPI{delay: taking(never, "pods")}
+		s := api.observer(t).Observe(t.Context())
+		if errorsIn(s) != "" || !s.API.Answer.OK() || s.Saw(cluster.SourcePods) || api.count("pods") != 2 {
+			t.Errorf("errors %q, API %+v, gaps %+v, %d lists", errorsIn(s), s.API.Answer, s.Gaps, api.count("pods"))
+		}
+	})
+}
+
+func TestObserversThatLoadEachOtherTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			all     sync.WaitGroup
+			turns   = NewTurns()
+			crowded atomic.Int64
+		)
+		for i := range 8 {
+			// cp2's kubelet is too slow for any deadline while another cluster's question keeps it busy.
+			api := &mockAPI{delay: func(name string, _ int) time.Duration {
+				if name != "cp2 kubelet" {
+					return 0
+				}
+				now := time.Now().UnixNano()
+				if crowded.Swap(now+int64(time.Second)) > now {
+					return never
+				}
+				return time.Second
+			}}
+			observer := api.observer(t)
+			observer.Turns = turns
+			all.Go(func() {
+				if s := observer.Observe(t.Context()); errorsIn(s) != "" || !s.Node("cp2").Kubelet.OK() {
+					t.Errorf("cluster %d: errors %q; kubelet %+v", i, errorsIn(s), s.Node("cp2").Kubelet)
+				}
+			})
+		}
+		all.Wait()
+	})
+}
+
+func TestAFreshLookListsFromTheCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := &mockAPI{deleted: "cp3"}
+		observer := api.observer(t)
+		observer.Fresh = true
+		s := observer.Observe(t.Context())
+		if api.uncached > 0 || len(s.Nodes) != 2 || !s.Node("cp1").Cordoned {
+			t.Errorf("%d lists from etcd; nodes: %+v", api.uncached, s.Nodes)
+		}
+	})
+}

@@ -1,0 +1,135 @@
+package observe
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+const (
+	quotaVariable = "ETCD_QUOTA_BACKEND_BYTES"
+	quotaMetric   = "etcd_server_quota_backend_bytes"
+	// metricsLimit is far more than etcd's page of metrics.
+	metricsLimit = 16 << 20
+	// quotaLife is how long a quota from the metrics is kept. Only a restart of the member changes it.
+	quotaLife = 10 * time.Second
+)
+
+// findQuota is for a member whose status has no quota, as before etcd 3.6. It returns 0 if nothing tells.
+func (p *pass) findQuota(ctx context.Context, pl place, metrics *metricsPage) int64 {
+	if pl.site != nil && !p.snapshot.Etcd.External {
+		if quota := quotaOfPod(pl.site.spec(kube.Etcd)); quota != 0 {
+			return quota
+		}
+	}
+	// The metric comes before the service's file, which a flag in the unit or an edit since the start may contradict.
+	if metrics != nil {
+		ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(pl.key())/3)
+		defer cancel()
+		if quota := p.link(pl.key()).readQuota(ctx, metrics); quota != 0 {
+			return quota
+		}
+	}
+	if s := pl.site; s != nil && s.facts != nil && s.facts.Etcd != nil {
+		return parseQuota(s.facts.Etcd.Env.Get(quotaVariable))
+	}
+	return 0
+}
+
+// quotaOfPod returns 0 if the pod is nil, or has settings that its spec does not show.
+func quotaOfPod(pod *corev1.Pod) int64 {
+	if pod == nil || len(pod.Spec.Containers) == 0 {
+		return 0
+	}
+	container := pod.Spec.Containers[0]
+	variables := map[string]string{}
+	for _, variable := range container.Env {
+		variables[variable.Name] = variable.Value
+	}
+	// With a configuration file, etcd ignores its flags and its environment.
+	if _, set := variables["ETCD_CONFIG_FILE"]; set || kube.Flag(pod, "config-file") != "" {
+		return 0
+	}
+	if value := kube.Flag(pod, "quota-backend-bytes"); value != "" {
+		return parseQuota(value)
+	}
+	if value, set := variables[quotaVariable]; set {
+		return parseQuota(value)
+	}
+	if len(container.EnvFrom) > 0 {
+		return 0
+	}
+	return cluster.DefaultQuota
+}
+
+// parseQuota reads a setting as etcd does, to which 0 means the default. It returns 0 for text that is no number.
+func parseQuota(setting string) int64 {
+	quota, err := strconv.ParseInt(setting, 0, 64)
+	switch {
+	case err != nil:
+		return 0
+	case quota == 0:
+		return cluster.DefaultQuota
+	}
+	return quota
+}
+
+// metricsPage is the way to the metrics that a member serves on its client port.
+type metricsPage struct {
+	member *url.URL
+	dial   reach.DialFunc
+	tls    *tls.Config
+}
+
+func (l *link) readQuota(ctx context.Context, page *metricsPage) int64 {
+	l.mu.Lock()
+	quota, readAt := l.quota, l.quotaReadAt
+	l.mu.Unlock()
+	if time.Since(readAt) < quotaLife {
+		return quota
+	}
+	quota = page.quota(ctx)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.quota, l.quotaReadAt = quota, time.Now()
+	return quota
+}
+
+// quota returns 0 if the page cannot be read or lacks the metric.
+func (m *metricsPage) quota(ctx context.Context) int64 {
+	address := url.URL{Scheme: m.member.Scheme, Host: m.member.Host, Path: "/metrics"}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), http.NoBody)
+	if err != nil {
+		return 0
+	}
+	transport := &http.Transport{
+		TLSClientConfig:   m.tls.Clone(),
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return m.dial(ctx) },
+		DisableKeepAlives: true,
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = response.Body.Close() }()
+	for lines := bufio.NewScanner(io.LimitReader(response.Body, metricsLimit)); lines.Scan(); {
+		if text, ok := strings.CutPrefix(lines.Text(), quotaMetric+" "); ok {
+			value, _ := strconv.ParseFloat(text, 64)
+			return int64(value)
+		}
+	}
+	return 0
+}

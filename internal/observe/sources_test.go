@@ -1,0 +1,90 @@
+package observe
+
+import (
+	"crypto/ed25519"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	cryptossh "golang.org/x/crypto/ssh"
+
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/inventory"
+	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+)
+
+// sshd greets after a delay, and returns its port. Its key is unknown, which is answer enough to show that it is up.
+func sshd(t *testing.T, delay time.Duration) int {
+	_, key, _ := ed25519.GenerateKey(nil)
+	signer, err := cryptossh.NewSignerFromKey(key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	config := &cryptossh.ServerConfig{NoClientAuth: true}
+	config.AddHostKey(signer)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go func() {
+				defer func() { _ = conn.Close() }()
+				if clock.Pause(t.Context(), delay) {
+					_, _, _, _ = cryptossh.NewServerConn(conn, config)
+				}
+			}()
+		}
+	}()
+	return listener.Addr().(*net.TCPAddr).Port
+}
+
+// etcdHosts observes the hosts e1, e2 and so on, whose sshds take so long.
+func etcdHosts(t *testing.T, timeout time.Duration, delays ...time.Duration) *Observer {
+	text := "apiVersion: kubekey.kubesphere.io/v1alpha2\nkind: Cluster\nspec:\n  hosts:\n"
+	names := ""
+	for i, delay := range delays {
+		text += fmt.Sprintf("  - {name: e%d, address: 127.0.0.1, internalAddress: 127.0.0.%d, port: %d, password: x}\n",
+			i+1, i+2, sshd(t, delay))
+		names += fmt.Sprintf("e%d, ", i+1)
+	}
+	home := t.TempDir()
+	file := filepath.Join(home, "inventory.yaml")
+	text += "  roleGroups: {control-plane: [e1], etcd: [" + names + "]}\n"
+	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	hosts, err := inventory.Load(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	pool := ssh.NewPool(ssh.Options{Home: home, AgentSocket: "none", ConnectTimeout: time.Minute})
+	t.Cleanup(func() { _ = pool.Close() })
+	return &Observer{Fleet: &host.Fleet{Inventory: hosts, Pool: pool}, Timeout: timeout}
+}
+
+func TestOneSlowSSHReplyDoesNotMakeAHostDark(t *testing.T) {
+	t.Parallel()
+	const timeout = 2 * time.Second
+	s := etcdHosts(t, timeout, 0, timeout*5/4, never).Observe(t.Context())
+	if s.Dark("e2") || !s.Dark("e3") {
+		t.Errorf("want only e3 to be dark: %+v", s.Hosts)
+	}
+}
+
+func TestNoHostIsDarkWhenNoneCanBeReached(t *testing.T) {
+	t.Parallel()
+	s := etcdHosts(t, 100*time.Millisecond, never, never).Observe(t.Context())
+	if s.Dark("e1") || s.Dark("e2") {
+		t.Errorf("the fault may be in our own network: %+v", s.Hosts)
+	}
+}
