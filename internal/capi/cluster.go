@@ -41,6 +41,8 @@ type State struct {
 	Machines     []Machine
 	// ExternalEtcd holds the client URLs of an etcd that Cluster API does not manage.
 	ExternalEtcd []string
+	// APIPorts are those on which a Machine's own apiserver may listen, the likeliest first.
+	APIPorts []int
 }
 
 // Machine is a Machine with what ties it to a Node.
@@ -48,6 +50,8 @@ type Machine struct {
 	cluster.Machine
 	ProviderID, Zone string
 	Addresses        []string
+	// OtherAddresses are its external addresses and DNS names, which its peers do not use.
+	OtherAddresses []string
 	// Drained is true when it is recorded as being out of the load balancer on purpose.
 	Drained bool
 }
@@ -82,6 +86,7 @@ func (c *Cluster) Read(ctx context.Context) (State, error) {
 	state := State{
 		ControlPlane: describeControlPlane(self, plane, len(machines)),
 		ExternalEtcd: plane.texts("spec.kubeadmConfigSpec.clusterConfiguration.etcd.external.endpoints"),
+		APIPorts:     apiPorts(self, plane),
 	}
 	for _, machine := range machines {
 		state.Machines = append(state.Machines, describeMachine(machine))
@@ -178,5 +183,6 @@ func describeMachine(o object) Machine {
 			machine.Addresses = append(machine.Addresses, address.text("address"))
 		}
 	}
+	machine.OtherAddresses = otherAddresses(o)
 	return machine
 }

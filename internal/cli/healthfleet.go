@@ -31,6 +31,9 @@ func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, err
 		cause := reach.Unseen(err).Cause
 		list := ui.NewReportList(nil)
 		list.Error = "could not list the Clusters: " + cause
+		if lapsed := s.lapsedLogin(err); lapsed != nil {
+			list.Error += ". " + lapsed.Hint
+		}
 		return verdict{status: list.Status, fault: cause, print: func() error { return o.PrintReports(o.format, list) }}, nil
 	}
 

@@ -62,10 +62,17 @@ func (op *operation) run(ctx context.Context, find func(context.Context) error) 
 		return err
 	}
 	op.conclude(err)
+	code := exitFailed
+	if lapsed := op.lapsedLogin(err); lapsed != nil && op.outcome.Status == ui.Refused {
+		op.outcome.Message, op.outcome.Hint, op.outcome.Findings = lapsed.Reason, lapsed.Hint, nil
+		code = exitUnknown
+	} else if lapsed != nil { // The change has begun, so it has failed.
+		op.outcome.Hint = strings.TrimSpace(lapsed.Hint + ". " + op.outcome.Hint)
+	}
 	if err := op.PrintOutcome(op.format, op.outcome); err != nil || op.outcome.Status.Succeeded() {
 		return err
 	}
-	return exitFailed
+	return code
 }
 
 func (op *operation) conclude(err error) {

@@ -217,6 +217,10 @@ func (r *roller) finish(err error) error {
 	}
 	report.Count()
 	unserved := report.Summary.Overdue > 0 || len(r.failed) > 0 || !r.expired && report.Summary.Skipped > 0
+	lapsed := r.root.lapsedLogin(err)
+	if lapsed != nil {
+		err = lapsed
+	}
 	var refusal *health.Refusal
 	switch {
 	case errors.As(err, &refusal):
@@ -244,6 +248,8 @@ func (r *roller) finish(err error) error {
 		return err
 	case invalid:
 		return exitUsage
+	case lapsed != nil && len(report.Operations) == 0:
+		return exitUnknown
 	case unserved || !report.Status.Succeeded():
 		return exitFailed
 	}

@@ -48,7 +48,7 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// api managed|unready|forbidden|closed starts an API of that kind, and points KUBECONFIG at it.
+// api managed|unready|forbidden|unauthorized|closed starts an API of that kind, and points KUBECONFIG at it.
 func api(ts *testscript.TestScript, _ bool, args []string) {
 	server := httptest.NewServer(fakeAPI(args[0]))
 	ts.Defer(server.Close)
@@ -71,6 +71,8 @@ func fakeAPI(kind string) http.HandlerFunc {
 		resource := r.URL.Path[strings.LastIndex(r.URL.Path, "/")+1:]
 		list := map[string]string{"nodes": "NodeList", "pods": "PodList"}[resource]
 		switch {
+		case kind == "unauthorized":
+			reply(401, status, 401, "Unauthorized", "Unauthorized")
 		case resource == "readyz" && kind == "unready":
 			reply(500, "[-]etcd failed: reason withheld\n")
 		case resource == "readyz":

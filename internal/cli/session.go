@@ -26,10 +26,12 @@ type session struct {
 	home      *kube.API
 	namespace string
 	ssh       *ssh.Pool
+	// turns is shared by the sessions on several Clusters.
+	turns *observe.Turns
 }
 
 func (x *access) newSession() *session {
-	s := &session{access: x, Observer: &observe.Observer{Timeout: x.probeTimeout}}
+	s := &session{access: x, Observer: &observe.Observer{Timeout: x.probeTimeout}, turns: observe.NewTurns()}
 	s.ssh = ssh.NewPool(ssh.Options{KnownHostsFile: x.knownHosts, AcceptNewHostKeys: x.acceptNewHostKeys, Warn: x.Say})
 	s.FindBalancer = s.findBalancer
 	return s

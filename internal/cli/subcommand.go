@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,7 +21,12 @@ func (a *app) listingCommand(use, short string, list func(context.Context, *sess
 			return err
 		}
 		defer s.close()
-		return list(command.Context(), s)
+		err = list(command.Context(), s)
+		if lapsed := s.lapsedLogin(err); lapsed != nil && !errors.As(err, new(exit)) {
+			a.Say("error: " + lapsed.Reason + ". " + lapsed.Hint)
+			return exitUnknown
+		}
+		return err
 	}
 	return command
 }

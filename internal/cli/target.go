@@ -90,6 +90,7 @@ func (s *session) pointAt(c *capi.Cluster) {
 func (s *session) on(c *capi.Cluster) *session {
 	one := *s
 	one.Observer = &observe.Observer{Target: s.Target, Timeout: s.Timeout, Deep: s.Deep, Shortcuts: s.Shortcuts, EtcdTLS: s.EtcdTLS, EtcdEndpoints: s.EtcdEndpoints, FindBalancer: s.findBalancer}
+	one.Turns = s.turns
 	one.pointAt(c)
 	return &one
 }

@@ -152,13 +152,24 @@ func detours(machines capi.State, hosts []hostFacts) []kube.Detour {
 			ways = append(ways, kube.Detour{Node: h.Name, Address: address, Dial: host.DialFrom(h.ssh, address)})
 		}
 	}
-	for _, machine := range machines.Machines {
-		if len(machine.Addresses) > 0 {
-			ways = append(ways, kube.Detour{Node: cmp.Or(machine.Node, machine.Name), Address: net.JoinHostPort(machine.Addresses[0], strconv.Itoa(defaultAPIPort))})
+	// Every Machine is tried at its likeliest address before any is tried at its next.
+	var later []kube.Detour
+	for _, port := range machines.APIPorts {
+		for _, machine := range machines.Machines {
+			for i, address := range slices.Concat(firstOf(machine.Addresses), firstOf(machine.OtherAddresses)) {
+				way := kube.Detour{Node: cmp.Or(machine.Node, machine.Name), Address: net.JoinHostPort(address, strconv.Itoa(port))}
+				if i == 0 {
+					ways = append(ways, way)
+				} else {
+					later = append(later, way)
+				}
+			}
 		}
 	}
-	return ways
+	return append(ways, later...)
 }
+
+func firstOf(addresses []string) []string { return addresses[:min(len(addresses), 1)] }
 
 func (p *pass) readOperation(ctx context.Context) {
 	store := p.Journal()

@@ -11,11 +11,27 @@ import (
 
 	cryptossh "golang.org/x/crypto/ssh"
 
+	"github.com/kubectlcp/kubectl-cp/internal/capi"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 )
+
+func TestDetoursUseTheMachinesPortAndAnyAddress(t *testing.T) {
+	machines := capi.State{APIPorts: []int{8443}, Machines: []capi.Machine{
+		{Addresses: []string{"192.0.2.1"}, OtherAddresses: []string{"198.51.100.1"}},
+		{OtherAddresses: []string{"198.51.100.2"}},
+		{},
+	}}
+	var got []string
+	for _, way := range detours(machines, nil) {
+		got = append(got, way.Address)
+	}
+	if fmt.Sprint(got) != "[192.0.2.1:8443 198.51.100.2:8443 198.51.100.1:8443]" {
+		t.Error(got)
+	}
+}
 
 // sshd greets after a delay, and returns its port. Its key is unknown, which is answer enough to show that it is up.
 func sshd(t *testing.T, delay time.Duration) int {

@@ -7,8 +7,6 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-const defaultQuota = 2 << 30
-
 // etcdRepair plans a [RepairEtcd].
 type etcdRepair struct{ base }
 
@@ -91,7 +89,9 @@ func (r etcdRepair) requireCausesGone() error {
 			continue
 		}
 		// The write that raised the alarm did not fit, so the database stops a little short of the quota.
-		if size, quota := seat.Endpoint.DBSize, cmp.Or(seat.Endpoint.Quota, defaultQuota); size >= quota/100*95 {
+		// Where the quota is not known, etcd is left to judge: it raises the alarm again at the next write.
+		size, quota := seat.Endpoint.DBSize, seat.Endpoint.Quota
+		if quota > 0 && size >= quota/100*95 {
 			return refuse("Free space first: "+r.Spell("etcd defrag"), "the database of %s still fills %d%% of its quota", seat.Label(), size*100/quota)
 		}
 	}

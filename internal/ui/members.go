@@ -54,7 +54,12 @@ func memberTable(r *health.Report, wide bool) string {
 		}
 		row := []string{orDash(m.Name), m.ID.String(), orDash(m.Host), m.Role, result(m.Result), size(m.DBSize)}
 		if wide {
-			row = append(row, size(m.DBInUse), size(m.Quota), orDash(m.Version), expiry(r.Time, m.Certificate), orDash(strings.Join(m.PeerURLs, ",")), orDash(m.Via))
+			quota := size(m.Quota)
+			if m.QuotaGuessed {
+				quota += "?"
+			}
+			row = append(row, size(m.DBInUse), quota, orDash(m.Version), expiry(r.Time, m.Certificate))
+			row = append(row, orDash(strings.Join(m.PeerURLs, ",")), orDash(m.Via))
 		}
 		rows = append(rows, row)
 	}

@@ -84,6 +84,8 @@ func metrics(reports []health.Report) string {
 			up(member, m.Result, labels...)
 			if m.DBSize > 0 {
 				size.add(m.DBSize, with(labels...)...)
+			}
+			if m.Quota > 0 && !m.QuotaGuessed {
 				quota.add(m.Quota, with(labels...)...)
 			}
 		}

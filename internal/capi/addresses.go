@@ -1,0 +1,40 @@
+package capi
+
+import "slices"
+
+const defaultAPIPort = 6443
+
+// apiPorts returns the ports on which the Machines' apiservers may listen. The first Machine and the
+// later ones are configured apart, and the Cluster's port is only the load balancer's for some providers.
+func apiPorts(self, plane object) []int {
+	const config = "spec.kubeadmConfigSpec."
+	var ports []int
+	add := func(port int) {
+		if port > 0 && !slices.Contains(ports, port) {
+			ports = append(ports, port)
+		}
+	}
+	joined, _ := plane.number(config + "joinConfiguration.controlPlane.localAPIEndpoint.bindPort")
+	first, _ := plane.number(config + "initConfiguration.localAPIEndpoint.bindPort")
+	add(joined)
+	add(first)
+	if joined == 0 || first == 0 {
+		ofCluster, _ := self.number("spec.clusterNetwork.apiServerPort")
+		add(ofCluster)
+		add(defaultAPIPort)
+	}
+	return ports
+}
+
+// otherAddresses returns a Machine's addresses other than its internal IPs, the likeliest to work first.
+func otherAddresses(machine object) []string {
+	var addresses []string
+	for _, kind := range []string{"ExternalIP", "InternalDNS", "ExternalDNS"} {
+		for _, address := range machine.items("status.addresses") {
+			if address.text("type") == kind {
+				addresses = append(addresses, address.text("address"))
+			}
+		}
+	}
+	return addresses
+}

@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+// lapsedLogin returns a refusal that names the login if that is all that lies behind err, and
+// otherwise nil. A command that could not look has not failed, so it exits with exitUnknown.
+func (s *session) lapsedLogin(err error) *health.Refusal {
+	if err == nil || errors.As(err, &usageError{}) {
+		return nil
+	}
+	if refusal, ok := errors.AsType[*health.Refusal](err); ok {
+		isFault := func(f health.Finding) bool { return f.Severity == health.SeverityError }
+		if slices.ContainsFunc(refusal.Findings, isFault) {
+			return nil
+		}
+		for _, finding := range refusal.Findings {
+			if finding.Check == health.CheckLogin {
+				return &health.Refusal{Reason: finding.Message, Hint: finding.Hint}
+			}
+		}
+	}
+	// With no way to the cluster but the API, nothing else was seen that err could be about.
+	onlyByAPI := s.home != nil && s.Fleet == nil && len(s.EtcdEndpoints) == 0
+	if onlyByAPI && s.home.LoginError() != nil {
+		err = s.home.LoginError()
+	}
+	if answer := reach.Unseen(err); answer.Reason == cluster.ReasonUnauthenticated {
+		return &health.Refusal{Reason: answer.Cause, Hint: health.LoginHint}
+	}
+	return nil
+}
