@@ -64,6 +64,7 @@ func TestDescribeMachine(t *testing.T) {
   status: {nodeRef: {name: cp1}, conditions: [{type: Deleting, status: "True", message: draining}],
     addresses: [{type: ExternalIP, address: 192.0.2.1}, {type: InternalIP, address: 10.0.0.1}]}`))
 	want := Machine{Machine: cluster.Machine{Name: "m", UID: "u", Deleting: true, Marked: true, Progress: "draining", Node: "cp1"}, Zone: "a", Addresses: []string{"10.0.0.1"}}
+	want.OtherAddresses = []string{"192.0.2.1"}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}

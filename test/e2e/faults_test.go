@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -125,6 +126,30 @@ func TestFaults(t *testing.T) {
 		aCutOffWorkerIsSeen(r)
 	})
 	r.step("too few rights", tooFewRights)
+	r.step("a lapsed login", func(r rig) {
+		kubeconfig := filepath.Join(r.TempDir(), "kubeconfig")
+		admin, err := os.ReadFile(r.lab.Kubeconfig())
+		r.must(err)
+		withToken := regexp.MustCompile(`client-key-data: .*`).ReplaceAllString(string(admin), "token: lapsed")
+		withToken = regexp.MustCompile(`.*client-certificate-data: .*\n`).ReplaceAllString(withToken, "")
+		r.must(os.WriteFile(kubeconfig, []byte(withToken), 0o600))
+		lapsed := " --kubeconfig " + kubeconfig
+		r.allDiagnose([]string{lapsed, lapsed + w.inventory}, "Unknown access.login@api")
+		r.kubectl("cp-scale --replicas 5 --yes"+lapsed+w.inventory).exits(3, "Log in again").logged()
+	})
+	r.step("programs that miss one deadline", func(r rig) {
+		const programs = "$(pidof kubelet kube-scheduler kube-controller-manager)"
+		r.on("cp3", "kill -STOP "+programs)
+		checks := r.startReports(w.each()...)
+		time.Sleep(4 * time.Second) // This is the fault: longer than --probe-timeout, and shorter than a second try.
+		r.on("cp3", "kill -CONT "+programs)
+		for _, p := range checks {
+			if report := p.report(); report.Status == health.Unhealthy {
+				r.Errorf("%s: %+v", p.line, report.Findings)
+			}
+		}
+		r.diagnoses("", "Healthy")
+	})
 	r.step("a stopped kubelet, watched", func(r rig) {
 		screen, lines := r.terminal("cp-health --watch"+w.certificates), r.start("cp-health --watch"+w.inventory)
 		screen.shows("Watching: Healthy")
@@ -186,7 +211,10 @@ func TestFaults(t *testing.T) {
 	r.step("a host that drops all packets, and then is off", func(r rig) {
 		r.must(cp3.Cut())
 		all(r, "Unhealthy node.down@cp3")
-		r.Logf("the verdict on a host that drops all packets took %s", r.kubectl("cp-health").exits(1).logged().took.Round(10*time.Millisecond))
+		for _, way := range w.each() {
+			report, p := r.report(way)
+			r.Logf("%s: %s after %s", p.line, summary(report), p.took.Round(10*time.Millisecond))
+		}
 		r.must(cp3.Stop())
 		all(r, "Unhealthy node.down@cp3")
 		r.must(cp3.Start())

@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,6 +17,7 @@ import (
 
 	"go.etcd.io/bbolt"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/server/v3/embed"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -112,6 +115,66 @@ func TestStoppedMember(t *testing.T) {
 	diagnoses(t, survivors.Health(t.Context(), binDir), 1, "etcd.unreachable@etcd3")
 	must(t, c.Members[2].Restart(t.Context()))
 	diagnoses(t, c.Health(t.Context(), binDir), 0)
+}
+
+// serve hands each connection to an address to handle, with its number from 1, until the test ends.
+func serve(t *testing.T, address string, handle func(nth int, conn net.Conn)) string {
+	listener, err := net.Listen("tcp", address)
+	must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for nth := 1; ; nth++ {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go func() {
+				defer func() { _ = conn.Close() }()
+				handle(nth, conn)
+			}()
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func staySilent(_ int, conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }
+
+func TestMemberThatIsLateOnce(t *testing.T) {
+	t.Parallel()
+	c := threeMembers(t)
+	late := c.Members[2]
+	advertised := late.client.Host
+	// The member moves to another port, and a relay takes its place in the others' lists.
+	urls, err := freeURLs(1)
+	must(t, err)
+	late.Stop()
+	config := late.config(late.Name + "=" + late.PeerURL())
+	config.ListenClientUrls = urls
+	late.etcd, err = embed.StartEtcd(config)
+	must(t, err)
+	must(t, late.awaitReady(t.Context()))
+	serve(t, advertised, func(nth int, conn net.Conn) {
+		if nth == 1 {
+			staySilent(nth, conn)
+			return
+		}
+		member, err := net.Dial("tcp", urls[0].Host)
+		if err != nil {
+			return
+		}
+		defer func() { _ = member.Close() }()
+		go func() { _, _ = io.Copy(conn, member) }()
+		_, _ = io.Copy(member, conn)
+	})
+	diagnoses(t, c.Health(t.Context(), binDir), 0)
+}
+
+func TestMemberThatStaysSilent(t *testing.T) {
+	t.Parallel()
+	c := threeMembers(t)
+	c.Members[2].Stop()
+	serve(t, c.Members[2].client.Host, staySilent)
+	diagnoses(t, c.Health(t.Context(), binDir), 1, "etcd.unreachable@etcd3")
 }
 
 func TestDeepRaisesNothingUnderWrites(t *testing.T) {
