@@ -103,7 +103,9 @@ func (j *judge) checkMembers() {
 		}
 	}
 	for _, e := range j.Etcd.Endpoints {
-		if e.Given && !e.Answer.OK() && j.MemberAt(j.members, "", e.URL) == nil {
+		advertises := func(s cluster.Seat) bool { return slices.Contains(s.ClientURLs, e.URL) }
+		listed := slices.ContainsFunc(j.members.Seats, advertises) || j.MemberAt(j.members, "", e.URL) != nil
+		if e.Given && !e.Answer.OK() && !listed {
 			j.add(SeverityWarning, CheckEtcdUnreachable, e.URL, "this endpoint does not answer, and no member lists it ("+e.Answer.Cause+")", "Check --etcd-endpoints.")
 		}
 	}
