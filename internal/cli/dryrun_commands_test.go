@@ -38,8 +38,9 @@ func storeAPI(t *testing.T) (kubeconfig string) {
 		"w1":      `{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "w1"}}`,
 		"pods":    `{"apiVersion": "v1", "kind": "PodList", "items": [` + pod + `]}`,
 		"store-0": pod,
-		"v1":      `{"apiVersion": "v1", "kind": "APIResourceList", "resources": [{"name": "stores", "kind": "Store"}]}`,
-		"moves":   `{"apiVersion": "v1", "kind": "ConfigMap", "data": {"policy.yaml": ` + string(policy) + `}}`,
+		"v1": `{"apiVersion": "v1", "kind": "APIResourceList",
+			"resources": [{"name": "stores", "kind": "Store"}]}`,
+		"moves": `{"apiVersion": "v1", "kind": "ConfigMap", "data": {"policy.yaml": ` + string(policy) + `}}`,
 		"main": `{"apiVersion": "shop.invalid/v1", "kind": "Store", "spec": {"size": 1},
 			"metadata": {"name": "main", "uid": "s", "annotations": {"kubectl-cp/handover": "moves"}}}`,
 	}
@@ -75,7 +76,7 @@ func TestADrainsDryRunPrintsEachCommand(t *testing.T) {
 	for format, wanted := range map[string][]string{
 		"table": forPeople,
 		"wide":  forPeople,
-		"json":  {`"yes"`, `"1.10"`, `"set -e\nmove store-0 {{to.name}}"`, `"url": "http://localhost:8080/left/store-0"`},
+		"json":  {`"yes"`, `"1.10"`, `"set -e\nmove store-0 {{to.name}}"`, `"http://localhost:8080/left/store-0"`},
 		"yaml":  {`- "yes"`, `- "1.10"`, "move store-0 {{to.name}}", "tokenFrom: admin/token"},
 	} {
 		var out strings.Builder

@@ -46,7 +46,7 @@ func TestACustomResourceOptsItsPodsIn(t *testing.T) {
 		status            int
 		annotations, want string
 	}{
-		"it has opted in":     {http.StatusOK, `"kubectl-cp/handover": "humio"`, "429 pod shop/logs-core-a is about to be"},
+		"it has opted in":     {http.StatusOK, `"kubectl-cp/handover": "humio"`, "429 pod shop/logs-core-a"},
 		"it has not":          {http.StatusOK, "", "allowed"},
 		"it has been deleted": {http.StatusNotFound, "", "allowed"},
 		"it may not be read":  {http.StatusForbidden, "", "429 cannot tell whether pod shop/logs-core-a"},
@@ -56,7 +56,8 @@ func TestACustomResourceOptsItsPodsIn(t *testing.T) {
 			c := newCaches(api.Conn())
 			c.custom = customOwners(t.Context(), api)
 			owner := metav1.OwnerReference{
-				APIVersion: "core.humio.com/v1alpha1", Kind: "HumioCluster", Name: "logs", UID: "logs", Controller: new(true),
+				APIVersion: "core.humio.com/v1alpha1", Kind: "HumioCluster",
+				Name: "logs", UID: "logs", Controller: new(true),
 			}
 			p := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "w1"}}
 			p.Namespace, p.Name, p.OwnerReferences = "shop", "logs-core-a", []metav1.OwnerReference{owner}

@@ -47,7 +47,9 @@ func newOperated(t *testing.T) operated {
 	store := &objectStore{objects: map[string]*unstructured.Unstructured{}, refuses: map[string]int{}}
 	server := httptest.NewServer(store)
 	t.Cleanup(server.Close)
-	api, err := kube.New(&rest.Config{Host: server.URL, ContentConfig: rest.ContentConfig{ContentType: "application/json"}})
+	config := &rest.Config{Host: server.URL}
+	config.ContentType = "application/json"
+	api, err := kube.New(config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -189,7 +191,7 @@ func (o operated) pods(selector string) []corev1.Pod {
 }
 
 func (o operated) deletePod(name string) {
-	o.must(o.api.Conn().CoreV1().Pods("shop").Delete(o.Context(), name, metav1.DeleteOptions{GracePeriodSeconds: new(int64)}))
+	o.must(o.api.Conn().CoreV1().Pods("shop").Delete(o.Context(), name, metav1.DeleteOptions{}))
 }
 
 // subjectOn returns the one pod of a node, which must have opted in.

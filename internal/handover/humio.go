@@ -105,7 +105,8 @@ func (h humio) query(ctx context.Context, in Party, query string, variables map[
 	ctx, cancel := context.WithTimeout(ctx, identifyLimit)
 	defer cancel()
 	body, _ := json.Marshal(map[string]any{"query": query, "variables": variables})
-	text, err := h.call(ctx, in, Call{Endpoint: h.Endpoint, Method: http.MethodPost, Path: "/graphql", Body: string(body)})
+	request := Call{Endpoint: h.Endpoint, Method: http.MethodPost, Path: "/graphql", Body: string(body)}
+	text, err := h.call(ctx, in, request)
 	if err != nil {
 		return err
 	}

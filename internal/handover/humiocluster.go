@@ -74,7 +74,7 @@ func (w *workload) findHumioPool(cluster *unstructured.Unstructured, v *view) er
 	stated := w.policy.Replicas
 	switch {
 	case stated != nil && *stated != (Replicas{Kind: kindHumioCluster, Field: humioCount, Removes: RemovesNone}):
-		return policyError{errors.New("remove replicas from the policy: a HumioCluster's count is that of the pod's pool")}
+		return policyError{errors.New("remove replicas from the policy: the count is that of the pod's node pool")}
 	case downscales && w.policy.Humio == nil:
 		return policyError{errors.New("with enableDownscalingFeature, the policy needs humio in place of its steps")}
 	}

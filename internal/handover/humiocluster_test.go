@@ -171,7 +171,8 @@ func (h *humioOperator) settled(suffixes ...string) {
 	}
 	slices.Sort(nodes)
 	if !slices.Equal(pods, suffixes) || !slices.Equal(nodes, suffixes) || len(h.pods("")) != 4 {
-		h.Errorf("the pool has the pods %v and the nodes %v, want %v; there are %d pods", pods, nodes, suffixes, len(h.pods("")))
+		h.Errorf("the pool has the pods %v and the nodes %v, want %v; there are %d pods",
+			pods, nodes, suffixes, len(h.pods("")))
 	}
 	if counts := fmt.Sprint(h.counts()); counts != "map[logs:1 logs-store:2 logs-web:1]" {
 		h.Errorf("the counts are %s", counts)
@@ -349,7 +350,8 @@ func TestAHumioHandoverWaitsForTheWholeCluster(t *testing.T) {
 	} {
 		h := newHumioOperator(t, true, "")
 		change(h)
-		turn, err := (&Runner{API: h.api, Identity: "test", channel: h.logScale}).Advance(t.Context(), h.subjectOn("old"))
+		runner := &Runner{API: h.api, Identity: "test", channel: h.logScale}
+		turn, err := runner.Advance(t.Context(), h.subjectOn("old"))
 		if err != nil || turn.Phase != Safe || !strings.Contains(turn.Waiting, want) {
 			t.Errorf("%s, %v; want %s", turn.Progress(), err, want)
 		}

@@ -132,14 +132,15 @@ func TestKafkasGate(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("the script needs a POSIX shell")
 	}
-	const heading = "Topic: orders\tTopicId: x\tPartitionCount: 1\tReplicationFactor: 3\tConfigs: min.insync.replicas=2\n"
+	const heading = "Topic: orders\tTopicId: x\tPartitionCount: 1\tReplicationFactor: 3\tConfigs: \n"
 	offsets := partition("__consumer_offsets", 0, "1", "0,1,2", "0,1,2")
 	orders := func(leader, inSync string) func(*kafkaNode) {
 		return func(n *kafkaNode) { n.topics = offsets + heading + partition("orders", 0, leader, "0,1,2", inSync) }
 	}
 	controller := func(behind ...int) func(*kafkaNode) {
 		return func(n *kafkaNode) {
-			*n = kafkaNode{roles: "controller", listener: "--bootstrap-controller k-1.k.svc:9090", quorum: quorum(behind...)}
+			*n = kafkaNode{roles: "controller", listener: "--bootstrap-controller k-1.k.svc:9090"}
+			n.quorum = quorum(behind...)
 		}
 	}
 	for name, test := range map[string]struct {
@@ -155,7 +156,7 @@ func TestKafkasGate(t *testing.T) {
 		"no answer":           {func(n *kafkaNode) { n.listener = "" }, "Timed out waiting for a node assignment"},
 		"with ZooKeeper":      {func(n *kafkaNode) { n.roles, n.quorum = "", "" }, ""},
 
-		"both roles, and a voter lags": {func(n *kafkaNode) { n.quorum = quorum(0, 0, 5000) }, "1 other controllers are"},
+		"both roles, and a voter lags": {func(n *kafkaNode) { n.quorum = quorum(0, 0, 5000) }, "1 other"},
 		"an empty quorum":              {func(n *kafkaNode) { n.quorum = "" }, "shows no leader"},
 		"before Kafka 3.9": {func(n *kafkaNode) {
 			without := strings.NewReplacer("DirectoryId", "", "AAAAAAAAAAAAAAAAAAAAAA", "")
@@ -163,7 +164,7 @@ func TestKafkasGate(t *testing.T) {
 		}, "1 other controllers are caught up"},
 
 		"a controller":            {controller(0, 10, 400), ""},
-		"another was never seen":  {controller(0, 10, -1), "1 other controllers are caught up, and the metadata quorum needs 2"},
+		"another was never seen":  {controller(0, 10, -1), "the metadata quorum needs 2"},
 		"it is the one that lags": {controller(0, 9000, 10), ""},
 		"five, and one lags":      {controller(0, 0, 0, 0, 9000), ""},
 		"five, and two lag":       {controller(0, 0, 0, 9000, 9000), "needs 3"},

@@ -66,7 +66,8 @@ func (s *section) refuseOtherKeys() {
 	for _, entry := range s.value.All() {
 		if !slices.Contains(s.known, entry.Key) {
 			name := s.name(yamlfile.ShownKey(entry.Key))
-			s.reader.Problemf(entry.Line, "unknown field %q (the fields here are %s)", name, strings.Join(s.known, ", "))
+			s.reader.Problemf(entry.Line, "unknown field %q (the fields here are %s)",
+				name, strings.Join(s.known, ", "))
 		}
 	}
 }
@@ -101,7 +102,7 @@ func (s *section) scalar(value *yamlfile.Value, what string) string {
 	case placeholderLike.MatchString(value.Template):
 		s.reader.Problemf(value.Line, "put quotes around %s", placeholderLike.FindString(value.Template))
 	case len(value.Entries) > 0:
-		s.reader.Problemf(value.Line, "%s must be text; put quotes around text that starts with { or holds a colon", what)
+		s.reader.Problemf(value.Line, "%s must be text; put quotes around it if it starts with { or has a colon", what)
 	case value.Null && value.Text == "":
 		s.reader.Problemf(value.Line, `%s is empty; write "" if that is meant`, what)
 	case strings.Contains(value.Text, "\u00a0"): // Text copied from a web page has them, and they look like spaces.
