@@ -21,8 +21,10 @@ func TestAPIPorts(t *testing.T) {
 }
 
 func TestAMachineWithNoInternalIPHasOtherAddresses(t *testing.T) {
-	const status = "status: {addresses: [{type: InternalDNS, address: m.internal}, {type: ExternalIP, address: 192.0.2.1}]}"
-	if got := describeMachine(parse(t, kindMachine, status)).OtherAddresses; fmt.Sprint(got) != "[192.0.2.1 m.internal]" {
+	const status = "status: {addresses: [{type: InternalDNS, address: m.internal}," +
+		" {type: ExternalIP, address: 192.0.2.1}]}"
+	got := describeMachine(parse(t, kindMachine, status)).OtherAddresses
+	if fmt.Sprint(got) != "[192.0.2.1 m.internal]" {
 		t.Error(got)
 	}
 }

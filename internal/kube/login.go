@@ -61,12 +61,13 @@ type sentKey struct{}
 // authenticated adds the kubeconfig's credentials to a transport. client-go reports a plugin's
 // failure only as text, so it is recognised by the request never having reached the transport.
 func (a *API) authenticated(config *rest.Config, transport http.RoundTripper) (http.RoundTripper, error) {
-	wrapped, err := rest.HTTPWrappersForConfig(config, roundTripFunc(func(request *http.Request) (*http.Response, error) {
+	marking := roundTripFunc(func(request *http.Request) (*http.Response, error) {
 		if sent, ok := request.Context().Value(sentKey{}).(*atomic.Bool); ok {
 			sent.Store(true)
 		}
 		return transport.RoundTrip(request)
-	}))
+	})
+	wrapped, err := rest.HTTPWrappersForConfig(config, marking)
 	if err != nil {
 		return nil, err
 	}

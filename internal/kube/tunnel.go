@@ -62,7 +62,8 @@ func (a *API) OpenTunnel(ctx context.Context, namespace, pod string) (*Tunnel, e
 			return opened{err: ctx.Err()}, false
 		}
 	}
-	best := hedge.Race(ctx, a.streamDelay(), func(o opened) int { return reach.Rank(reach.Unseen(o.err)) }, repeat(attempt)...)
+	rank := func(o opened) int { return reach.Rank(reach.Unseen(o.err)) }
+	best := hedge.Race(ctx, a.streamDelay(), rank, repeat(attempt)...)
 	if best.err != nil {
 		return nil, &reach.RouteError{Err: fmt.Errorf("port-forward to %s: %w", pod, best.err)}
 	}

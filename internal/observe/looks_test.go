@@ -45,11 +45,11 @@ func TestSilenceIsAFaultOnceItIsConfirmed(t *testing.T) {
 		want  string
 		after time.Duration
 	}{
-		"by a peer that reaches the other hosts": {&mockAPI{delay: off}, "node.down@cp2", 3 * time.Second},
-		"by the node controller":                 {&mockAPI{delay: firewalled, notReady: "cp2"}, "node.down@cp2", 3 * time.Second},
-		"by a second try, behind a firewall":     {&mockAPI{delay: firewalled}, "node.down@cp2", 9 * time.Second},
-		"by a second try, of one program":        {&mockAPI{delay: taking(never, "cp2 kubelet")}, "kubelet.down@cp2", 9 * time.Second},
-		"by a second try, of etcd":               {&mockAPI{delay: taking(never, "leases", "readyz")}, "api.endpoint@api", 9 * time.Second},
+		"by a peer":         {&mockAPI{delay: off}, "node.down@cp2", 3 * time.Second},
+		"by its Node":       {&mockAPI{delay: firewalled, notReady: "cp2"}, "node.down@cp2", 3 * time.Second},
+		"twice, firewalled": {&mockAPI{delay: firewalled}, "node.down@cp2", 9 * time.Second},
+		"twice, a program":  {&mockAPI{delay: taking(never, "cp2 kubelet")}, "kubelet.down@cp2", 9 * time.Second},
+		"twice, etcd":       {&mockAPI{delay: taking(never, "leases", "readyz")}, "api.endpoint@api", 9 * time.Second},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			observer := test.api.observer(t)

@@ -72,7 +72,8 @@ func (m *mockAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	status := func(code int, reason, message string) {
 		w.WriteHeader(code)
-		const format = `{"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": %d, "reason": %q, "message": %q}`
+		const format = `{"apiVersion": "v1", "kind": "Status", "status": "Failure",
+			"code": %d, "reason": %q, "message": %q}`
 		_, _ = fmt.Fprintf(w, format, code, reason, message)
 	}
 	switch {

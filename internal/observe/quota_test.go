@@ -26,6 +26,7 @@ func TestFindQuota(t *testing.T) {
 	service := func(env string) *site {
 		return &site{facts: &host.Facts{Etcd: &etcdhost.Service{Env: etcdhost.ParseEnv(env)}}}
 	}
+	variables := []corev1.EnvVar{{Name: quotaVariable, Value: "4096"}}
 	const metric = "# TYPE etcd_server_quota_backend_bytes gauge\netcd_server_quota_backend_bytes 8.589934592e+09\n"
 	for name, test := range map[string]struct {
 		site    *site
@@ -35,7 +36,7 @@ func TestFindQuota(t *testing.T) {
 		"a pod's flag":         {flagged("--quota-backend-bytes=4096"), "", 4096},
 		"a pod with no quota":  {flagged("--quota-backend-bytes=-1"), "", -1},
 		"a pod that sets none": {flagged("--name=cp1"), "", cluster.DefaultQuota},
-		"a pod's variable":     {pod(corev1.Container{Env: []corev1.EnvVar{{Name: quotaVariable, Value: "4096"}}}), "", 4096},
+		"a pod's variable":     {pod(corev1.Container{Env: variables}), "", 4096},
 		"a pod's config file":  {flagged("--config-file=etcd.yaml"), "", 0},
 		"a service's variable": {service(quotaVariable + "=4096\n"), "", 4096},
 		"a service's unit":     {service("ETCD_NAME=e1\n"), "", 0},

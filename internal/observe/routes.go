@@ -133,7 +133,8 @@ func (p *pass) byGRPC(pl place, u *url.URL, via cluster.Route, open opener) rout
 		var client etcd.Client
 		dial, err := open(ctx)
 		if err == nil {
-			client, err = kept(link, "etcd by "+via.String(), func() (etcd.Client, error) { return etcd.Connect(dial, u.Hostname(), config) })
+			connect := func() (etcd.Client, error) { return etcd.Connect(dial, u.Hostname(), config) }
+			client, err = kept(link, "etcd by "+via.String(), connect)
 		}
 		if err != nil {
 			return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(err)}}, false

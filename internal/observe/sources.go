@@ -157,7 +157,10 @@ func detours(machines capi.State, hosts []hostFacts) []kube.Detour {
 	for _, port := range machines.APIPorts {
 		for _, machine := range machines.Machines {
 			for i, address := range slices.Concat(firstOf(machine.Addresses), firstOf(machine.OtherAddresses)) {
-				way := kube.Detour{Node: cmp.Or(machine.Node, machine.Name), Address: net.JoinHostPort(address, strconv.Itoa(port))}
+				way := kube.Detour{
+					Node:    cmp.Or(machine.Node, machine.Name),
+					Address: net.JoinHostPort(address, strconv.Itoa(port)),
+				}
 				if i == 0 {
 					ways = append(ways, way)
 				} else {

@@ -114,8 +114,8 @@ func (j *judge) checkEtcdOverrides() {
 	for _, node := range j.Nodes {
 		for _, url := range node.EtcdOverrides {
 			// A second etcd often shares the first one's hosts, so only the whole URL tells them apart.
-			checked := slices.Contains(node.EtcdServers, url) ||
-				slices.ContainsFunc(j.members.Seats, func(s cluster.Seat) bool { return slices.Contains(s.ClientURLs, url) })
+			advertises := func(s cluster.Seat) bool { return slices.Contains(s.ClientURLs, url) }
+			checked := slices.Contains(node.EtcdServers, url) || slices.ContainsFunc(j.members.Seats, advertises)
 			if !checked && !slices.Contains(others, url) {
 				others = append(others, url)
 			}

@@ -54,7 +54,8 @@ func (j *judge) checkStorage() {
 		}
 		switch e := seat.Endpoint; {
 		case e.Quota > 0 && e.DBSize*100 >= e.Quota*fullPercent:
-			message := fmt.Sprintf("the database fills %s of its %s quota (%s in use)", mebibytes(e.DBSize), mebibytes(e.Quota), mebibytes(e.DBInUse))
+			message := fmt.Sprintf("the database fills %s of its %s quota (%s in use)",
+				mebibytes(e.DBSize), mebibytes(e.Quota), mebibytes(e.DBInUse))
 			if j.alarm != nil {
 				j.alarm.Symptoms = append(j.alarm.Symptoms, seat.Label()+": "+message)
 				continue

@@ -26,7 +26,9 @@ func Serve(t *testing.T, handler http.Handler) *rest.Config {
 	}
 	server.StartTLS()
 	t.Cleanup(func() { _ = server.Config.Close() })
-	return &rest.Config{Host: "https://127.0.0.1:1", Dial: listener.dial, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}
+	config := &rest.Config{Host: "https://127.0.0.1:1", Dial: listener.dial}
+	config.Insecure = true
+	return config
 }
 
 // Delay waits, and reports whether the client is still there to be answered.
