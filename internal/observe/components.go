@@ -136,7 +136,11 @@ func (p *pass) askAPIServer(ctx context.Context, s *site) reply {
 			return reply{answer: answer}, answer.State != cluster.Unseen && answer.State != cluster.Silent
 		})
 	}
-	return p.race(ctx, s, s.shortcut.toAPIServer(), attempts)
+	q, lead := question{s.name, topicAPIServer}, s.shortcut.toAPIServer()
+	if p.doubted[q] { // A shortcut asks only once.
+		lead = hedge.Lead[reply]{}
+	}
+	return p.askReadyz(ctx, q, func() reply { return p.race(ctx, s, lead, attempts) })
 }
 
 func (p *pass) askComponent(ctx context.Context, s *site, component string, port int) cluster.Answer {

@@ -1,9 +1,12 @@
 package observe
 
 import (
+	"context"
 	"slices"
 	"time"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -98,6 +101,9 @@ func (p *pass) weigh() {
 			p.doubts[q] = true
 		}
 	}
+	if p.doubts[question{topic: topicAPI}] { // /readyz may only begin to fail during the second try.
+		p.doubts[question{topic: topicReadyz}] = true
+	}
 }
 
 // confirmedByPeer reports whether something other than our own deadline says that the answer is right.
@@ -142,6 +148,23 @@ func (p *pass) reportedUnreachable(host string) bool {
 	return slices.ContainsFunc(p.snapshot.Etcd.Endpoints, func(e cluster.Endpoint) bool {
 		return e.Host == host && e.Answer.Reason == cluster.ReasonNoRoute && e.Route.Kind != cluster.RouteDirect
 	})
+}
+
+// askReadyz asks once, or on a second try for as long as half its time while the check of etcd fails.
+// An apiserver runs that check once a second at most, and repeats the last result in between.
+func (p *pass) askReadyz(ctx context.Context, q question, ask func() reply) reply {
+	const pause = 500 * time.Millisecond
+	giveUp := time.Now().Add(p.deadline / 2)
+	latest := ask()
+	for p.doubted[q] && latest.answer.Reason == cluster.ReasonEtcdCheckFailed && time.Now().Before(giveUp) {
+		if !clock.Pause(ctx, pause) {
+			break
+		}
+		if next := ask(); kube.Replied(next.answer) {
+			latest = next
+		}
+	}
+	return latest
 }
 
 // timed notes how long a good answer took, from the moment that its route was up.

@@ -80,6 +80,17 @@ func TestSilenceThatCannotBeConfirmedIsUnknown(t *testing.T) {
 	})
 }
 
+func TestAFailedCheckOfEtcdCountsOnlyIfItLasts(t *testing.T) {
+	for lasts, wantErrors := range map[time.Duration]bool{2 * time.Second: false, never: true} {
+		synctest.Test(t, func(t *testing.T) {
+			s := (&mockAPI{etcdCheckFails: lasts}).observer(t).Observe(t.Context())
+			if got := errorsIn(s); strings.Contains(got, "apiserver.readyz@cp1") != wantErrors || got != "" && !wantErrors {
+				t.Errorf("for %s: errors %q", lasts, got)
+			}
+		})
+	}
+}
+
 func TestAListThatHangsIsNoFaultOfEtcd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := &mockAPI{delay: taking(never, "pods")}

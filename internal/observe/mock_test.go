@@ -31,9 +31,12 @@ const never = time.Hour
 type mockAPI struct {
 	// delay says how long the nth request of that name takes, counting from 1.
 	delay func(name string, nth int) time.Duration
+	// etcdCheckFails is how long after the start every /readyz says so.
+	etcdCheckFails time.Duration
 	// notReady names a Node that is not Ready, and deleted one that only the cache still has.
 	notReady, deleted string
 
+	started  time.Time
 	mu       sync.Mutex
 	requests map[string]int
 	// uncached counts the lists that etcd would have to serve.
@@ -89,6 +92,8 @@ func (m *mockAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(node)
 	case strings.HasSuffix(name, " port"):
 		status(http.StatusServiceUnavailable, "ServiceUnavailable", "error trying to reach service: connection refused")
+	case (name == "readyz" || strings.HasSuffix(name, " apiserver")) && time.Since(m.started) < m.etcdCheckFails:
+		http.Error(w, "[-]etcd failed: reason withheld", http.StatusInternalServerError)
 	default:
 		_, _ = io.WriteString(w, "ok")
 	}
@@ -112,6 +117,7 @@ func (m *mockAPI) count(name string) int {
 }
 
 func (m *mockAPI) observer(t *testing.T) *Observer {
+	m.started = time.Now()
 	m.requests = map[string]int{}
 	api, err := kube.New(kubetest.Serve(t, m))
 	if err != nil {

@@ -50,8 +50,12 @@ func (p *pass) takeSurvey(ctx context.Context, conn *kube.Conn) (survey, error) 
 		}
 	})
 	all.Go(func() {
-		s.readyz = conn.Readyz(ctx)
-		p.timed(began, s.readyz)
+		s.readyz = p.askReadyz(ctx, question{topic: topicReadyz}, func() reply {
+			asked := time.Now()
+			answer := conn.Readyz(ctx)
+			p.timed(asked, answer)
+			return reply{answer: answer}
+		}).answer
 	})
 	components := []string{kube.ControllerManager, kube.Scheduler}
 	leases, errs := make([]*cluster.Lease, len(components)), make([]error, len(components))
