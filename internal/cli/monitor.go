@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kubectlcp/kubectl-cp/internal/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/balancer/octavia"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
@@ -90,6 +91,11 @@ func (o *monitorOptions) decide(ctx context.Context, op *operation, p plan.PoolC
 	monitor := o.over(p.Balancer.Monitor)
 	if err := balancer.ValidateMonitor(monitor); err != nil {
 		return nil, "", usageError{err}
+	}
+	if cloud, ok := op.Balancer.(*octavia.Balancer); ok {
+		if err := cloud.CheckMonitor(monitor); err != nil {
+			return nil, "", err
+		}
 	}
 	intent, why, err := p.SetMonitor(monitor)
 	if intent == nil || monitor.Type != balancer.HTTPS {

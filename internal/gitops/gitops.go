@@ -67,6 +67,25 @@ func Owner(o metav1.Object, path []string) string {
 	return ""
 }
 
+// Declarer names the tool whose manifests hold a field that they often leave out, or the ClusterClass that does.
+func Declarer(o metav1.Object, dotted string) string {
+	path := Path(dotted)
+	topology := tool{name: "its ClusterClass", managers: []string{"capi-topology"}}
+	if slices.ContainsFunc(topology.entries(o), func(e metav1.ManagedFieldsEntry) bool { return manages(e, path) }) {
+		return topology.name
+	}
+	if name := Writer(o, path); name != "" {
+		return name
+	}
+	// A later write takes a field away from its manager, and leaves the record of a client-side apply as it was.
+	var applied map[string]any
+	_ = json.Unmarshal([]byte(o.GetAnnotations()["kubectl.kubernetes.io/last-applied-configuration"]), &applied)
+	if _, found, _ := unstructured.NestedFieldNoCopy(applied, strings.Split(dotted, ".")...); found {
+		return Owner(o, path)
+	}
+	return ""
+}
+
 func (t tool) entries(o metav1.Object) []metav1.ManagedFieldsEntry {
 	return slices.DeleteFunc(slices.Clone(o.GetManagedFields()), func(e metav1.ManagedFieldsEntry) bool {
 		return !slices.Contains(t.managers, e.Manager) || e.Subresource != ""

@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
-	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/monitors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -20,6 +20,9 @@ import (
 	"k8s.io/client-go/dynamic"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/kubectlcp/kubectl-cp/internal/gitops"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
@@ -33,6 +36,23 @@ type capo struct {
 // FromCAPO returns the balancer of the named OpenStackCluster, or nil if CAPO manages none for it.
 // A backend's name is that of its OpenStackMachine.
 func FromCAPO(ctx context.Context, client dynamic.Interface, secrets corev1.SecretsGetter, namespace, clusterName, name string) (lb.Balancer, error) {
+	c, err := findCAPO(ctx, client, namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	return c.open(ctx, secrets, clusterName)
+}
+
+// CAPOSecret names the Secret that [FromCAPO] reads. It is empty if CAPO manages no balancer for the OpenStackCluster.
+func CAPOSecret(ctx context.Context, client dynamic.Interface, namespace, name string) (types.NamespacedName, error) {
+	c, err := findCAPO(ctx, client, namespace, name)
+	if err != nil || !c.managesBalancer() {
+		return types.NamespacedName{}, err
+	}
+	return c.secretName(ctx)
+}
+
+func findCAPO(ctx context.Context, client dynamic.Interface, namespace, name string) (*capo, error) {
 	var err error
 	for _, c := range []*capo{
 		{client: client, version: "v1beta2", settings: "spec.apiServer.managedLoadBalancer", status: "status.apiServerManagedLoadBalancer", port: "spec.apiServer.port"},
@@ -40,7 +60,7 @@ func FromCAPO(ctx context.Context, client dynamic.Interface, secrets corev1.Secr
 	} {
 		c.object, err = client.Resource(resource(c.version, "openstackclusters")).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
 		if err == nil {
-			return c.open(ctx, secrets, clusterName)
+			return c, nil
 		} else if !apierrors.IsNotFound(err) {
 			break
 		}
@@ -59,8 +79,13 @@ func field[T any](object *unstructured.Unstructured, path string) T {
 	return typed
 }
 
+func (c *capo) managesBalancer() bool {
+	settings := field[map[string]any](c.object, c.settings)
+	return settings != nil && settings["enabled"] != false
+}
+
 func (c *capo) open(ctx context.Context, secrets corev1.SecretsGetter, clusterName string) (lb.Balancer, error) {
-	if settings := field[map[string]any](c.object, c.settings); settings == nil || settings["enabled"] == false {
+	if !c.managesBalancer() {
 		return nil, nil //nolint:nilnil // Having no balancer is no error.
 	}
 	id := field[string](c.object, c.status+".id")
@@ -89,26 +114,40 @@ func (c *capo) open(ctx context.Context, secrets corev1.SecretsGetter, clusterNa
 	return b, nil
 }
 
-func (c *capo) credentials(ctx context.Context, secrets corev1.SecretsGetter) (credentials, error) {
-	ref := func(key string) string { return field[string](c.object, "spec.identityRef."+key) }
-	namespace, name := c.object.GetNamespace(), ref("name")
-	if ref("type") == "ClusterIdentity" {
-		identity, err := c.client.Resource(resource("v1alpha1", "openstackclusteridentities")).Get(ctx, name, metav1.GetOptions{})
-		if err == nil {
-			err = c.mayUse(ctx, identity)
-		}
-		if err != nil {
-			return credentials{}, err
-		}
-		namespace, name = field[string](identity, "spec.secretRef.namespace"), field[string](identity, "spec.secretRef.name")
+func (c *capo) identityRef(key string) string {
+	return field[string](c.object, "spec.identityRef."+key)
+}
+
+func (c *capo) secretName(ctx context.Context) (types.NamespacedName, error) {
+	if c.identityRef("type") != "ClusterIdentity" {
+		return types.NamespacedName{Namespace: c.object.GetNamespace(), Name: c.identityRef("name")}, nil
 	}
-	secret, err := secrets.Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	identities := c.client.Resource(resource("v1alpha1", "openstackclusteridentities"))
+	identity, err := identities.Get(ctx, c.identityRef("name"), metav1.GetOptions{})
+	if err == nil {
+		err = c.mayUse(ctx, identity)
+	}
+	if err != nil {
+		return types.NamespacedName{}, err
+	}
+	return types.NamespacedName{
+		Namespace: field[string](identity, "spec.secretRef.namespace"),
+		Name:      field[string](identity, "spec.secretRef.name"),
+	}, nil
+}
+
+func (c *capo) credentials(ctx context.Context, secrets corev1.SecretsGetter) (credentials, error) {
+	name, err := c.secretName(ctx)
 	if err != nil {
 		return credentials{}, err
 	}
-	login, err := secretCredentials(secret.Data, ref("cloudName"), ref("region"))
+	secret, err := secrets.Secrets(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil {
-		return login, fmt.Errorf("secret %s/%s: %w", namespace, name, err)
+		return credentials{}, err
+	}
+	login, err := secretCredentials(secret.Data, c.identityRef("cloudName"), c.identityRef("region"))
+	if err != nil {
+		return login, fmt.Errorf("secret %s: %w", name, err)
 	}
 	return login, nil
 }
@@ -166,30 +205,73 @@ func (c *capo) memberSubnet() string {
 	return id
 }
 
+// timings are a monitor's, under the names that they have in an OpenStackCluster.
+type timings map[string]int64
+
+func timingsOf(m cluster.Monitor) timings {
+	return timings{
+		"delay":          int64(m.Delay.Seconds()),
+		"timeout":        int64(m.Timeout.Seconds()),
+		"maxRetries":     int64(m.MaxRetries),
+		"maxRetriesDown": int64(m.MaxRetriesDown),
+	}
+}
+
+// changedTimings names, in order, the timings that CAPO keeps at another value than the wanted one.
+func (c *capo) changedTimings(object *unstructured.Unstructured, wanted timings) []string {
+	defaults := timings{"delay": 10, "timeout": 5, "maxRetries": 5, "maxRetriesDown": 3}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(wanted)), func(key string) bool {
+		return wanted[key] == cmp.Or(field[int64](object, c.settings+".monitor."+key), defaults[key])
+	})
+}
+
+// requireOwnTimings refuses a timing that its owner would put back, after which CAPO would reset the monitor.
+func (c *capo) requireOwnTimings(object *unstructured.Unstructured, wanted timings) error {
+	var owner string
+	var edits []string
+	for _, key := range c.changedTimings(object, wanted) {
+		path := c.settings + ".monitor." + key
+		owner = cmp.Or(owner, gitops.Declarer(object, path))
+		edits = append(edits, fmt.Sprintf("%s to %d", path, wanted[key]))
+	}
+	if owner == "" {
+		return nil
+	}
+	return &health.Refusal{
+		Reason: fmt.Sprintf("%s sets the monitor's timings in OpenStackCluster %s, and would put them back",
+			owner, object.GetName()),
+		Hint: "Set " + strings.Join(edits, ", ") + " there. Then run this again, if the type or the path is to change.",
+	}
+}
+
+// CheckMonitor returns the refusal that [Balancer.SetMonitor] would give, and changes nothing.
+func (b *Balancer) CheckMonitor(m cluster.Monitor) error {
+	if b.capo == nil {
+		return nil
+	}
+	return b.capo.requireOwnTimings(b.capo.object, timingsOf(m))
+}
+
 // setTimings writes the monitor's timings into the spec, and returns the way back.
-func (c *capo) setTimings(ctx context.Context, m *monitors.Monitor) (func(context.Context) error, error) {
+func (c *capo) setTimings(ctx context.Context, m cluster.Monitor) (func(context.Context) error, error) {
 	current, err := c.in("openstackclusters").Get(ctx, c.object.GetName(), metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
-	wanted := map[string]any{"delay": int64(m.Delay), "timeout": int64(m.Timeout), "maxRetries": int64(m.MaxRetries), "maxRetriesDown": int64(m.MaxRetriesDown)}
-	inForce := func(object *unstructured.Unstructured) bool {
-		for key, fallback := range map[string]int64{"delay": 10, "timeout": 5, "maxRetries": 5, "maxRetriesDown": 3} {
-			if wanted[key] != cmp.Or(field[int64](object, c.settings+".monitor."+key), fallback) {
-				return false
-			}
-		}
-		return true
+	wanted := timingsOf(m)
+	if err := c.requireOwnTimings(current, wanted); err != nil {
+		return nil, err
 	}
-	if inForce(current) {
-		return func(context.Context) error { return nil }, nil
-	}
-	old := map[string]any{}
-	for key := range wanted {
+	changes, old := map[string]any{}, map[string]any{}
+	for _, key := range c.changedTimings(current, wanted) {
+		changes[key] = wanted[key]
 		old[key] = field[any](current, c.settings+".monitor."+key)
 	}
-	patched, err := c.patchTimings(ctx, wanted)
-	if err == nil && !inForce(patched) {
+	if len(changes) == 0 {
+		return func(context.Context) error { return nil }, nil
+	}
+	patched, err := c.patchTimings(ctx, changes)
+	if err == nil && len(c.changedTimings(patched, wanted)) > 0 {
 		err = errors.New("this release of CAPO has no monitor settings, and would set the timings back to 10, 5, 5 and 3")
 	}
 	if err != nil {
@@ -198,8 +280,8 @@ func (c *capo) setTimings(ctx context.Context, m *monitors.Monitor) (func(contex
 	return func(ctx context.Context) error { _, err := c.patchTimings(ctx, old); return err }, nil
 }
 
-func (c *capo) patchTimings(ctx context.Context, timings map[string]any) (*unstructured.Unstructured, error) {
-	patch := map[string]any{"monitor": timings}
+func (c *capo) patchTimings(ctx context.Context, values map[string]any) (*unstructured.Unstructured, error) {
+	patch := map[string]any{"monitor": values}
 	for _, key := range slices.Backward(strings.Split(c.settings, ".")) {
 		patch = map[string]any{key: patch}
 	}

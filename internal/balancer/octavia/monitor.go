@@ -39,7 +39,7 @@ func (b *Balancer) replaceMonitor(ctx context.Context, m cluster.Monitor) error 
 	undoTimings := func(context.Context) error { return nil }
 	if b.capo != nil { // First, or CAPO would set them back.
 		var err error
-		if undoTimings, err = b.capo.setTimings(ctx, wanted); err != nil {
+		if undoTimings, err = b.capo.setTimings(ctx, m); err != nil {
 			return err
 		}
 	}
