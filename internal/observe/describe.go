@@ -16,13 +16,23 @@ import (
 
 // Kubernetes' objects, as a Snapshot tells of them.
 
-func (s *site) describe() cluster.Node {
+// usualAPIPort is the port that a node will have once its apiserver's pod is there: that of its peers.
+func usualAPIPort(nodes []*site) int {
+	for _, s := range nodes {
+		if pod := s.spec(kube.APIServer); pod != nil {
+			return portOf(pod, defaultAPIPort)
+		}
+	}
+	return defaultAPIPort
+}
+
+func (s *site) describe(apiPort int) cluster.Node {
 	apiServer, etcd := s.spec(kube.APIServer), s.spec(kube.Etcd)
 	// A member or an apiserver may use another interface than the Node reports.
 	s.learn(kube.Flag(apiServer, "advertise-address"))
 	s.learn(hostsOf(slices.Concat(kube.ListFlag(etcd, "initial-advertise-peer-urls"), kube.ListFlag(etcd, "advertise-client-urls")))...)
 	node := cluster.Node{
-		Name: s.name, Addresses: s.addresses, APIPort: portOf(apiServer, defaultAPIPort), EtcdServers: kube.ListFlag(apiServer, "etcd-servers"),
+		Name: s.name, Addresses: s.addresses, APIPort: portOf(apiServer, apiPort), EtcdServers: kube.ListFlag(apiServer, "etcd-servers"),
 		EtcdOverrides:     etcdOverrides(apiServer),
 		EtcdPod:           describePod(s.pods[kube.Etcd]),
 		APIServer:         cluster.Component{Pod: describePod(s.pods[kube.APIServer])},
@@ -37,7 +47,11 @@ func (s *site) describe() cluster.Node {
 		node.NotReady, node.Pressure = conditions(object)
 	}
 	if machine := s.machine; machine != nil {
-		node.Machine, node.Created, node.Zone = &machine.Machine, machine.Created, cmp.Or(machine.Zone, node.Zone)
+		node.Machine, node.Zone = &machine.Machine, cmp.Or(machine.Zone, node.Zone)
+		// clusterctl move and a restore make the Machine anew, and leave the Node as old as it is.
+		if node.Created.IsZero() || machine.Created.Before(node.Created) {
+			node.Created = machine.Created
+		}
 		node.Drained = node.Drained || machine.Drained
 	}
 	if s.facts != nil {

@@ -63,7 +63,7 @@ func (p *pass) merge(ctx context.Context, objects survey, machines capi.State, h
 	})
 	p.snapshot.Nodes = make([]cluster.Node, len(nodes))
 	for i, s := range nodes {
-		p.snapshot.Nodes[i], s.node = s.describe(), &p.snapshot.Nodes[i]
+		p.snapshot.Nodes[i], s.node = s.describe(usualAPIPort(nodes)), &p.snapshot.Nodes[i]
 	}
 	p.snapshot.Etcd.External = len(machines.ExternalEtcd) > 0 || p.looksExternal()
 }

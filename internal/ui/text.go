@@ -64,7 +64,8 @@ func paragraph(width int, lead, text string) string {
 }
 
 func age(now, then time.Time) string {
-	if then.IsZero() {
+	// Two clocks may differ by a little. A start that lies further ahead tells nothing of the age.
+	if then.IsZero() || then.Sub(now) > time.Minute {
 		return "-"
 	}
 	return duration.HumanDuration(max(now.Sub(then), 0))

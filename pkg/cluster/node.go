@@ -9,7 +9,7 @@ type Node struct {
 	UID string `json:"uid,omitempty"`
 	// MachineID is the host's /etc/machine-id, as its kubelet reported it.
 	MachineID string `json:"machineID,omitempty"`
-	// Created is when the Machine was made, or else when the Node registered.
+	// Created is when the Machine was made or the Node registered, whichever was first.
 	Created time.Time `json:"created,omitzero"`
 	// Addresses are IP addresses and host names, the preferred one first.
 	Addresses      []string `json:"addresses,omitempty"`
