@@ -62,11 +62,7 @@ func (t task) promoteMember(ctx context.Context) error {
 }
 
 func (t task) removeMember(ctx context.Context) error {
-	err := t.change(func(c etcd.Client, own *cluster.Seat) error { return c.Remove(ctx, own.ID) })
-	if err == nil && t.intent.Kind == plan.ScaleEtcd && t.Facts(t.target.Name) == nil {
-		t.intent.Trace("%s did not answer. If it returns, run systemctl disable --now etcd there, and move etcd's data folder away.", t.target.Name)
-	}
-	return err
+	return t.change(func(c etcd.Client, own *cluster.Seat) error { return c.Remove(ctx, own.ID) })
 }
 
 func (t task) disarm(ctx context.Context) error {
@@ -107,19 +103,4 @@ func (t task) compact(ctx context.Context) error {
 		return nil
 	}
 	return err
-}
-
-func (t task) defragment(ctx context.Context) error {
-	seat := t.target.Seat(t.snapshot.Membership())
-	if seat == nil {
-		return apply.Final{Err: errors.New("it is no longer a member")}
-	}
-	client := t.Member(seat.ID)
-	if err := client.Defragment(ctx); err != nil {
-		return err
-	}
-	if status, err := client.Status(ctx); err == nil {
-		t.intent.Trace("%s: from %s to %s.", t.target.Name, size(seat.Endpoint.DBSize), size(status.DbSize))
-	}
-	return nil
 }

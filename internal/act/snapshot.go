@@ -1,21 +1,29 @@
 package act
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
+	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
+	"github.com/kubectlcp/kubectl-cp/internal/etcdpod"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
+
+const snapshotStallLimit = time.Minute
 
 // Snapshots says where etcd's snapshots go.
 type Snapshots struct {
+	// Stream, if set, receives the snapshot in place of a file.
+	Stream io.Writer
 	// File is the exact path. If it is empty, they get a name in Dir.
 	File, Dir string
 	// Keep, if set, is how many of one cluster's stay in Dir.
@@ -33,25 +41,90 @@ func (t task) save(ctx context.Context) error {
 	if source == nil {
 		return errors.New("no voting etcd member answers")
 	}
-	prefix := "etcd-" + source.ClusterID.String() + "-"
-	name := prefix + t.snapshot.Time.UTC().Format("20060102T150405Z") + ".db"
-	if inPod, ok := t.Member(source.ID).(etcd.Etcdctl); ok {
-		if t.Snapshots.File != "" {
-			name = filepath.Base(t.Snapshots.File)
-		}
-		return t.saveOnNode(ctx, inPod, strings.TrimPrefix(source.Via, "etcdctl in etcd-"), name)
+	ctx, cancel := apply.Interruptible(ctx)
+	defer cancel()
+
+	client := t.Member(source.ID)
+	transfer := etcd.Transfer{
+		Source:     client,
+		StallLimit: snapshotStallLimit,
+		Size:       source.DBSize,
+		Quota:      cmp.Or(source.Quota, cluster.DefaultQuota),
+		Status:     client.Status,
+		Interval:   time.Second,
+		Progress:   reportProgress(ctx, source.DBSize),
 	}
+	if source.Route.Kind == cluster.RouteExec {
+		pod, err := etcdpod.Start(ctx, t.API, source.Route.Pod, source.URL)
+		if err != nil {
+			return t.noPodForSnapshot(ctx, err)
+		}
+		defer func() {
+			if err := pod.Delete(ctx); err != nil {
+				t.intent.Trace("The %v.", err)
+			}
+		}()
+		transfer.Source = pod
+		transfer.Interval = 3 * time.Second // Each question starts a program on the node.
+	}
+	if t.Snapshots.Stream != nil {
+		return t.streamSnapshot(ctx, transfer)
+	}
+	return t.saveSnapshot(ctx, transfer, "etcd-"+source.ClusterID.String()+"-")
+}
+
+func (t task) noPodForSnapshot(ctx context.Context, cause error) error {
+	if ctx.Err() != nil {
+		return cause
+	}
+	ways := "give -i INVENTORY, or etcd's certificates with --etcd-cacert, --etcd-cert and --etcd-key"
+	if t.intent.SaveFirst {
+		ways += "; or go on without one, with --no-snapshot"
+	}
+	return apply.Final{Err: fmt.Errorf("with a kubeconfig alone a snapshot needs a pod: %w. Instead, %s", cause, ways)}
+}
+
+// reportProgress reports each tenth of a download that is not over at once.
+func reportProgress(ctx context.Context, total int64) func(int64) {
+	began := time.Now()
+	var reported int64
+	return func(received int64) {
+		tenths := min(received*10/max(total, 1), 10)
+		if tenths > reported && time.Since(began) > 2*time.Second {
+			reported = tenths
+			apply.Report(ctx, fmt.Sprintf("%d%% of %s have arrived", tenths*10, size(total)))
+		}
+	}
+}
+
+func (t task) streamSnapshot(ctx context.Context, transfer etcd.Transfer) error {
+	written, err := transfer.Copy(ctx, t.Snapshots.Stream)
+	if err != nil && written > 0 {
+		// A second try would append to what has been written.
+		return apply.Final{Err: fmt.Errorf("standard output got only part of the snapshot: %w", explainQuota(err))}
+	}
+	if err != nil {
+		return err
+	}
+	t.intent.Trace("A snapshot of etcd (%s) with a verified checksum went to standard output. It holds every Secret.",
+		size(written))
+	return nil
+}
+
+func (t task) saveSnapshot(ctx context.Context, transfer etcd.Transfer, prefix string) error {
 	file := t.Snapshots.File
 	if file == "" {
 		if err := os.MkdirAll(t.Snapshots.Dir, 0o700); err != nil {
 			return apply.Final{Err: err}
 		}
-		file = filepath.Join(t.Snapshots.Dir, name)
+		file = filepath.Join(t.Snapshots.Dir, prefix+t.snapshot.Time.UTC().Format("20060102T150405Z")+".db")
 	}
-	written, err := etcd.SaveSnapshot(ctx, t.Member(source.ID), file)
-	if errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError)) {
-		return apply.Final{Err: err}
-	} else if err != nil {
+	written, err := transfer.Save(ctx, file)
+	localFault := errors.Is(err, etcd.ErrNoRoom) || errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError))
+	if localFault || errors.Is(err, etcd.ErrNearQuota) {
+		return apply.Final{Err: explainQuota(err)}
+	}
+	if err != nil {
 		return err
 	}
 	t.intent.Trace("A verified snapshot of etcd (%s), which holds every Secret, is in %s", size(written), file)
@@ -63,15 +136,10 @@ func (t task) save(ctx context.Context) error {
 	return nil
 }
 
-func (t task) saveOnNode(ctx context.Context, inPod etcd.Etcdctl, node, name string) error {
-	file, verified, err := inPod.SaveOnNode(ctx, "kubectl-cp-"+name)
-	if err != nil {
+func explainQuota(err error) error {
+	if !errors.Is(err, etcd.ErrNearQuota) {
 		return err
 	}
-	kind := "verified snapshot of etcd"
-	if !verified {
-		kind = "snapshot of etcd (not verified: the pod has no etcdutl)"
-	}
-	t.intent.Trace("With a kubeconfig alone nothing can leave the pod. A %s, which holds every Secret, is on the node %s in %s", kind, node, file)
-	return nil
+	return fmt.Errorf("%w, because etcd cannot reuse space during a download. "+
+		"Defragment it, and save the snapshot over a faster link", err)
 }

@@ -61,7 +61,7 @@ func actions() map[plan.Action]action {
 		long  = 6 * time.Minute
 		// bulk is for what moves images or a whole database.
 		bulk = 30 * time.Minute
-		// A handover's policy sets its own deadlines.
+		// A handover's policy sets its own deadlines, and a snapshot ends when it stalls.
 		day = 24 * time.Hour
 	)
 	return map[plan.Action]action{
@@ -96,7 +96,7 @@ func actions() map[plan.Action]action {
 		plan.Drop:       {long, task.drop},
 		plan.SetMonitor: {bulk, task.setMonitor},
 
-		plan.Save:          {bulk, task.save},
+		plan.Save:          {day, task.save},
 		plan.AddLearner:    {call, task.addLearner},
 		plan.PromoteMember: {call, task.promoteMember},
 		plan.MoveLeader:    {call, task.moveLeader},

@@ -2,16 +2,13 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/preflight"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -30,11 +27,13 @@ cp-etcd defrag
 cp-etcd disarm
 
 # A backup of a Cluster API cluster
-cp-etcd snapshot prod.db --capi-cluster prod`),
+cp-etcd snapshot prod.db --capi-cluster prod
+
+# A compressed backup, with no copy on any disk before it
+cp-etcd snapshot - | gzip > backup.db.gz`),
 	}
 	group.AddCommand(a.membersCommand(), a.snapshotCommand(), a.moveLeaderCommand(), a.removeCommand(),
-		a.repairCommand("defrag", "Give each member's free space back, one at a time and the leader last", repair, plan.Repairs.Defragment),
-		a.repairCommand("disarm", "Clear the alarms whose causes are gone", repair, plan.Repairs.Disarm))
+		a.defragCommand(), a.disarmCommand())
 	requireSubcommand(group)
 	return group
 }
@@ -48,9 +47,44 @@ func (op *operation) repairs(decide decideRepair) {
 	}
 }
 
-func (a *app) repairCommand(use, short string, s standing, decide decideRepair) *cobra.Command {
-	return a.errandCommand(&cobra.Command{Use: use, Short: short}, s, func(op *operation, _ []string) error {
-		op.repairs(decide)
+func (a *app) defragCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "defrag",
+		Short: "Give each member's free space back, one at a time and the leader last",
+		Long: `Give each member's free space back, one at a time and the leader last.
+
+A member answers nothing meanwhile. So it first hands over its leadership, and its node leaves the
+load balancer. If the pause will be long and -i reaches the node, its apiserver is stopped too, which
+moves the pods that use it to another. The plan has each member's size and expected pause.`,
+	}
+	return a.errandCommand(command, repair, func(op *operation, _ []string) error {
+		op.decide = func(ctx context.Context, s *cluster.Snapshot) (*plan.Intent, string, error) {
+			intent, why, err := plan.RepairsFor(s, op.options()).Defragment()
+			if err != nil {
+				return nil, why, err
+			}
+			if intent.Through == "" { // A balancer that is down must not slow every step.
+				op.FindBalancer, op.Balancer = nil, nil
+			}
+			check := &preflight.Check{Observer: op.Observer, Snapshot: s, Intent: intent}
+			return intent, why, check.Defragmentation(ctx)
+		}
+		return nil
+	})
+}
+
+func (a *app) disarmCommand() *cobra.Command {
+	command := &cobra.Command{Use: "disarm", Short: "Clear the alarms whose causes are gone"}
+	return a.errandCommand(command, repair, func(op *operation, _ []string) error {
+		op.FindBalancer = nil
+		op.decide = func(ctx context.Context, s *cluster.Snapshot) (*plan.Intent, string, error) {
+			if plan.RepairsFor(s, op.options()).DisarmNeedsHashes() {
+				op.Say("Comparing the members' data, since the alarm names none of them.")
+				op.Deep = true
+				s = op.Observe(ctx)
+			}
+			return plan.RepairsFor(s, op.options()).Disarm()
+		}
 		return nil
 	})
 }
@@ -74,43 +108,6 @@ func (a *app) removeCommand() *cobra.Command {
 		op.repairs(func(r plan.Repairs) (*plan.Intent, string, error) { return r.Remove(args[0], !snapshots.none) })
 		op.world.Snapshots, err = snapshots.place(a)
 		return err
-	})
-}
-
-func (a *app) snapshotCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use: "snapshot FILE", Short: "Save a verified snapshot that etcdutl can restore", Args: oneArgument,
-		Long: `Save a verified snapshot that etcdutl can restore.
-
-It needs no quorum. The file holds every Secret, so only you may read it. With a kubeconfig alone
-nothing can leave the etcd pod, so the snapshot is saved on the node. It asks first only then, or
-if FILE exists.`,
-	}
-	from := command.Flags().String("from", "", "Save the data of the member on this `HOST`, rather than the newest")
-	return a.errandCommand(command, reading, func(op *operation, args []string) error {
-		file := args[0]
-		existing, err := os.Stat(file)
-		if folder, folderErr := os.Stat(filepath.Dir(file)); file == "" || folderErr != nil || !folder.IsDir() {
-			return usagef("%q is in no folder that exists", file)
-		}
-		if err == nil && !existing.Mode().IsRegular() || err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return usagef("%q is not a plain file", file)
-		}
-		op.world.Snapshots.File = file
-		op.repairs(func(r plan.Repairs) (*plan.Intent, string, error) {
-			intent, why, err := r.Save(*from)
-			switch {
-			case intent == nil:
-			case strings.HasPrefix(plan.Source(r.Snapshot, *from).Via, "etcdctl"):
-				intent.Notes = append(intent.Notes, "With a kubeconfig alone nothing can leave the pod, so it is saved on the node, in etcd's data folder. -i or etcd's certificates bring it here.")
-			case existing != nil:
-				intent.Notes = append(intent.Notes, file+" exists, and will be replaced.")
-			default:
-				op.yes = true
-			}
-			return intent, why, err
-		})
-		return nil
 	})
 }
 

@@ -9,7 +9,6 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
-	"io"
 	"slices"
 	"strings"
 
@@ -46,7 +45,7 @@ type Client interface {
 	Compact(ctx context.Context, revision int64) error
 	// Disarm clears every alarm.
 	Disarm(ctx context.Context) error
-	Snapshot(ctx context.Context, w io.Writer) error
+	Streamer
 
 	// Served is the certificate that the member presented, or nil if none was seen.
 	Served() *x509.Certificate

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -29,8 +28,6 @@ type Etcdctl struct {
 	URL string
 	// CAFile, CertFile and KeyFile are paths in the pod.
 	CAFile, CertFile, KeyFile string
-	// DataDir is the one folder that the pod shares with its node and may write to.
-	DataDir string
 }
 
 func (e Etcdctl) call(ctx context.Context, readOnly bool, args ...string) ([]byte, error) {
@@ -45,12 +42,12 @@ func (e Etcdctl) call(ctx context.Context, readOnly bool, args ...string) ([]byt
 	if err == nil || errors.As(err, &route) {
 		return out, err
 	}
-	return nil, etcdctlCause(err)
+	return nil, EtcdctlCause(err)
 }
 
-// etcdctlCause picks the cause out of etcdctl's standard error. Its last line often says only
+// EtcdctlCause picks the cause out of etcdctl's standard error. Its last line often says only
 // "context deadline exceeded", while a log line before it has the reason.
-func etcdctlCause(stderr error) error {
+func EtcdctlCause(stderr error) error {
 	var last string
 	for line := range strings.Lines(stderr.Error()) {
 		var entry struct{ Error string }
@@ -166,27 +163,10 @@ func (e Etcdctl) Compact(ctx context.Context, revision int64) error {
 	return e.change(ctx, "compaction", "--physical", strconv.FormatInt(revision, 10))
 }
 
-// SaveOnNode writes a snapshot into the pod's data folder, which its node shares, and returns the
-// path. verified is false if the image has no etcdutl to read it back.
-func (e Etcdctl) SaveOnNode(ctx context.Context, name string) (file string, verified bool, err error) {
-	if e.DataDir == "" {
-		return "", false, errors.New("the etcd pod names no --data-dir to save a snapshot in")
-	}
-	file = path.Join(e.DataDir, name)
-	if err := e.change(ctx, "snapshot", "save", file); err != nil {
-		return "", false, err
-	}
-	_, err = e.Run(ctx, true, "etcdutl", "snapshot", "status", file)
-	if route := new(reach.RouteError); err != nil && !errors.As(err, &route) {
-		return "", false, fmt.Errorf("%s is damaged: %w", file, err)
-	}
-	return file, err == nil, nil
-}
-
 // Disarm implements [Client].
 func (e Etcdctl) Disarm(ctx context.Context) error { return e.change(ctx, "alarm", "disarm") }
 
-// Snapshot implements [Client]. It always fails: the image has nothing that prints a file.
+// Snapshot implements [Client]. It always fails, since etcdctl saves only to a file; see package etcdpod.
 func (Etcdctl) Snapshot(context.Context, io.Writer) error { return ErrNoStream }
 
 // Served implements [Client].

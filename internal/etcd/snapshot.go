@@ -1,12 +1,9 @@
 package etcd
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,18 +13,30 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-// SaveSnapshot streams a member's database to path, in the form that etcdutl restores. The file
-// appears whole and verified or not at all, and only its owner may read it.
-func SaveSnapshot(ctx context.Context, client Client, path string) (size int64, err error) {
-	part, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".part*")
+const partSuffix = ".part"
+
+// ErrNoRoom means that a snapshot would not fit where it is to be saved.
+var ErrNoRoom = errors.New("there is no room for the snapshot")
+
+// Save writes the snapshot to path, in the form that etcdutl restores. The file appears whole and
+// verified or not at all, and only its owner may read it.
+func (t Transfer) Save(ctx context.Context, path string) (size int64, err error) {
+	// The tenth to spare keeps the disk from filling up, since it may be etcd's own.
+	needed := t.Size + t.Size/10
+	if free, known := freeBytes(filepath.Dir(path)); known && free < needed {
+		return 0, fmt.Errorf("%w: it needs %d MiB, and %s has %d MiB free",
+			ErrNoRoom, needed>>20, filepath.Dir(path), free>>20)
+	}
+	part, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+partSuffix+"*")
 	if err != nil {
 		return 0, err
 	}
 	defer func() { _, _ = part.Close(), os.Remove(part.Name()) }()
-	if err := client.Snapshot(ctx, part); err != nil {
+	size, err = t.Copy(ctx, part)
+	if err != nil {
 		return 0, err
 	}
-	if size, err = verify(part); err != nil {
+	if err := checkStructure(part.Name()); err != nil {
 		return 0, fmt.Errorf("the snapshot is damaged: %w", err)
 	}
 	if err := errors.Join(part.Sync(), part.Close()); err != nil {
@@ -42,30 +51,14 @@ func SaveSnapshot(ctx context.Context, client Client, path string) (size int64, 
 	return size, nil
 }
 
-// verify checks the digest that etcd appends, and then the database's own structure.
-func verify(file *os.File) (size int64, err error) {
-	if size, err = file.Seek(0, io.SeekEnd); err != nil {
-		return 0, err
-	}
-	if size <= sha256.Size {
-		return 0, errors.New("it is empty")
-	}
-	digest, stated := sha256.New(), make([]byte, sha256.Size)
-	if _, err := io.Copy(digest, io.NewSectionReader(file, 0, size-sha256.Size)); err != nil {
-		return 0, err
-	}
-	if _, err := file.ReadAt(stated, size-sha256.Size); err != nil {
-		return 0, err
-	}
-	if !bytes.Equal(digest.Sum(nil), stated) {
-		return 0, errors.New("its checksum does not match")
-	}
-	db, err := bbolt.Open(file.Name(), 0o600, &bbolt.Options{ReadOnly: true, PreLoadFreelist: true, Timeout: time.Second})
+// checkStructure has bbolt check every page of the database.
+func checkStructure(path string) error {
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{ReadOnly: true, PreLoadFreelist: true, Timeout: time.Second})
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer func() { _ = db.Close() }()
-	return size, db.View(func(tx *bbolt.Tx) error {
+	return db.View(func(tx *bbolt.Tx) error {
 		var first error
 		for err := range tx.Check() { // The channel must be drained.
 			if first == nil {
@@ -79,14 +72,25 @@ func verify(file *os.File) (size int64, err error) {
 	})
 }
 
-// PruneSnapshots deletes all but the last keep, by name, of the snapshots in dir that begin with prefix.
+// PruneSnapshots deletes all but the last keep, by name, of the snapshots in dir that begin with
+// prefix, and the parts that killed downloads have left of such snapshots.
 func PruneSnapshots(dir, prefix string, keep int) error {
 	entries, err := os.ReadDir(dir)
-	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool {
-		return !strings.HasPrefix(e.Name(), prefix) || filepath.Ext(e.Name()) != ".db"
-	})
-	for _, old := range entries[:max(len(entries)-keep, 0)] {
-		err = errors.Join(err, os.Remove(filepath.Join(dir, old.Name())))
+	var snapshots, abandoned []string
+	for _, entry := range entries {
+		name := entry.Name()
+		switch {
+		case strings.HasPrefix(name, prefix) && filepath.Ext(name) == ".db":
+			snapshots = append(snapshots, name)
+		case strings.HasPrefix(name, "."+prefix) && strings.Contains(name, partSuffix):
+			info, err := entry.Info()
+			if err == nil && time.Since(info.ModTime()) > time.Hour {
+				abandoned = append(abandoned, name)
+			}
+		}
+	}
+	for _, name := range slices.Concat(snapshots[:max(len(snapshots)-keep, 0)], abandoned) {
+		err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
 	}
 	return err
 }

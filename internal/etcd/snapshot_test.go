@@ -7,9 +7,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"go.etcd.io/bbolt"
 
@@ -18,7 +21,6 @@ import (
 
 // stream is a member that sends these bytes, and then ends with err.
 type stream struct {
-	etcd.Client
 	data []byte
 	err  error
 }
@@ -63,16 +65,17 @@ func names(t *testing.T, dir string) (all []string) {
 func TestABadSnapshotNeverReplacesAGoodOne(t *testing.T) {
 	dir, good := t.TempDir(), database(t, "key")
 	path := filepath.Join(dir, "backup.db")
-	_, err := etcd.SaveSnapshot(t.Context(), stream{data: good}, path)
+	_, err := etcd.Transfer{Source: stream{data: good}}.Save(t.Context(), path)
 	must(t, err)
 	for cause, member := range map[string]stream{
-		"it is empty":      {},
+		"it ends without":  {},
 		"checksum":         {data: good[:len(good)/2]},
 		"holds no keys":    {data: database(t, "other")},
 		"invalid database": {data: withDigest(make([]byte, 1<<15))},
-		"unexpected EOF":   {data: good, err: io.ErrUnexpectedEOF},
+		"unexpected EOF":   {data: good[:100], err: io.ErrUnexpectedEOF},
 	} {
-		if _, err := etcd.SaveSnapshot(t.Context(), member, path); err == nil || !strings.Contains(err.Error(), cause) {
+		_, err := etcd.Transfer{Source: member}.Save(t.Context(), path)
+		if err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("want %q, got %v", cause, err)
 		}
 		if kept, _ := os.ReadFile(path); !slices.Equal(kept, good) || len(names(t, dir)) != 1 {
@@ -83,11 +86,59 @@ func TestABadSnapshotNeverReplacesAGoodOne(t *testing.T) {
 
 func TestPruningTakesOnlyOneClustersOldest(t *testing.T) {
 	dir := t.TempDir()
-	for _, name := range strings.Fields("a-3.db a-1.db a-2.db a-0.txt b-1.db") {
+	for _, name := range strings.Fields("a-3.db a-1.db a-2.db a-0.txt b-1.db .a-0.db.part1 .a-4.db.part2") {
 		must(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
 	}
+	must(t, os.Chtimes(filepath.Join(dir, ".a-0.db.part1"), time.Time{}, time.Now().Add(-2*time.Hour)))
 	must(t, etcd.PruneSnapshots(dir, "a-", 2))
-	if got := strings.Join(names(t, dir), " "); got != "a-0.txt a-2.db a-3.db b-1.db" {
+	if got := strings.Join(names(t, dir), " "); got != ".a-4.db.part2 a-0.txt a-2.db a-3.db b-1.db" {
 		t.Error(got)
 	}
+}
+
+func TestASnapshotThatCannotFitIsNotBegun(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("the free space is not read there")
+	}
+	dir := t.TempDir()
+	transfer := etcd.Transfer{Source: stream{data: database(t, "key")}, Size: 1 << 60}
+	_, err := transfer.Save(t.Context(), filepath.Join(dir, "backup.db"))
+	if !errors.Is(err, etcd.ErrNoRoom) || len(names(t, dir)) > 0 {
+		t.Errorf("got %v, and the files %v", err, names(t, dir))
+	}
+}
+
+// trickle is a member that sends a byte at a time, and never ends its stream.
+type trickle struct {
+	data  []byte
+	pause time.Duration
+}
+
+func (s trickle) Snapshot(ctx context.Context, w io.Writer) error {
+	for _, b := range s.data {
+		select {
+		case <-time.After(s.pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if _, err := w.Write([]byte{b}); err != nil {
+			return err
+		}
+	}
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func TestOnlyAStallEndsASlowDownload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		data := withDigest(make([]byte, 512))
+		slow := etcd.Transfer{Source: trickle{data, 50 * time.Second}, StallLimit: time.Minute}
+		if size, err := slow.Copy(t.Context(), io.Discard); err != nil || size != int64(len(data)) {
+			t.Errorf("a download of seven hours gave %d bytes and %v", size, err)
+		}
+		stalled := etcd.Transfer{Source: trickle{data[:100], time.Second}, StallLimit: time.Minute}
+		if _, err := stalled.Copy(t.Context(), io.Discard); err == nil || !strings.Contains(err.Error(), "no data") {
+			t.Errorf("a stalled download gave %v", err)
+		}
+	})
 }

@@ -106,7 +106,6 @@ func (p *pass) byEtcdctl(pod *corev1.Pod, pl place, inRollCall bool) route {
 			CAFile:   kube.Flag(pod, "trusted-ca-file"),
 			CertFile: kube.Flag(pod, "cert-file"),
 			KeyFile:  kube.Flag(pod, "key-file"),
-			DataDir:  kube.Flag(pod, "data-dir"),
 			Run: func(ctx context.Context, readOnly bool, args ...string) ([]byte, error) {
 				return p.API.Exec(ctx, kube.Command{Namespace: pod.Namespace, Pod: pod.Name, Container: pod.Spec.Containers[0].Name, Args: args, ReadOnly: readOnly})
 			},

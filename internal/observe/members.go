@@ -5,20 +5,13 @@ import (
 	"context"
 	"net"
 	"slices"
-	"strings"
-	"sync"
 	"time"
-
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/kubectlcp/kubectl-cp/internal/hedge"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/reach"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
-
-// hashTimeout allows for a database of several gigabytes.
-const hashTimeout = 2 * time.Minute
 
 // place is somewhere that a member may run. site is nil for a bare URL.
 type place struct {
@@ -168,33 +161,4 @@ func (p *pass) whyNoRoute() cluster.Answer {
 		return cluster.Answer{Cause: "etcd is external, and a kubeconfig gives no access to it"}
 	}
 	return reach.Unseen(errNoRoute)
-}
-
-// hashData has every live voter hash its keys up to one revision.
-func (p *pass) hashData(ctx context.Context) {
-	p.snapshot.Etcd.Deep = true
-	live := slices.DeleteFunc(p.snapshot.Membership().Seats, func(s cluster.Seat) bool { return !s.Live() })
-	if len(live) == 0 {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, hashTimeout)
-	defer cancel()
-	// After a quorum read a sound member has the newest revision that any member has shown.
-	revision := slices.MaxFunc(live, func(a, b cluster.Seat) int { return cmp.Compare(a.Endpoint.Revision, b.Endpoint.Revision) }).Endpoint.Revision
-	var all sync.WaitGroup
-	for _, seat := range live {
-		all.Go(func() {
-			var reply *pb.HashKVResponse
-			_, err := p.clients[seat.ID].Members(ctx, true)
-			if err == nil {
-				reply, err = p.clients[seat.ID].Hash(ctx, revision)
-			}
-			if err != nil && strings.Contains(err.Error(), "future revision") { // It has lost writes.
-				seat.Endpoint.Hash = &cluster.Hash{Answer: reach.Judge(nil), Revision: revision, Short: true}
-				return
-			}
-			seat.Endpoint.Hash = &cluster.Hash{Answer: reach.Judge(err), Value: reply.GetHash(), Revision: revision, CompactRevision: max(reply.GetCompactRevision(), 0)}
-		})
-	}
-	all.Wait()
 }

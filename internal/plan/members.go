@@ -86,7 +86,11 @@ func (b base) unseat(t Target) []Step {
 	if leader := b.members.Leader(); leader != nil && leader.ID == seat.ID {
 		steps = append(steps, b.handOver(t, seat))
 	}
-	return append(steps, do(RemoveMember, t, "Remove the etcd member of %s").committing().within(changeLimit))
+	return append(steps, removal(t))
+}
+
+func removal(t Target) Step {
+	return do(RemoveMember, t, "Remove the etcd member of %s").committing().within(changeLimit)
 }
 
 // handOver prefers a member that stays. When no such member is live yet, one that leaves later must do.

@@ -83,10 +83,20 @@ func (r Repairs) Remove(name string, save bool) (*Intent, string, error) {
 	t.Unhealthy, r.SaveFirst = true, save
 	r.Leaving = []Target{t}
 	r.Afterwards = []string{fmt.Sprintf("If the host at %s returns, move etcd's data folder there away before it joins again.", strings.Join(seat.PeerURLs, ", "))}
+	if save {
+		r.noteSnapshotPod(Source(r.Snapshot, ""))
+	}
+	if r.hasAlarm(alarmCorrupt) {
+		r.Afterwards = append(r.Afterwards, "The alarm stays until you clear it: "+r.Spell("etcd disarm"))
+	}
+	if !r.Etcd.External && r.mayBeCorrupt(seat) && r.Node(seat.Host) != nil {
+		replace := r.Spell("scale", "--replicas", "N", "--remove", seat.Host)
+		r.Afterwards = append(r.Afterwards, "Then replace the node, which has no member now: "+replace)
+	}
 	if r.Etcd.External && !seat.Learner {
 		r.Afterwards = append(r.Afterwards, "The apiservers may still list it; "+r.Spell("health")+" says so if they do.")
 	}
-	return r.gated(fmt.Sprintf("remove etcd member %s (%s)", seat.ID, strings.Join(seat.PeerURLs, ", ")), append(r.save(), r.unseat(t)...)...)
+	return r.gated(fmt.Sprintf("remove etcd member %s (%s)", seat.ID, strings.Join(seat.PeerURLs, ", ")), append(r.save(), removal(t))...)
 }
 
 // MoveLeader hands leadership to the named member, or else to the newest.
@@ -130,51 +140,6 @@ func Heir(s *cluster.Snapshot, members cluster.Membership, eligible func(cluster
 	return heir
 }
 
-// Defragment rebuilds each voter's database, the leader's last.
-func (r Repairs) Defragment() (*Intent, string, error) {
-	if err := r.requireQuorum(); err != nil {
-		return nil, "", err
-	}
-	var steps, last []Step
-	if slices.ContainsFunc(r.alarms(), func(a cluster.Alarm) bool { return a.Type == "NOSPACE" }) {
-		// The apiservers' own compaction begins with a write, which the alarm forbids.
-		steps = append(steps, Step{Action: Compact, Title: "Compact etcd's history"})
-		r.Notes = append(r.Notes, "Compacting discards old revisions, so clients that watch will list again.")
-		r.Afterwards = []string{"The alarm stays until you clear it: " + r.Spell("etcd disarm")}
-	}
-	for _, seat := range r.members.Seats {
-		step := do(Defragment, memberTarget(seat), "Defragment %s")
-		step.Subject = seat.ID.String()
-		if leader := r.members.Leader(); leader != nil && leader.ID == seat.ID {
-			step.Title += ", the leader"
-			last = append(last, step)
-		} else if !seat.Learner {
-			steps = append(steps, step)
-		}
-	}
-	r.Notes = append(r.Notes, "A member answers nothing while it is defragmented, so requests to it wait.")
-	return r.gated("defragment etcd", append(steps, last...)...)
-}
-
-func (b base) alarms() []cluster.Alarm {
-	var alarms []cluster.Alarm
-	for _, e := range b.Etcd.Endpoints {
-		alarms = append(alarms, e.Alarms...)
-	}
-	return alarms
-}
-
-// Disarm clears the alarms whose causes are gone.
-func (r Repairs) Disarm() (*Intent, string, error) {
-	if err := r.requireQuorum(); err != nil {
-		return nil, "", err
-	}
-	if len(r.alarms()) == 0 {
-		return nil, "etcd has no alarm", nil
-	}
-	return r.gated("clear etcd's alarms", Step{Action: Disarm, Title: "Clear the alarms"})
-}
-
 // Save copies one member's database. It needs no quorum, since a cluster that has none needs it most.
 func (r Repairs) Save(from string) (*Intent, string, error) {
 	if from == "" && r.members.Split() {
@@ -188,14 +153,26 @@ func (r Repairs) Save(from string) (*Intent, string, error) {
 		r.Notes = []string{source.Name() + " is in no quorum, so its data may lack the latest writes."}
 		r.Afterwards = r.Notes
 	}
+	r.noteSnapshotPod(source)
 	r.Summary, r.Errands = "save a snapshot of etcd", []Step{do(Save, Target{Name: source.Name()}, "Save the database of %s")}
 	return r.Intent, "", nil
 }
 
-// Source returns the endpoint to take a snapshot from: the named one, or the one with the newest data.
+func (r Repairs) noteSnapshotPod(source *cluster.Endpoint) {
+	if source != nil && source.Route.Kind == cluster.RouteExec {
+		r.Notes = append(slices.Clone(r.Notes),
+			"With a kubeconfig alone, the snapshot comes through a short-lived pod in kube-system, beside etcd's own.")
+	}
+}
+
+// Source returns the endpoint to take a snapshot from: the named one, or the one with the newest data
+// that no alarm calls corrupt.
 func Source(s *cluster.Snapshot, name string) *cluster.Endpoint {
 	rank := func(e *cluster.Endpoint) int {
-		if e.Quorum.OK() {
+		switch {
+		case corrupt(s, e.ID):
+			return -1
+		case e.Quorum.OK():
 			return 1
 		}
 		return 0

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
@@ -11,18 +10,27 @@ import (
 type etcdRepair struct{ base }
 
 func (r etcdRepair) Remaining() ([]Step, error) {
-	// A removal whose reply was lost shows in the list.
-	return slices.DeleteFunc(r.errands(), func(s Step) bool {
-		return s.Action == RemoveMember && r.requireQuorum() == nil && r.seat(*s.On) == nil
-	}), nil
+	var steps []Step
+	for i, errand := range r.Errands {
+		switch {
+		case errand.Action == Defragment:
+			steps = append(steps, r.defragmentation(errand, r.Errands[i+1:])...)
+		case r.done(errand.Action, errand.Subject):
+		case errand.Action == RemoveMember && r.requireQuorum() == nil && r.seat(*errand.On) == nil:
+			// A removal whose reply was lost shows in the list.
+		default:
+			steps = append(steps, errand)
+		}
+	}
+	return steps, nil
 }
 
-func (etcdRepair) Unwind() []Step   { return nil }
-func (etcdRepair) InFlight() string { return "" }
-
 func (r etcdRepair) Gate(step Step) error {
-	if step.Action == Save {
+	switch step.Action {
+	case Save, Wait, StartAPIServer:
 		return nil
+	case Promote:
+		return r.gatePool(step)
 	}
 	if err := r.requireQuorum(); err != nil {
 		return err
@@ -31,21 +39,22 @@ func (r etcdRepair) Gate(step Step) error {
 		return refuse("", "etcd is not the cluster that was confirmed")
 	}
 	switch step.Action {
-	case RemoveMember, MoveLeader:
+	case RemoveMember:
 		return cmp.Or(r.requireLifeless(r.seat(*step.On)), r.gateQuorum(step))
 	case TakeLead:
 		if seat := r.seat(*step.On); seat == nil || !seat.Live() {
 			return refuse("Choose another.", "%s is no live voter", step.On.Name)
 		}
-	case Defragment:
-		return r.requireAllLive()
+	case Withdraw, Disconnect, StopAPIServer, MoveLeader, Defragment:
+		return cmp.Or(r.requireAllLive(), r.gatePool(step), r.gateAPIServers(step))
 	case Disarm:
 		return r.requireCausesGone()
 	}
 	return nil
 }
 
-// requireLifeless passes a member that is known to be dead and has no node, and a learner that no run is waiting for.
+// requireLifeless passes a member that is known to be dead, if it has no node or may be corrupt, and
+// a learner that no run is waiting for.
 func (r etcdRepair) requireLifeless(seat *cluster.Seat) error {
 	if seat == nil {
 		return nil
@@ -58,10 +67,13 @@ func (r etcdRepair) requireLifeless(seat *cluster.Seat) error {
 	case seat.Learner && r.Operation != nil && r.Operation.Running:
 		return refuse("Let it finish, or stop it.", "%s is a learner, and %q is running", seat.Label(), r.Operation.Summary)
 	case seat.Learner, !seat.Started():
+	case seat.Answered() && r.mayBeCorrupt(seat):
+		return refuse(r.stopAndRemove(seat.Label()), "member %s on %s is running", seat.ID, seat.Label())
 	case seat.Answered():
 		return refuse("Take it out in good order: "+properly, "member %s on %s is running", seat.ID, seat.Label())
 	case e == nil || e.Answer.State == cluster.Unseen && !r.Dark(seat.Host):
 		return refuse("Reach it another way: -i INVENTORY, or etcd's certificates.", "member %s could not be asked, so it may be running", seat.ID)
+	case r.mayBeCorrupt(seat): // cp-scale could not write its lock under the alarm.
 	case !r.Etcd.External && r.Node(seat.Host) != nil && len(seat.Candidates) == 0:
 		return refuse("Take the whole node out: "+properly, "member %s is no orphan: it belongs to the node %s", seat.ID, seat.Host)
 	}
@@ -79,10 +91,8 @@ func (r etcdRepair) requireAllLive() error {
 
 // requireCausesGone refuses to clear an alarm that etcd would raise again, or that guards damaged data.
 func (r etcdRepair) requireCausesGone() error {
-	for _, alarm := range r.alarms() {
-		if seat := r.members.ByID(alarm.Member); alarm.Type != "NOSPACE" && seat != nil {
-			return refuse("Replace that member first.", "%s has raised a %s alarm and is still a member", seat.Label(), alarm.Type)
-		}
+	if err := r.requireNoCorruption(); err != nil {
+		return err
 	}
 	for _, seat := range r.members.Seats {
 		if !seat.Answered() {

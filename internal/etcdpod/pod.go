@@ -1,0 +1,172 @@
+// Package etcdpod streams a snapshot out of a stacked etcd for a client that has only a kubeconfig.
+//
+// Nothing in etcd's image can do that alone: etcdctl saves only to a file, no program there prints
+// a file, and etcd's gRPC proxy refuses kubeadm's certificates because they have a common name. So
+// a short-lived pod runs etcdctl from that image under the node's own shell. No key leaves the node,
+// and the snapshot never touches its disk.
+package etcdpod
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
+	"github.com/kubectlcp/kubectl-cp/internal/etcd"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+)
+
+const (
+	startLimit        = time.Minute
+	requestLimit      = 15 * time.Second
+	heartbeatInterval = 10 * time.Second
+)
+
+// Pod is a running pod that can stream one snapshot.
+type Pod struct {
+	api  *kube.API
+	name string
+	url  string
+}
+
+// Start runs a pod beside the etcd pod of that name, for the member at url. The caller must delete it.
+func Start(ctx context.Context, api *kube.API, etcdPod, url string) (*Pod, error) {
+	ctx, cancel := context.WithTimeout(ctx, startLimit)
+	defer cancel()
+	p := &Pod{api: api, url: url}
+	model, err := p.pods().Get(ctx, etcdPod, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	node, err := api.Conn().CoreV1().Nodes().Get(ctx, model.Spec.NodeName, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	pod, err := podLike(model, node)
+	if err != nil {
+		return nil, err
+	}
+	p.deleteEnded(ctx)
+
+	// A stop must not lose the reply, which has the name by which the pod is deleted.
+	createCtx, cancelCreate := context.WithTimeout(context.WithoutCancel(ctx), requestLimit)
+	defer cancelCreate()
+	pod, err = p.pods().Create(createCtx, pod, metav1.CreateOptions{FieldManager: kube.FieldManager})
+	if err != nil {
+		return nil, err
+	}
+	p.name = pod.Name
+	if err := p.awaitRunning(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("pod %s does not run on %s: %w", p.name, node.Name, err), p.Delete(ctx))
+	}
+	return p, nil
+}
+
+func (p *Pod) pods() typedcorev1.PodInterface {
+	return p.api.Conn().CoreV1().Pods(metav1.NamespaceSystem)
+}
+
+// deleteEnded clears away the pods of runs that were killed. They do no harm, so a failure is ignored.
+func (p *Pod) deleteEnded(ctx context.Context) {
+	list, err := p.pods().List(ctx, metav1.ListOptions{LabelSelector: labelKey + "=" + name})
+	if err != nil {
+		return
+	}
+	for _, pod := range list.Items {
+		if ended(&pod) {
+			_ = p.pods().Delete(ctx, pod.Name, metav1.DeleteOptions{})
+		}
+	}
+}
+
+func ended(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+func (p *Pod) awaitRunning(ctx context.Context) error {
+	last := errors.New("its kubelet has not reported on it")
+	for ; ctx.Err() == nil; clock.Pause(ctx, 200*time.Millisecond) {
+		pod, err := p.pods().Get(ctx, p.name, metav1.GetOptions{})
+		switch {
+		case err != nil && ctx.Err() == nil:
+			last = err
+		case err != nil:
+		case pod.Status.Phase == corev1.PodRunning:
+			return nil
+		case ended(pod):
+			return errors.New(describe(pod))
+		case len(pod.Status.ContainerStatuses) > 0:
+			last = errors.New(describe(pod))
+		}
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return context.Cause(ctx)
+	}
+	return last
+}
+
+// describe says why a pod is not running.
+func describe(pod *corev1.Pod) string {
+	for _, status := range pod.Status.ContainerStatuses {
+		switch state := status.State; {
+		case pod.Status.Message != "":
+		case state.Waiting != nil:
+			return cmp.Or(state.Waiting.Message, state.Waiting.Reason)
+		case state.Terminated != nil:
+			return cmp.Or(state.Terminated.Message, state.Terminated.Reason)
+		}
+	}
+	return cmp.Or(pod.Status.Message, string(pod.Status.Phase))
+}
+
+// Snapshot implements [etcd.Streamer]. It always returns an error: only the reader can tell, by the
+// checksum, that the snapshot is whole, and then ends ctx.
+func (p *Pod) Snapshot(ctx context.Context, w io.Writer) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go p.keepAlive(ctx)
+
+	var stderr bytes.Buffer
+	err := p.api.Conn().Stream(ctx, p.shell(saveScript, p.url), w, &stderr, func() {})
+	if err != nil {
+		return fmt.Errorf("exec in pod %s: %w", p.name, err)
+	}
+	return fmt.Errorf("etcdctl in pod %s sent no whole snapshot: %w", p.name, etcd.EtcdctlCause(errors.New(stderr.String())))
+}
+
+func (p *Pod) keepAlive(ctx context.Context) {
+	for clock.Pause(ctx, heartbeatInterval); ctx.Err() == nil; clock.Pause(ctx, heartbeatInterval) {
+		beatCtx, cancel := context.WithTimeout(ctx, heartbeatInterval)
+		_, _ = p.api.Exec(beatCtx, p.shell(heartbeatScript)) // The pod allows for one that is lost.
+		cancel()
+	}
+}
+
+func (p *Pod) shell(script string, args ...string) kube.Command {
+	return kube.Command{
+		Namespace: metav1.NamespaceSystem,
+		Pod:       p.name,
+		Container: container,
+		Args:      append([]string{"/bin/sh", "-c", script, "sh"}, args...),
+	}
+}
+
+// Delete ends the pod at once, even if ctx has ended.
+func (p *Pod) Delete(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestLimit)
+	defer cancel()
+	err := p.pods().Delete(ctx, p.name, *metav1.NewDeleteOptions(0))
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("pod %s/%s could not be deleted, and will end by itself: %w", metav1.NamespaceSystem, p.name, err)
+	}
+	return nil
+}

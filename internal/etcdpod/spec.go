@@ -1,0 +1,122 @@
+package etcdpod
+
+import (
+	"fmt"
+	"path"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+)
+
+const (
+	labelKey  = "app.kubernetes.io/name"
+	name      = "kubectl-cp-snapshot"
+	container = "etcdctl"
+
+	// mainScript ends the pod, and with it the download, once the heartbeat has stopped. A client
+	// that was killed or cut off would otherwise keep etcd's read transaction open.
+	mainScript = `/bin/sleep 45; while /bin/rm /work/heartbeat; do /bin/sleep 45; done`
+	// heartbeatScript must run more often than mainScript looks.
+	heartbeatScript = `: >/work/heartbeat`
+
+	// saveScript has etcdctl write to a pipe, by a link at the name of its temporary file. etcdctl
+	// then fails to sync that file, so only the snapshot's checksum tells whether it is whole. The
+	// pause is there because a runtime may drop output that is still on its way when a program ends.
+	saveScript = `/bin/ln -s /proc/self/fd/3 /work/snapshot.part || exit
+etcdctl --endpoints="$1" --cacert=/tls/trusted-ca-file --cert=/tls/cert-file --key=/tls/key-file \
+	snapshot save /work/snapshot 3>&1 1>&2 | /bin/cat
+/bin/sleep 15`
+)
+
+// podLike returns a pod with the image, the user and the certificates of an etcd pod, for its node.
+// It can write to nothing on that node.
+func podLike(etcd *corev1.Pod, node *corev1.Node) (*corev1.Pod, error) {
+	model := etcd.Spec.Containers[0]
+	security := &corev1.SecurityContext{}
+	if model.SecurityContext != nil {
+		security = model.SecurityContext.DeepCopy()
+	}
+	security.ReadOnlyRootFilesystem = new(true)
+	security.AllowPrivilegeEscalation = new(false)
+	security.Privileged = nil
+
+	volumes := []corev1.Volume{{
+		Name:         "work",
+		VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}},
+	}}
+	mounts := []corev1.VolumeMount{{Name: "work", MountPath: "/work"}}
+	mount := func(name, from, to string, kind corev1.HostPathType) {
+		source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: from, Type: &kind}}
+		volumes = append(volumes, corev1.Volume{Name: name, VolumeSource: source})
+		mounts = append(mounts, corev1.VolumeMount{Name: name, MountPath: to, ReadOnly: true})
+	}
+	for _, flag := range []string{"trusted-ca-file", "cert-file", "key-file"} {
+		file := pathOnNode(etcd, kube.Flag(etcd, flag))
+		if file == "" {
+			return nil, fmt.Errorf("the --%s of pod %s is no file on its node", flag, etcd.Name)
+		}
+		mount(flag, file, "/tls/"+flag, corev1.HostPathFile)
+	}
+	for _, dir := range shellDirs(node.Status.NodeInfo) {
+		mount("host"+strings.ReplaceAll(dir, "/", "-"), dir, dir, corev1.HostPathDirectory)
+	}
+
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			GenerateName: name + "-",
+			Namespace:    etcd.Namespace,
+			Labels:       map[string]string{labelKey: name},
+		},
+		Spec: corev1.PodSpec{
+			NodeName:                     node.Name,
+			HostNetwork:                  true,
+			RestartPolicy:                corev1.RestartPolicyNever,
+			Tolerations:                  []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+			AutomountServiceAccountToken: new(false),
+			EnableServiceLinks:           new(false),
+			SecurityContext:              etcd.Spec.SecurityContext,
+			Volumes:                      volumes,
+			Containers: []corev1.Container{{
+				Name:                     container,
+				Image:                    model.Image,
+				ImagePullPolicy:          corev1.PullIfNotPresent,
+				Command:                  []string{"/bin/sh", "-c", mainScript},
+				SecurityContext:          security,
+				VolumeMounts:             mounts,
+				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+			}},
+		},
+	}, nil
+}
+
+// shellDirs are the node's directories that its shell needs. etcd's programs are in none of them.
+func shellDirs(info corev1.NodeSystemInfo) []string {
+	dirs := []string{"/bin", "/lib", "/usr/bin", "/usr/lib"}
+	// A pod that mounts a missing directory never starts, and Debian has no /lib64 on ARM.
+	debian := strings.Contains(info.OSImage, "Debian") || strings.Contains(info.OSImage, "Ubuntu")
+	if debian && strings.HasPrefix(info.Architecture, "arm") {
+		return dirs
+	}
+	return append(dirs, "/lib64")
+}
+
+// pathOnNode returns where a file of the pod's first container is on the node, or "".
+func pathOnNode(pod *corev1.Pod, file string) string {
+	var innermost corev1.VolumeMount
+	for _, mount := range pod.Spec.Containers[0].VolumeMounts {
+		mount.MountPath = path.Clean(mount.MountPath)
+		holds := file == mount.MountPath || strings.HasPrefix(file, mount.MountPath+"/")
+		if holds && len(mount.MountPath) > len(innermost.MountPath) {
+			innermost = mount
+		}
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.Name == innermost.Name && volume.HostPath != nil {
+			return path.Join(volume.HostPath.Path, innermost.SubPath, strings.TrimPrefix(file, innermost.MountPath))
+		}
+	}
+	return ""
+}

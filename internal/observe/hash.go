@@ -1,0 +1,69 @@
+package observe
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/kubectlcp/kubectl-cp/internal/etcd"
+	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// hashTimeout allows one member a database of several gigabytes.
+const hashTimeout = 2 * time.Minute
+
+// hashData has every live voter hash its keys up to one revision. A member applies no write while
+// it hashes, so they take turns, and the leader comes last.
+func (p *pass) hashData(ctx context.Context) {
+	p.snapshot.Etcd.Deep = true
+	var followers, leaders []*cluster.Endpoint
+	// After a quorum read a sound member has the newest revision that any member has shown.
+	var revision int64
+	for _, seat := range p.snapshot.Membership().Seats {
+		if !seat.Live() {
+			continue
+		}
+		revision = max(revision, seat.Endpoint.Revision)
+		if seat.Endpoint.Leader == seat.ID {
+			leaders = append(leaders, seat.Endpoint)
+		} else {
+			followers = append(followers, seat.Endpoint)
+		}
+	}
+	members := slices.Concat(followers, leaders)
+	var compacted int64
+	for _, member := range members {
+		member.Hash = hashMember(ctx, p.clients[member.ID], revision)
+		compacted = max(compacted, member.Hash.CompactRevision)
+	}
+	// The apiservers compact every five minutes, and a hash from before that cannot be compared with one from after.
+	for _, member := range members {
+		if member.Hash.Answer.OK() && !member.Hash.Short && member.Hash.CompactRevision < compacted {
+			member.Hash = hashMember(ctx, p.clients[member.ID], revision)
+		}
+	}
+}
+
+func hashMember(ctx context.Context, client etcd.Client, revision int64) *cluster.Hash {
+	ctx, cancel := context.WithTimeout(ctx, hashTimeout)
+	defer cancel()
+	if _, err := client.Members(ctx, true); err != nil {
+		return &cluster.Hash{Answer: reach.Judge(err), Revision: revision}
+	}
+	reply, err := client.Hash(ctx, revision)
+	// etcdctl gives only the text of etcd's error.
+	lostWrites := err != nil && strings.Contains(err.Error(), rpctypes.ErrFutureRev.Error())
+	if lostWrites {
+		return &cluster.Hash{Answer: reach.Judge(nil), Revision: revision, Short: true}
+	}
+	return &cluster.Hash{
+		Answer:          reach.Judge(err),
+		Value:           reply.GetHash(),
+		Revision:        revision,
+		CompactRevision: max(reply.GetCompactRevision(), 0),
+	}
+}

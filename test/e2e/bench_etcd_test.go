@@ -1,0 +1,60 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/test/lab"
+)
+
+// BenchmarkMaintenance runs --deep, snapshots and a defragmentation on a database of 2 GB, under writers on every
+// way into the cluster. If LAB_BASELINE names the bin folder of another build, that build is measured too.
+func BenchmarkMaintenance(tb *testing.B) {
+	b := newBench(tb, up(tb, lab.Kubeadm).lab)
+	hosts := b.hosts("cp1 cp2 cp3", "w1 w2", "")
+	b.must(b.lab.Host("w1").Repoint(b.Context(), lab.BalancerAddress()))
+	b.kubectl("cp-lb sync --prune --yes" + hosts).exits(0)
+	b.filler("cp1").fillTo(2e9)
+
+	measure := func(name string, procedure func()) {
+		load := b.writeEverywhere()
+		began := time.Now()
+		procedure()
+		took := time.Since(began)
+		load.settled()
+		b.Logf("%s: %s, %d of %d writes failed, %d took over 1 s, the slowest %s\n%s", name, took.Round(time.Second),
+			len(load.failures), len(load.acknowledged)+len(load.failures), load.slow, load.slowest, firstLines(load.failures))
+		b.metric(took.Seconds(), name+"-s")
+		b.metric(float64(len(load.acknowledged)+len(load.failures)), name+"-writes")
+		b.metric(float64(len(load.failures)), name+"-failed")
+		b.metric(float64(load.slow), name+"-over-1s")
+		b.milliseconds(name+"-slowest", load.slowest)
+	}
+	run := func(dir, plugin, args string) func() {
+		return func() {
+			out, err := b.command(b.Context(), filepath.Join(dir, plugin), strings.Fields(args)...).CombinedOutput()
+			b.Logf("%s %s\n%s", plugin, args, out)
+			if err != nil {
+				b.Errorf("%s %s: %v", plugin, args, err)
+			}
+		}
+	}
+	compare := func(name, plugin, args string) {
+		measure(name, run(pluginDir, plugin, args))
+		if baseline := os.Getenv("LAB_BASELINE"); baseline != "" {
+			measure("baseline-"+name, run(baseline, plugin, args))
+		}
+	}
+	snapshot := "snapshot --yes " + filepath.Join(b.TempDir(), "backup.db")
+
+	measure("idle", func() { time.Sleep(10 * time.Second) })
+	compare("deep", "kubectl-cp_health", "--deep"+hosts)
+	measure("snapshot-ssh", run(pluginDir, "kubectl-cp_etcd", snapshot+hosts))
+	measure("snapshot-kubeconfig", run(pluginDir, "kubectl-cp_etcd", snapshot))
+	compare("defrag", "kubectl-cp_etcd", "defrag --yes"+hosts)
+}
