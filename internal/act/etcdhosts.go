@@ -3,14 +3,16 @@ package act
 import (
 	"context"
 	"errors"
+	"path"
 	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/etcdhost"
 	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/preflight"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 )
 
 func (t task) setAside(ctx context.Context) (err error) {
@@ -29,8 +31,21 @@ func (t task) setAside(ctx context.Context) (err error) {
 	return finalIfItRan(err)
 }
 
+func (t task) etcdCheck() *preflight.Check {
+	return &preflight.Check{Settings: t.Settings, Observer: t.Observer, Snapshot: t.snapshot, Intent: t.intent}
+}
+
+// otherMembers are the hosts that stay and have a member, but for the target's.
+func (t task) otherMembers() []etcdhost.Member {
+	members := t.snapshot.Membership()
+	others := slices.DeleteFunc(slices.Concat(t.intent.Staying, t.intent.Joining), func(other plan.Target) bool {
+		return other.Name == t.target.Name || other.Seat(members) == nil
+	})
+	return t.etcdCheck().Members(others...)
+}
+
 func (t task) installEtcd(ctx context.Context) error {
-	check := &preflight.Check{Settings: t.Settings, Observer: t.Observer, Snapshot: t.snapshot, Intent: t.intent}
+	check := t.etcdCheck()
 	kit, _, err := check.Kit(ctx, *t.target)
 	switch {
 	case errors.Is(err, etcdhost.ErrNoCAKey):
@@ -42,7 +57,10 @@ func (t task) installEtcd(ctx context.Context) error {
 	}
 	facts := t.Facts(t.target.Name)
 	names := slices.Concat([]string{t.target.Host, facts.Hostname}, facts.Addresses)
-	return finalIfItRan(kit.Install(ctx, t.host(), names, t.EtcdBinary, t.snapshot.Time))
+	if err := kit.Install(ctx, t.host(), names, t.EtcdBinary, t.snapshot.Time); err != nil {
+		return finalIfItRan(err)
+	}
+	return finalIfItRan(kit.ShareCertificates(ctx, t.otherMembers()))
 }
 
 func (t task) service() (*etcdhost.Service, error) {
@@ -66,10 +84,65 @@ func (t task) retireEtcd(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	aside := ssh.AsideDir(t.snapshot.Time)
-	if err := etcdhost.SetAside(ctx, t.host(), aside, append(service.DataDirs(), service.OwnFiles()...)); err != nil {
+	leaver := etcdhost.Member{Service: service, Host: t.host()}
+	keep, err := t.apiServerClientFiles(ctx)
+	if err != nil {
 		return err
 	}
-	t.traceAside(aside)
+	// A newcomer that is rolled back has nothing that the cluster lacked before.
+	if t.target.Member != 0 {
+		kept, err := t.passOn(ctx, leaver)
+		if err != nil {
+			return err
+		}
+		keep = append(keep, kept...)
+	}
+	keepDataAs := ""
+	if t.intent.KeepsData(*t.target, t.snapshot.Membership()) {
+		keepDataAs = "member.removed-" + t.intent.ID
+	}
+	if err := leaver.Retire(ctx, keep, keepDataAs); err != nil {
+		return err
+	}
+	if keepDataAs != "" {
+		t.intent.Trace("%s keeps %s, which holds every Secret.", t.target.Name, path.Join(service.DataDir(), keepDataAs))
+	}
+	t.intent.Retired(*t.target)
 	return nil
+}
+
+// passOn gives the members that stay what only the leaver has. It returns the files that the leaver
+// must keep, since nobody could take them.
+func (t task) passOn(ctx context.Context, leaver etcdhost.Member) (keep []string, err error) {
+	staying := t.otherMembers()
+	unique, err := leaver.FindUnique(ctx, staying)
+	if err != nil {
+		return nil, err
+	}
+	if len(staying) > 0 {
+		return nil, leaver.CopyUnique(ctx, unique, staying)
+	}
+	for _, timer := range unique.Timers {
+		t.intent.Trace("No member that stays could be given %s of %s. Set it up there by hand.", timer.Name, t.target.Name)
+	}
+	if unique.PKI.CAKey != "" {
+		t.intent.Trace("%s keeps %s, since no member that stays could be given the CA's key.", t.target.Name, unique.PKI.CAKey)
+	}
+	return []string{unique.PKI.CAKey}, nil
+}
+
+// apiServerClientFiles are those that kubeadm would put into the target's apiserver manifest at its
+// next upgrade. There are none if the target is no control-plane node.
+func (t task) apiServerClientFiles(ctx context.Context) ([]string, error) {
+	if t.snapshot.Node(t.target.Name) == nil {
+		return nil, nil
+	}
+	config, err := t.kubeadmConfig(ctx)
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil || config.Etcd.External == nil {
+		return nil, err
+	}
+	return []string{config.Etcd.External.CertFile, config.Etcd.External.KeyFile}, nil
 }

@@ -111,6 +111,7 @@ func (h *hostOptions) nodesIntent(ctx context.Context, op *operation, s *cluster
 
 func (h *hostOptions) etcdIntent(ctx context.Context, op *operation, s *cluster.Snapshot, decision scale.Decision) (*plan.Intent, string, error) {
 	intent := plan.ScaleEtcdIntent(s, decision, !h.snapshots.none)
+	intent.Removal.DeleteData = !h.keepData
 	joining, err := h.check(op, s, intent).Etcd(ctx)
 	if err != nil {
 		return nil, "", err

@@ -49,12 +49,8 @@ func (k KeySearch) find(ctx context.Context, leaf *x509.Certificate, caFile stri
 	}
 	found := authority{cert: cas[at]}
 	matches := func(data []byte) bool {
-		key, _ := keyutil.ParsePrivateKeyPEM([]byte(strings.TrimPrefix(string(data), "\ufeff")))
-		if found.key, _ = key.(crypto.Signer); found.key == nil {
-			return false
-		}
-		public, ok := found.key.Public().(interface{ Equal(crypto.PublicKey) bool })
-		return ok && public.Equal(found.cert.PublicKey)
+		found.key = parseKey(data)
+		return isKeyOf(found.key, found.cert)
 	}
 	for _, dir := range k.Dirs {
 		if searchDir(dir, matches) {

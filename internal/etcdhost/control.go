@@ -14,6 +14,9 @@ var asideScript string
 // A member that has much to catch up on takes long to report ready, so only an exit counts as failure.
 const startScript = `systemctl --quiet enable etcd.service
 systemctl start --no-block etcd.service
+systemctl list-unit-files --no-legend --state=enabled '*etcd*.timer' | while read -r timer _; do
+	systemctl start --no-block -- "$timer"
+done
 for _ in $(seq 100); do
 	sleep 0.2
 	case $(systemctl show etcd.service -p SubState --value) in

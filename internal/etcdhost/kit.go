@@ -25,6 +25,13 @@ type Kit struct {
 	User, Binary string
 	// Trusted holds the CA files by path.
 	Trusted map[string][]byte
+	// PKI is the peer's. It is copied only if it has the CA's key, as a folder that all members share does.
+	PKI    PKI
+	Timers []Timer
+
+	// model is the peer's service, and signed the certificates that Install has made.
+	model  *Service
+	signed PKI
 
 	peer  *ssh.Host
 	units map[string][]byte
@@ -76,6 +83,15 @@ func NewKit(ctx context.Context, peer *ssh.Host, service *Service, likeness Like
 			return nil, err
 		}
 	}
+	k.model = service
+	k.PKI, err = ReadPKI(ctx, peer, service)
+	if err != nil {
+		return nil, err
+	}
+	k.Timers, err = ReadTimers(ctx, peer, service)
+	if err != nil {
+		return nil, err
+	}
 	return k, k.learnPairs(ctx, service, likeness, keys)
 }
 
@@ -124,20 +140,65 @@ func (k *Kit) Install(ctx context.Context, h ssh.Known, names []string, binary s
 	for file, data := range k.Trusted {
 		err = errors.Join(err, h.WriteFile(ctx, file, data, 0o644))
 	}
-	owned := k.Service.DataDirs()
-	for _, pair := range k.pairs {
-		cert, key, signErr := pair.authority.sign(pair.like, pair.commonName, slices.Concat(names, k.Service.Addresses()), now)
-		if err = errors.Join(err, signErr); err != nil {
-			return err
-		}
-		err, owned = errors.Join(h.WriteFile(ctx, pair.Key, key, 0o600), h.WriteFile(ctx, pair.Cert, cert, 0o644)), append(owned, pair.Key)
-	}
 	if err != nil {
 		return err
 	}
-	const own = `user=${1:-root}; shift; for file; do [ -e "$file" ] || mkdir -p "$file"; chown "$user" "$file"; chmod go= "$file"; done`
-	_, err = h.Change(ctx, ssh.Command{Script: own, Args: append([]string{k.User}, owned...)})
-	return err
+	if err := k.installCertificates(ctx, h, names, now); err != nil {
+		return err
+	}
+	owned := k.Service.DataDirs()
+	for _, pair := range k.pairs {
+		owned = append(owned, pair.Key)
+	}
+	const own = `user=${1:-root}; shift
+for file; do [ -e "$file" ] || mkdir -p "$file"; chown "$user" "$file"; chmod go= "$file"; done`
+	if _, err := h.Change(ctx, ssh.Command{Script: own, Args: append([]string{k.User}, owned...)}); err != nil {
+		return err
+	}
+	for _, timer := range k.Timers {
+		if err := timer.Install(ctx, h, k.model, k.Service); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *Kit) installCertificates(ctx context.Context, h ssh.Known, names []string, now time.Time) error {
+	k.signed = PKI{certs: map[string][]byte{}, keys: map[string][]byte{}}
+	for _, pair := range k.pairs {
+		cert, key, err := pair.authority.sign(pair.like, pair.commonName, slices.Concat(names, k.Service.Addresses()), now)
+		if err != nil {
+			return err
+		}
+		k.signed.certs[pair.Cert], k.signed.keys[pair.Key] = cert, key
+		// The certificate comes first, so that a rollback recognises the key.
+		if err := errors.Join(k.signed.write(ctx, h, pair.Cert), k.signed.write(ctx, h, pair.Key)); err != nil {
+			return err
+		}
+	}
+	if k.PKI.CAKey == "" {
+		return nil
+	}
+	return k.PKI.CopyTo(ctx, h, nil)
+}
+
+// ShareCertificates gives the peers the certificates that Install has made, if all members share one folder.
+func (k *Kit) ShareCertificates(ctx context.Context, peers []Member) error {
+	if k.PKI.CAKey == "" {
+		return nil
+	}
+	for _, peer := range peers {
+		for _, file := range k.signed.Paths() {
+			// A name that is the same on every host, such as server.key, means that host's own file.
+			if slices.Contains(k.model.OwnFiles(), file) || slices.Contains(peer.OwnFiles(), file) {
+				continue
+			}
+			if err := k.signed.write(ctx, peer.Host, file); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (k *Kit) installPrograms(ctx context.Context, h ssh.Known, binary string) error {

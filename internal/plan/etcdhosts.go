@@ -18,10 +18,41 @@ const ScaleEtcd Kind = "ScaleEtcd"
 func ScaleEtcdIntent(s *cluster.Snapshot, d scale.Decision, save bool) *Intent {
 	intent := hostsIntent(ScaleEtcd, s, d)
 	intent.Summary, intent.SaveFirst = summary("etcd ", d), save && !d.Empty()
+	intent.Removal.DeleteData = true
+	bindHostless(intent.Staying, s.Membership())
+	for _, t := range intent.Leaving {
+		if !readAtConfirmation(t) {
+			intent.Afterwards = append(intent.Afterwards, untouchedWarning(t))
+		}
+	}
 	if d.Empty() {
 		intent.Summary = "point the apiservers at every etcd member"
 	}
 	return intent
+}
+
+// bindHostless binds the members that run on no known host, and so go by their own names.
+func bindHostless(targets []Target, members cluster.Membership) {
+	for _, seat := range members.Seats {
+		at := slices.IndexFunc(targets, func(t Target) bool { return t.Member == 0 && t.Name == seat.Label() })
+		if seat.Host == "" && at >= 0 {
+			targets[at] = memberTarget(seat)
+		}
+	}
+}
+
+func readAtConfirmation(t Target) bool { return t.MachineID != "" }
+
+func untouchedWarning(t Target) string {
+	return t.Name + " did not answer, and still holds etcd's data and keys. " +
+		"If it returns, run systemctl disable --now etcd there, and delete them."
+}
+
+// Retired withdraws the warning about a host that did not answer at first, and has been cleaned up after all.
+func (i *Intent) Retired(t Target) {
+	i.Afterwards = slices.DeleteFunc(slices.Clone(i.Afterwards), func(note string) bool {
+		return note == untouchedWarning(t)
+	})
 }
 
 // Serve works out the list of members that the apiservers are to have, given the client URLs of
@@ -29,7 +60,11 @@ func ScaleEtcdIntent(s *cluster.Snapshot, d scale.Decision, save bool) *Intent {
 func (i *Intent) Serve(s *cluster.Snapshot, joining []string, options health.Options) (differs bool, err error) {
 	members := s.Membership()
 	for _, t := range i.Staying {
-		i.EtcdServers = append(i.EtcdServers, clientURL(s, members, t.Seat(members)))
+		seat := t.Seat(members)
+		if seat == nil {
+			return false, refuse("See the members: "+options.Spell("etcd members"), "%s is to stay, and has no member", t.Name)
+		}
+		i.EtcdServers = append(i.EtcdServers, clientURL(s, members, seat))
 	}
 	i.EtcdServers = append(i.EtcdServers, joining...)
 	for _, node := range s.Nodes {
@@ -106,6 +141,12 @@ func (e etcdHosts) Remaining() ([]Step, error) {
 	for _, t := range later {
 		steps = append(steps, e.departure(t)...)
 	}
+	for _, t := range e.Leaving {
+		if e.lostBeforeRetirement(t) {
+			why := "it does not answer over SSH, and still holds etcd's data and keys"
+			steps = append(steps, await("returned", t, "Wait until %s answers again", why).within(changeLimit))
+		}
+	}
 	return verify(steps, "Verify that the members and apiservers are healthy", firstFault(e.faults(Step{}))), nil
 }
 
@@ -118,7 +159,7 @@ func (e etcdHosts) arrival(t Target) []Step {
 	// Its data belongs to a learner that has been removed, and would never start as another.
 	spent := seat == nil && e.begun(t, StartEtcd, RetireEtcd)
 	if spent && !e.done(RetireEtcd, t.Name) && (!e.reachable(t) || e.host(t).EtcdService != nil) {
-		steps = append(steps, retire(t))
+		steps = append(steps, e.retire(t))
 	}
 	if spent || !e.done(InstallEtcd, t.Name) {
 		steps = append(steps, do(InstallEtcd, t, "Set etcd up on %s, like its peers"))
@@ -159,12 +200,33 @@ func (e etcdHosts) restart(t Target, next []Target) []Step {
 func (e etcdHosts) departure(t Target) []Step {
 	steps := e.unseat(t)
 	if e.reachable(t) && e.host(t).EtcdService != nil {
-		steps = append(steps, retire(t))
+		steps = append(steps, e.retire(t))
 	}
 	return steps
 }
 
-func retire(t Target) Step { return do(RetireEtcd, t, "Stop etcd on %s, and set its data aside") }
+// lostBeforeRetirement is true for a leaver whose host the plan promised to clean up, and which has since gone silent.
+func (e etcdHosts) lostBeforeRetirement(t Target) bool {
+	return readAtConfirmation(t) && !e.reachable(t) && !e.done(RetireEtcd, t.Name)
+}
+
+// retire comes after the member has left a list that a quorum has confirmed.
+func (e etcdHosts) retire(t Target) Step {
+	if e.KeepsData(t, e.members) {
+		return do(RetireEtcd, t, "Stop etcd on %s, and delete its keys but not its data")
+	}
+	return do(RetireEtcd, t, "Stop etcd on %s, and delete its data and keys")
+}
+
+// KeepsData reports whether a retired etcd host keeps its data. A newcomer that is rolled back never
+// does. A leaver also does if a run stops while a member that stays is down, since it may yet be needed.
+func (i *Intent) KeepsData(t Target, members cluster.Membership) bool {
+	down := func(staying Target) bool {
+		seat := staying.Seat(members)
+		return seat == nil || !seat.Live()
+	}
+	return t.Member != 0 && (!i.Removal.DeleteData || slices.ContainsFunc(i.Staying, down))
+}
 
 // faults leaves out what the step is there to change. A host's member and its apiserver are
 // separate roles, so being a target in one excuses no fault of the other.
@@ -228,8 +290,12 @@ func (e etcdHosts) InFlight() string {
 		}
 	}
 	for _, t := range e.Leaving {
-		if e.seat(t) == nil {
+		switch {
+		case e.seat(t) != nil:
+		case e.done(RetireEtcd, t.Name):
 			facts = append(facts, t.Name+" has left")
+		default:
+			facts = append(facts, t.Name+" has left, and its host still holds etcd's data and keys")
 		}
 	}
 	return strings.Join(facts, "; ")

@@ -27,11 +27,19 @@ func (c *Check) Etcd(ctx context.Context) (clientURLs []string, err error) {
 		}
 	}
 	clientURLs = make([]string, len(c.Intent.Joining))
+	earlierNotes := len(c.Intent.Notes)
 	var all sync.WaitGroup
 	for i := range c.Intent.Joining {
 		all.Go(func() { clientURLs[i] = c.checkNewMember(ctx, &c.Intent.Joining[i]) })
 	}
 	all.Wait()
+	slices.Sort(c.Intent.Notes[earlierNotes:])
+	c.checkEtcdOverrides()
+	for _, t := range c.Intent.Leaving {
+		if err := c.noteLeavingMember(ctx, t); err != nil {
+			c.fail("ssh", t.Name, "Run it again.", "could not inspect the hosts: %v", err)
+		}
+	}
 	return clientURLs, c.verdict()
 }
 
@@ -45,6 +53,7 @@ func (c *Check) checkNewMember(ctx context.Context, t *plan.Target) (clientURL s
 		c.fail("layout", t.Name, hint, "%v", err)
 		return ""
 	}
+	c.noteNewMember(*t, kit, peer)
 	service := kit.Service
 	listens := slices.Concat(service.PeerURLs(), service.ClientURLs())
 	t.PeerURLs, t.Address = service.PeerURLs(), hostOf(hostPorts(service.PeerURLs())[0])

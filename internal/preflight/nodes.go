@@ -64,6 +64,7 @@ func (c *Check) Nodes(ctx context.Context) error {
 	}
 	all.Wait()
 	if len(c.Intent.Leaving) > 0 {
+		c.checkEtcdOverrides()
 		c.checkPinned(ctx, nodes)
 		c.checkAPIClients(clientsCtx, nodes, config)
 	}

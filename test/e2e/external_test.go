@@ -33,15 +33,34 @@ func (r rig) listsEverywhere(apiServers, members string) {
 	}
 }
 
-// TestExternalEtcd has KubeKey v4's layout. cp2 is a control-plane node and becomes a member too.
+const etcdSSL = "/etc/ssl/etcd/ssl/"
+
+// privateKeys lists the files with a key wherever etcd or kubectl-cp may have put one.
+func (r rig) privateKeys(host string) string {
+	const search = "grep -rls 'PRIVATE KEY' /etc/ssl/etcd /var/lib/kubectl-cp | sort | xargs -r -n 1 basename"
+	return strings.Join(strings.Fields(r.on(host, search)), " ")
+}
+
+// backsUp demands that the host's timer runs, and that its service saves the host's own member.
+func (r rig) backsUp(host string) {
+	r.Helper()
+	r.holds(host, "systemctl is-enabled backup-etcd.timer && systemctl is-active backup-etcd.timer")
+	r.holds(host, "grep -F //"+r.lab.Host(host).Address+":2379 /usr/local/bin/kube-scripts/backup_etcd.sh")
+	r.holds(host, "grep -F admin-"+host+"-key.pem /usr/local/bin/kube-scripts/backup_etcd.sh")
+	r.holds(host, "systemctl start backup-etcd.service && ls /var/lib/etcd-backup/timer/*/snapshot.db")
+}
+
+// TestExternalEtcd has Kubespray's layout and KubeKey's backup timer. cp2 is a control-plane node and becomes a member too.
 func TestExternalEtcd(t *testing.T) {
 	r := up(t, lab.ExternalEtcd)
-	hosts := r.hosts("cp1 cp2 cp3", "", "e2 cp2 e1")
+	hosts := r.hosts("cp1 cp2 cp3", "w1 w2", "e2 cp2 e1")
 	scale := func(r rig, args string) *process { return r.kubectl("cp-scale --yes " + args + hosts) }
 	r.kubectl("cp-lb sync --prune --yes" + hosts).exits(0)
 
 	r.step("refuses leftovers, a blocked port and a missing CA key", func(r rig) {
-		scale(r, "--etcd --etcd-ca-dir "+r.TempDir()).exits(1, "key of etcd's CA was not found", "--etcd-ca-dir")
+		r.on("e1", "mv "+etcdSSL+"ca-key.pem /root/")
+		scale(r, "--etcd").exits(1, "key of etcd's CA was not found", "--etcd-ca-dir")
+		r.on("e1", "mv /root/ca-key.pem "+etcdSSL)
 		r.on("e2", "mkdir -p /var/lib/etcd/member")
 		r.must(r.lab.Host("e2").Cut(2380))
 		scale(r, "--etcd").exits(1, "leftovers: /var/lib/etcd", "e2 cannot reach", "e1 cannot reach").logged()
@@ -50,12 +69,24 @@ func TestExternalEtcd(t *testing.T) {
 	r.step("rolls back a learner that does not start", func(r rig) {
 		scale(r, "--etcd --set-aside-leftovers --etcd-binary /bin/true").exits(1, "Start etcd on cp2", "Remove the etcd member of cp2", "Nothing is left in flight").logged()
 		r.equal("members", r.members(hosts), "e1")
+		r.equal("keys on cp2", r.privateKeys("cp2"), "node-cp1-key.pem")
+		r.holds("cp2", "! systemctl is-enabled backup-etcd.timer")
 		r.tidy()
 	})
 	r.step("grows to three, and drops no write", func(r rig) {
-		load := r.write(r.lab.Kubeconfig())
+		scale(r, "--etcd --set-aside-leftovers --dry-run").says(0,
+			"e2 gets backup-etcd.timer from e1", "e2 gets the certificate folder of e1, with the CA's key").logged()
+		load := r.writeEverywhere()
 		r.despiteKills("cp-scale --yes --etcd --set-aside-leftovers"+hosts).exits(0, "Scale etcd from 1 to 3").logged()
-		load.settled().noneDropped(disruptions{apiServerStops: 2})
+		// w1 knows only cp1, whose apiserver restarts.
+		load.settled().except("w1").noneDropped(disruptions{apiServerStops: 2})
+		for _, host := range []string{"e2", "cp2"} {
+			r.equal("keys on "+host, r.privateKeys(host), r.privateKeys("e1"))
+			r.holds(host, "cd "+etcdSSL+"; ls ca-key.pem member-e1.pem member-e2.pem admin-cp2.pem")
+			r.equal("readable keys on "+host, r.on(host, "find "+etcdSSL+" -name '*-key.pem' -perm /077"), "")
+			r.backsUp(host)
+		}
+		r.usersAreWell()
 		r.diagnoses(hosts, "Healthy")
 		r.listsEverywhere("cp1 cp2", "e1 e2 cp2")
 		scale(r, "--etcd").exits(0, "Unchanged")
@@ -75,23 +106,51 @@ func TestExternalEtcd(t *testing.T) {
 	})
 	r.step("the control plane grows, and loses a node whose member stays", func(r rig) {
 		soakOnly(r)
-		load := r.write(r.lab.Kubeconfig())
-		scale(r, "--replicas 3"+joinFlags).exits(0).logged()
+		r.get("delete statefulset,pvc --all -n " + lab.WorkloadNamespace) // Its volume is on cp2.
+		r.get("delete pv --all")
+		load := r.writeEverywhere()
+		scale(r, "--replicas 3 --set-aside-leftovers"+joinFlags).exits(0).logged()
 		scale(r, "--replicas 2 --remove cp2").exits(0, "Its etcd member and data stay").logged()
 		load.settled().noneDropped(disruptions{apiServerStops: 1})
 		r.equal("Nodes", r.nodes(), "cp1 cp3")
 		r.on("cp2", "test -s /var/lib/etcd/member/snap/db")
+		r.backsUp("cp2")
+		r.usersAreWell()
+		r.diagnoses(hosts, "Healthy")
+	})
+	r.step("refuses to leave --etcd-servers-overrides naming a leaver", func(r rig) {
+		// The kubelet is stopped, so that the apiserver is spared two restarts.
+		url := "https://" + r.lab.Host("e1").Address + ":2383"
+		r.on("cp1", "systemctl stop kubelet; cp "+manifests+"kube-apiserver.yaml /root/")
+		r.on("cp1", `sed -i 's|^\( *\)- --etcd-servers=.*|&\n\1- --etcd-servers-overrides=/events#`+url+`|' `+manifests+"kube-apiserver.yaml")
+		refused := scale(r, "--etcd --remove e1 --dry-run")
+		r.on("cp1", "mv /root/kube-apiserver.yaml "+manifests+"; systemctl start kubelet")
+		refused.says(1, "--etcd-servers-overrides names "+url+", on e1")
 		r.diagnoses(hosts, "Healthy")
 	})
 	r.step("shrinks to the newest member, and drops no write", func(r rig) {
-		soakOnly(r)
+		// e2 is made like a member that was added by hand.
+		r.on("e2", "rm "+etcdSSL+"ca-key.pem; systemctl disable --now backup-etcd.timer; rm -r /usr/local/bin/kube-scripts")
 		r.kubectl("cp-etcd move-leader e1 --yes" + hosts).exits(0)
-		load := r.write(r.lab.Kubeconfig())
+		scale(r, "--etcd --replicas 1 --dry-run").says(0,
+			"backup-etcd.timer is disabled on e1", "get the key of etcd's CA and backup-etcd.timer from e1").logged()
+		load := r.writeEverywhere()
 		r.despiteKills("cp-scale --yes --etcd --replicas 1"+hosts).exits(0, "leadership away from e1", "delete e1 from the group etcd").logged()
-		load.settled().noneDropped(disruptions{leaderMoves: 1, apiServerStops: 2})
+		load.settled().except("w1").noneDropped(disruptions{leaderMoves: 1, apiServerStops: 2})
 		r.equal("members", r.members(hosts), "e2")
-		r.listsEverywhere("cp1 cp3", "e2")
-		r.on("e1", "ls /var/lib/kubectl-cp/aside-*/var/lib/etcd/member/snap/db; ! systemctl is-enabled etcd")
+		r.listsEverywhere(r.nodes(), "e2")
+		r.holds("e2", "ls "+etcdSSL+"ca-key.pem")
+		r.backsUp("e2")
+		for _, host := range []string{"e1", "cp2"} {
+			r.holds(host, "! systemctl is-enabled etcd && ! systemctl is-enabled backup-etcd.timer")
+			r.equal("data on "+host, r.on(host, "find /var/lib/etcd /var/lib/kubectl-cp -name db -o -name '*.wal' || true"), "")
+			want := ""
+			if strings.Contains(r.nodes(), host) {
+				want = "node-cp1-key.pem" // Its apiserver's.
+			}
+			r.equal("keys on "+host, r.privateKeys(host), want)
+		}
+		r.usersAreWell()
 		r.kubectl("cp-scale --etcd --dry-run"+hosts).exits(0, "Scale etcd from 1 to 3") // The removed hosts could join again.
 		r.tidy()
 	})
@@ -108,6 +167,19 @@ func TestExternalEtcd(t *testing.T) {
 		r.kubectl("cp-etcd disarm --yes" + hosts).exits(0)
 		r.eventually(time.Minute, func() error { return r.kubectl("create configmap after-the-alarm").failure() })
 	})
+}
+
+// TestExternalEtcdV4 has KubeKey v4's layout, where the CA's key is only in its work folder, and every host has a server.key.
+func TestExternalEtcdV4(t *testing.T) {
+	soakOnly(t)
+	r := up(t, lab.ExternalEtcdV4)
+	hosts := r.hosts("cp1 cp2", "", "e1 e2")
+	r.kubectl("cp-scale --etcd --yes" + hosts).exits(0).logged()
+	r.listsEverywhere("cp1 cp2", "e1 e2")
+	r.equal("keys on e2", r.privateKeys("e2"), "server.key")
+	r.kubectl("cp-scale --etcd --yes --remove e1 --keep-data"+hosts).says(0, "e1 keeps /var/lib/etcd/member.removed-").logged()
+	r.holds("e1", "ls /var/lib/etcd/member.removed-*/snap/db")
+	r.equal("keys on e1", r.privateKeys("e1"), "")
 }
 
 // TestExternalEtcdV3 has KubeKey v3's layout, where the CA's key is on the hosts. Both new members are Kubernetes nodes.

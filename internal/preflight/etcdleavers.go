@@ -1,0 +1,67 @@
+package preflight
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/kubectlcp/kubectl-cp/internal/etcdhost"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+)
+
+// Members returns those of the targets whose hosts answered, and have an etcd.service.
+func (c *Check) Members(targets ...plan.Target) []etcdhost.Member {
+	var members []etcdhost.Member
+	for _, t := range targets {
+		if facts := c.Observer.Facts(t.Name); facts != nil && facts.Etcd != nil {
+			host := ssh.Known{Host: c.ssh(t), MachineID: t.MachineID}
+			members = append(members, etcdhost.Member{Service: facts.Etcd, Host: host})
+		}
+	}
+	return members
+}
+
+// noteLeavingMember says in the plan what becomes of the leaver's timers, and of the CA's key.
+func (c *Check) noteLeavingMember(ctx context.Context, t plan.Target) error {
+	for _, leaver := range c.Members(t) {
+		timers, err := etcdhost.ReadTimers(ctx, leaver.Host.Host, leaver.Service)
+		if err != nil {
+			return err
+		}
+		for _, timer := range timers {
+			c.note("%s is disabled on %s. Any backups that it has made stay there, and hold every Secret.", timer.Name, t.Name)
+		}
+		staying := c.Members(c.Intent.Staying...)
+		unique, err := leaver.FindUnique(ctx, staying)
+		if err != nil {
+			return err
+		}
+		var things []string
+		if unique.PKI.CAKey != "" {
+			things = append(things, "the key of etcd's CA")
+		}
+		for _, timer := range unique.Timers {
+			things = append(things, timer.Name)
+		}
+		switch {
+		case len(things) == 0:
+		case len(staying) == 0 && len(c.Intent.Joining) == 0:
+			c.fail("layout", t.Name, "List a member that stays in the inventory.",
+				"it has %s, and no member that stays can be reached to take over", strings.Join(things, " and "))
+		default:
+			c.note("The members that stay get %s from %s.", strings.Join(things, " and "), t.Name)
+		}
+	}
+	return nil
+}
+
+// noteNewMember says in the plan what the target gets besides its own member.
+func (c *Check) noteNewMember(t plan.Target, kit *etcdhost.Kit, peer plan.Target) {
+	if kit.PKI.CAKey != "" {
+		c.note("%s gets the certificate folder of %s, with the CA's key, and its peers get its certificates.", t.Name, peer.Name)
+	}
+	for _, timer := range kit.Timers {
+		c.note("%s gets %s from %s: %s.", t.Name, timer.Name, peer.Name, strings.Join(slices.Sorted(slices.Values(timer.Paths())), ", "))
+	}
+}
