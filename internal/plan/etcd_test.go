@@ -62,3 +62,13 @@ func TestALeaverKeepsItsDataWhileAMemberThatStaysIsDown(t *testing.T) {
 		t.Error("it loses its data while e2 is down")
 	}
 }
+
+func TestASnapshotsPodGoesToANodeThatCanStartIt(t *testing.T) {
+	s := scenario.Build("stacked 3", "stop cp1 apiserver").Snapshot()
+	for i, e := range s.Etcd.Endpoints {
+		s.Etcd.Endpoints[i].Route = cluster.Route{Kind: cluster.RouteExec, Host: e.Host}
+	}
+	if source := plan.Source(s, ""); source.Host == "cp1" {
+		t.Error("the snapshot comes from the node whose apiserver is down")
+	}
+}

@@ -165,6 +165,13 @@ func (r Repairs) noteSnapshotPod(source *cluster.Endpoint) {
 	}
 }
 
+// cannotStartPod is true if a snapshot needs a pod on a node whose kubelet may not hear of it, since
+// it talks to its own apiserver.
+func cannotStartPod(s *cluster.Snapshot, e *cluster.Endpoint) bool {
+	node := s.Node(e.Route.Host)
+	return e.Route.Kind == cluster.RouteExec && node != nil && (node.NotReady != "" || node.APIServer.Live.Broken())
+}
+
 // Source returns the endpoint to take a snapshot from: the named one, or the one with the newest data
 // that no alarm calls corrupt.
 func Source(s *cluster.Snapshot, name string) *cluster.Endpoint {
@@ -172,6 +179,8 @@ func Source(s *cluster.Snapshot, name string) *cluster.Endpoint {
 		switch {
 		case corrupt(s, e.ID):
 			return -1
+		case e.Quorum.OK() && !cannotStartPod(s, e):
+			return 2
 		case e.Quorum.OK():
 			return 1
 		}
