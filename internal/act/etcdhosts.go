@@ -105,7 +105,8 @@ func (t task) retireEtcd(ctx context.Context) error {
 		return err
 	}
 	if keepDataAs != "" {
-		t.intent.Trace("%s keeps %s, which holds every Secret.", t.target.Name, path.Join(service.DataDir(), keepDataAs))
+		t.intent.Trace("%s keeps %s, which holds every Secret.",
+			t.target.Name, path.Join(service.DataDir(), keepDataAs))
 	}
 	t.intent.Retired(*t.target)
 	return nil
@@ -123,10 +124,12 @@ func (t task) passOn(ctx context.Context, leaver etcdhost.Member) (keep []string
 		return nil, leaver.CopyUnique(ctx, unique, staying)
 	}
 	for _, timer := range unique.Timers {
-		t.intent.Trace("No member that stays could be given %s of %s. Set it up there by hand.", timer.Name, t.target.Name)
+		t.intent.Trace("No member that stays could be given %s of %s. Set it up there by hand.",
+			timer.Name, t.target.Name)
 	}
 	if unique.PKI.CAKey != "" {
-		t.intent.Trace("%s keeps %s, since no member that stays could be given the CA's key.", t.target.Name, unique.PKI.CAKey)
+		t.intent.Trace("%s keeps %s, since no member that stays could be given the CA's key.",
+			t.target.Name, unique.PKI.CAKey)
 	}
 	return []string{unique.PKI.CAKey}, nil
 }

@@ -120,7 +120,8 @@ func (t task) saveSnapshot(ctx context.Context, transfer etcd.Transfer, prefix s
 		file = filepath.Join(t.Snapshots.Dir, prefix+t.snapshot.Time.UTC().Format("20060102T150405Z")+".db")
 	}
 	written, err := transfer.Save(ctx, file)
-	localFault := errors.Is(err, etcd.ErrNoRoom) || errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError))
+	localFault := errors.Is(err, etcd.ErrNoRoom) ||
+		errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError))
 	if localFault || errors.Is(err, etcd.ErrNearQuota) {
 		return apply.Final{Err: explainQuota(err)}
 	}

@@ -164,9 +164,10 @@ for file; do [ -e "$file" ] || mkdir -p "$file"; chown "$user" "$file"; chmod go
 }
 
 func (k *Kit) installCertificates(ctx context.Context, h ssh.Known, names []string, now time.Time) error {
+	names = slices.Concat(names, k.Service.Addresses())
 	k.signed = PKI{certs: map[string][]byte{}, keys: map[string][]byte{}}
 	for _, pair := range k.pairs {
-		cert, key, err := pair.authority.sign(pair.like, pair.commonName, slices.Concat(names, k.Service.Addresses()), now)
+		cert, key, err := pair.authority.sign(pair.like, pair.commonName, names, now)
 		if err != nil {
 			return err
 		}

@@ -140,7 +140,8 @@ func (p *Pod) Snapshot(ctx context.Context, w io.Writer) error {
 	if err != nil {
 		return fmt.Errorf("exec in pod %s: %w", p.name, err)
 	}
-	return fmt.Errorf("etcdctl in pod %s sent no whole snapshot: %w", p.name, etcd.EtcdctlCause(errors.New(stderr.String())))
+	cause := etcd.EtcdctlCause(errors.New(stderr.String()))
+	return fmt.Errorf("etcdctl in pod %s sent no whole snapshot: %w", p.name, cause)
 }
 
 func (p *Pod) keepAlive(ctx context.Context) {
@@ -166,7 +167,8 @@ func (p *Pod) Delete(ctx context.Context) error {
 	defer cancel()
 	err := p.pods().Delete(ctx, p.name, *metav1.NewDeleteOptions(0))
 	if err != nil && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("pod %s/%s could not be deleted, and will end by itself: %w", metav1.NamespaceSystem, p.name, err)
+		return fmt.Errorf("pod %s/%s could not be deleted, and will end by itself: %w",
+			metav1.NamespaceSystem, p.name, err)
 	}
 	return nil
 }

@@ -78,7 +78,8 @@ func describeDatabase(seat cluster.Seat) string {
 	if expected := expectedPause(seat); expected >= time.Second {
 		pause = "about " + expected.Round(time.Second).String()
 	}
-	return fmt.Sprintf(" (%d of %d MiB in use; a pause of %s)", seat.Endpoint.DBInUse>>20, seat.Endpoint.DBSize>>20, pause)
+	return fmt.Sprintf(" (%d of %d MiB in use; a pause of %s)",
+		seat.Endpoint.DBInUse>>20, seat.Endpoint.DBSize>>20, pause)
 }
 
 // defragOrder puts the leader last, and first a node that is already out of service.
@@ -167,7 +168,8 @@ func (r Repairs) noteWhoWaits(obstacle string, waiting []string, longest time.Du
 			"A client that knows only that node is cut off until it is back.")
 	}
 	if len(waiting) > 0 {
-		note("The apiserver keeps running on " + strings.Join(waiting, ", ") + ". During the pause, pods that use it wait, " +
+		note("The apiserver keeps running on " + strings.Join(waiting, ", ") +
+			". During the pause, pods that use it wait, " +
 			"and a scheduler or controller manager that leads there may restart. " +
 			"To move them first, give -i INVENTORY and a kubeconfig that names the load balancer.")
 	}
@@ -227,7 +229,8 @@ func (r etcdRepair) moveClientsAway(t Target) []Step {
 	withdrawn := len(steps) > 0 || r.Withdrew(t)
 	switch {
 	case r.stopsAPIServer(t) && !r.done(StopAPIServer, t.Name):
-		steps = append(steps, do(StopAPIServer, t, "Stop the apiserver, the controller manager and the scheduler on %s"))
+		steps = append(steps,
+			do(StopAPIServer, t, "Stop the apiserver, the controller manager and the scheduler on %s"))
 	case r.stopsAPIServer(t), !withdrawn, r.done(Disconnect, t.Name):
 	case seat != nil && expectedPause(*seat) >= longPause:
 		steps = append(steps, do(Disconnect, t, "End the load balancer's connections to %s"))

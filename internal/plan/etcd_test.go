@@ -47,7 +47,8 @@ func TestDefragStartsTheAPIServerThatAKilledRunStopped(t *testing.T) {
 		t.Fatal(err)
 	}
 	steps, _ := planner(t, intent, c).Remaining()
-	if want := []string{"stop-apiserver/cp3", "defragment/a3", "start-apiserver/cp3"}; !slices.Equal(keys(steps)[:3], want) {
+	want := []string{"stop-apiserver/cp3", "defragment/a3", "start-apiserver/cp3"}
+	if !slices.Equal(keys(steps)[:3], want) {
 		t.Error(keys(steps))
 	}
 }

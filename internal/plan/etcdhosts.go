@@ -62,7 +62,8 @@ func (i *Intent) Serve(s *cluster.Snapshot, joining []string, options health.Opt
 	for _, t := range i.Staying {
 		seat := t.Seat(members)
 		if seat == nil {
-			return false, refuse("See the members: "+options.Spell("etcd members"), "%s is to stay, and has no member", t.Name)
+			return false, refuse("See the members: "+options.Spell("etcd members"),
+				"%s is to stay, and has no member", t.Name)
 		}
 		i.EtcdServers = append(i.EtcdServers, clientURL(s, members, seat))
 	}

@@ -96,7 +96,8 @@ func (r Repairs) Remove(name string, save bool) (*Intent, string, error) {
 	if r.Etcd.External && !seat.Learner {
 		r.Afterwards = append(r.Afterwards, "The apiservers may still list it; "+r.Spell("health")+" says so if they do.")
 	}
-	return r.gated(fmt.Sprintf("remove etcd member %s (%s)", seat.ID, strings.Join(seat.PeerURLs, ", ")), append(r.save(), removal(t))...)
+	summary := fmt.Sprintf("remove etcd member %s (%s)", seat.ID, strings.Join(seat.PeerURLs, ", "))
+	return r.gated(summary, append(r.save(), removal(t))...)
 }
 
 // MoveLeader hands leadership to the named member, or else to the newest.

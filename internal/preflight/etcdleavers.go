@@ -30,7 +30,8 @@ func (c *Check) noteLeavingMember(ctx context.Context, t plan.Target) error {
 			return err
 		}
 		for _, timer := range timers {
-			c.note("%s is disabled on %s. Any backups that it has made stay there, and hold every Secret.", timer.Name, t.Name)
+			c.note("%s is disabled on %s. Any backups that it has made stay there, and hold every Secret.",
+				timer.Name, t.Name)
 		}
 		staying := c.Members(c.Intent.Staying...)
 		unique, err := leaver.FindUnique(ctx, staying)
@@ -59,9 +60,11 @@ func (c *Check) noteLeavingMember(ctx context.Context, t plan.Target) error {
 // noteNewMember says in the plan what the target gets besides its own member.
 func (c *Check) noteNewMember(t plan.Target, kit *etcdhost.Kit, peer plan.Target) {
 	if kit.PKI.CAKey != "" {
-		c.note("%s gets the certificate folder of %s, with the CA's key, and its peers get its certificates.", t.Name, peer.Name)
+		c.note("%s gets the certificate folder of %s, with the CA's key, and its peers get its certificates.",
+			t.Name, peer.Name)
 	}
 	for _, timer := range kit.Timers {
-		c.note("%s gets %s from %s: %s.", t.Name, timer.Name, peer.Name, strings.Join(slices.Sorted(slices.Values(timer.Paths())), ", "))
+		c.note("%s gets %s from %s: %s.", t.Name, timer.Name, peer.Name,
+			strings.Join(slices.Sorted(slices.Values(timer.Paths())), ", "))
 	}
 }

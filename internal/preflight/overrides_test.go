@@ -6,7 +6,8 @@ import (
 )
 
 func TestOverridesThatNameALeaverAreFound(t *testing.T) {
-	const overrides = "/events#https://192.0.2.21:2383;https://192.0.2.2:2383,coordination.k8s.io/leases#https://localhost:2379"
+	const overrides = "/events#https://192.0.2.21:2383;https://192.0.2.2:2383," +
+		"coordination.k8s.io/leases#https://localhost:2379"
 	for local, want := range map[bool]string{
 		false: "https://192.0.2.2:2383",
 		true:  "https://192.0.2.2:2383 https://localhost:2379",

@@ -28,7 +28,8 @@ func BenchmarkMaintenance(tb *testing.B) {
 		took := time.Since(began)
 		load.settled()
 		b.Logf("%s: %s, %d of %d writes failed, %d took over 1 s, the slowest %s\n%s", name, took.Round(time.Second),
-			len(load.failures), len(load.acknowledged)+len(load.failures), load.slow, load.slowest, firstLines(load.failures))
+			len(load.failures), len(load.acknowledged)+len(load.failures), load.slow,
+			load.slowest, firstLines(load.failures))
 		b.metric(took.Seconds(), name+"-s")
 		b.metric(float64(len(load.acknowledged)+len(load.failures)), name+"-writes")
 		b.metric(float64(len(load.failures)), name+"-failed")

@@ -22,7 +22,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 )
 
-const snapshotPods = "get pods -n kube-system -l app.kubernetes.io/name=kubectl-cp-snapshot -o jsonpath={.items[*].status.phase}"
+const snapshotPods = "get pods -n kube-system -l app.kubernetes.io/name=kubectl-cp-snapshot" +
+	" -o jsonpath={.items[*].status.phase}"
 
 func etcdCommands(r rig, hosts string) {
 	r.kubectl("cp-etcd members").exits(0, "leader", "cp3").logged()
@@ -42,7 +43,8 @@ func etcdCommands(r rig, hosts string) {
 
 func (r rig) restores(snapshot string) {
 	r.Helper()
-	restore := r.lab.Command(r.Context(), "etcdutl", "snapshot", "restore", snapshot, "--data-dir", snapshot+".restored")
+	restore := r.lab.Command(r.Context(), "etcdutl",
+		"snapshot", "restore", snapshot, "--data-dir", snapshot+".restored")
 	if out, err := restore.CombinedOutput(); err != nil {
 		r.Errorf("etcdutl cannot restore %s: %v\n%s", snapshot, err, out)
 	}
@@ -121,7 +123,8 @@ func longDefragmentation(r rig, hosts string) {
 	r.usersAreWell()
 }
 
-// frozenDefragmentation stops the first member in the middle of its work, as a very slow disk would, and then interrupts the run.
+// frozenDefragmentation stops the first member in the middle of its work, as a very slow disk would,
+// and then interrupts the run.
 func frozenDefragmentation(r rig, hosts string) {
 	soakOnly(r)
 	plan := r.kubectl("cp-etcd defrag --dry-run" + hosts).exits(0).stdout.String()
@@ -129,7 +132,8 @@ func frozenDefragmentation(r rig, hosts string) {
 	first := strings.Fields(rest)[0]
 	run := r.start("cp-etcd defrag --yes" + hosts)
 	r.on(first, `pid=$(pidof etcd)
-		timeout 120 sh -c 'until ls /var/lib/etcd/member/snap | grep -q db.tmp; do sleep 0.02; done'; kill -STOP "$pid"`)
+		timeout 120 sh -c 'until ls /var/lib/etcd/member/snap | grep -q db.tmp; do sleep 0.02; done'
+		kill -STOP "$pid"`)
 	run.reaches("the kubelet is stopped")
 	r.holds(first, "! systemctl is-active kubelet")
 	r.must(run.cmd.Process.Signal(syscall.SIGINT))

@@ -50,7 +50,8 @@ func (r rig) backsUp(host string) {
 	r.holds(host, "systemctl start backup-etcd.service && ls /var/lib/etcd-backup/timer/*/snapshot.db")
 }
 
-// TestExternalEtcd has Kubespray's layout and KubeKey's backup timer. cp2 is a control-plane node and becomes a member too.
+// TestExternalEtcd has Kubespray's layout and KubeKey's backup timer.
+// cp2 is a control-plane node and becomes a member too.
 func TestExternalEtcd(t *testing.T) {
 	r := up(t, lab.ExternalEtcd)
 	hosts := r.hosts("cp1 cp2 cp3", "w1 w2", "e2 cp2 e1")
@@ -122,7 +123,8 @@ func TestExternalEtcd(t *testing.T) {
 		// The kubelet is stopped, so that the apiserver is spared two restarts.
 		url := "https://" + r.lab.Host("e1").Address + ":2383"
 		r.on("cp1", "systemctl stop kubelet; cp "+manifests+"kube-apiserver.yaml /root/")
-		r.on("cp1", `sed -i 's|^\( *\)- --etcd-servers=.*|&\n\1- --etcd-servers-overrides=/events#`+url+`|' `+manifests+"kube-apiserver.yaml")
+		addFlag := `s|^\( *\)- --etcd-servers=.*|&\n\1- --etcd-servers-overrides=/events#` + url + "|"
+		r.on("cp1", "sed -i '"+addFlag+"' "+manifests+"kube-apiserver.yaml")
 		refused := scale(r, "--etcd --remove e1 --dry-run")
 		r.on("cp1", "mv /root/kube-apiserver.yaml "+manifests+"; systemctl start kubelet")
 		refused.says(1, "--etcd-servers-overrides names "+url+", on e1")
@@ -130,7 +132,8 @@ func TestExternalEtcd(t *testing.T) {
 	})
 	r.step("shrinks to the newest member, and drops no write", func(r rig) {
 		// e2 is made like a member that was added by hand.
-		r.on("e2", "rm "+etcdSSL+"ca-key.pem; systemctl disable --now backup-etcd.timer; rm -r /usr/local/bin/kube-scripts")
+		r.on("e2", "rm "+etcdSSL+"ca-key.pem")
+		r.on("e2", "systemctl disable --now backup-etcd.timer; rm -r /usr/local/bin/kube-scripts")
 		r.kubectl("cp-etcd move-leader e1 --yes" + hosts).exits(0)
 		scale(r, "--etcd --replicas 1 --dry-run").says(0,
 			"backup-etcd.timer is disabled on e1", "get the key of etcd's CA and backup-etcd.timer from e1").logged()
@@ -143,7 +146,8 @@ func TestExternalEtcd(t *testing.T) {
 		r.backsUp("e2")
 		for _, host := range []string{"e1", "cp2"} {
 			r.holds(host, "! systemctl is-enabled etcd && ! systemctl is-enabled backup-etcd.timer")
-			r.equal("data on "+host, r.on(host, "find /var/lib/etcd /var/lib/kubectl-cp -name db -o -name '*.wal' || true"), "")
+			data := r.on(host, "find /var/lib/etcd /var/lib/kubectl-cp -name db -o -name '*.wal' || true")
+			r.equal("data on "+host, data, "")
 			want := ""
 			if strings.Contains(r.nodes(), host) {
 				want = "node-cp1-key.pem" // Its apiserver's.
@@ -169,7 +173,8 @@ func TestExternalEtcd(t *testing.T) {
 	})
 }
 
-// TestExternalEtcdV4 has KubeKey v4's layout, where the CA's key is only in its work folder, and every host has a server.key.
+// TestExternalEtcdV4 has KubeKey v4's layout, where the CA's key is only in its work folder,
+// and every host has a server.key.
 func TestExternalEtcdV4(t *testing.T) {
 	soakOnly(t)
 	r := up(t, lab.ExternalEtcdV4)
@@ -177,7 +182,8 @@ func TestExternalEtcdV4(t *testing.T) {
 	r.kubectl("cp-scale --etcd --yes" + hosts).exits(0).logged()
 	r.listsEverywhere("cp1 cp2", "e1 e2")
 	r.equal("keys on e2", r.privateKeys("e2"), "server.key")
-	r.kubectl("cp-scale --etcd --yes --remove e1 --keep-data"+hosts).says(0, "e1 keeps /var/lib/etcd/member.removed-").logged()
+	r.kubectl("cp-scale --etcd --yes --remove e1 --keep-data"+hosts).
+		says(0, "e1 keeps /var/lib/etcd/member.removed-").logged()
 	r.holds("e1", "ls /var/lib/etcd/member.removed-*/snap/db")
 	r.equal("keys on e1", r.privateKeys("e1"), "")
 }

@@ -58,13 +58,13 @@ func (c *Cluster) reconfigure(t *testing.T, change func(*Member, *embed.Config))
 func (c *Cluster) intercept(t *testing.T, method string, before func(*Member) error) {
 	t.Helper()
 	c.reconfigure(t, func(m *Member, config *embed.Config) {
-		call := func(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-			if path.Base(info.FullMethod) == method {
+		call := func(ctx context.Context, request any, rpc *grpc.UnaryServerInfo, do grpc.UnaryHandler) (any, error) {
+			if path.Base(rpc.FullMethod) == method {
 				if err := before(m); err != nil {
 					return nil, err
 				}
 			}
-			return next(ctx, request)
+			return do(ctx, request)
 		}
 		config.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.ChainUnaryInterceptor(call)}
 	})
@@ -81,7 +81,8 @@ func TestSnapshotToStandardOutput(t *testing.T) {
 		out, err := cmd.Output()
 		must(t, err)
 		end := max(len(out)-sha256.Size, 0)
-		if sum := sha256.Sum256(out[:end]); !bytes.Equal(sum[:], out[end:]) || !bytes.Contains(out, []byte("a value to find")) {
+		sum := sha256.Sum256(out[:end])
+		if !bytes.Equal(sum[:], out[end:]) || !bytes.Contains(out, []byte("a value to find")) {
 			t.Errorf("with -o %s, the %d bytes of output are not just the snapshot", format, len(out))
 		}
 		if left, _ := os.ReadDir(cmd.Dir); len(left) > 0 {
@@ -140,7 +141,8 @@ func TestDeepHashesOneMemberAtATimeAndTheLeaderLast(t *testing.T) {
 	diagnoses(t, c.Health(t.Context(), binDir, "--deep"), 0)
 	mu.Lock()
 	defer mu.Unlock()
-	if want := []string{"1 at once, leader false", "1 at once, leader false", "1 at once, leader true"}; !slices.Equal(turns, want) {
+	want := []string{"1 at once, leader false", "1 at once, leader false", "1 at once, leader true"}
+	if !slices.Equal(turns, want) {
 		t.Errorf("the members hashed as %q", turns)
 	}
 }
