@@ -7,6 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
 )
 
@@ -15,6 +16,8 @@ func (t task) stopAPIServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	ctx, cancel := apply.Interruptible(ctx)
+	defer cancel()
 	return t.awaitOutOfService(ctx)
 }
 
@@ -26,11 +29,35 @@ func (t task) repoint(ctx context.Context) error {
 	err := t.stopGracefully(ctx, func() (kubeadm.APIServer, error) {
 		return kubeadm.Repoint(ctx, t.host(), t.intent.EtcdServers)
 	})
-	if err != nil || len(t.snapshot.Nodes) > 1 {
+	if err != nil {
 		return err
 	}
+	return t.awaitStartup(ctx)
+}
+
+// awaitStartup fails if the kubelet cannot start the target's apiserver again. Whether that becomes
+// ready is for the plan's next step to see.
+func (t task) awaitStartup(ctx context.Context) error {
+	watch, cancel := apply.Interruptible(ctx)
+	defer cancel()
+	startup := kubeadm.Startup{Host: t.host().Host}
+	var crashLoop error
+	_ = until(watch, 2*time.Minute, "the kubelet has started the apiserver", func(ctx context.Context) (bool, error) {
+		started, err := startup.Started(ctx)
+		if errors.Is(err, kubeadm.ErrCrashLoop) {
+			crashLoop = err
+			return true, nil
+		}
+		return started, err
+	})
+	if crashLoop != nil {
+		return apply.Final{Err: crashLoop}
+	}
+	if len(t.snapshot.Nodes) > 1 || t.API == nil || !t.apiServerServes() {
+		return nil
+	}
 	// The lock is in the API, so no other step can be taken before that is back.
-	return until(ctx, 4*time.Minute, "the API is back", func(ctx context.Context) (bool, error) {
+	return until(ctx, 3*time.Minute, "the API is back", func(ctx context.Context) (bool, error) {
 		if answer := t.API.Conn().Readyz(ctx); !answer.OK() {
 			return false, errors.New(answer.Cause)
 		}

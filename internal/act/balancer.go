@@ -74,6 +74,8 @@ func (t task) recordDrain(ctx context.Context, drained bool) error {
 
 // disconnect is for an apiserver that we cannot stop, and so cannot have tell its clients to move.
 func (t task) disconnect(ctx context.Context) error {
+	ctx, cancel := apply.Interruptible(ctx)
+	defer cancel()
 	_ = until(ctx, requestGrace, "its connections end", func(ctx context.Context) (bool, error) {
 		pool, err := t.Balancer.Read(ctx)
 		return err == nil && !slices.ContainsFunc(pool.Backends, func(b cluster.Backend) bool {
@@ -92,7 +94,10 @@ func (t task) setMonitor(ctx context.Context) error {
 	}
 	watched := slices.DeleteFunc(lb.Compare(t.snapshot, lb.Policy{}), func(e lb.Entry) bool { return !e.Serving() })
 	var failed string
-	_ = until(ctx, monitor.Delay*time.Duration(monitor.MaxRetriesDown)+monitor.Timeout, "the new monitor has had time to fail a node", func(ctx context.Context) (bool, error) {
+	trial, cancel := apply.Interruptible(ctx)
+	defer cancel()
+	trialTime := monitor.Delay*time.Duration(monitor.MaxRetriesDown) + monitor.Timeout
+	_ = until(trial, trialTime, "the new monitor has had time to fail a node", func(ctx context.Context) (bool, error) {
 		pool, err := t.Balancer.Read(ctx)
 		if err != nil {
 			return false, err
@@ -104,10 +109,15 @@ func (t task) setMonitor(ctx context.Context) error {
 		}
 		return failed != "", nil
 	})
-	if failed == "" {
+	var err error
+	switch {
+	case failed != "":
+		err = fmt.Errorf("it failed %s, which is ready", failed)
+	case trial.Err() != nil:
+		err = fmt.Errorf("its trial was cut short (%w)", context.Cause(trial))
+	default:
 		return nil
 	}
-	err := fmt.Errorf("it failed %s, which is ready", failed)
 	if old == nil || balancer.ValidateMonitor(*old) != nil { // A TCP check is the nearest to one that cannot be set again.
 		monitor.Type, monitor.URLPath, monitor.ExpectedCodes = balancer.TCP, "", ""
 		old = &monitor

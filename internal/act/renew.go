@@ -3,9 +3,8 @@ package act
 import (
 	"context"
 	"errors"
-	"time"
+	"slices"
 
-	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
@@ -29,16 +28,25 @@ func (t task) renew(ctx context.Context) error {
 }
 
 func (t task) restart(ctx context.Context) error {
+	// They go first because the controller manager cannot start while its node's apiserver is down,
+	// and the kubelet would then wait longer and longer to try again.
+	if err := kubeadm.RestartControllers(ctx, t.host()); err != nil {
+		return finalIfItRan(err)
+	}
 	err := t.stopGracefully(ctx, func() (kubeadm.APIServer, error) {
-		old, err := kubeadm.Restart(ctx, t.host())
+		old, err := kubeadm.RestartAPIServer(ctx, t.host())
 		return old, finalIfItRan(err)
 	})
 	if err != nil {
 		return err
 	}
-	clock.Pause(ctx, time.Second)
 	t.Reconnect() // A kept connection still shows the certificate that it began with.
-	return nil
+	err = t.awaitStartup(ctx)
+	if errors.Is(err, kubeadm.ErrCrashLoop) { // The rollback must not wait for it to become ready.
+		at := slices.Index(plan.Names(t.intent.Repointed), t.target.Name)
+		t.intent.Repointed[at].Unhealthy = true
+	}
+	return err
 }
 
 func (t task) endRenewal(ctx context.Context) error { return kubeadm.EndRenewal(ctx, t.host()) }

@@ -160,7 +160,7 @@ func (e *Engine) loop(ctx context.Context, intent *plan.Intent, next func(plan.P
 			return nil, trouble
 		}
 		if trouble != nil && ctx.Err() == nil {
-			e.tracker.waiting(trouble.Error())
+			e.tracker.waiting(fmt.Sprintf("%v (trying for up to %s)", trouble, patience))
 		}
 		if taken != "" && taken == lastTaken {
 			e.tracker.waiting("it was accepted, and the cluster does not show it yet")

@@ -74,11 +74,17 @@ func EndRenewal(ctx context.Context, h ssh.Known) error {
 	return err
 }
 
-// Restart tells a host's components, but for etcd, to stop. The kubelet starts them again, so
-// unlike a moved manifest this leaves nothing for us to undo.
-func Restart(ctx context.Context, h ssh.Known) (APIServer, error) {
+// RestartControllers tells a host's controller manager, scheduler and kube-vip to stop. The kubelet starts
+// them again, so unlike a moved manifest this leaves nothing for us to undo.
+func RestartControllers(ctx context.Context, h ssh.Known) error {
+	_, err := h.Change(ctx, ssh.Command{Script: restartScript})
+	return err
+}
+
+// RestartAPIServer is [RestartControllers] for the apiserver.
+func RestartAPIServer(ctx context.Context, h ssh.Known) (APIServer, error) {
 	old := APIServer{host: h}
-	out, err := h.Change(ctx, ssh.Command{Script: restartScript + processesScript, Args: old.arguments("terminate")})
+	out, err := h.Change(ctx, ssh.Command{Script: processesScript, Args: old.arguments("terminate")})
 	old.only = " "
 	for line := range strings.Lines(string(out)) {
 		id, _, _ := strings.Cut(line, " ")

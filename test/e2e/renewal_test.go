@@ -76,6 +76,17 @@ func renewsCertificates(r rig, hosts string) {
 	r.tidy()
 }
 
+func endsARestartThatCannotSucceed(r rig, hosts string) {
+	renew := "cp-rollout --expired --certs-within 30d --yes" + hosts
+	r.shortenCertificate("cp2", pki+"apiserver.crt", 48*time.Hour)
+	r.on("cp2", "mv "+pki+"sa.pub /root/")
+	r.kubectl(renew).exits(1, "exits whenever it starts", "sa.pub").logged()
+	r.on("cp2", "mv /root/sa.pub "+pki)
+	r.kubectl(renew).exits(0, "its renewal was interrupted").logged()
+	r.equal("pool", r.pool(), "cp1 cp2 cp3")
+	r.tidy()
+}
+
 func swapsTheOldest(r rig, hosts string) {
 	soakOnly(r)
 	oldest := byAge(r.diagnoses(hosts, "Healthy"))[0]
