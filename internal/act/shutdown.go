@@ -106,7 +106,7 @@ func (t task) awaitShutdown(ctx context.Context, old kubeadm.APIServer) error {
 		}
 		if state.Drained {
 			clock.Pause(ctx, lastReplyTime)
-			return old.Kill(ctx)
+			return kill(ctx, old)
 		}
 		if closed.IsZero() && !t.portIsOpen(ctx) {
 			closed = time.Now()
@@ -119,7 +119,7 @@ func (t task) awaitShutdown(ctx context.Context, old kubeadm.APIServer) error {
 		case closed.IsZero():
 			apply.Report(ctx, "the apiserver has yet to close its port")
 		case time.Since(closed) > grace:
-			return old.Kill(ctx)
+			return kill(ctx, old)
 		default:
 			apply.Report(ctx, fmt.Sprintf("the apiserver is finishing its requests, for up to %s", grace))
 		}
@@ -127,6 +127,17 @@ func (t task) awaitShutdown(ctx context.Context, old kubeadm.APIServer) error {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// kill returns once the process has gone, so that it cannot be taken for its successor.
+func kill(ctx context.Context, old kubeadm.APIServer) error {
+	if err := old.Kill(ctx); err != nil {
+		return err
+	}
+	return until(ctx, 30*time.Second, "the old apiserver has exited", func(ctx context.Context) (bool, error) {
+		state, err := old.State(ctx)
+		return !state.Running, err
+	})
 }
 
 // portIsOpen reports whether the target's apiserver served before the step, and has not been seen to stop listening.

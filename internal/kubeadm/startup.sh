@@ -13,7 +13,7 @@ echo "$age"
 # The newest log is that of the running process, if there is one.
 skip=1
 if [ -n "$age" ]; then skip=2; fi
-ended=$(find /var/log/pods -path '*/kube-system_kube-apiserver-*/kube-apiserver/*.log' -printf '%T@ %p\n' 2>/dev/null |
-	sort -rn | sed -n "${skip}s/^[^ ]* //p")
+ended=$(find /var/log/pods -path '*/kube-system_kube-apiserver-*/kube-apiserver/*.log' -size +0 -printf '%T@ %p\n' \
+	2>/dev/null | sort -rn | sed -n "${skip}s/^[^ ]* //p")
 [ -n "$ended" ] || exit 0
 printf 'kube-apiserver\t%s\t%s\t%s\n' "$ended" "$(head -n 1 "$ended" | cut -d' ' -f1)" "$(tail -n 1 "$ended")"

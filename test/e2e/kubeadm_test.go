@@ -34,6 +34,7 @@ func TestKubeadm(t *testing.T) {
 	step("replaces a host that is off", replacesAHostThatIsOff)
 	step("swaps an expired node for a spare", swapsTheOldest)
 	step("renews certificates that have expired", renewsTheExpired)
+	step("ends a restart that cannot succeed", endsARestartThatCannotSucceed)
 }
 
 func balancerCommands(r rig, hosts string) {

@@ -4,16 +4,17 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 )
 
 // cp-rollout with an inventory, as steps of TestKubeadm.
 
 const (
-	pki           = "/etc/kubernetes/pki/"
+	// pki is the certificatesDir of the lived-in lab.
+	pki           = "/etc/kubernetes/ssl/"
 	renewalBackup = "/var/lib/kubectl-cp/renewal-backup"
 )
 
@@ -50,7 +51,10 @@ func renewsCertificates(r rig, hosts string) {
 	r.equal("pool after a lost lock", r.pool(), "cp1 cp2 cp3")
 	r.freeLocks(renew)
 	// A second SIGTERM, from the next run, would cut the requests that are still being served.
-	r.start(renew).reaches("finishing its requests").signal(syscall.SIGKILL).logged()
+	stopping := regexp.MustCompile("finishing its requests|until the kubelet has started")
+	killed := r.start(renew)
+	killed.killWhen(func(p *process) bool { return stopping.MatchString(p.stderr.String()) })
+	killed.logged()
 	r.freeLocks(renew)
 	finish := r.kubectl
 	if soaking() {
@@ -76,14 +80,16 @@ func renewsCertificates(r rig, hosts string) {
 	r.tidy()
 }
 
+// endsARestartThatCannotSucceed must come last, since the crashes stay in the pod's status for some minutes.
 func endsARestartThatCannotSucceed(r rig, hosts string) {
 	renew := "cp-rollout --expired --certs-within 30d --yes" + hosts
-	r.shortenCertificate("cp2", pki+"apiserver.crt", 48*time.Hour)
-	r.on("cp2", "mv "+pki+"sa.pub /root/")
+	node, pool := strings.Fields(r.members(hosts))[0], r.pool()
+	r.shortenCertificate(node, pki+"apiserver.crt", 48*time.Hour)
+	r.on(node, "mv "+pki+"sa.pub /root/")
 	r.kubectl(renew).exits(1, "exits whenever it starts", "sa.pub").logged()
-	r.on("cp2", "mv /root/sa.pub "+pki)
+	r.on(node, "mv /root/sa.pub "+pki)
 	r.kubectl(renew).exits(0, "its renewal was interrupted").logged()
-	r.equal("pool", r.pool(), "cp1 cp2 cp3")
+	r.equal("pool", r.pool(), pool)
 	r.tidy()
 }
 
