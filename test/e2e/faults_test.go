@@ -96,7 +96,6 @@ func TestFaults(t *testing.T) {
 	}
 	cp2, cp3 := r.lab.Host("cp2"), r.lab.Host("cp3")
 
-	r.step("the lab is lived-in", kubeadmIsLivedIn)
 	r.step("healthy, by each way", func(r rig) {
 		for way, via := range map[string]string{"": "etcdctl in etcd-cp1", w.certificates + " --no-shortcuts": "port-forward", w.inventory: "ssh to cp1", w.endpoints: "direct"} {
 			report := r.diagnoses(way, "Healthy")

@@ -154,7 +154,8 @@ const storedSecret = " get /registry/secrets/" + lab.WorkloadNamespace + "/api-t
 
 func kubeadmIsLivedIn(r rig) {
 	isLivedIn(r, "cp4")
-	if stored := r.etcdctl(r.ways(), "cp1", strings.Fields(storedSecret)...); !strings.Contains(stored, "k8s:enc:aescbc") {
+	stored := r.etcdctl(r.ways(), "cp1", strings.Fields(storedSecret)...)
+	if !strings.Contains(stored, "k8s:enc:aescbc") {
 		r.Error("Secrets are not encrypted in etcd")
 	}
 	r.holds("cp3", fmt.Sprintf("grep -q quota-backend-bytes=%d /proc/$(pidof etcd)/cmdline", lab.EtcdQuota))
@@ -169,7 +170,7 @@ func externalEtcdIsLivedIn(r rig) {
 	r.holds("e1", "cd /etc/ssl/etcd/ssl; ls ca-key.pem member-e1.pem admin-e1-key.pem node-cp1.pem node-cp2-key.pem")
 	r.holds("cp1", "test ! -e /etc/ssl/etcd/ssl/ca-key.pem")
 	r.holds("e1", "systemctl is-active backup-etcd.timer; systemctl start backup-etcd.service")
-	r.holds("e1", "ls /var/lib/etcd-backup/timer/etcd-*/snapshot.db")
+	r.holds("e1", "ls /var/lib/etcd-backup/timer/etcd-*/snapshot.db; rm -r /var/lib/etcd-backup")
 }
 
 // aCutOffWorkerIsSeen shows that the checks and the writers notice a worker that has lost the API.

@@ -105,7 +105,14 @@ func up(t testing.TB, profile lab.Profile) rig {
 			t.Errorf("take the lab down: %v", err)
 		}
 	})
-	return rig{t, l}
+	r := rig{t, l}
+	switch profile {
+	case lab.Kubeadm:
+		kubeadmIsLivedIn(r)
+	case lab.ExternalEtcd:
+		externalEtcdIsLivedIn(r)
+	}
+	return r
 }
 
 // step runs a subtest on the cluster as the steps before it left it, so a failure ends the story.

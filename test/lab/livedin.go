@@ -85,7 +85,8 @@ func (l *Lab) provisionHosts(ctx context.Context, joined, spare []string) error 
 func (h *Host) generateEncryptionKey() error {
 	var key [32]byte
 	_, _ = rand.Read(key[:]) // It never fails.
-	return h.install(EncryptionConfig, 0o600, "lived-in/encryption.yaml.tmpl", base64.StdEncoding.EncodeToString(key[:]))
+	encoded := base64.StdEncoding.EncodeToString(key[:])
+	return h.install(EncryptionConfig, 0o600, "lived-in/encryption.yaml.tmpl", encoded)
 }
 
 // listenAsSecondRuntime keeps kubeadm from guessing the runtime, since it counts every known socket that answers.

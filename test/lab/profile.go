@@ -88,7 +88,8 @@ func (l *Lab) formCluster(ctx context.Context, options InitOptions, names ...str
 
 func (l *Lab) bootLivedInKubeadm(ctx context.Context) error {
 	controlPlane := []string{"cp1", "cp2", "cp3", "cp4", "cp5"}
-	if err := l.bootHosts(ctx, backendOf(controlPlane...), slices.Concat(controlPlane, LivedInWorkers())...); err != nil {
+	hosts := slices.Concat(controlPlane, LivedInWorkers())
+	if err := l.bootHosts(ctx, backendOf(controlPlane...), hosts...); err != nil {
 		return err
 	}
 	if err := l.formLivedInCluster(ctx, InitOptions{}, controlPlane[:3], controlPlane[3:]); err != nil {
