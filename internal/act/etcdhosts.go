@@ -85,7 +85,7 @@ func (t task) retireEtcd(ctx context.Context) error {
 		return err
 	}
 	leaver := etcdhost.Member{Service: service, Host: t.host()}
-	keep, err := t.apiServerClientFiles(ctx)
+	keep, err := t.apiServerClientFiles(ctx, leaver)
 	if err != nil {
 		return err
 	}
@@ -134,18 +134,22 @@ func (t task) passOn(ctx context.Context, leaver etcdhost.Member) (keep []string
 	return []string{unique.PKI.CAKey}, nil
 }
 
-// apiServerClientFiles are those that kubeadm would put into the target's apiserver manifest at its
-// next upgrade. There are none if the target is no control-plane node.
-func (t task) apiServerClientFiles(ctx context.Context) ([]string, error) {
+// apiServerClientFiles are those that kubeadm or the installer would put into the target's apiserver
+// manifest at its next upgrade. There are none if the target is no control-plane node.
+func (t task) apiServerClientFiles(ctx context.Context, leaver etcdhost.Member) ([]string, error) {
 	if t.snapshot.Node(t.target.Name) == nil {
 		return nil, nil
 	}
+	files := leaver.NodeFiles(t.target.Host)
 	config, err := t.kubeadmConfig(ctx)
 	if apierrors.IsNotFound(err) {
-		return nil, nil
+		return files, nil
 	}
-	if err != nil || config.Etcd.External == nil {
+	if err != nil {
 		return nil, err
 	}
-	return []string{config.Etcd.External.CertFile, config.Etcd.External.KeyFile}, nil
+	if external := config.Etcd.External; external != nil {
+		files = append(files, external.CertFile, external.KeyFile)
+	}
+	return files, nil
 }

@@ -3,6 +3,7 @@ package etcdhost
 import (
 	"context"
 	_ "embed" // For the script.
+	"path"
 	"slices"
 
 	"github.com/kubectlcp/kubectl-cp/internal/ssh"
@@ -71,6 +72,16 @@ func (m Member) CopyUnique(ctx context.Context, unique Unique, staying []Member)
 		}
 	}
 	return nil
+}
+
+// NodeFiles are where Kubespray and KubeKey v3 keep the client pair that they give the apiserver of that host.
+func (m Member) NodeFiles(host string) []string {
+	var files []string
+	for _, ca := range m.CAFiles() {
+		stem := path.Join(path.Dir(ca), "node-"+host)
+		files = append(files, stem+".pem", stem+"-key.pem")
+	}
+	return files
 }
 
 // Retire stops and disables a removed member and its timers. It deletes its data, and the keys and

@@ -20,7 +20,7 @@ func (r rig) listsEverywhere(apiServers, members string) {
 		"KubeKey's copy": r.on("cp1", "cat /etc/kubernetes/kubeadm-config.yaml"),
 	}
 	for _, host := range strings.Fields(apiServers) {
-		places["the running apiserver on "+host] = r.on(host, "cat /proc/$(pidof kube-apiserver)/cmdline")
+		places["the running apiserver on "+host] = r.on(host, "grep -z ^--etcd-servers= /proc/$(pidof kube-apiserver)/cmdline")
 		r.equal("manifests on "+host, strings.Fields(r.on(host, "ls -A "+manifests+" | grep -v kubelet-keep")), "[kube-apiserver.yaml kube-controller-manager.yaml kube-scheduler.yaml]")
 	}
 	for place, text := range places {
@@ -70,7 +70,7 @@ func TestExternalEtcd(t *testing.T) {
 	r.step("rolls back a learner that does not start", func(r rig) {
 		scale(r, "--etcd --set-aside-leftovers --etcd-binary /bin/true").exits(1, "Start etcd on cp2", "Remove the etcd member of cp2", "Nothing is left in flight").logged()
 		r.equal("members", r.members(hosts), "e1")
-		r.equal("keys on cp2", r.privateKeys("cp2"), "node-cp1-key.pem")
+		r.equal("keys on cp2", r.privateKeys("cp2"), "node-cp1-key.pem node-cp2-key.pem")
 		r.holds("cp2", "! systemctl is-enabled backup-etcd.timer")
 		r.tidy()
 	})
@@ -120,15 +120,13 @@ func TestExternalEtcd(t *testing.T) {
 		r.diagnoses(hosts, "Healthy")
 	})
 	r.step("refuses to leave --etcd-servers-overrides naming a leaver", func(r rig) {
-		// The kubelet is stopped, so that the apiserver is spared two restarts.
-		url := "https://" + r.lab.Host("e1").Address + ":2383"
-		r.on("cp1", "systemctl stop kubelet; cp "+manifests+"kube-apiserver.yaml /root/")
+		url := "https://" + r.lab.Host("e2").Address + ":2379"
 		addFlag := `s|^\( *\)- --etcd-servers=.*|&\n\1- --etcd-servers-overrides=/events#` + url + "|"
-		r.on("cp1", "sed -i '"+addFlag+"' "+manifests+"kube-apiserver.yaml")
-		refused := scale(r, "--etcd --remove e1 --dry-run")
-		r.on("cp1", "mv /root/kube-apiserver.yaml "+manifests+"; systemctl start kubelet")
-		refused.says(1, "--etcd-servers-overrides names "+url+", on e1")
+		r.on("cp1", "sed '"+addFlag+"' "+manifests+"kube-apiserver.yaml >/root/edited")
+		// The kill only spares the test the apiserver's half minute of grace.
+		r.on("cp1", "old=$(pidof kube-apiserver); mv /root/edited "+manifests+"kube-apiserver.yaml; kill -9 $old")
 		r.diagnoses(hosts, "Healthy")
+		scale(r, "--etcd --remove e2 --dry-run").says(1, "--etcd-servers-overrides names "+url+", on e2")
 	})
 	r.step("shrinks to the newest member, and drops no write", func(r rig) {
 		// e2 is made like a member that was added by hand.
@@ -150,7 +148,7 @@ func TestExternalEtcd(t *testing.T) {
 			r.equal("data on "+host, data, "")
 			want := ""
 			if strings.Contains(r.nodes(), host) {
-				want = "node-cp1-key.pem" // Its apiserver's.
+				want = "node-cp1-key.pem node-cp2-key.pem" // These are for its apiserver.
 			}
 			r.equal("keys on "+host, r.privateKeys(host), want)
 		}
