@@ -88,7 +88,8 @@ func TestAStatusStaysOnShowBetweenRounds(t *testing.T) {
 	const status = "pod a/b may not go yet"
 	d := &drainOnly{drain: func(context.Context) error { return apply.Pending(status) }}
 	err := d.run(t.Context(), false)
-	if got := slices.Compact(d.statuses); !slices.Equal(got, []string{"", status}) || !strings.Contains(err.Error(), status) {
+	got := slices.Compact(d.statuses)
+	if !slices.Equal(got, []string{"", status}) || !strings.Contains(err.Error(), status) {
 		t.Errorf("statuses %q, error %v", got, err)
 	}
 }

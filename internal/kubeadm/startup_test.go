@@ -9,7 +9,8 @@ import (
 
 func TestStartupEndsAtACrashLoop(t *testing.T) {
 	exit := func(run int, began string) string {
-		return fmt.Sprintf("\nkube-apiserver\t%d.log\t%s\t2030-01-01T10:00:01Z stderr F open sa.pub: no such file\n", run, began)
+		const lastLine = "2030-01-01T10:00:01Z stderr F open sa.pub: no such file"
+		return fmt.Sprintf("\nkube-apiserver\t%d.log\t%s\t%s\n", run, began, lastLine)
 	}
 	var startup Startup
 	if started, err := startup.update(exit(0, "2029-01-01T10:00:00Z")); started || err != nil {
