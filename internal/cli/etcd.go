@@ -66,6 +66,11 @@ moves the pods that use it to another. The plan has each member's size and expec
 			if intent.Through == "" { // A balancer that is down must not slow every step.
 				op.FindBalancer, op.Balancer = nil, nil
 			}
+			takesWrites := intent.Errands[0].Action != plan.Compact
+			if len(intent.Repointed) > 0 && takesWrites {
+				// Two runs that each stop an apiserver could take the API down, so this one needs the lock.
+				op.standing = errand
+			}
 			check := &preflight.Check{Observer: op.Observer, Snapshot: s, Intent: intent}
 			return intent, why, check.Defragmentation(ctx)
 		}

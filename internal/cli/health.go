@@ -59,7 +59,8 @@ cp-health -i inventory.yaml`),
 	flags.StringVarP(&o.selector, "selector", "l", "", "Check the Clusters that have these `LABELS`")
 	flags.BoolVarP(&o.watch, "watch", "w", false, "Keep checking: a dashboard, or a line of JSON for each change when piped")
 	flags.DurationVar(&o.wait, "wait", 0, "Wait this long for it to be healthy twice in a row")
-	flags.BoolVar(&o.deep, "deep", false, "Also compare the members' data, which reads each whole database")
+	flags.BoolVar(&o.deep, "deep", false,
+		"Also compare the members' data, which stalls each in turn while it reads its database")
 	flags.BoolVar(&o.noShortcuts, "no-shortcuts", false, "Use port-forwards, without first trying the nodes' own addresses")
 	o.access = a.newAccess(command, ui.Prometheus)
 	return command

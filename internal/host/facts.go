@@ -41,6 +41,8 @@ type Facts struct {
 	Etcd         *etcdhost.Service
 	// Renewal is the note of an unfinished renewal, or nil.
 	Renewal *cluster.Renewal
+	// APIServerStopped is true while we keep its apiserver's manifest out of the kubelet's folder.
+	APIServerStopped bool
 }
 
 // Gather reads the facts in one round trip.
@@ -70,6 +72,7 @@ func parseFacts(output string) *Facts {
 	if note, found := values["/var/lib/kubectl-cp/renewal"]; found {
 		f.Renewal = &cluster.Renewal{Pooled: strings.TrimSpace(note) == "pooled"}
 	}
+	f.APIServerStopped = one("apiserver-stopped") != ""
 	f.KubeletServer = yamlValue(values["/etc/kubernetes/kubelet.conf"], "server")
 	for file := range strings.Lines(values["etcd-env"]) {
 		file = strings.TrimSpace(file)

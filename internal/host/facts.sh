@@ -8,6 +8,7 @@ fact hostname "$(uname -n)"
 ip -o addr show scope global 2>/dev/null | while read -r _ _ _ address _; do fact address "${address%/*}"; done
 files /etc/machine-id /var/lib/kubectl-cp/renewal /etc/kubernetes/manifests/*
 grep -sHZaE '^ *(client-certificate-data|certificate-authority-data|server):' /etc/kubernetes/*.conf
+if [ -e /etc/kubernetes/kubectl-cp-stopped/kube-apiserver.yaml ]; then fact apiserver-stopped yes; fi
 
 # The manifests say where the certificates are, also while they are moved away for a stop.
 flags='client-ca-file|tls-cert-file|kubelet-client-certificate|proxy-client-cert-file|requestheader-client-ca-file'

@@ -125,6 +125,7 @@ func (p *pass) attachHost(h *hostFacts) *site {
 	described.ControlPlaneGroup, described.WorkerGroup, described.EtcdGroup = slices.Contains(inv.ControlPlane, h.Name), slices.Contains(inv.Workers, h.Name), slices.Contains(inv.Etcd, h.Name)
 	if f := h.facts; f != nil {
 		s.ssh, described.Renewal = h.ssh, f.Renewal
+		described.APIServerStopped = f.APIServerStopped
 		described.MachineID, described.CA, described.Joined, described.StaticPods = f.MachineID, f.CA, f.KubeletServer != "", slices.Sorted(maps.Keys(f.Manifests))
 		if f.Etcd != nil {
 			described.EtcdService = &cluster.EtcdService{Active: f.Etcd.Active, Born: f.Etcd.Born}

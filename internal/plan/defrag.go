@@ -126,8 +126,8 @@ func (r Repairs) whyClientsStay() string {
 		return "its clients choose among the members themselves"
 	case ready < 2:
 		return "there is no other apiserver to serve them"
-	case r.Operation != nil:
-		return "the nodes are left to the unfinished operation"
+	case r.Operation != nil || !r.Saw(cluster.SourceOperation):
+		return "another operation may be unfinished, and the nodes are left to it"
 	}
 	return ""
 }
@@ -141,13 +141,10 @@ func (r Repairs) canStopAPIServer(name string) bool {
 	return !cluster.PointsAt([]string{r.Snapshot.Target.Server}, node.Addresses)
 }
 
-// leftStopped is true for a node whose apiserver a killed defragmentation may have stopped.
+// leftStopped is true for a node whose apiserver a killed defragmentation has left stopped.
 func (r Repairs) leftStopped(name string) bool {
-	host, node := r.Host(name), r.Node(name)
-	if r.Operation != nil || r.Etcd.External || host == nil || node == nil || node.APIServer.Live.OK() {
-		return false
-	}
-	return slices.Contains(host.StaticPods, "etcd.yaml") && !slices.Contains(host.StaticPods, "kube-apiserver.yaml")
+	host := r.Host(name)
+	return r.Operation == nil && !r.Etcd.External && host != nil && host.APIServerStopped
 }
 
 func (r Repairs) noteWhoWaits(obstacle string, waiting []string, longest time.Duration) {

@@ -40,8 +40,12 @@ func TestALeaverThatNeverAnsweredIsNamedInTheResult(t *testing.T) {
 
 func TestDefragStartsTheAPIServerThatAKilledRunStopped(t *testing.T) {
 	c := scenario.Build("stacked 3", "inventory", "remove-pod cp3 apiserver").Edit(func(s *cluster.Snapshot) {
-		s.Host("cp3").StaticPods = []string{"etcd.yaml"}
+		s.Host("cp3").APIServerStopped = true
 	})
+	findings := health.Judge(c.Snapshot(), health.Options{}).Findings
+	if !slices.ContainsFunc(findings, func(f health.Finding) bool { return strings.Contains(f.Hint, "defrag") }) {
+		t.Errorf("no finding names the command: %v", findings)
+	}
 	intent, _, err := plan.RepairsFor(c.Snapshot(), health.Options{}).Defragment()
 	if err != nil {
 		t.Fatal(err)

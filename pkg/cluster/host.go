@@ -30,6 +30,8 @@ type Host struct {
 	EtcdService *EtcdService `json:"etcdService,omitempty"`
 	// Renewal is nil unless a renewal of its certificates has begun and not ended.
 	Renewal *Renewal `json:"renewal,omitempty"`
+	// APIServerStopped is true if kubectl-cp has stopped its apiserver, and not started it again.
+	APIServerStopped bool `json:"apiServerStopped,omitempty"`
 }
 
 // Renewal is the note that a renewal of certificates keeps on a host.

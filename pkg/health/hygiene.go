@@ -220,6 +220,12 @@ func (j *judge) checkOperation() {
 		if host.Renewal != nil {
 			j.add(SeverityWarning, CheckOperation, host.Name, "a renewal of its certificates is running, or was interrupted", "If it was, finish it: "+j.Spell("rollout", "--expired"))
 		}
+		// Any other operation that stops an apiserver keeps a record.
+		if host.APIServerStopped && j.Operation == nil && j.members.On(host.Name) != nil {
+			j.add(SeverityWarning, CheckOperation, host.Name,
+				"its apiserver is stopped for a defragmentation that is running, or was killed",
+				"If it was killed, run it again: "+j.Spell("etcd defrag"))
+		}
 	}
 	op := j.Operation
 	if op == nil {
