@@ -93,7 +93,7 @@ func (p *pass) weigh() {
 		}
 		earlier, known := p.standing[q]
 		switch {
-		case known && earlier.state == answer.State:
+		case known && (answer.State == earlier.state || answer.State == cluster.Unseen):
 			p.verdicts[q] = earlier
 		case p.confirmedByPeer(q, *answer), p.doubted[q] && fairTry:
 			p.verdicts[q] = verdict{state: answer.State, at: time.Now()}

@@ -65,6 +65,22 @@ func TestSilenceIsAFaultOnceItIsConfirmed(t *testing.T) {
 	}
 }
 
+func TestADeadHostGetsNoSecondTryWhenAnotherDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := &mockAPI{garbled: "cp2 apiserver", delay: func(name string, nth int) time.Duration {
+			if strings.HasPrefix(name, "cp2") || name == "cp1 kubelet" && nth == 1 {
+				return never
+			}
+			return 0
+		}}
+		began := time.Now()
+		got := errorsIn(api.observer(t).Observe(t.Context()))
+		if got != "node.down@cp2" || time.Since(began) > 2*DefaultTimeout {
+			t.Errorf("%q after %s", got, time.Since(began))
+		}
+	})
+}
+
 func TestSilenceThatCannotBeConfirmedIsUnknown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := &mockAPI{delay: func(name string, nth int) time.Duration {

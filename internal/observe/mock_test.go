@@ -33,6 +33,8 @@ type mockAPI struct {
 	delay func(name string, nth int) time.Duration
 	// etcdCheckFails is how long after the start every /readyz says so.
 	etcdCheckFails time.Duration
+	// garbled names a request that gets a proxy's error page the first time.
+	garbled string
 	// notReady names a Node that is not Ready, and deleted one that only the cache still has.
 	notReady, deleted string
 
@@ -69,6 +71,10 @@ func (m *mockAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		m.uncached++
 	}
 	m.mu.Unlock()
+	if name == m.garbled && nth == 1 {
+		http.Error(w, "Bad Gateway", http.StatusBadGateway)
+		return
+	}
 	if m.delay != nil && !kubetest.Delay(r, m.delay(name, nth)) {
 		return
 	}

@@ -62,7 +62,7 @@ func (p *pass) startWitnesses(ctx context.Context) (wait func()) {
 
 // askPeersAbout sets lostToPeers if nothing on a host answers and a peer cannot connect to it either.
 func (p *pass) askPeersAbout(ctx context.Context, s *site) {
-	if s.notReady() || p.hasVerdictOn(s.name) && !p.doubtedOn(s.name) {
+	if s.notReady() {
 		return
 	}
 	window := p.timeoutFor(s.name)
