@@ -16,7 +16,7 @@ resolve "$name" | each kubelet
 
 # A pod on the host's network resolves names by the copy of /etc/hosts that it got when it started.
 for container in /var/lib/kubelet/pods/*/containers/kube-proxy; do
-	[ -n "$1" ] && [ -d "$container" ] || continue
+	if [ -z "$1" ] || [ ! -d "$container" ]; then continue; fi
 	each kube-proxy-hosts <"${container%/containers/*}/etc-hosts"
 	resolve "$1" | each kube-proxy
 done
