@@ -58,12 +58,14 @@ func refusesPeersThatDisagree(r rig, hosts string) {
 }
 
 func refusesToRemoveWhatOthersNeed(r rig, hosts string) {
-	swap := func(hosts, node string) *process {
+	swap := func(node string) *process {
 		return r.scale(hosts, "--replicas 3 --set-aside-leftovers --dry-run --remove "+node)
 	}
-	swap(hosts, "cp1").says(1, "on w1, the kubelet's server https://"+lab.EndpointName+":6443 leads only to cp1").logged()
-	swap(hosts, "cp2").says(1, "data-cp2 (claim shop/data) can be on no other node", "--abandon-pinned").logged()
-	swap(r.hosts("cp1 cp2 cp3 cp4", "", ""), "cp3").says(1, "w1, w2 could not be asked", "List them in the inventory")
+	swap("cp1").says(1, "on w1, the kubelet's server https://"+lab.EndpointName+":6443 leads only to cp1").logged()
+	swap("cp2").says(1, "data-cp2 (claim shop/data) can be on no other node", "--abandon-pinned").logged()
+	r.on("w1", "systemctl stop ssh")
+	swap("cp3").says(1, "w1 could not be asked", "List them in the inventory")
+	r.on("w1", "systemctl start ssh")
 
 	cp3 := r.lab.Host("cp3").Address
 	replaceServer := func(old, replacement string) {
@@ -71,15 +73,15 @@ func refusesToRemoveWhatOthersNeed(r rig, hosts string) {
 			kubectl get configmap -n kube-system kube-proxy -o yaml | sed 's#//%s:#//%s:#' | kubectl replace -f -`, old, replacement))
 	}
 	replaceServer(lab.EndpointName, cp3)
-	swap(hosts, "cp3").says(1, "the ConfigMap kube-system/kube-proxy has it as the API's server")
+	swap("cp3").says(1, "the ConfigMap kube-system/kube-proxy has it as the API's server")
 	replaceServer(cp3, lab.EndpointName)
 
 	r.must(r.lab.Host("w2").Repoint(r.Context(), "127.0.0.1"))
 	r.on("w2", "mkdir /etc/nginx; printf 'upstream api {\n  server "+cp3+":6443;\n}\n' >/etc/nginx/nginx.conf")
-	swap(hosts, "cp3").says(1, "on w2, the local proxy (/etc/nginx/nginx.conf) lists no apiserver that stays")
+	swap("cp3").says(1, "on w2, the local proxy (/etc/nginx/nginx.conf) lists no apiserver that stays")
 	r.on("w2", "rm -r /etc/nginx")
 	r.must(r.lab.Host("w2").Repoint(r.Context(), lab.BalancerAddress()))
-	swap(hosts, "cp3").says(0, "Replace cp3 with cp4").logged()
+	swap("cp3").says(0, "Replace cp3 with cp4").logged()
 }
 
 // isUntouchedSpare demands that a join which was given up has left nothing of the cluster's on the host.
@@ -99,7 +101,7 @@ func endsAJoinThatCannotSucceed(r rig, hosts string) {
 	ownKey := r.on("cp4", "sha256sum "+lab.EncryptionConfig)
 	const patch = `[{"op": "add", "path": "/spec/containers/0/command/-", "value": "--no-such-flag"}]`
 	r.on("cp4", "mkdir /root/patches; echo '"+patch+"' >/root/patches/kube-apiserver+json.json")
-	r.on("cp4", "echo '# The operator put this here.' >"+manifests+"notes.txt")
+	r.on("cp4", "mkdir -p "+manifests+"; echo '# The operator put this here.' >"+manifests+"notes.txt")
 	r.scale(hosts, "--replicas 4 --allow-even --set-aside-leftovers --patches /root/patches").says(1,
 		"kube-apiserver exits whenever it starts", "unknown flag: --no-such-flag", "Nothing is left in flight",
 	).logged()
@@ -115,9 +117,9 @@ func givesAJoinUpOnCtrlC(r rig, hosts string) {
 echo '[preflight] Stuck here'
 while sleep 1; do :; done`
 	r.must(r.lab.Host("cp4").WriteFile("/usr/local/sbin/kubeadm", []byte(stuck), 0o755))
-	joining := r.scale(hosts, "--replicas 4 --allow-even --no-snapshot").reaches("[preflight] Stuck here")
+	defer r.on("cp4", "rm /usr/local/sbin/kubeadm")
+	joining := r.scale(hosts, "--replicas 4 --allow-even --no-snapshot --set-aside-leftovers").reaches("[preflight] Stuck here")
 	joining.signal(syscall.SIGINT).says(1, "it was interrupted", "Nothing is left in flight").logged()
-	r.on("cp4", "rm /usr/local/sbin/kubeadm")
 	r.isUntouchedSpare(hosts, "cp4", ownKey)
 }
 
