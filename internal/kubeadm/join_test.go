@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -45,16 +46,19 @@ func TestAJoinIsHopelessOnceAProgramKeepsExitingAtOnce(t *testing.T) {
 			"2026-01-01T00:00:%02d.5Z stderr F E0101 00:00:01.1 1 run.go:72] unknown flag\n"
 		return fmt.Sprintf(format, run, seconds)
 	}
-	kubelet := func(restarts int) string { return fmt.Sprintf("kubelet\t%d\tbad flag\n", restarts) }
+	kubelet := func(restarts int) string {
+		return fmt.Sprintf("kubeadm\t[kubelet-start]\nkubelet\t%d\tbad flag\n", restarts)
+	}
 	for name, c := range map[string]struct {
 		reports []string
 		want    string
 	}{
-		"three short runs":     {[]string{exit(0, 1), exit(1, 1), exit(2, 1)}, "kube-apiserver exits whenever it starts: unknown flag"},
-		"one run, seen thrice": {[]string{exit(0, 1), exit(0, 1), exit(0, 1)}, "[etcd] Waiting; kube-apiserver exited: unknown flag"},
-		"waiting for etcd":     {[]string{exit(0, 20), exit(1, 20), exit(2, 20)}, "[etcd] Waiting; kube-apiserver exited: unknown flag"},
-		"a crashing kubelet":   {[]string{kubelet(90), kubelet(0), kubelet(3)}, "the kubelet exits whenever it starts: bad flag"},
-		"its crashes before":   {[]string{kubelet(90), kubelet(90)}, "; the kubelet's last error: bad flag"},
+		"three short runs":      {[]string{exit(0, 1), exit(1, 1), exit(2, 1)}, "kube-apiserver exits whenever it starts: unknown flag"},
+		"one run, seen thrice":  {[]string{exit(0, 1), exit(0, 1), exit(0, 1)}, "[etcd] Waiting; kube-apiserver exited: unknown flag"},
+		"waiting for etcd":      {[]string{exit(0, 20), exit(1, 20), exit(2, 20)}, "[etcd] Waiting; kube-apiserver exited: unknown flag"},
+		"a crashing kubelet":    {[]string{kubelet(90), kubelet(0), kubelet(3)}, "the kubelet exits whenever it starts: bad flag"},
+		"its crashes before":    {[]string{kubelet(90), kubelet(90)}, "[kubelet-start]"},
+		"a phase that drags on": {slices.Repeat([]string{kubelet(0)}, 9), "[kubelet-start]; the kubelet's last error: bad flag"},
 	} {
 		var progress joinProgress
 		var got string

@@ -11,11 +11,11 @@ error=$(journalctl --quiet --no-pager -o cat -u kubelet --since "@$(cat "$inputs
 	grep -E '^([EF][0-9]{4} |Error)' | tail -n 1)
 printf 'kubelet\t%s\t%s\n' "$(systemctl show kubelet -p NRestarts --value)" "$error"
 
-# The kubelet numbers the logs of a container's runs, so all but the newest are of runs that have ended.
+# The kubelet numbers the logs of a container's runs. The newest is of a run that has ended unless the program runs.
 for component in etcd kube-apiserver kube-controller-manager kube-scheduler; do
-	logs=$(find /var/log/pods -path "*/kube-system_$component-*/$component/*.log" -newer "$inputs/started" 2>/dev/null |
-		sort -V | tail -n 2)
-	[ "$(echo "$logs" | wc -l)" -eq 2 ] || continue
-	ended=$(echo "$logs" | head -n 1)
+	if grep -qsx "$(echo "$component" | cut -c1-15)" /proc/[0-9]*/comm; then continue; fi
+	ended=$(find /var/log/pods -path "*/kube-system_$component-*/$component/*.log" -newer "$inputs/started" -size +0 \
+		2>/dev/null | sort -V | tail -n 1)
+	[ -n "$ended" ] || continue
 	printf 'exit\t%s\t%s\t%s\t%s\n' "$component" "$ended" "$(head -n 1 "$ended" | cut -d' ' -f1)" "$(tail -n 1 "$ended")"
 done

@@ -27,6 +27,9 @@ const (
 	// that is only waiting for its etcd member tries for longer.
 	hopelessExits = 3
 	shortRun      = 10 * time.Second
+	// kubeletErrorEvery counts reports. A kubelet complains all the time until its apiserver runs, so
+	// its errors are shown only when a phase drags on, and not each as it comes.
+	kubeletErrorEvery = 8
 )
 
 // runWatched runs a command under the host's lock. Meanwhile it reports on the join that is running
@@ -98,20 +101,27 @@ type joinProgress struct {
 	shortRuns map[string]map[string]bool
 	// firstKubeletRestarts is the count at the first sight, since it may include failures from before the join.
 	firstKubeletRestarts *int
+	// phase is kubeadm's latest line, which the last phaseReports reports have had.
+	phase        string
+	phaseReports int
+	// componentError and kubeletError are the errors that the status shows.
+	componentError, kubeletError string
 }
 
 // update returns what the join is waiting for, and an error if it waits in vain.
 func (p *joinProgress) update(report string) (status string, hopeless error) {
-	var phase, componentError, kubeletError string
 	for line := range strings.Lines(report) {
 		kind, rest, _ := strings.Cut(strings.TrimRight(line, "\n"), "\t")
 		switch kind {
 		case "kubeadm":
-			phase = rest
+			if rest != p.phase {
+				p.phase, p.phaseReports, p.componentError, p.kubeletError = rest, 0, "", ""
+			}
+			p.phaseReports++
 		case "kubelet":
 			restarts, message, _ := strings.Cut(rest, "\t")
-			if message != "" {
-				kubeletError = "the kubelet's last error: " + shorten(message)
+			if message != "" && p.phaseReports%kubeletErrorEvery == 0 {
+				p.kubeletError = "the kubelet's last error: " + shorten(message)
 			}
 			if p.kubeletKeepsExiting(restarts) {
 				return "", fmt.Errorf("the kubelet exits whenever it starts: %s", shorten(message))
@@ -121,13 +131,13 @@ func (p *joinProgress) update(report string) (status string, hopeless error) {
 			if exits >= hopelessExits {
 				return "", fmt.Errorf("%s exits whenever it starts: %s", component, message)
 			}
-			componentError = cmp.Or(componentError, component+" exited: "+message)
+			p.componentError = component + " exited: " + message
 		}
 	}
-	if lastError := cmp.Or(componentError, kubeletError); lastError != "" {
-		return phase + "; " + lastError, nil
+	if lastError := cmp.Or(p.componentError, p.kubeletError); lastError != "" {
+		return p.phase + "; " + lastError, nil
 	}
-	return phase, nil
+	return p.phase, nil
 }
 
 func (p *joinProgress) kubeletKeepsExiting(count string) bool {
