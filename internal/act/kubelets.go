@@ -72,5 +72,5 @@ func (t task) verifyKubelets(ctx context.Context) error {
 		return nil
 	}
 	names := prose.ShortList(silent)
-	return apply.Pending(fmt.Sprintf("no heartbeat from %s since the apiserver on %s stopped", names, t.target.Name))
+	return apply.Pending(fmt.Sprintf("no heartbeat yet from %s since the apiserver on %s stopped", names, t.target.Name))
 }

@@ -151,8 +151,29 @@ func (t task) deleteNode(ctx context.Context) error {
 		t.intent.Trace("%s did not answer, and still holds the cluster's keys. If it returns, run %s there before anything else.", t.target.Name, wipe)
 	}
 	only := metav1.NewUIDPreconditions(t.snapshot.Node(t.target.Name).UID)
-	if err := t.API.Conn().CoreV1().Nodes().Delete(ctx, t.target.Name, metav1.DeleteOptions{Preconditions: only}); !apierrors.IsNotFound(err) {
+	err := t.API.Conn().CoreV1().Nodes().Delete(ctx, t.target.Name, metav1.DeleteOptions{Preconditions: only})
+	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
+	wasReset := slices.Contains(t.intent.Done, plan.Step{Action: plan.Reset, Subject: t.target.Name}.Key())
+	if wasReset {
+		t.deleteEndedPods(ctx)
+	}
 	return nil
+}
+
+// deleteEndedPods lets controllers replace, at once, the pods that came back to the node despite its
+// cordon. The reset has ended their containers. If this fails, Kubernetes deletes them within a minute.
+func (t task) deleteEndedPods(ctx context.Context) {
+	client := t.API.Conn().CoreV1()
+	onNode := metav1.ListOptions{FieldSelector: "spec.nodeName=" + t.target.Name, ResourceVersion: "0"}
+	pods, err := client.Pods(metav1.NamespaceAll).List(ctx, onNode)
+	if err != nil {
+		return
+	}
+	for _, pod := range pods.Items {
+		options := metav1.NewDeleteOptions(0)
+		options.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
+		_ = client.Pods(pod.Namespace).Delete(ctx, pod.Name, *options)
+	}
 }
