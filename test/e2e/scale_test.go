@@ -100,7 +100,7 @@ func (r rig) isUntouchedSpare(hosts, spare, ownKey string) {
 func endsAJoinThatCannotSucceed(r rig, hosts string) {
 	ownKey := r.on("cp4", "sha256sum "+lab.EncryptionConfig)
 	const patch = `[{"op": "add", "path": "/spec/containers/0/command/-", "value": "--no-such-flag"}]`
-	r.on("cp4", "mkdir /root/patches; echo '"+patch+"' >/root/patches/kube-apiserver+json.json")
+	r.on("cp4", "mkdir -p /var/lib/etcd/member /root/patches; echo '"+patch+"' >/root/patches/kube-apiserver+json.json")
 	r.on("cp4", "mkdir -p "+manifests+"; echo '# The operator put this here.' >"+manifests+"notes.txt")
 	r.scale(hosts, "--replicas 4 --allow-even --set-aside-leftovers --patches /root/patches").says(1,
 		"kube-apiserver exits whenever it starts", "unknown flag: --no-such-flag", "Nothing is left in flight",
@@ -194,7 +194,7 @@ func findsAWorkerThatNoCheckSaw(r rig, hosts string) {
 	r.on("w2", "systemd-run --unit relay "+relay)
 	r.must(r.lab.Host("w1").Repoint(r.Context(), r.lab.Host("w2").Address))
 	r.scale(hosts, "--replicas 4 --allow-even --no-snapshot").says(1,
-		"no heartbeat from w1 since the apiserver on cp1 stopped", "Start the apiserver on cp1 again", "Nothing is left in flight",
+		"no heartbeat yet from w1 since the apiserver on cp1 stopped", "Start the apiserver on cp1 again", "Nothing is left in flight",
 	).logged()
 	r.must(r.lab.Host("w1").Repoint(r.Context(), lab.BalancerAddress()))
 	r.on("w2", "systemctl stop relay")
@@ -204,6 +204,7 @@ func findsAWorkerThatNoCheckSaw(r rig, hosts string) {
 }
 
 func namesTheBudgetThatBlocksADrain(r rig, hosts string) {
+	r.must(r.lab.Host("w1").Repoint(r.Context(), lab.BalancerAddress()))
 	r.get("run guarded --image "+r.pauseImage("cp1"), "--overrides", `{"spec":{"nodeName":"cp1","hostNetwork":true}}`)
 	r.get("create pdb guard --selector run=guarded --min-available 1")
 	r.get("wait pod guarded --for condition=Ready --timeout 1m")
