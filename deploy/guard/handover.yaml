@@ -6,7 +6,7 @@ metadata: {name: kubectl-cp-handover}
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, patch]
+    verbs: [get, list, patch, delete]
   - apiGroups: [""]
     resources: [pods/exec, pods/portforward]
     verbs: [get, create]

@@ -30,7 +30,7 @@ func (m *machine) turn(ctx context.Context) (ended bool, err error) {
 		return true, m.finish(ctx)
 	}
 	held := []Party{m.From, m.To}
-	if m.Phase == Evict {
+	if m.Phase == Evict || m.Phase == Lower && m.removal == removesCheapest {
 		held = held[1:]
 	}
 	if err := m.site.hold(ctx, held...); err != nil {
@@ -208,8 +208,37 @@ func (m *machine) markSuccessor(ctx context.Context) error {
 
 // lose notes that the pod which was to give its data has gone without.
 func (m *machine) lose() {
-	m.Failure = cmp.Or(m.Failure, "pod "+m.From.Name+" went before its data had moved")
+	m.noteLoss("pod " + m.From.Name + " went before its data had moved")
 	m.Gone = append(m.Gone, m.From)
+}
+
+// loseTo notes that the pod which was to keep the data has gone.
+func (m *machine) loseTo() {
+	m.noteLoss("pod " + m.To.Name + " went with what it had taken")
+	m.Gone, m.To = append(m.Gone, m.To), Party{}
+}
+
+// noteLoss adds the first loss to the failure, since an earlier reason may be a harmless one.
+func (m *machine) noteLoss(what string) {
+	if m.Lost {
+		return
+	}
+	if m.Failure != "" {
+		what = m.Failure + "; then " + what
+	}
+	m.Failure, m.Lost = what, true
+}
+
+func (m *machine) toHasGone() bool { return m.To.UID != "" && m.live(m.To) == nil }
+
+// keepFrom turns back when To has gone and From is still there, since From may have the only copy that is left.
+func (m *machine) keepFrom() error {
+	if m.Leg == Undo { // The pod that was to be kept is gone, so the replacement stays after all.
+		m.Leg, m.From, m.To = Out, m.To, m.From
+		return m.enter(Transfer)
+	}
+	m.loseTo()
+	return m.enter(Replace)
 }
 
 func (m *machine) transfer(ctx context.Context) error {
@@ -218,12 +247,8 @@ func (m *machine) transfer(ctx context.Context) error {
 		m.lose()
 		m.From.ID = ""
 		return m.emptied()
-	case m.live(m.To) == nil && m.Leg == Undo: // The pod that was to be kept is gone, so the replacement stays after all.
-		m.Leg, m.From, m.To = Out, m.To, m.From
-		return nil
-	case m.live(m.To) == nil:
-		m.Failure, m.Gone, m.To = cmp.Or(m.Failure, "pod "+m.To.Name+" went with what it had taken"), append(m.Gone, m.To), Party{}
-		return m.enter(Replace)
+	case m.toHasGone():
+		return m.keepFrom()
 	}
 	if err := m.ask(ctx, m.Phase, m.From); err != nil {
 		return m.wait(err.Error())
@@ -248,21 +273,18 @@ func (m *machine) lower(ctx context.Context) error {
 		m.Lowered = true
 		return m.enter(Evict)
 	}
-	if m.removal != RemovesLast && m.live(m.From) == nil {
+	if m.toHasGone() && m.live(m.From) != nil {
+		return m.keepFrom()
+	}
+	if m.removal == removesCheapest {
+		return m.lowerReplicaSet(ctx)
+	}
+	if m.removal == RemovesNone && m.live(m.From) == nil {
 		// The pod to go is whichever holds nothing: the replacement that got no data, or the successor of one that was lost.
 		if spare := m.newcomer(); spare != nil {
 			m.forget()
 			m.From = spare.Party
 			return nil
-		}
-	}
-	if m.removal == removesCheapest && m.live(m.From) != nil {
-		// A ReplicaSet takes a pod that is not ready before it looks at costs.
-		if why := cmp.Or(m.changing, m.unsettled(m.From)); why != "" {
-			return m.wait(why)
-		}
-		if err := m.site.annotate(ctx, m.From, deletionCost, lowestCost); err != nil {
-			return err
 		}
 	}
 	return m.site.scale(ctx, m.Replicas+1, m.Replicas)
@@ -278,6 +300,11 @@ func (m *machine) forget() {
 
 func (m *machine) evict(ctx context.Context) error {
 	if m.live(m.From) == nil {
+		if m.removal == removesCheapest {
+			if settled, err := m.removeSurplus(ctx); !settled {
+				return err
+			}
+		}
 		if slices.ContainsFunc(m.pods, func(p pod) bool { return p.UID == m.From.UID }) {
 			return m.wait("it is terminating")
 		}
@@ -285,6 +312,13 @@ func (m *machine) evict(ctx context.Context) error {
 			return m.enter(Return)
 		}
 		m.forget()
+		return m.enter(Unregister)
+	}
+	switch {
+	case m.toHasGone() && !m.Lowered:
+		return m.keepFrom()
+	case m.toHasGone() && m.removal != RemovesLast: // The count is right as it is, with From in the place of To.
+		m.loseTo()
 		return m.enter(Unregister)
 	}
 	if m.Lowered && m.removal != RemovesNone && m.now().Sub(m.Since) < controllerGrace {
@@ -303,6 +337,9 @@ func (m *machine) evict(ctx context.Context) error {
 }
 
 func (m *machine) unregister(ctx context.Context) error {
+	if m.Lowered && m.toHasGone() {
+		m.loseTo()
+	}
 	if len(m.Gone) > 0 {
 		if err := m.ask(ctx, Unregister, m.Gone[0]); err != nil {
 			return m.wait(err.Error())
@@ -327,7 +364,23 @@ func (m *machine) awaitReturn(ctx context.Context) error {
 	return m.enter(Finish)
 }
 
+// checkSurvivors keeps a handover from ending well unless every pod that was to stay is there.
+func (m *machine) checkSurvivors() {
+	if m.toHasGone() {
+		m.loseTo()
+	}
+	for _, uid := range m.Peers {
+		wasToStay := uid != m.Pod.UID || m.Leg == Undo
+		if wasToStay && m.live(Party{UID: uid}) == nil {
+			m.noteLoss("the workload's pod with the UID " + string(uid) + " went meanwhile, with no handover")
+		}
+	}
+}
+
 func (m *machine) finish(ctx context.Context) error {
+	if !m.policy.GateOnly {
+		m.checkSurvivors()
+	}
 	if err := m.site.tidy(ctx); err != nil || m.live(m.Pod) == nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // play hands the pod uid-1 over. Each turn is that of a new process, and one in six is killed before it stores its state.
@@ -59,6 +60,16 @@ func TestNoShardIsLost(t *testing.T) {
 		failure string
 	}{
 		{"nothing else goes wrong", func(*model, int, *State) {}, false, ""},
+		{"the controller's cache lags", func(m *model, _ int, _ *State) { m.lag = 6 }, false, ""},
+		{"the replacement turns unready as the count falls", func(m *model, _ int, s *State) {
+			m.afterScale = func() { m.find(s.To).unready = "its probe failed" }
+		}, false, ""},
+		{"a quota allows no replacement", func(m *model, _ int, _ *State) { m.overQuota = true }, true, "made no pod"},
+		{"the replacement vanishes when it has everything", func(m *model, _ int, s *State) {
+			if s.Leg == Out && s.Failure == "" && (s.Phase == Lower || s.Phase == Evict) {
+				vanish(m, s.To)
+			}
+		}, false, "went with what it had taken"},
 		{"no replacement can be scheduled", func(m *model, _ int, _ *State) { m.unschedulable = true }, true, "Pending"},
 		{"the transfer jams halfway", func(m *model, _ int, _ *State) { m.jammed = true }, true, "still moving data"},
 		{"the node vanishes in mid-transfer", func(m *model, _ int, s *State) {
@@ -99,6 +110,75 @@ func TestNoShardIsLost(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestAPodThatWasToStayAndHasGoneIsAFailure(t *testing.T) {
+	phases := []Phase{Transfer, Transferred, Lower, Evict, Unregister, Finish}
+	for _, removal := range []Removal{removesCheapest, RemovesLast, RemovesNone} {
+		for _, phase := range phases {
+			for _, victim := range []string{"peer", "replacement"} {
+				for seed := range uint64(20) {
+					m, struck := newModel(seed, removal), false
+					if m.replicas == 1 {
+						continue
+					}
+					end, trace := play(t, m, &Policy{}, func(_ int, s *State) {
+						if s.Phase != phase || struck {
+							return
+						}
+						p := m.find(Party{UID: "uid-2"})
+						if victim == "replacement" {
+							p = m.find(s.To)
+						}
+						p.shards, p.leaving, struck = 0, true, true
+					})
+					if end.Failure == "" || !end.Lost || m.destroyed > 0 {
+						t.Fatalf("%s, the %s goes in %s, seed %d: %d destroyed, and the failure is %q\n%s",
+							removal, victim, phase, seed, m.destroyed, end.Failure, trace)
+					}
+				}
+			}
+		}
+	}
+}
+
+// An earlier release gave the old pod the lowest cost and lowered the count while that pod still ran.
+func TestAVersion1StateResumesAfterItsCountFell(t *testing.T) {
+	const stored = `{"version": 1, "pod": {"name": "pod-1", "uid": "uid-1"}, "node": "node1", "phase": %q, "leg": "out",
+		"since": "2030-01-01T00:00:00Z", "replicas": 1, "peers": ["uid-1"], "lowered": %t,
+		"from": {"name": "pod-1", "uid": "uid-1", "id": "a"}, "to": {"name": "pod-2", "uid": "uid-2", "id": "b"}}`
+	for name, test := range map[string]struct {
+		phase Phase
+		count int
+		// taken is the pod that the ReplicaSet has deleted, and left the one that must be there in the end.
+		taken, left types.UID
+		failure     string
+	}{
+		"the count has yet to fall":     {Lower, 2, "", "uid-2", ""},
+		"it fell, and was not stored":   {Lower, 1, "uid-1", "uid-2", ""},
+		"the ReplicaSet took the old":   {Evict, 1, "uid-1", "uid-2", ""},
+		"the ReplicaSet took the wrong": {Evict, 1, "uid-2", "uid-1", "pod pod-2 went with what it had taken"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newModel(0, removesCheapest)
+			m.pods, m.made, m.replicas = nil, 0, test.count
+			old, replacement := m.create(), m.create()
+			old.unready, old.cheap, replacement.unready = "", true, ""
+			m.find(Party{UID: test.taken}).leaving = true
+			state, err := StateOf(map[string]string{stateAnnotation: fmt.Sprintf(stored, test.phase, test.phase == Evict)})
+			if err != nil {
+				t.Fatal(err)
+			}
+			end, trace := play(t, m, &Policy{}, func(turn int, s *State) {
+				if turn == 0 {
+					*s = *state
+				}
+			})
+			if len(m.pods) != 1 || m.pods[0].UID != test.left || m.replicas != 1 || end.Failure != test.failure {
+				t.Errorf("%d pods, the first %s, and the failure %q\n%s", len(m.pods), m.pods[0].UID, end.Failure, trace)
+			}
+		})
 	}
 }
 

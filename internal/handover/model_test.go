@@ -1,6 +1,7 @@
 package handover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,12 +31,25 @@ type model struct {
 	loses int
 	// destroyed counts the shards that went with a pod that we, or our count, removed.
 	destroyed int
+
+	// cache is the states of the pods that the ReplicaSet controller has yet to get past, and it acts on the first.
+	cache [][]modelPod
+	// lag is how many states the controller's cache is behind at most.
+	lag int
+	// expects is true until the controller's cache shows its last change. It makes no other until then.
+	expects func(cached []modelPod) bool
+	// overQuota makes the creation of pods fail.
+	overQuota bool
+	// afterScale, if set, runs between a change of the count and the controller's answer.
+	afterScale func()
 }
 
 type modelPod struct {
 	pod
 	ordinal, shards int
-	cheap           bool
+	// age is higher for a pod that was made earlier.
+	age   int
+	cheap bool
 }
 
 func newModel(seed uint64, removal Removal) *model {
@@ -51,6 +65,7 @@ func newModel(seed uint64, removal Removal) *model {
 func (m *model) create() *modelPod {
 	m.made++
 	p := &modelPod{pod: pod{Party: Party{Name: fmt.Sprint("pod-", m.made), UID: types.UID(fmt.Sprint("uid-", m.made))}, unready: "Pending"}}
+	p.age = -m.made
 	if m.removal == RemovesLast {
 		for slices.ContainsFunc(m.pods, func(other *modelPod) bool { return other.ordinal == p.ordinal }) {
 			p.ordinal++
@@ -68,35 +83,79 @@ func (m *model) find(party Party) *modelPod {
 	return &modelPod{}
 }
 
-func (m *model) remove(p *modelPod) { m.destroyed, p.shards, p.leaving = m.destroyed+p.shards, 0, true }
+func (m *model) destroy(p *modelPod) {
+	m.destroyed, p.shards, p.leaving = m.destroyed+p.shards, 0, true
+}
 
 // reconcile lets time pass. The controller answers a count at once, and the kubelet takes its time.
 func (m *model) reconcile() {
+	m.control()
 	m.clock = m.clock.Add(5 * time.Second)
+	m.runKubelet()
+}
+
+func (m *model) runKubelet() {
 	m.pods = slices.DeleteFunc(m.pods, func(p *modelPod) bool { return p.leaving && m.random.IntN(2) == 0 })
 	for _, p := range m.pods {
 		if p.unready != "" && !m.unschedulable && m.random.IntN(2) == 0 {
-			p.unready, p.node = "", "elsewhere"
+			p.unready, p.node = "", cmp.Or(p.node, "elsewhere")
 		}
 	}
+}
+
+func (m *model) control() {
 	live := slices.DeleteFunc(slices.Clone(m.pods), func(p *modelPod) bool { return p.leaving })
-	if m.removal == RemovesLast {
-		for _, p := range live {
-			if p.ordinal >= m.replicas {
-				m.remove(p)
+	switch m.removal {
+	case removesCheapest:
+		m.controlReplicaSet(live)
+	case RemovesLast:
+		wanted := 0
+		for _, p := range m.pods {
+			if p.ordinal < m.replicas {
+				wanted++
+			} else {
+				m.destroy(p)
 			}
 		}
-		if len(slices.DeleteFunc(slices.Clone(m.pods), func(p *modelPod) bool { return p.ordinal >= m.replicas })) < m.replicas {
+		if wanted < m.replicas && !m.overQuota {
 			m.create()
 		}
+	default:
+		if len(live) < m.replicas && !m.overQuota {
+			m.create()
+		}
+	}
+}
+
+// controlReplicaSet follows the real controller: it works from a cache, waits until that shows its last
+// change, and deletes the pod that is Pending, else unready, else cheapest, else newest.
+func (m *model) controlReplicaSet(live []*modelPod) {
+	var now []modelPod
+	for _, p := range live {
+		now = append(now, *p)
+	}
+	m.cache = append(m.cache, now)
+	behind := m.random.IntN(m.lag + 1)
+	m.cache = m.cache[max(len(m.cache)-1-behind, 0):]
+	cached := m.cache[0]
+	if len(m.cache) > 1 && m.expects != nil && m.expects(cached) {
 		return
 	}
-	if len(live) < m.replicas {
-		m.create()
-	} else if len(live) > m.replicas && m.removal == removesCheapest {
-		m.random.Shuffle(len(live), func(i, j int) { live[i], live[j] = live[j], live[i] })
-		rank := func(p *modelPod) int { return slices.Index([]bool{p.unready != "", p.cheap, true}, true) }
-		m.remove(slices.MinFunc(live, func(a, b *modelPod) int { return rank(a) - rank(b) }))
+	m.expects = nil
+	has := func(cached []modelPod, uid types.UID) bool {
+		return slices.ContainsFunc(cached, func(p modelPod) bool { return p.UID == uid })
+	}
+	switch {
+	case len(cached) < m.replicas && !m.overQuota:
+		made := m.create()
+		m.expects = func(cached []modelPod) bool { return !has(cached, made.UID) }
+	case len(cached) > m.replicas:
+		rank := func(p modelPod) int {
+			return slices.Index([]bool{p.unready == "Pending", p.unready != "", p.cheap, true}, true)
+		}
+		victim := slices.MinFunc(cached, func(a, b modelPod) int { return cmp.Or(rank(a)-rank(b), a.age-b.age) })
+		m.destroy(m.find(victim.Party))
+		m.expects = func(cached []modelPod) bool { return has(cached, victim.UID) }
 	}
 }
 
@@ -128,6 +187,9 @@ func (m *model) scale(_ context.Context, from, to int) error {
 			return errors.New("the count has changed")
 		}
 		m.replicas = to
+		if m.afterScale != nil {
+			m.afterScale()
+		}
 		return nil
 	})
 }
@@ -140,15 +202,41 @@ func (m *model) tidy(context.Context) error {
 	return m.call(func() error { m.budget = false; return nil })
 }
 
-func (m *model) annotate(_ context.Context, party Party, key, _ string) error {
-	return m.call(func() error { m.find(party).cheap = m.find(party).cheap || key == deletionCost; return nil })
+func (m *model) annotate(context.Context, Party, string, string) error {
+	return m.call(func() error { return nil })
+}
+
+func (m *model) markCheapest(_ context.Context, party Party) (bool, error) {
+	p := m.find(party)
+	return p.unready == "Pending", m.call(func() error { p.cheap = true; return nil })
+}
+
+func (m *model) remove(_ context.Context, party Party) (string, error) {
+	return "", m.call(func() error { m.destroy(m.find(party)); return nil })
+}
+
+func (m *model) replicaSetStatus(context.Context) (replicaSetStatus, error) {
+	status := replicaSetStatus{wanted: m.replicas, counted: len(m.pods), cannotCreate: m.overQuota}
+	if len(m.cache) > 0 {
+		status.counted = len(m.cache[0])
+	}
+	return status, m.call(func() error { return nil })
+}
+
+// lookAgain gives the controller time to act, and now and then the kubelet too.
+func (m *model) lookAgain(context.Context) (*view, error) {
+	m.control()
+	if m.random.IntN(4) == 0 {
+		m.runKubelet()
+	}
+	return m.view(), m.call(func() error { return nil })
 }
 
 func (m *model) evict(_ context.Context, party Party) (string, error) {
 	if m.blocked && party.UID == "uid-1" {
 		return "a budget allows nothing", nil
 	}
-	return "", m.call(func() error { m.remove(m.find(party)); return nil })
+	return "", m.call(func() error { m.destroy(m.find(party)); return nil })
 }
 
 func (m *model) identify(_ context.Context, c cast) (string, error) {

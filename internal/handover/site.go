@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 )
 
@@ -95,7 +98,7 @@ func (w *workload) annotate(ctx context.Context, party Party, key, value string)
 
 // hold also covers the pods that wait for their turn: the extra pod leaves the workload's own budget one to spare.
 func (w *workload) hold(ctx context.Context, parties ...Party) error {
-	budgets, selector := w.PolicyV1().PodDisruptionBudgets(w.Namespace), map[string]string{heldLabel: string(w.Workload.UID)}
+	budgets, selector := w.PolicyV1().PodDisruptionBudgets(w.Namespace), map[string]string{HeldLabel: string(w.Workload.UID)}
 	_, err := budgets.Get(ctx, w.LeaseName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		_, err = budgets.Create(ctx, &policyv1.PodDisruptionBudget{
@@ -124,11 +127,78 @@ func (s Subject) objectMeta() metav1.ObjectMeta {
 
 func (w *workload) evict(ctx context.Context, party Party) (string, error) {
 	p := w.pod(party)
-	if err := Mark(ctx, w, p, map[string]string{heldLabel: ""}, map[string]string{Released: "true"}); err != nil {
+	if err := Mark(ctx, w, p, map[string]string{HeldLabel: "released"}, map[string]string{Released: "true"}); err != nil {
 		return "", err
 	}
 	waiting, err := w.Evict(ctx, []corev1.Pod{*p})
 	return strings.Join(waiting, ""), err
+}
+
+func (w *workload) remove(ctx context.Context, party Party) (string, error) {
+	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &party.UID}}
+	err := w.CoreV1().Pods(w.Namespace).Delete(ctx, party.Name, options)
+	switch {
+	case apierrors.IsForbidden(err): // Whoever may drain a node may at least evict.
+		blocker, err := w.evict(ctx, party)
+		if err != nil {
+			return "", err
+		}
+		now, err := w.look(ctx)
+		if err != nil || now.live(party) == nil {
+			return "", err
+		}
+		return blocker, nil
+	case apierrors.IsNotFound(err), apierrors.IsConflict(err):
+		return "", nil
+	}
+	return "", err
+}
+
+func (w *workload) markCheapest(ctx context.Context, party Party) (bool, error) {
+	metadata := map[string]any{"uid": party.UID, "annotations": map[string]string{deletionCost: lowestCost}}
+	patch, _ := json.Marshal(map[string]any{"metadata": metadata})
+	options := metav1.PatchOptions{FieldManager: kube.FieldManager}
+	p, err := w.CoreV1().Pods(w.Namespace).Patch(ctx, party.Name, types.MergePatchType, patch, options)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil && p.Status.Phase == corev1.PodPending && p.DeletionTimestamp == nil, err
+}
+
+func (w *workload) replicaSetStatus(ctx context.Context) (replicaSetStatus, error) {
+	var status replicaSetStatus
+	top, _, err := w.read(ctx, w.Workload.APIVersion, w.Workload.Kind, w.Workload.Name)
+	if err != nil {
+		return status, err
+	}
+	options := metav1.ListOptions{LabelSelector: selectorOf(top)}
+	if w.Workload.Kind == kindReplicaSet { // Its own labels need not be those of its pods.
+		options = metav1.ListOptions{FieldSelector: "metadata.name=" + w.Workload.Name}
+	}
+	sets, err := w.AppsV1().ReplicaSets(w.Namespace).List(ctx, options)
+	if err != nil {
+		return status, err
+	}
+	active := 0
+	for _, set := range sets.Items {
+		own := set.UID == w.Workload.UID || metav1.IsControlledBy(&set, top)
+		if !own || *set.Spec.Replicas == 0 && set.Status.Replicas == 0 {
+			continue
+		}
+		active++
+		status.wanted += int(*set.Spec.Replicas)
+		status.counted += int(set.Status.Replicas)
+		status.cannotCreate = slices.ContainsFunc(set.Status.Conditions, func(c appsv1.ReplicaSetCondition) bool {
+			return c.Type == appsv1.ReplicaSetReplicaFailure && c.Status == corev1.ConditionTrue
+		})
+	}
+	status.rollingOut = active > 1
+	return status, nil
+}
+
+func (w *workload) lookAgain(ctx context.Context) (*view, error) {
+	clock.Pause(ctx, 50*time.Millisecond)
+	return w.look(ctx)
 }
 
 func (w *workload) tidy(ctx context.Context) error {
@@ -137,7 +207,7 @@ func (w *workload) tidy(ctx context.Context) error {
 		if p.Annotations[deletionCost] == lowestCost {
 			annotations[deletionCost] = ""
 		}
-		if err := Mark(ctx, w, p, map[string]string{heldLabel: ""}, annotations); err != nil {
+		if err := Mark(ctx, w, p, map[string]string{HeldLabel: ""}, annotations); err != nil {
 			return err
 		}
 	}

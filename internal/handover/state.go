@@ -21,14 +21,15 @@ const (
 	Failed = "kubectl-cp/handover-failed"
 	// Successor is on a pod that has taken the name of one that was handed over.
 	Successor = "kubectl-cp/handover-successor"
+	// HeldLabel takes a pod out of the guard's standing disruption budget. With the workload's UID as its value,
+	// it puts the pod under the handover's own budget instead.
+	HeldLabel = "kubectl-cp/handover-held"
 	// LeaseLabel is on every Lease that holds a [State].
 	LeaseLabel = "kubectl-cp/handover"
 
 	stateAnnotation = "kubectl-cp/handover-state"
-	// heldLabel puts a pod under the handover's own disruption budget.
-	heldLabel    = "kubectl-cp/handover-held"
-	deletionCost = "controller.kubernetes.io/pod-deletion-cost"
-	lowestCost   = "-2147483647"
+	deletionCost    = "controller.kubernetes.io/pod-deletion-cost"
+	lowestCost      = "-2147483647"
 )
 
 // RequestLife is how long after its last retry an eviction is still taken to be wanted.
@@ -117,6 +118,8 @@ type State struct {
 	Stuck   bool   `json:"stuck,omitempty"`
 	// Failure is why the handover is being undone, or could not be whole.
 	Failure string `json:"failure,omitempty"`
+	// Lost is true once a pod has gone with data that had not been moved.
+	Lost bool `json:"lost,omitempty"`
 
 	// Replicas is the count as it was, and Peers are the pods that there were.
 	Replicas int         `json:"replicas,omitempty"`

@@ -58,6 +58,13 @@ type site interface {
 	annotate(ctx context.Context, pod Party, key, value string) error
 	// evict returns what keeps the pod from going, if anything does.
 	evict(ctx context.Context, pod Party) (blocker string, err error)
+	// remove takes a ReplicaSet's surplus pod away. Like a fall of the count, it asks no budget if it may.
+	remove(ctx context.Context, pod Party) (blocker string, err error)
+	// markCheapest gives the pod the lowest deletion cost, and reports whether it was still Pending by then.
+	markCheapest(ctx context.Context, pod Party) (pending bool, err error)
+	replicaSetStatus(ctx context.Context) (replicaSetStatus, error)
+	// lookAgain reads the workload anew, after a moment.
+	lookAgain(ctx context.Context) (*view, error)
 	// tidy takes away all that the methods above have left.
 	tidy(ctx context.Context) error
 }
