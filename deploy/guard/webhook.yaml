@@ -3,7 +3,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {name: kubectl-cp-guard}
 webhooks:
-  # While no replica answers, evictions pass, so that the guard can never stop the cluster's drains.
+  # While no replica answers, evictions get past this, and the guard's standing budgets stop those of opted-in pods.
   - name: evictions.guard.kubectl-cp.invalid
     failurePolicy: Ignore
     namespaceSelector:
@@ -17,7 +17,7 @@ webhooks:
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     timeoutSeconds: 5
-  # In a namespace labelled kubectl-cp/guard=required they fail instead.
+  # In a namespace labelled kubectl-cp/guard=required every eviction fails instead.
   - name: required.guard.kubectl-cp.invalid
     failurePolicy: Fail
     namespaceSelector:

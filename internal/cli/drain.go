@@ -164,6 +164,8 @@ current step until the pod has been handed over. For a node that is named guard,
 	flags.StringVar(&options.WebhookAddress, "listen", ":8443", "The webhook's `ADDRESS`")
 	flags.StringVar(&options.ProbeAddress, "metrics-listen", ":8080", "The `ADDRESS` of /metrics, /healthz and /readyz")
 	flags.DurationVar(&options.Deadline, "drain-deadline", 15*time.Minute, "How long your drainers wait for a pod; it warns at four fifths of that")
+	flags.BoolVar(&options.StandingBudgets, "standing-budgets", true,
+		"Keep a PodDisruptionBudget over the pods that opted in, which stops their eviction while no guard answers")
 	x := a.newKubeAccess(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if options.Deadline <= 0 {

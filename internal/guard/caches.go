@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -18,8 +19,12 @@ import (
 )
 
 const (
-	kindPod   = "Pod"
-	kindLease = "Lease"
+	kindPod         = "Pod"
+	kindLease       = "Lease"
+	kindBudget      = "PodDisruptionBudget"
+	kindDeployment  = "Deployment"
+	kindStatefulSet = "StatefulSet"
+	kindReplicaSet  = "ReplicaSet"
 	// marked indexes the pods whose eviction has been asked for.
 	marked = "marked"
 )
@@ -35,37 +40,93 @@ func newCaches(client kubernetes.Interface) *caches {
 	c := &caches{informers: map[string]cache.SharedIndexInformer{}}
 	watch := func(kind string, from cache.Getter, example runtime.Object, selector string) {
 		source := cache.NewFilteredListWatchFromClient(from, strings.ToLower(kind)+"s", metav1.NamespaceAll, func(o *metav1.ListOptions) { o.LabelSelector = selector })
-		c.informers[kind] = cache.NewSharedIndexInformer(source, example, 0, cache.Indexers{marked: func(object any) ([]string, error) {
-			if object.(metav1.Object).GetAnnotations()[handover.Requested] == "" {
-				return nil, nil
-			}
-			return []string{marked}, nil
-		}})
+		indexers := cache.Indexers{marked: indexMarked, cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
+		c.informers[kind] = cache.NewSharedIndexInformer(source, example, 0, indexers)
 		_ = c.informers[kind].SetTransform(strip) // It fails only once the informer runs.
 	}
 	watch(kindPod, client.CoreV1().RESTClient(), &corev1.Pod{}, "")
-	watch("ReplicaSet", client.AppsV1().RESTClient(), &appsv1.ReplicaSet{}, "")
-	watch("Deployment", client.AppsV1().RESTClient(), &appsv1.Deployment{}, "")
-	watch("StatefulSet", client.AppsV1().RESTClient(), &appsv1.StatefulSet{}, "")
+	watch(kindReplicaSet, client.AppsV1().RESTClient(), &appsv1.ReplicaSet{}, "")
+	watch(kindDeployment, client.AppsV1().RESTClient(), &appsv1.Deployment{}, "")
+	watch(kindStatefulSet, client.AppsV1().RESTClient(), &appsv1.StatefulSet{}, "")
 	watch(kindLease, client.CoordinationV1().RESTClient(), &coordinationv1.Lease{}, handover.LeaseLabel)
+	watch(kindBudget, client.PolicyV1().RESTClient(), &policyv1.PodDisruptionBudget{}, budgetLabel)
 	return c
+}
+
+func indexMarked(object any) ([]string, error) {
+	if object.(metav1.Object).GetAnnotations()[handover.Requested] == "" {
+		return nil, nil
+	}
+	return []string{marked}, nil
 }
 
 // strip keeps some hundred bytes of each object, so that a cluster's every pod fits.
 func strip(object any) (any, error) {
-	o, ok := object.(metav1.Object)
-	if !ok {
-		return object, nil
+	switch o := object.(type) {
+	case *corev1.Pod:
+		p := &corev1.Pod{ObjectMeta: stripMeta(o)}
+		p.Labels, p.Spec.NodeName, p.Status.Phase = o.Labels, o.Spec.NodeName, o.Status.Phase
+		return p, nil
+	case *appsv1.Deployment:
+		return newWorkload(kindDeployment, stripMeta(o), o.Spec.Selector, &o.Spec.Template), nil
+	case *appsv1.StatefulSet:
+		return newWorkload(kindStatefulSet, stripMeta(o), o.Spec.Selector, &o.Spec.Template), nil
+	case *appsv1.ReplicaSet:
+		return newWorkload(kindReplicaSet, stripMeta(o), o.Spec.Selector, &o.Spec.Template), nil
+	case *coordinationv1.Lease:
+		return &metav1.PartialObjectMetadata{ObjectMeta: stripMeta(o)}, nil
 	}
-	meta := metav1.ObjectMeta{
-		Name: o.GetName(), Namespace: o.GetNamespace(), UID: o.GetUID(), ResourceVersion: o.GetResourceVersion(), Annotations: maps.Clone(o.GetAnnotations()),
-		CreationTimestamp: o.GetCreationTimestamp(), DeletionTimestamp: o.GetDeletionTimestamp(), OwnerReferences: o.GetOwnerReferences(),
+	return object, nil
+}
+
+func stripMeta(o metav1.Object) metav1.ObjectMeta {
+	annotations := maps.Clone(o.GetAnnotations())
+	maps.DeleteFunc(annotations, func(key, _ string) bool { return !strings.HasPrefix(key, "kubectl-cp/") })
+	return metav1.ObjectMeta{
+		Name:              o.GetName(),
+		Namespace:         o.GetNamespace(),
+		UID:               o.GetUID(),
+		ResourceVersion:   o.GetResourceVersion(),
+		Annotations:       annotations,
+		CreationTimestamp: o.GetCreationTimestamp(),
+		DeletionTimestamp: o.GetDeletionTimestamp(),
+		OwnerReferences:   o.GetOwnerReferences(),
 	}
-	maps.DeleteFunc(meta.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, "kubectl-cp/") })
-	if p, ok := object.(*corev1.Pod); ok {
-		return &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{NodeName: p.Spec.NodeName}, Status: corev1.PodStatus{Phase: p.Status.Phase}}, nil
+}
+
+// onChange reports the namespace of each pod, workload and budget that there is, and of each later change to one.
+func (c *caches) onChange(changed func(namespace string)) (stop func()) {
+	report := func(object any) {
+		if name, err := cache.DeletionHandlingObjectToName(object); err == nil {
+			changed(name.Namespace)
+		}
 	}
-	return &metav1.PartialObjectMetadata{ObjectMeta: meta}, nil
+	handler := cache.ResourceEventHandlerFuncs{
+		AddFunc:    report,
+		UpdateFunc: func(_, object any) { report(object) },
+		DeleteFunc: report,
+	}
+	registrations := map[string]cache.ResourceEventHandlerRegistration{}
+	for _, kind := range append(workloadKinds(), kindPod, kindBudget) {
+		// It fails only once the informer has stopped.
+		if registration, err := c.informers[kind].AddEventHandler(handler); err == nil {
+			registrations[kind] = registration
+		}
+	}
+	return func() {
+		for kind, registration := range registrations {
+			_ = c.informers[kind].RemoveEventHandler(registration)
+		}
+	}
+}
+
+func inNamespace[T any](c *caches, kind, namespace string) []T {
+	objects, _ := c.informers[kind].GetIndexer().ByIndex(cache.NamespaceIndex, namespace) // The index exists.
+	typed := make([]T, len(objects))
+	for i, object := range objects {
+		typed[i] = object.(T)
+	}
+	return typed
 }
 
 func (c *caches) start(ctx context.Context, log *slog.Logger) {

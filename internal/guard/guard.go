@@ -33,7 +33,9 @@ type Options struct {
 	WebhookAddress, ProbeAddress string
 	// Deadline is how long drainers wait before they force a pod out.
 	Deadline time.Duration
-	Log      *slog.Logger
+	// StandingBudgets keeps opted-in pods from eviction while no replica answers.
+	StandingBudgets bool
+	Log             *slog.Logger
 }
 
 type guard struct {

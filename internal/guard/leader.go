@@ -33,6 +33,7 @@ func (g *guard) lead(ctx context.Context) {
 	)
 	defer g.metrics.resign()
 	defer drivers.Wait()
+	drivers.Go(func() { g.keepBudgets(ctx) })
 	for clock.Pause(ctx, scanEvery) {
 		if !g.caches.synced() {
 			continue

@@ -14,6 +14,7 @@ type metrics struct {
 	registry                                               *prometheus.Registry
 	reviews                                                *prometheus.HistogramVec
 	handovers                                              *prometheus.CounterVec
+	uncovered                                              *prometheus.GaugeVec
 	leader, active, nearDeadline, longestWait, certificate prometheus.Gauge
 }
 
@@ -29,7 +30,10 @@ func newMetrics() *metrics {
 		reviews: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: prefix + "review_seconds", Help: "The time to answer an eviction.", Buckets: prometheus.ExponentialBuckets(0.0001, 4, 8),
 		}, []string{"answer"}),
-		handovers:    with.NewCounterVec(prometheus.CounterOpts{Name: prefix + "handovers_total", Help: "Handovers that this replica has ended."}, []string{"result"}),
+		handovers: with.NewCounterVec(prometheus.CounterOpts{Name: prefix + "handovers_total", Help: "Handovers that this replica has ended."}, []string{"result"}),
+		uncovered: with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: prefix + "budgets_failing", Help: "1 for a namespace whose standing budgets cannot be kept up to date.",
+		}, []string{"namespace"}),
 		leader:       gauge("leader", "1 on the replica that runs the handovers."),
 		active:       gauge("handovers", "Handovers under way."),
 		nearDeadline: gauge("near_deadline", "Pods whose eviction has waited for four fifths of --drain-deadline."),

@@ -103,8 +103,7 @@ func (w *workload) hold(ctx context.Context, parties ...Party) error {
 	if apierrors.IsNotFound(err) {
 		_, err = budgets.Create(ctx, &policyv1.PodDisruptionBudget{
 			ObjectMeta: w.objectMeta(),
-			// A share or a maxUnavailable would need a controller that has a scale.
-			Spec: policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt32(9999)), Selector: &metav1.LabelSelector{MatchLabels: selector}},
+			Spec:       AllowNone(&metav1.LabelSelector{MatchLabels: selector}),
 		}, metav1.CreateOptions{FieldManager: kube.FieldManager})
 	}
 	for i := range w.pods {
@@ -115,6 +114,12 @@ func (w *workload) hold(ctx context.Context, parties ...Party) error {
 		}
 	}
 	return err
+}
+
+// AllowNone is a disruption budget that allows no eviction. A share or a maxUnavailable would need a controller
+// that has a scale, and would allow one whenever there is a pod more than its count.
+func AllowNone(selector *metav1.LabelSelector) policyv1.PodDisruptionBudgetSpec {
+	return policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt32(9999)), Selector: selector}
 }
 
 // objectMeta is that of the Lease and the budget, which go with the workload.
