@@ -1,5 +1,6 @@
-# Moves a Valkey Cluster primary's slots to its replacement. For Redis, write redis-cli.
-# It needs sh and flock in the image, and takes a password from the container's REDISCLI_AUTH.
+# Hands a Valkey Cluster node over by replication. The new pod becomes a replica in the old pod's shard, and if the old
+# pod is the primary, takes its place by a manual failover, which loses no acknowledged write. For Redis, write redis-cli.
+# It needs sh and sleep in the image, and takes a password from the container's REDISCLI_AUTH.
 # A pod must become Ready before it has joined the cluster, so probe its port and not the cluster's state.
 apiVersion: v1
 kind: ConfigMap
@@ -17,52 +18,104 @@ data:
     transfer:
       in: to
       deadline: 30m
-      # Each run moves a share and says what is left. A run can outlive the guard that began it, hence the lock.
+      # Each run goes on from the state that it finds, so it also serves to move the data back.
       command:
-        - flock
-        - -n
-        - /etc/hosts
         - sh
         - -c
         - |
           set -f
-          own() { valkey-cli -h "$1" cluster nodes | while read -r _ _ flags _ _ _ _ _ slots; do
-            case $flags in *myself*) echo "$flags $slots" ;; esac
-          done; }
-          count() { n=0; for range in $(own "$1"); do
-            case $range in [0-9]*) n=$((n + ${range#*-} - ${range%-*} + 1)) ;; esac
-          done; echo "$n"; }
-
-          # A primary that has given its last slot away becomes a replica, and cannot take any back.
-          case $(own {{to.ip}}) in *slave*) valkey-cli cluster reset soft >/dev/null ;; esac
-          for ip in {{from.ip}} {{to.ip}}; do
-            case $(valkey-cli -h "$ip" cluster nodes) in *{{from.id}}*{{to.id}}* | *{{to.id}}*{{from.id}}*) ;; *)
-              valkey-cli cluster meet {{from.ip}} 6379 >/dev/null
-              echo "it is joining the cluster"; exit 1 ;;
+          from={{from.id}} from_ip={{from.ip}} to={{to.id}} to_ip={{to.ip}}
+          cli() { host=$1; shift; valkey-cli -h "$host" "$@"; }
+          fail() { echo "$*"; exit 1; }
+          must() { said=$(cli "$@" 2>&1); case $said in OK*) ;; *) fail "$*: $said" ;; esac; }
+          await() { why=$1; shift; n=0; until "$@"; do [ $((n += 1)) -le 30 ] || fail "$why"; sleep 0.2; done; }
+          # role HOST ID prints what the host takes the node for: primary, empty, its primary's ID, or nothing.
+          role() { cli "$1" cluster nodes | while read -r id _ flags primary _ _ _ _ slots; do
+            case $id/$flags/$slots in
+              $2/*handshake*/*) ;;
+              $2/*slave*/*) echo "$primary" ;;
+              $2/*/) echo empty ;;
+              $2/*) echo primary ;;
             esac
-          done
-          case "$(own {{from.ip}}) $(own {{to.ip}})" in *\[*)
-            valkey-cli --cluster fix {{from.ip}}:6379 --cluster-yes >/dev/null 2>&1
-            echo "a slot was half moved, and is being closed"; exit 1 ;;
+          done; }
+          # members prints the ID and the address of each node that is up, but for the new pod.
+          members() { cli "$from_ip" cluster nodes | while read -r id address flags _; do
+            case $id/$flags in
+              $to/* | */*fail | */*fail,* | */*noaddr* | */*handshake*) ;;
+              $from/*) echo "$id/$from_ip" ;;
+              *) address=${address%%@*}; echo "$id/${address%:*}" ;;
+            esac
+          done; }
+          acquainted() { [ -n "$(role "${1#*/}" "$to")" ] && [ -n "$(role "$to_ip" "${1%/*}")" ]; }
+          sees() { [ "$(role "$1" "$to")" = "$2" ]; }
+          in_sync() { case $(cli "$to_ip" info replication) in *master_link_status:up*) ;; *) false ;; esac; }
+
+          # A pod that returns with its volume is still a replica in a cluster that has forgotten it.
+          old=$(role "$from_ip" "$from")
+          [ -n "$old" ] || fail "the old pod does not answer"
+          case $(role "$from_ip" "$to")/$(role "$to_ip" "$to") in
+            /empty | /primary | /) ;;
+            /*) must "$to_ip" cluster reset soft ;;
           esac
-          left=$(count {{from.ip}})
-          if [ "$left" = 0 ]; then exit 0; fi
-          case $(valkey-cli cluster info) in *cluster_state:ok*) ;; *) echo "it has yet to see every slot"; exit 1 ;; esac
-          said=$(valkey-cli --cluster reshard {{from.ip}}:6379 --cluster-from {{from.id}} --cluster-to {{to.id}} \
-            --cluster-slots $((left < 1024 ? left : 1024)) --cluster-yes 2>&1) || { echo "$said"; exit 1; }
-          left=$(count {{from.ip}})
-          echo "$left slots are left"
-          [ "$left" = 0 ]
+          for member in $(members); do
+            acquainted "$member" || must "$to_ip" cluster meet "${member#*/}" 6379
+          done
+          for member in $(members); do
+            await "it is joining the cluster" acquainted "$member"
+          done
+
+          case $old in
+            empty | "$to") exit 0 ;;
+            primary) primary=$from ;;
+            *) primary=$old ;;
+          esac
+          case $(role "$to_ip" "$to") in
+            "$primary") ;;
+            primary) fail "the new pod has slots, and the old pod has yet to follow it" ;;
+            *) must "$to_ip" cluster replicate "$primary" ;;
+          esac
+          await "it is copying the data" in_sync
+          [ "$old" = primary ] || exit 0
+
+          # Writes pause during a failover, and a primary votes only for a node that it knows as a replica.
+          for member in $(members); do
+            await "${member#*/} has yet to learn of the new replica" sees "${member#*/}" "$from"
+          done
+          must "$to_ip" cluster failover
+          await "the failover has not ended" sees "$from_ip" primary
     transferred:
       in: to
-      # Every node agrees on the slots, none is half moved, and the old pod has none.
+      # Every node agrees on the slots, none needs the old pod, and each other replica of the shard is in sync.
       command:
         - sh
         - -c
         - |
-          valkey-cli --cluster check {{to.ip}}:6379 || exit 1
-          valkey-cli cluster nodes | while read -r id _ _ _ _ _ _ _ slots; do
-            if [ "$id" = {{from.id}} ] && [ -n "$slots" ]; then echo "the old pod still has slots"; exit 1; fi
+          set -f
+          from={{from.id}} from_ip={{from.ip}} to={{to.id}} to_ip={{to.ip}}
+          fail() { echo "$*"; exit 1; }
+          valkey-cli --cluster check "$to_ip:6379" || exit 1
+          nodes=$(valkey-cli -h "$to_ip" cluster nodes)
+          # shard ID prints the ID of the node's primary, or its own.
+          shard() { echo "$nodes" | while read -r id _ _ primary _; do
+            case $id/$primary in $1/-) echo "$id" ;; $1/*) echo "$primary" ;; esac
+          done; }
+          ours=$(shard "$to") theirs=$(shard "$from")
+          [ -n "$ours" ] && [ -n "$theirs" ] || fail "the new pod does not list the old one"
+          [ "$theirs" = "$ours" ] || [ "$theirs" = "$from" ] || fail "the new pod is not in the old pod's shard"
+          echo "$nodes" | while read -r id address flags primary _ _ _ _ slots; do
+            address=${address%%@*} address=${address%:*}
+            if [ "$id" = "$to" ]; then address=$to_ip; fi
+            case $id/$flags/$primary/$slots in
+              $from/*/*/?*) fail "the old pod still has slots" ;;
+              $from/* | */*fail/* | */*fail,* | */*noaddr*) ;;
+              */*/$from/*) fail "$address still replicates the old pod" ;;
+              */*/$ours/*)
+                case $(valkey-cli -h "$address" info replication) in
+                  *master_host:$from_ip[!0-9a-f]*) fail "$address still replicates the old pod" ;;
+                  *master_link_status:up*) ;;
+                  *) fail "the replica $address is not in sync" ;;
+                esac ;;
+            esac
           done
     unregister:
       in: peers
