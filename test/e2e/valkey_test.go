@@ -4,8 +4,8 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -16,33 +16,33 @@ import (
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
 
-// The pod on the anchor node has most of the slots and is never drained, since moving them would
-// take minutes. The other has movingSlots, and gets every write.
-const (
-	anchor      = "w1"
-	movingSlots = 1536
-)
-
-// valkey is a cluster of two primaries with no replicas, whose data is in emptyDirs, and a client that writes to it.
+// valkey is a cluster whose data is in emptyDirs, and a client that writes to it.
 type valkey struct {
 	rig
 	kind, name string
-	halt       func()
+	// replicas is how many each primary has.
+	primaries, replicas int
+	halt                func()
 
 	mu           sync.Mutex
 	acknowledged []string
 	failed       int
 }
 
-// Valkey syncs a file for each slot that moves, which on a disk would take most of the test's time.
-func (r rig) valkey(kind, name string) *valkey {
+func (v *valkey) size() int { return v.primaries * (1 + v.replicas) }
+
+func (r rig) valkey(kind, name string, primaries, replicas int) *valkey {
+	v := &valkey{rig: r, kind: kind, name: name, primaries: primaries, replicas: replicas}
 	r.apply(`{apiVersion: apps/v1, kind: %[1]s, metadata: {name: %[2]s, annotations: {kubectl-cp/handover: valkey}},
-		spec: {replicas: 2, selector: {matchLabels: {app: %[2]s}}, template: {metadata: {labels: {app: %[2]s}}, spec: {
-		affinity: {podAntiAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, podAffinityTerm: {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: %[2]s}}}}]}},
+		spec: {replicas: %[4]d, selector: {matchLabels: {app: %[2]s}}, template: {metadata: {labels: {app: %[2]s}}, spec: {
+		affinity: {podAntiAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100,
+			podAffinityTerm: {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: %[2]s}}}}]}},
 		volumes: [{name: data, emptyDir: {medium: Memory}}],
-		containers: [{name: valkey, image: "%[3]s", args: [--cluster-enabled, "yes", --protected-mode, "no", --cluster-node-timeout, "4000", --save, "", --dir, /data],
-			volumeMounts: [{name: data, mountPath: /data}], readinessProbe: {tcpSocket: {port: 6379}, periodSeconds: 1, timeoutSeconds: 5}}]}}}}`, kind, name, lab.ValkeyImage)
-	return &valkey{rig: r, kind: kind, name: name}
+		containers: [{name: valkey, image: "%[3]s", volumeMounts: [{name: data, mountPath: /data}],
+			args: [--cluster-enabled, "yes", --protected-mode, "no", --repl-diskless-sync-delay, "0", --save, "", --dir, /data],
+			readinessProbe: {tcpSocket: {port: 6379}, periodSeconds: 1, timeoutSeconds: 5}}]}}}}`,
+		kind, name, lab.ValkeyImage, v.size())
+	return v
 }
 
 func (v *valkey) field(path string) []string {
@@ -63,21 +63,33 @@ func (v *valkey) do(address string, args ...any) (any, error) {
 	return client.Do(context.Background(), args...).Result()
 }
 
-// form joins the two pods, and starts the writes.
+// form joins the pods, and starts the writes.
 func (v *valkey) form() {
 	v.get("rollout status --timeout 2m " + v.kind + "/" + v.name)
+	const slots = 16384
 	addresses := v.addresses()
-	if v.field("spec.nodeName")[0] != anchor {
-		slices.Reverse(addresses)
+	must := func(address string, args ...any) (reply any) {
+		v.eventually(time.Minute, func() (err error) {
+			reply, err = v.do(address, args...)
+			return err
+		})
+		return reply
 	}
-	for i, slots := range [][2]int{{movingSlots, 16383}, {0, movingSlots - 1}} {
-		_, epochErr := v.do(addresses[i], "cluster", "set-config-epoch", i+1)
-		_, err := v.do(addresses[i], "cluster", "addslotsrange", slots[0], slots[1])
-		v.must(epochErr)
-		v.must(err)
+	for i, address := range addresses {
+		must(address, "cluster", "set-config-epoch", i+1)
 	}
-	_, err := v.do(addresses[0], "cluster", "meet", strings.TrimSuffix(addresses[1], ":6379"), 6379)
-	v.must(err)
+	for i, address := range addresses {
+		for _, other := range addresses[:i] {
+			must(address, "cluster", "meet", strings.TrimSuffix(other, ":6379"), 6379)
+		}
+	}
+	for i, address := range addresses {
+		if i < v.primaries {
+			must(address, "cluster", "addslotsrange", i*slots/v.primaries, (i+1)*slots/v.primaries-1)
+		} else {
+			must(address, "cluster", "replicate", must(addresses[i%v.primaries], "cluster", "myid"))
+		}
+	}
 	v.whole()
 	logging.Disable() // It would report each pod that has gone, again and again.
 	ctx, cancel := context.WithCancel(context.Background())
@@ -88,7 +100,8 @@ func (v *valkey) form() {
 		for n := 0; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
 			client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: v.addresses(), Dialer: v.lab.DialContext, Protocol: 2, DialTimeout: 300 * time.Millisecond, DialerRetries: 1, ReadTimeout: time.Second})
 			for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-				key := nextKey(&n)
+				n++
+				key := fmt.Sprint("key-", n)
 				if !v.note(key, client.Set(context.Background(), key, n, 0).Err()) {
 					break // It may know only pods that have gone.
 				}
@@ -96,23 +109,6 @@ func (v *valkey) form() {
 			_ = client.Close()
 		}
 	})
-}
-
-// nextKey counts on to a key that falls into the moving slots, by Valkey's CRC-16.
-func nextKey(n *int) string {
-	for {
-		*n++
-		key, crc := fmt.Sprint("key-", *n), uint16(0)
-		for _, char := range []byte(key) {
-			crc ^= uint16(char) << 8
-			for range 8 {
-				crc = crc<<1 ^ 0x1021*(crc>>15)
-			}
-		}
-		if crc%16384 < movingSlots {
-			return key
-		}
-	}
 }
 
 func (v *valkey) note(key string, err error) bool {
@@ -126,30 +122,48 @@ func (v *valkey) note(key string, err error) bool {
 	return true
 }
 
-// whole waits until there are two pods that know each other, no third node, and every slot.
+// whole waits until the pods know each other and no other node, every slot is served, and each primary has its
+// replicas in sync.
 func (v *valkey) whole() {
 	v.Helper()
 	v.eventually(time.Minute, func() error {
 		addresses := v.addresses()
-		if len(addresses) != 2 {
+		if len(addresses) != v.size() {
 			return fmt.Errorf("%s has the pods %v", v.name, v.field("metadata.name"))
 		}
 		for _, address := range addresses {
-			if info, err := v.do(address, "cluster", "info"); !strings.Contains(fmt.Sprint(info), "cluster_state:ok") || !strings.Contains(fmt.Sprint(info), "cluster_known_nodes:2\r") {
-				return fmt.Errorf("%s: %v, %w", address, info, err)
+			cluster, clusterErr := v.do(address, "cluster", "info")
+			replication, err := v.do(address, "info", "replication")
+			info := fmt.Sprint(cluster, replication)
+			wanted := []string{
+				"cluster_state:ok",
+				fmt.Sprint("cluster_known_nodes:", v.size()),
+				fmt.Sprint("cluster_size:", v.primaries),
+				"master_link_status:up",
+			}
+			if strings.Contains(info, "role:master") {
+				wanted[3] = fmt.Sprint("connected_slaves:", v.replicas)
+			}
+			for _, line := range wanted {
+				if !strings.Contains(info, line+"\r") {
+					return fmt.Errorf("%s lacks %s: %s, %w", address, line, info, errors.Join(clusterErr, err))
+				}
 			}
 		}
 		return nil
 	})
 }
 
-// lost counts the acknowledged keys that no pod has.
+// lost counts the acknowledged keys that no primary has.
 func (v *valkey) lost(r rig) (lost int) {
 	v.mu.Lock()
 	acknowledged, failed := v.acknowledged, v.failed
 	v.mu.Unlock()
 	stored := map[any]bool{}
 	for _, address := range v.addresses() {
+		if info, _ := v.do(address, "info", "replication"); !strings.Contains(fmt.Sprint(info), "role:master") {
+			continue
+		}
 		keys, _ := v.do(address, "keys", "*")
 		list, _ := keys.([]any)
 		for _, key := range list {

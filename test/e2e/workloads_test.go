@@ -3,7 +3,9 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,28 +27,128 @@ func (r rig) onlyPod(app, field string) string {
 	return r.get("get pods -l app=" + app + " -o jsonpath={.items[*]." + field + "}")
 }
 
-// gatesAnEviction needs the guard.
-func gatesAnEviction(r rig) {
+// budget gives an app a disruption budget of its own.
+func (r rig) budget(app string, maxUnavailable int) {
+	r.apply(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: %[1]s},
+		spec: {maxUnavailable: %[2]d, selector: {matchLabels: {app: %[1]s}}}}`, app, maxUnavailable)
+}
+
+// laggingPod starts the Deployment gated, whose one pod may go once its key state is in-sync.
+func (r rig) laggingPod() string {
 	r.policy("gate", `gateOnly: true, safe: {command: [valkey-cli, get, state], expect: in-sync}`)
-	r.apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s, annotations: {kubectl-cp/handover: gate}}, spec: {`+idlePod+`}}`, "gated")
+	r.apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s, annotations: {kubectl-cp/handover: gate}},
+		spec: {`+idlePod+`}}`, "gated")
 	r.get("rollout status deployment/gated --timeout 1m")
 	pod := r.onlyPod("gated", "metadata.name")
-	r.get("exec " + pod + " -- valkey-cli set state lagging")
+	r.says(time.Minute, "exec "+pod+" -- valkey-cli set state lagging", "OK")
+	return pod
+}
+
+// takesKubectlDrainsFlags drains two pods that a plain drain would wait for without end, and leaves the others.
+func takesKubectlDrainsFlags(r rig) {
+	r.budget("gated", 0)
+	pod := r.laggingPod()
+	node := r.onlyPod("gated", "spec.nodeName")
+	r.apply(`{apiVersion: v1, kind: Pod, metadata: {name: stuck, labels: {app: stuck}, finalizers: [lab.invalid/hold]},
+		spec: {nodeName: %s, containers: [{name: main, image: %q, args: [--save, ""]}]}}`, node, lab.ValkeyImage)
+	stores := func() string { return r.get("get pods -o name -l", "app in (cache, store)") }
+	before := stores()
+	drain := r.start("cp-drain --yes --force --ignore-daemonsets --disable-eviction --grace-period 1 "+
+		"--skip-wait-for-delete-timeout 1 -l kubernetes.io/hostname="+node, "--pod-selector", "app in (gated, stuck)")
+	drain.reaches("lagging")
+	r.equal("the pod", r.onlyPod("gated", "metadata.name"), pod)
+	r.get("exec " + pod + " -- valkey-cli set state in-sync")
+	drain.exits(0, "Deleted without a handover", "default/stuck").logged()
+	r.kubectl("get pod "+pod).exits(1, "not found")
+	r.equal("the other pods", stores(), before)
+	r.get(`patch pod stuck -p {"metadata":{"finalizers":null}}`)
+	r.get("delete deployment/gated poddisruptionbudget/gated --cascade=foreground")
+	r.get("uncordon " + node)
+}
+
+// holdsEachWayOfOptingIn needs the guard, which it stops on the way.
+func holdsEachWayOfOptingIn(r rig, stopGuards func()) {
+	const optIn = "annotations: {kubectl-cp/handover: gate}"
+	deployment := func(name, metadata, spec string) {
+		r.apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s, `+metadata+`}, spec: {`+spec+`}}`, name)
+	}
+	running := func(app string, count int) (pods []string) {
+		r.eventually(time.Minute, func() error {
+			pods = strings.Fields(r.get("get pods -o jsonpath={.items[*].metadata.name} " +
+				"--field-selector status.phase=Running -l app=" + app))
+			if len(pods) != count {
+				return fmt.Errorf("the running pods of %s are %v", app, pods)
+			}
+			return nil
+		})
+		return pods
+	}
+	r.defineColonies()
+	r.get("create role colonies --verb get --resource colonies.lab.invalid")
+	r.get("create rolebinding colonies --role colonies --serviceaccount kubectl-cp-guard:kubectl-cp-guard")
+	r.apply(`{apiVersion: lab.invalid/v1, kind: Colony, metadata: {name: bees, ` + optIn + `}}`)
+	bee := func(name string) {
+		r.apply(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app: bees},
+			ownerReferences: [{apiVersion: lab.invalid/v1, kind: Colony, name: bees, uid: %s, controller: true}]},
+			spec: {containers: [{name: main, image: %q, args: [--save, ""]}]}}`,
+			name, r.get("get colony bees -o jsonpath={.metadata.uid}"), lab.ValkeyImage)
+	}
+	bee("bee-1")
+	deployment("budgeted", optIn, idlePod)
+	r.budget("budgeted", 1)
+	deployment("templated", "", strings.Replace(idlePod, "metadata: {", "metadata: {"+optIn+", ", 1))
+	deployment("mixed", "", "replicas: 2, "+idlePod)
+	mixed := running("mixed", 2)
+	r.get("annotate pod " + mixed[0] + " kubectl-cp/handover=gate")
+	for _, workload := range []string{"Colony/bees", "Deployment/budgeted", "Deployment/templated", "Deployment/mixed"} {
+		r.says(time.Minute, "get poddisruptionbudgets -o yaml", workload)
+	}
+
+	stopGuards()
+	bee("bee-2")
+	r.get("scale deployment templated budgeted --replicas 2")
+	for _, pod := range slices.Concat(running("bees", 2), running("templated", 2), mixed[:1]) {
+		r.evict(pod, "").exits(1, "TooManyRequests", "disruption budget")
+	}
+	for _, pod := range running("budgeted", 2) {
+		r.evict(pod, "").exits(1, "more than one PodDisruptionBudget")
+	}
+	r.evict(mixed[1], "").exits(0)
+	r.get("delete --wait=false colony/bees deployment/budgeted deployment/templated deployment/mixed pdb/budgeted")
+	r.get("delete pods --wait=false --ignore-not-found bee-1 bee-2") // The garbage collector learns of a new kind late.
+	r.eventually(time.Minute, func() error {
+		if left := r.get("get pods -o name -l", "app, app notin (cache, store)"); left != "" {
+			return fmt.Errorf("left: %s", left)
+		}
+		return nil
+	})
+}
+
+// gatesAnEviction needs the guard. The pod has a budget of its own besides the guard's.
+func gatesAnEviction(r rig) {
+	r.budget("gated", 1)
+	pod := r.laggingPod()
+	r.says(time.Minute, "get poddisruptionbudgets -o yaml", "Deployment/gated")
 	r.awaitGuard(pod)
 	drain := r.start(plainDrain + r.onlyPod("gated", "spec.nodeName") + " --pod-selector app=gated").reaches("lagging")
 	r.equal("the pod", r.onlyPod("gated", "metadata.name"), pod)
 	r.get("exec " + pod + " -- valkey-cli set state in-sync")
 	drain.exits(0).logged()
-	r.get("delete deployment gated")
-	r.get("uncordon w2 w3")
+	r.get("delete deployment/gated poddisruptionbudget/gated")
+	r.get("uncordon w1 w2 w3")
+}
+
+func (r rig) defineColonies() {
+	r.apply(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: colonies.lab.invalid},
+		spec: {group: lab.invalid, scope: Namespaced, names: {kind: Colony, plural: colonies},
+		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`)
+	r.get("wait --for condition=established crd/colonies.lab.invalid")
 }
 
 // handsOverACustomResource plays the operator, which copies its resource's size to a StatefulSet.
 func handsOverACustomResource(r rig) {
 	soakOnly(r)
-	r.apply(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: colonies.lab.invalid},
-		spec: {group: lab.invalid, scope: Namespaced, names: {kind: Colony, plural: colonies},
-		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`)
+	r.defineColonies()
 	r.apply(`{apiVersion: lab.invalid/v1, kind: Colony, metadata: {name: ants}, spec: {size: 1}}`)
 	r.policy("colony", `replicas: {kind: Colony, field: spec.size}, transferred: {in: to, command: [valkey-cli, get, queen], expect: alive},
 		transfer: {command: [valkey-cli, migrate, "{{to.ip}}", "6379", queen, "0", "5000"], expect: "OK|NOKEY"}`)

@@ -42,19 +42,20 @@ func (h *Host) ImportImage(ctx context.Context, archive string) error {
 	return err
 }
 
-// ImportValkey gives the host an image with conda-forge's Valkey, and the shell and flock that upstream's images have too.
+// ImportValkey gives the host an image with conda-forge's Valkey, and the shell and sleep that upstream's images have too.
 func (h *Host) ImportValkey(ctx context.Context) error {
+	const shell, sleep = "/bin/sh", "/bin/sleep"
 	b, err := newBuilder(h.lab.log)
 	if err != nil {
 		return err
 	}
-	dir, err := b.cached(ctx, "valkey", []string{valkeyVersion}, func(dir string) error {
+	dir, err := b.cached(ctx, "valkey", []string{valkeyVersion, shell, sleep}, func(dir string) error {
 		prefix := filepath.Join(dir, "environment")
 		if err := run(ctx, condaClient(), "create", "--yes", "--quiet", "--prefix", prefix,
 			"--override-channels", "--channel", "conda-forge", "valkey-server="+valkeyVersion); err != nil {
 			return err
 		}
-		entries, err := withLibraries(ctx, prefix, prefix+"/bin/valkey-server", prefix+"/bin/valkey-cli", "/bin/sh", "/usr/bin/flock")
+		entries, err := withLibraries(ctx, prefix, prefix+"/bin/valkey-server", prefix+"/bin/valkey-cli", shell, sleep)
 		if err != nil {
 			return err
 		}
