@@ -24,7 +24,7 @@ func (t task) uncordon(ctx context.Context) error { return t.setCordon(ctx, fals
 // Handovers returns the runner of the observed cluster's handovers.
 func (w *World) Handovers() *handover.Runner {
 	if w.runner == nil {
-		w.runner = &handover.Runner{API: w.API, Identity: w.Identity}
+		w.runner = &handover.Runner{API: w.API, Identity: w.Identity, Drain: w.Drain}
 	}
 	return w.runner
 }
@@ -62,8 +62,7 @@ func (t task) handOver(ctx context.Context) error {
 
 // advance returns nil once the subject's handover has ended well.
 func (t task) advance(ctx context.Context, subject handover.Subject) error {
-	t.allowTimeFor(ctx, subject)
-	turn, err := t.Handovers().Advance(ctx, subject)
+	turn, err := t.takeTurns(ctx, subject)
 	switch own := turn.State != nil && turn.Pod.UID == subject.Pod.UID; {
 	case err != nil:
 		// Not wrapped: the API turns a count down that someone has just changed, and the next turn deals with that.
@@ -78,10 +77,30 @@ func (t task) advance(ctx context.Context, subject handover.Subject) error {
 		return apply.Pending(fmt.Sprintf("%s (by %s)", turn.Progress(), turn.Holder))
 	case !turn.Ended:
 		return apply.Pending(turn.Progress())
-	case turn.Failure != "" && !t.Handovers().Abort:
+	case turn.Failure != "" && (turn.Lost || !t.Handovers().Abort):
 		return apply.Final{Err: errors.New(turn.Failure)}
 	}
 	return nil
+}
+
+// takeTurns goes on at once after a turn that has nothing to wait for. It returns within about a second if the
+// turns allow, so that a stop is noticed and the cluster's health is checked.
+func (t task) takeTurns(ctx context.Context, subject handover.Subject) (handover.Turn, error) {
+	t.allowTimeFor(ctx, subject)
+	for began := time.Now(); ; {
+		turn, err := t.Handovers().Advance(ctx, subject)
+		if err != nil || turn.State == nil {
+			return turn, err
+		}
+		if turn.Pod.UID != subject.Pod.UID {
+			t.allowTimeFor(ctx, turn.Subject)
+			return turn, nil
+		}
+		if !turn.Moved || turn.Ended || time.Since(began) > time.Second {
+			return turn, nil
+		}
+		apply.Report(ctx, turn.Progress())
+	}
 }
 
 // drain takes one round, so that the cluster's health is checked between the rounds.
@@ -117,7 +136,7 @@ func (t task) drain(ctx context.Context) error {
 	}
 	ctx, cancel := interruptibleFor(ctx, time.Minute)
 	defer cancel()
-	waiting, err := t.API.Conn().Evict(ctx, drain.pods)
+	waiting, err := t.API.Conn().Evict(ctx, drain.pods, t.Drain)
 	switch {
 	case err != nil:
 		return err
@@ -151,13 +170,15 @@ func (t task) refresh(ctx context.Context, drain *nodeDrain) error {
 	return nil
 }
 
-// endsUnreported reports whether a pod has been evicted, and its kubelet will never confirm its end.
+// endsUnreported reports whether a pod has been evicted, and its kubelet will never confirm its end, or need not.
 func (t task) endsUnreported(pod corev1.Pod) bool {
 	if pod.DeletionTimestamp == nil {
 		return false
 	}
 	node := t.snapshot.Node(t.target.Name)
 	switch {
+	case t.Drain.SkipsWaitFor(&pod, t.API.Now()):
+		return true
 	case node == nil:
 		return t.target.Unhealthy
 	case !node.Kubelet.OK():

@@ -27,7 +27,9 @@ type Load struct {
 func (r *Runner) Survey(ctx context.Context, node string, options kube.DrainOptions) (Load, error) {
 	var load Load
 	conn := r.API.Conn()
-	pods, err := conn.PodsToEvict(ctx, node, kube.DrainOptions{Force: options.Force || r.Abort, DeleteEmptyDirData: true})
+	listing := options
+	listing.Force, listing.DeleteEmptyDirData = options.Force || r.Abort, true
+	pods, err := conn.PodsToEvict(ctx, node, listing)
 	if err != nil {
 		return load, err
 	}

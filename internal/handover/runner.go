@@ -30,6 +30,8 @@ type Runner struct {
 	Identity string
 	// Abort undoes each handover that it meets, where that is still possible, and begins none.
 	Abort bool
+	// Drain says how a pod is removed once it has been handed over.
+	Drain kube.DrainOptions
 
 	owners       sync.Map
 	customOwners CustomOwners
@@ -64,12 +66,13 @@ func (r *Runner) Advance(ctx context.Context, subject Subject) (Turn, error) {
 	if err := h.store(ctx, state); err != nil {
 		return Turn{}, err
 	}
-	turn, before := Turn{State: state}, state.Phase
+	turn, before, toUnregister := Turn{State: state}, state.Phase, len(state.Gone)
 	err = h.during(ctx, func(ctx context.Context) (err error) {
 		turn.Ended, err = r.turn(ctx, state)
 		return err
 	})
-	if turn.Moved = state.Phase != before; err == nil && turn.Ended {
+	turn.Moved = state.Phase != before || len(state.Gone) < toUnregister
+	if err == nil && turn.Ended {
 		return turn, h.delete(ctx)
 	}
 	if turn.Ended = false; err != nil && ctx.Err() == nil {
@@ -129,7 +132,7 @@ func (r *Runner) turn(ctx context.Context, state *State) (ended bool, err error)
 	reading, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	w := &workload{Conn: r.API.Conn(), Subject: state.Subject}
-	m := &machine{State: state, site: w, now: r.API.Now}
+	m := &machine{State: state, site: drainedWorkload{w, r.Drain}, now: r.API.Now}
 	if w.policy, err = r.Policy(reading, state.Subject); err == nil {
 		m.view, err = w.look(reading)
 	}

@@ -130,18 +130,24 @@ func (s Subject) objectMeta() metav1.ObjectMeta {
 	}
 }
 
-func (w *workload) evict(ctx context.Context, party Party) (string, error) {
+// drainedWorkload is the real [site]: a workload, and the way in which the drain removes pods.
+type drainedWorkload struct {
+	*workload
+	options kube.DrainOptions
+}
+
+func (w drainedWorkload) evict(ctx context.Context, party Party) (string, error) {
 	p := w.pod(party)
-	if err := Mark(ctx, w, p, map[string]string{HeldLabel: "released"}, map[string]string{Released: "true"}); err != nil {
+	labels, annotations := map[string]string{HeldLabel: "released"}, map[string]string{Released: "true"}
+	if err := Mark(ctx, w, p, labels, annotations); err != nil {
 		return "", err
 	}
-	waiting, err := w.Evict(ctx, []corev1.Pod{*p})
+	waiting, err := w.Evict(ctx, []corev1.Pod{*p}, w.options)
 	return strings.Join(waiting, ""), err
 }
 
-func (w *workload) remove(ctx context.Context, party Party) (string, error) {
-	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &party.UID}}
-	err := w.CoreV1().Pods(w.Namespace).Delete(ctx, party.Name, options)
+func (w drainedWorkload) remove(ctx context.Context, party Party) (string, error) {
+	err := w.CoreV1().Pods(w.Namespace).Delete(ctx, party.Name, w.options.DeleteOptions(party.UID))
 	switch {
 	case apierrors.IsForbidden(err): // Whoever may drain a node may at least evict.
 		blocker, err := w.evict(ctx, party)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -16,15 +17,47 @@ import (
 	"k8s.io/kubectl/pkg/drain"
 )
 
-// DrainOptions mean what kubectl drain's flags of the same names do. DaemonSets are always left.
-type DrainOptions struct{ Force, DeleteEmptyDirData bool }
+// DrainOptions mean what kubectl drain's flags do. The pods of DaemonSets are never removed.
+type DrainOptions struct {
+	Force, DeleteEmptyDirData bool
+	// RefuseDaemonSets is --ignore-daemonsets=false.
+	RefuseDaemonSets bool
+	PodSelector      string
+	// GracePeriod is in seconds. If it is nil, each pod's own holds.
+	GracePeriod     *int64
+	DisableEviction bool
+	// SkipWaitSeconds is --skip-wait-for-delete-timeout.
+	SkipWaitSeconds int
+	ChunkSize       int64
+}
+
+// SkipsWaitFor reports whether the pod's deletion has been overdue for so long that the drain goes on without it.
+func (o DrainOptions) SkipsWaitFor(pod *corev1.Pod, now time.Time) bool {
+	limit := time.Duration(o.SkipWaitSeconds) * time.Second
+	return limit > 0 && pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) > limit
+}
+
+// DeleteOptions spare a namesake of the pod.
+func (o DrainOptions) DeleteOptions(pod types.UID) metav1.DeleteOptions {
+	return metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod}, GracePeriodSeconds: o.GracePeriod}
+}
 
 // ErrUndrainable marks pods that only a [DrainOptions] field would allow to go.
 var ErrUndrainable = errors.New("it cannot be drained")
 
 // PodsToEvict lists the pods that a drain of the node must remove.
 func (c *Conn) PodsToEvict(ctx context.Context, node string, options DrainOptions) ([]corev1.Pod, error) {
-	helper := drain.Helper{Ctx: ctx, Client: c, IgnoreAllDaemonSets: true, Force: options.Force, DeleteEmptyDirData: options.DeleteEmptyDirData, Out: io.Discard, ErrOut: io.Discard}
+	helper := drain.Helper{
+		Ctx:                 ctx,
+		Client:              c,
+		IgnoreAllDaemonSets: !options.RefuseDaemonSets,
+		Force:               options.Force,
+		DeleteEmptyDirData:  options.DeleteEmptyDirData,
+		PodSelector:         options.PodSelector,
+		ChunkSize:           options.ChunkSize,
+		Out:                 io.Discard,
+		ErrOut:              io.Discard,
+	}
 	list, errs := helper.GetPodsForDeletion(node)
 	switch {
 	case list == nil:
@@ -56,16 +89,12 @@ func (c *Conn) RefreshPods(ctx context.Context, pods []corev1.Pod) ([]corev1.Pod
 
 // Evict asks once for each pod to go, and says what each is waiting for. Unlike kubectl's own loop
 // it returns at once, so that the cluster's health is checked between the rounds.
-func (c *Conn) Evict(ctx context.Context, pods []corev1.Pod) (waiting []string, err error) {
+func (c *Conn) Evict(ctx context.Context, pods []corev1.Pod, options DrainOptions) (waiting []string, err error) {
 	var blocked []string
 	for _, pod := range pods {
 		name := "pod " + pod.Namespace + "/" + pod.Name
 		if pod.DeletionTimestamp == nil {
-			err := c.PolicyV1().RESTClient().Post().AbsPath("/api/v1").Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").MaxRetries(0).
-				Body(&policyv1.Eviction{
-					ObjectMeta:    metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace},
-					DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}},
-				}).Do(ctx).Error()
+			err := c.evict(ctx, &pod, options)
 			if apierrors.IsTooManyRequests(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 				blocked = append(blocked, name+" may not go yet: "+evictionCause(err))
 				continue
@@ -77,6 +106,19 @@ func (c *Conn) Evict(ctx context.Context, pods []corev1.Pod) (waiting []string, 
 		waiting = append(waiting, name+" is terminating")
 	}
 	return append(blocked, waiting...), nil
+}
+
+func (c *Conn) evict(ctx context.Context, pod *corev1.Pod, options DrainOptions) error {
+	deletion := options.DeleteOptions(pod.UID)
+	if options.DisableEviction {
+		return c.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, deletion)
+	}
+	eviction := &policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace},
+		DeleteOptions: &deletion,
+	}
+	return c.PolicyV1().RESTClient().Post().AbsPath("/api/v1").Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
+		SubResource("eviction").MaxRetries(0).Body(eviction).Do(ctx).Error()
 }
 
 func evictionCause(err error) string {
