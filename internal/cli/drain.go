@@ -92,7 +92,8 @@ func (f *drainFlags) add(flags *pflag.FlagSet) {
 	flags.IntVar(&o.SkipWaitSeconds, "skip-wait-for-delete-timeout", 0,
 		"Stop waiting for a pod whose deletion is overdue by these `SECONDS`; 0 always waits")
 	flags.Int64Var(&o.ChunkSize, "chunk-size", 500, "List pods in chunks of `N`; 0 lists them at once")
-	flags.BoolVar(&f.abort, "abort", false, "Undo the node's unfinished handovers, or finish those that are past undoing")
+	flags.BoolVar(&f.abort, "abort", false,
+		"Undo the node's unfinished handovers, or finish those that are past undoing")
 }
 
 // complete checks the flags, and returns the names of the nodes.

@@ -126,7 +126,12 @@ func (op *operation) planNodeDrain(ctx context.Context, node nodeToDrain) (*plan
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
 	drain := &plan.NodeDrain{
-		Node:   plan.Target{Name: node.Name, NodeUID: string(node.UID), Cordoned: node.Spec.Unschedulable, Unhealthy: !ready},
+		Node: plan.Target{
+			Name:      node.Name,
+			NodeUID:   string(node.UID),
+			Cordoned:  node.Spec.Unschedulable,
+			Unhealthy: !ready,
+		},
 		Evicts: !missing && !runner.Abort,
 	}
 	for i, subject := range load.Handovers {
@@ -149,7 +154,9 @@ func (op *operation) planNodeDrain(ctx context.Context, node nodeToDrain) (*plan
 	return drain, load, nil
 }
 
-func handoverTitle(ctx context.Context, runner *handover.Runner, subject handover.Subject, unfinished bool) (string, error) {
+func handoverTitle(
+	ctx context.Context, runner *handover.Runner, subject handover.Subject, unfinished bool,
+) (string, error) {
 	policy, err := runner.Check(ctx, subject)
 	switch {
 	case runner.Abort:
@@ -161,7 +168,8 @@ func handoverTitle(ctx context.Context, runner *handover.Runner, subject handove
 	case policy.GateOnly:
 		return fmt.Sprintf("Evict %s when the policy %s says that it is safe", subject, subject.Policy), nil
 	}
-	return fmt.Sprintf("Hand %s over to a new pod of %s %s, by the policy %s", subject, subject.Workload.Kind, subject.Workload.Name, subject.Policy), nil
+	return fmt.Sprintf("Hand %s over to a new pod of %s %s, by the policy %s",
+		subject, subject.Workload.Kind, subject.Workload.Name, subject.Policy), nil
 }
 
 func evictionNote(pods []corev1.Pod, options kube.DrainOptions) string {

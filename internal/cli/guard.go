@@ -20,10 +20,12 @@ current step until the pod has been handed over. For a node that is named guard,
 		Args: cobra.NoArgs,
 	}
 	options, flags := guard.Options{}, command.Flags()
-	flags.StringVar(&options.Name, "name", "kubectl-cp-guard", "The `NAME` of its Service, Secret, Lease and webhook configuration")
+	flags.StringVar(&options.Name, "name", "kubectl-cp-guard",
+		"The `NAME` of its Service, Secret, Lease and webhook configuration")
 	flags.StringVar(&options.WebhookAddress, "listen", ":8443", "The webhook's `ADDRESS`")
 	flags.StringVar(&options.ProbeAddress, "metrics-listen", ":8080", "The `ADDRESS` of /metrics, /healthz and /readyz")
-	flags.DurationVar(&options.Deadline, "drain-deadline", 15*time.Minute, "How long your drainers wait for a pod; it warns at four fifths of that")
+	flags.DurationVar(&options.Deadline, "drain-deadline", 15*time.Minute,
+		"How long your drainers wait for a pod; it warns at four fifths of that")
 	flags.BoolVar(&options.StandingBudgets, "standing-budgets", true,
 		"Keep a PodDisruptionBudget over the pods that opted in, which stops their eviction while no guard answers")
 	x := a.newKubeAccess(command)
@@ -38,7 +40,8 @@ current step until the pod has been handed over. For a node that is named guard,
 			return errNoKubeconfig
 		}
 		defer s.close()
-		options.Namespace, options.Identity, options.Log = s.namespace, identity(), slog.New(slog.NewJSONHandler(a.Err, nil))
+		options.Namespace, options.Identity = s.namespace, identity()
+		options.Log = slog.New(slog.NewJSONHandler(a.Err, nil))
 		return guard.Run(command.Context(), s.home, options)
 	}
 	return command

@@ -40,7 +40,8 @@ func newShop(t *testing.T) *shop {
 	webhook := &admissionregistrationv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "guard"}}
 	s := &shop{T: t, client: fake.NewSimpleClientset(webhook)}
 	s.owners, s.pods = map[string]metav1.Object{}, map[string]*corev1.Pod{}
-	for name, kind := range map[string]string{"store": kindStatefulSet, "cache": kindDeployment, "cache-1": kindReplicaSet} {
+	kinds := map[string]string{"store": kindStatefulSet, "cache": kindDeployment, "cache-1": kindReplicaSet}
+	for name, kind := range kinds {
 		app, _, _ := strings.Cut(name, "-")
 		meta := metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID(name)}
 		selector := &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}
@@ -150,10 +151,12 @@ func TestStandingBudgetsCoverThePodsThatOptedInAndNoOthers(t *testing.T) {
 		change func(*shop)
 		want   string
 	}{
-		"nothing opted in":          {func(*shop) {}, ""},
-		"a Deployment":              {optInCache, "cache-a cache-b cache-new"},
-		"a custom resource":         {optInAnts, "ants-a ants-b ants-new"},
-		"a StatefulSet":             {func(s *shop) { s.owners["store"].SetAnnotations(optIn()) }, "store-0 store-1 store-new"},
+		"nothing opted in":  {func(*shop) {}, ""},
+		"a Deployment":      {optInCache, "cache-a cache-b cache-new"},
+		"a custom resource": {optInAnts, "ants-a ants-b ants-new"},
+		"a StatefulSet": {func(s *shop) {
+			s.owners["store"].SetAnnotations(optIn())
+		}, "store-0 store-1 store-new"},
 		"a ReplicaSet's stale copy": {func(s *shop) { s.owners["cache-1"].SetAnnotations(optIn()) }, ""},
 		"one pod":                   {func(s *shop) { s.pods["cache-a"].Annotations = optIn() }, "cache-a"},
 		"one of an operator's pods": {func(s *shop) { s.pods["ants-a"].Annotations = optIn() }, "ants-a"},

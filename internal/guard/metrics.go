@@ -32,7 +32,8 @@ func newMetrics() *metrics {
 		}, []string{"answer"}),
 		handovers: with.NewCounterVec(prometheus.CounterOpts{Name: prefix + "handovers_total", Help: "Handovers that this replica has ended."}, []string{"result"}),
 		uncovered: with.NewGaugeVec(prometheus.GaugeOpts{
-			Name: prefix + "budgets_failing", Help: "1 for a namespace whose standing budgets cannot be kept up to date.",
+			Name: prefix + "budgets_failing",
+			Help: "1 for a namespace whose standing budgets cannot be kept up to date.",
 		}, []string{"namespace"}),
 		leader:       gauge("leader", "1 on the replica that runs the handovers."),
 		active:       gauge("handovers", "Handovers under way."),

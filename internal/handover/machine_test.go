@@ -166,7 +166,8 @@ func TestAVersion1StateResumesAfterItsCountFell(t *testing.T) {
 			old, replacement := m.create(), m.create()
 			old.unready, old.cheap, replacement.unready = "", true, ""
 			m.find(Party{UID: test.taken}).leaving = true
-			state, err := StateOf(map[string]string{stateAnnotation: fmt.Sprintf(stored, test.phase, test.phase == Evict)})
+			text := fmt.Sprintf(stored, test.phase, test.phase == Evict)
+			state, err := StateOf(map[string]string{stateAnnotation: text})
 			if err != nil {
 				t.Fatal(err)
 			}

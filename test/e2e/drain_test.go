@@ -181,7 +181,8 @@ func TestDrain(t *testing.T) {
 			r.get("wait --for delete pods --all -n kubectl-cp-guard --timeout 1m")
 		})
 		node := order[2]
-		const podsOfStores = "get pods -l app -o jsonpath={.items[*].metadata.uid},{.items[*].metadata.deletionTimestamp}"
+		const podsOfStores = "get pods -l app -o " +
+			"jsonpath={.items[*].metadata.uid},{.items[*].metadata.deletionTimestamp}"
 		before := r.get(podsOfStores)
 		drain := r.start(plainDrain + node)
 		for pod := range strings.FieldsSeq(r.get("get pods -l app -o name --field-selector spec.nodeName=" + node)) {

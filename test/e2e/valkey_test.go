@@ -34,12 +34,14 @@ func (v *valkey) size() int { return v.primaries * (1 + v.replicas) }
 func (r rig) valkey(kind, name string, primaries, replicas int) *valkey {
 	v := &valkey{rig: r, kind: kind, name: name, primaries: primaries, replicas: replicas}
 	r.apply(`{apiVersion: apps/v1, kind: %[1]s, metadata: {name: %[2]s, annotations: {kubectl-cp/handover: valkey}},
-		spec: {replicas: %[4]d, selector: {matchLabels: {app: %[2]s}}, template: {metadata: {labels: {app: %[2]s}}, spec: {
+		spec: {replicas: %[4]d, selector: {matchLabels: {app: %[2]s}},
+		template: {metadata: {labels: {app: %[2]s}}, spec: {
 		affinity: {podAntiAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100,
 			podAffinityTerm: {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: %[2]s}}}}]}},
-		volumes: [{name: data, emptyDir: {medium: Memory}}],
+		terminationGracePeriodSeconds: 3, volumes: [{name: data, emptyDir: {medium: Memory}}],
 		containers: [{name: valkey, image: "%[3]s", volumeMounts: [{name: data, mountPath: /data}],
-			args: [--cluster-enabled, "yes", --protected-mode, "no", --repl-diskless-sync-delay, "0", --save, "", --dir, /data],
+			args: [--cluster-enabled, "yes", --protected-mode, "no", --repl-diskless-sync-delay, "0",
+				--save, "", --dir, /data],
 			readinessProbe: {tcpSocket: {port: 6379}, periodSeconds: 1, timeoutSeconds: 5}}]}}}}`,
 		kind, name, lab.ValkeyImage, v.size())
 	return v

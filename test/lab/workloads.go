@@ -42,7 +42,7 @@ func (h *Host) ImportImage(ctx context.Context, archive string) error {
 	return err
 }
 
-// ImportValkey gives the host an image with conda-forge's Valkey, and the shell and sleep that upstream's images have too.
+// ImportValkey gives the host an image with conda-forge's Valkey, and the shell and sleep that upstream's have too.
 func (h *Host) ImportValkey(ctx context.Context) error {
 	const shell, sleep = "/bin/sh", "/bin/sleep"
 	b, err := newBuilder(h.lab.log)
