@@ -72,11 +72,11 @@ func holdsEachWayOfOptingIn(r rig, stopGuards func()) {
 	deployment := func(name, metadata, spec string) {
 		r.apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s, `+metadata+`}, spec: {`+spec+`}}`, name)
 	}
-	running := func(app string, count int) (pods []string) {
+	twoRunning := func(app string) (pods []string) {
 		r.eventually(time.Minute, func() error {
 			pods = strings.Fields(r.get("get pods -o jsonpath={.items[*].metadata.name} " +
 				"--field-selector status.phase=Running -l app=" + app))
-			if len(pods) != count {
+			if len(pods) != 2 {
 				return fmt.Errorf("the running pods of %s are %v", app, pods)
 			}
 			return nil
@@ -98,7 +98,7 @@ func holdsEachWayOfOptingIn(r rig, stopGuards func()) {
 	r.budget("budgeted", 1)
 	deployment("templated", "", strings.Replace(idlePod, "metadata: {", "metadata: {"+optIn+", ", 1))
 	deployment("mixed", "", "replicas: 2, "+idlePod)
-	mixed := running("mixed", 2)
+	mixed := twoRunning("mixed")
 	r.get("annotate pod " + mixed[0] + " kubectl-cp/handover=gate")
 	for _, workload := range []string{"Colony/bees", "Deployment/budgeted", "Deployment/templated", "Deployment/mixed"} {
 		r.says(time.Minute, "get poddisruptionbudgets -o yaml", workload)
@@ -107,10 +107,10 @@ func holdsEachWayOfOptingIn(r rig, stopGuards func()) {
 	stopGuards()
 	bee("bee-2")
 	r.get("scale deployment templated budgeted --replicas 2")
-	for _, pod := range slices.Concat(running("bees", 2), running("templated", 2), mixed[:1]) {
+	for _, pod := range slices.Concat(twoRunning("bees"), twoRunning("templated"), mixed[:1]) {
 		r.evict(pod, "").exits(1, "TooManyRequests", "disruption budget")
 	}
-	for _, pod := range running("budgeted", 2) {
+	for _, pod := range twoRunning("budgeted") {
 		r.evict(pod, "").exits(1, "more than one PodDisruptionBudget")
 	}
 	r.evict(mixed[1], "").exits(0)
