@@ -35,7 +35,7 @@ func (f *Fleet) IncludeAt(urls []string) bool {
 	return len(f.Concerned()) > before
 }
 
-// Concerned returns the hosts of the control plane and of etcd, spares included. Workers are never contacted.
+// Concerned returns the hosts of the control plane and of etcd, spares included.
 func (f *Fleet) Concerned() []inventory.Host {
 	return slices.DeleteFunc(slices.Clone(f.Inventory.Hosts), func(h inventory.Host) bool {
 		return !slices.Contains(f.Inventory.ControlPlane, h.Name) && !slices.Contains(f.Inventory.Etcd, h.Name) && !slices.Contains(f.Also, h.Name)
