@@ -118,7 +118,7 @@ func TestStoppedMember(t *testing.T) {
 }
 
 // serve hands each connection to an address to handle, with its number from 1, until the test ends.
-func serve(t *testing.T, address string, handle func(nth int, conn net.Conn)) string {
+func serve(t *testing.T, address string, handle func(nth int, conn net.Conn)) {
 	listener, err := net.Listen("tcp", address)
 	must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
@@ -134,7 +134,6 @@ func serve(t *testing.T, address string, handle func(nth int, conn net.Conn)) st
 			}()
 		}
 	}()
-	return listener.Addr().String()
 }
 
 func staySilent(_ int, conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }
