@@ -19,7 +19,10 @@ import (
 )
 
 const (
-	reviewLimit = 1 << 20
+	// reviewLimit allows for the old and the new form of the largest object that etcd stores.
+	reviewLimit = 8 << 20
+	// optInPath is asked when a workload opts in. That a guard answers is all that matters there.
+	optInPath = "/opt-in"
 	// callLimit keeps an answer inside the webhook's timeout, after which the eviction would pass.
 	callLimit = 2 * time.Second
 	// refreshEvery spares the API a write for each of a drainer's retries.
@@ -57,7 +60,11 @@ func (g *guard) webhook() http.Handler {
 			return
 		}
 		denial := tooMany("the guard is starting")
-		if g.caches.synced() {
+		switch {
+		case !g.caches.synced():
+		case r.URL.Path == optInPath:
+			denial = nil
+		default:
 			denial = j.review(r.Context(), review.Request)
 		}
 		review.Response, review.Request = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: denial == nil, Result: denial}, nil

@@ -99,12 +99,19 @@ func holdsEachWayOfOptingIn(r rig, stopGuards func()) {
 	deployment("templated", "", strings.Replace(idlePod, "metadata: {", "metadata: {"+optIn+", ", 1))
 	deployment("mixed", "", "replicas: 2, "+idlePod)
 	mixed := twoRunning("mixed")
-	r.get("annotate pod " + mixed[0] + " kubectl-cp/handover=gate")
+	r.eventually(time.Minute, func() error { // A guard that was killed may still be among the Service's endpoints.
+		return r.kubectl("annotate pod " + mixed[0] + " kubectl-cp/handover=gate").failure()
+	})
 	for _, workload := range []string{"Colony/bees", "Deployment/budgeted", "Deployment/templated", "Deployment/mixed"} {
 		r.says(time.Minute, "get poddisruptionbudgets -o yaml", workload)
 	}
 
 	stopGuards()
+	// What opted in now would have no budget, so that fails, and no other write does.
+	const refused = `failed calling webhook "opt-in.guard.kubectl-cp.invalid"`
+	r.kubectl("annotate deployment mixed kubectl-cp/handover=gate").exits(1, refused)
+	r.kubectl("annotate pod "+mixed[1]+" kubectl-cp/handover=gate").exits(1, refused)
+	r.get("annotate deployment/mixed deployment/budgeted pod/" + mixed[0] + " example.com/note=unrelated")
 	bee("bee-2")
 	r.get("scale deployment templated budgeted --replicas 2")
 	for _, pod := range slices.Concat(twoRunning("bees"), twoRunning("templated"), mixed[:1]) {
