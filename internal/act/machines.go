@@ -40,10 +40,16 @@ func (t task) unhook(ctx context.Context) error {
 }
 
 func (t task) setCount(ctx context.Context) error {
+	if err := t.requireNoHandovers(ctx, leavingMachines(t.intent, t.snapshot)); err != nil {
+		return err
+	}
 	return t.Cluster.SetCount(ctx, *t.intent.Field, t.intent.Count, t.intent.To)
 }
 
 func (t task) setRollout(ctx context.Context) error {
+	if err := t.requireNoHandovers(ctx, leavingMachines(t.intent, t.snapshot)); err != nil {
+		return err
+	}
 	return t.Cluster.SetRolloutAfter(ctx, t.snapshot.Group(t.intent.Group).Rollout.Field, t.intent.After)
 }
 
@@ -52,14 +58,34 @@ func (t task) raiseCount(ctx context.Context) error {
 }
 
 func (t task) lowerCount(ctx context.Context) error {
+	if err := t.requireNoHandovers(ctx, t.markedMachines()); err != nil {
+		return err
+	}
+	return t.endSurge(ctx)
+}
+
+func (t task) retractCount(ctx context.Context) error {
+	if err := t.requireNoHandedOverPods(ctx, t.markedMachines()); err != nil {
+		return err
+	}
+	return t.endSurge(ctx)
+}
+
+func (t task) endSurge(ctx context.Context) error {
 	return t.Cluster.SetCount(ctx, t.snapshot.Group(t.intent.Group).Field, t.intent.Surged(), t.intent.Count)
 }
 
 func (t task) deleteMachine(ctx context.Context) error {
+	if err := t.requireNoHandovers(ctx, leavingMachines(t.intent, t.snapshot)); err != nil {
+		return err
+	}
 	return t.Cluster.DeleteMachine(ctx, t.target.Machine, t.target.MachineUID)
 }
 
 func (t task) remediate(ctx context.Context) error {
+	if err := t.requireNoHandovers(ctx, leavingMachines(t.intent, t.snapshot)); err != nil {
+		return err
+	}
 	return t.Cluster.SetRemediate(ctx, t.target.Machine, t.target.MachineUID, true)
 }
 

@@ -76,7 +76,7 @@ func actions() map[plan.Action]action {
 		plan.SetRollout:    {brief, task.setRollout},
 		plan.RaiseCount:    {brief, task.raiseCount},
 		plan.LowerCount:    {brief, task.lowerCount},
-		plan.RetractCount:  {brief, task.lowerCount},
+		plan.RetractCount:  {brief, task.retractCount},
 		plan.DeleteMachine: {brief, task.deleteMachine},
 		plan.Remediate:     {brief, task.remediate},
 		plan.Reprieve:      {brief, task.reprieve},

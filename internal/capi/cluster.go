@@ -32,6 +32,10 @@ type Cluster struct {
 	InfrastructureKind, InfrastructureName string
 	// controlPlane is the name of its KubeadmControlPlane, and empty if it has another kind.
 	controlPlane string
+	created      time.Time
+	hasEndpoint  bool
+	// nodesCreated is what [Cluster.ReadNodeAges] has read, by the Node's name.
+	nodesCreated map[string]time.Time
 }
 
 // State is what the management cluster says about a control plane.
@@ -70,11 +74,17 @@ func (c *Cluster) Read(ctx context.Context) (State, error) {
 		self, plane object
 		machines    []object
 	)
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) { self, err = c.get(ctx, kindCluster, c.Namespace, c.Name); return err })
-	group.Go(func() (err error) { plane, err = c.get(ctx, kindControlPlane, c.Namespace, c.controlPlane); return err })
+	group, reading := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		machines, err = c.list(ctx, kindMachine, c.Namespace, clusterLabel+"="+c.Name+","+controlPlaneLabel)
+		self, err = c.get(reading, kindCluster, c.Namespace, c.Name)
+		return err
+	})
+	group.Go(func() (err error) {
+		plane, err = c.get(reading, kindControlPlane, c.Namespace, c.controlPlane)
+		return err
+	})
+	group.Go(func() (err error) {
+		machines, err = c.list(reading, kindMachine, c.Namespace, clusterLabel+"="+c.Name+","+controlPlaneLabel)
 		return err
 	})
 	if err := group.Wait(); err != nil {
@@ -89,7 +99,10 @@ func (c *Cluster) Read(ctx context.Context) (State, error) {
 		APIPorts:     apiPorts(self, plane),
 	}
 	for _, machine := range machines {
-		state.Machines = append(state.Machines, describeMachine(machine))
+		described := describeMachine(machine)
+		described.HoldsEndpoint = holdsEndpoint(self, plane, allAddresses(machine))
+		described.EndpointReattaches = described.HoldsEndpoint && c.reattachesEndpoint(ctx)
+		state.Machines = append(state.Machines, described)
 	}
 	return state, nil
 }

@@ -134,6 +134,33 @@ func TestDiscoverPicksTheNewestKnownVersion(t *testing.T) {
 	}
 }
 
+func TestOnlyAFloatingIPThatIsNamedOutlivesItsMachine(t *testing.T) {
+	for spec, want := range map[string]bool{`{}`: false, `{"apiServerFloatingIP": "192.0.2.1"}`: true} {
+		api := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			const object = `{"apiVersion": "test/v1", "kind": "Any", "spec": %s}`
+			switch {
+			case strings.HasSuffix(r.URL.Path, "/v1beta1/namespaces/ns/openstackclusters/infra"):
+				_, _ = fmt.Fprintf(w, object, spec)
+			case strings.Contains(r.URL.Path, "openstackclusters"):
+				http.NotFound(w, r)
+			case strings.HasSuffix(r.URL.Path, "/machines"):
+				_, _ = io.WriteString(w, `{"apiVersion": "test/v1", "kind": "MachineList", "items": [
+					{"kind": "Machine", "status": {"addresses": [{"type": "ExternalIP", "address": "192.0.2.1"}]}}]}`)
+			default:
+				_, _ = fmt.Fprintf(w, object, `{"controlPlaneEndpoint": {"host": "192.0.2.1"}}`)
+			}
+		})
+		c := &Cluster{
+			Management: &Management{API: api, Version: "v1beta2"}, Namespace: "ns", Name: "wl", controlPlane: "cp",
+			InfrastructureKind: KindOpenStackCluster, InfrastructureName: "infra",
+		}
+		state, err := c.Read(t.Context())
+		if err != nil || !state.Machines[0].HoldsEndpoint || state.Machines[0].EndpointReattaches != want {
+			t.Errorf("%s: %+v, %v", spec, state.Machines, err)
+		}
+	}
+}
+
 func TestWritesAreBoundToWhatWasConfirmed(t *testing.T) {
 	sent := make(chan string, 2)
 	api := serve(t, func(w http.ResponseWriter, r *http.Request) {

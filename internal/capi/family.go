@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/kubectlcp/kubectl-cp/internal/gitops"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -34,6 +33,9 @@ type member struct {
 	owner          metav1.OwnerReference
 	labels         labels.Set
 	paused, exempt bool
+	// version and addresses are kept for the control plane only.
+	version   string
+	addresses []string
 }
 
 func memberOf(o object) member {
@@ -42,6 +44,10 @@ func memberOf(o object) member {
 		paused: o.annotated(pausedAnnotation), exempt: o.annotated(skipRemediation),
 	}
 	m.inherit(o)
+	if m.labels.Has(controlPlaneLabel) {
+		m.version = o.text("spec.version")
+		m.addresses = allAddresses(o)
+	}
 	if owner := metav1.GetControllerOf(o); owner != nil {
 		m.owner = *owner
 	} else if pool := m.labels[poolLabel]; pool != "" {
@@ -100,6 +106,7 @@ func (f *family) groups() []cluster.Group {
 		if chain := chains[string(m.owner.UID)]; chain != nil {
 			m.inherit(chain...)
 			group = groupOf(chain[len(chain)-1])
+			m.HoldsEndpoint = group.IsControlPlane() && holdsEndpoint(f.self, chain[0], m.addresses)
 		} else if group = groups[m.owner.Kind+"/"+m.owner.Name]; group == nil {
 			group = foreign(m.owner)
 			groups[m.owner.Kind+"/"+m.owner.Name] = group
@@ -210,6 +217,8 @@ func (f *family) describeWorkers(o object, group *cluster.Group) {
 	case o.annotated(managedReplicas):
 		group.Scaler = "an outside autoscaler"
 	}
+	group.Rollout = f.workersRollout(o)
+	failedCheck := f.failedPreflightCheck(o)
 	_, rollingOut := o.condition("RollingOut")
 	own, _ := o.number("spec.replicas")
 	observed, _ := o.number("status.observedGeneration")
@@ -218,20 +227,39 @@ func (f *family) describeWorkers(o object, group *cluster.Group) {
 		group.Obstacle = "it is being deleted"
 	case rollingOut:
 		group.Obstacle = "a rollout is under way"
-	case f.trails(o):
-		group.Obstacle = "it is a minor version apart from the control plane, so Cluster API would make no new Machine"
+	case failedCheck != "":
+		group.Obstacle = failedCheck
 	case int64(observed) < o.GetGeneration() || own != group.Replicas:
 		group.Obstacle = cluster.Unobserved
 	}
 }
 
-// trails reports whether kubeadm could not join a new worker of the group to this control plane.
-func (f *family) trails(workers object) bool {
-	at := slices.IndexFunc(f.owners, func(o object) bool { return o.GetKind() == kindControlPlane })
-	if at < 0 || workers.text("spec.template.spec.bootstrap.configRef.kind") != "KubeadmConfigTemplate" {
-		return false
+// workersRollout returns nil unless a time in the object itself would have all its Machines replaced.
+func (f *family) workersRollout(o object) *cluster.Rollout {
+	onDelete := o.text("spec.rollout.strategy.type", "spec.strategy.type") == "OnDelete"
+	setByTopology := slices.ContainsFunc(f.self.items(topologyDeployments), func(entry object) bool {
+		return entry.text("name") == o.GetLabels()[topologyNameLabel] && entry.text("rollout.after") != ""
+	})
+	if o.GetKind() != cluster.KindMachineDeployment || onDelete || setByTopology {
+		return nil
 	}
-	theirs, err := version.ParseGeneric(workers.text("spec.template.spec.version"))
-	ours, planeErr := version.ParseGeneric(f.owners[at].text("spec.version"))
-	return err == nil && planeErr == nil && theirs.Minor() != ours.Minor()
+	path := "spec.rollout.after"
+	if f.version == "v1beta1" {
+		path = "spec.rolloutAfter"
+	}
+	// The defaults are a maxSurge of 1 and a maxUnavailable of 0. The two cannot both be 0.
+	unavailable := o.field("spec.rollout.strategy.rollingUpdate.maxUnavailable",
+		"spec.strategy.rollingUpdate.maxUnavailable")
+	r := &cluster.Rollout{
+		Field:        fieldOf(o, path),
+		DeletesFirst: !slices.Contains([]any{nil, int64(0), "0", "0%"}, unavailable),
+	}
+	r.Field.GitOps = gitops.Writer(o, gitops.Path(path))
+	r.After, _ = time.Parse(time.RFC3339, o.text(path))
+	for _, set := range f.owners {
+		if metav1.IsControlledBy(set, o) && set.GetCreationTimestamp().After(r.NewestSet) {
+			r.NewestSet = set.GetCreationTimestamp().Time
+		}
+	}
+	return r
 }

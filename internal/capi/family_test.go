@@ -62,7 +62,6 @@ func TestWhatKeepsWorkersFromBeingReplaced(t *testing.T) {
 		"md spec.replicas=0. its controller has yet":  {md + "; generation: 2; status: {observedGeneration: 1}"},
 		"md spec.replicas=0. the autoscaler":          {md + "; annotations: {" + autoscalerMinimum + ": '1'}"},
 		"md spec.replicas=0. Argo CD":                 {md + "; annotations: {argocd.argoproj.io/tracking-id: x}"},
-		"md spec.replicas=0. it is a minor version":   {"KubeadmControlPlane cp;; spec: {version: v1.34.1}", md + ";; spec: {template: {spec: {version: v1.33.0, bootstrap: {configRef: {kind: KubeadmConfigTemplate}}}}}"},
 		"set spec.replicas=0. MachineSet set belongs": {set, machine},
 		" =0. how a MachinePool":                      {"Machine m MachinePool/pool"},
 		" =0. nothing owns it":                        {"Machine m"},
@@ -76,6 +75,102 @@ func TestWhatKeepsWorkersFromBeingReplaced(t *testing.T) {
 		got := strings.TrimRight(fmt.Sprintf("%s %s=%d. %s%s", g.Field.Name, g.Field.Path, g.Replicas, g.Obstacle, g.Scaler), " ")
 		if !strings.HasPrefix(got, want) || strings.HasSuffix(want, ".") && got != want {
 			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestWorkersAreLeftWhileAPreflightCheckWouldKeepNewOnesAway(t *testing.T) {
+	const (
+		plain    = "Cluster wl"
+		topology = "Cluster wl;; spec: {topology: {version: v1.34.1}}"
+		plane    = "KubeadmControlPlane cp;; spec: {version: v1.34.1}, status: {version: v1.34.1}"
+		kubeadm  = "KubeadmConfigTemplate"
+	)
+	workers := func(version, bootstrap, skip string) string {
+		return fmt.Sprintf("MachineDeployment md; annotations: {%s: '%s'}; "+
+			"spec: {template: {spec: {version: %s, bootstrap: {configRef: {kind: %s}}}}}",
+			skipPreflightAnnotation, skip, version, bootstrap)
+	}
+	talos := func(name, version string) string {
+		return "Machine " + name + " TalosControlPlane/cp; labels: {" + controlPlaneLabel + ": ''}; " +
+			"spec: {version: " + version + "}"
+	}
+	for name, test := range map[string]struct {
+		objects []string
+		check   string
+	}{
+		"in step":        {[]string{topology, plane, workers("v1.34.1", kubeadm, "")}, ""},
+		"a patch behind": {[]string{plain, plane, workers("v1.34.0", kubeadm, "")}, ""},
+		"a patch behind a class": {
+			[]string{topology, plane, workers("v1.34.0", kubeadm, "")}, "ControlPlaneVersionSkew",
+		},
+		"that check is skipped": {
+			[]string{topology, plane, workers("v1.34.0", kubeadm, "X, ControlPlaneVersionSkew")}, "",
+		},
+		"a minor behind":          {[]string{plain, plane, workers("v1.33.0", kubeadm, "")}, "KubeadmVersionSkew"},
+		"all checks are skipped":  {[]string{plain, plane, workers("v1.33.0", kubeadm, "All")}, ""},
+		"behind, without kubeadm": {[]string{plain, plane, workers("v1.31.0", "Other", "")}, ""},
+		"too far behind":          {[]string{plain, plane, workers("v1.30.0", "Other", "")}, "KubernetesVersionSkew"},
+		"ahead of another kind": {
+			[]string{plain, talos("a", "v1.33.0"), workers("v1.34.0", "Other", "")}, "KubernetesVersionSkew",
+		},
+		"hosted": {[]string{plain, workers("v1.34.0", kubeadm, "")}, ""},
+		"an upgrade to come": {
+			[]string{"Cluster wl;; spec: {topology: {version: v1.34.2}}", plane, workers("v1.34.1", kubeadm, "")},
+			"ControlPlaneIsStable",
+		},
+		"an upgrade under way": {
+			[]string{plain, strings.Replace(plane, "v1.34.1", "v1.34.2", 1), workers("v1.34.2", kubeadm, "")},
+			"ControlPlaneIsStable",
+		},
+		"another kind's upgrade": {
+			[]string{plain, talos("a", "v1.34.0"), talos("b", "v1.34.1"), workers("v1.34.1", "Other", "")},
+			"ControlPlaneIsStable",
+		},
+	} {
+		groups := familyOf(t, test.objects...).groups()
+		got := groups[len(groups)-1].Obstacle
+		if (got == "") != (test.check == "") || !strings.Contains(got, test.check) {
+			t.Errorf("%s: %q, want the check %q", name, got, test.check)
+		}
+	}
+}
+
+func TestWhenAMachineDeploymentRollsNewBeforeOld(t *testing.T) {
+	for spec, want := range map[string]bool{
+		"{}": true,
+		"{rollout: {strategy: {rollingUpdate: {maxUnavailable: 0}}}}": true,
+		"{rollout: {strategy: {rollingUpdate: {maxUnavailable: 1}}}}": false,
+		"{strategy: {rollingUpdate: {maxUnavailable: 25%}}}":          false,
+		"{rollout: {strategy: {type: OnDelete}}}":                     false,
+	} {
+		rollout := familyOf(t, "MachineDeployment md;; spec: "+spec,
+			"MachineSet old MachineDeployment/md; creationTimestamp: '2029-01-01T00:00:00Z'",
+			"MachineSet new MachineDeployment/md; creationTimestamp: '2030-01-01T00:00:00Z'").groups()[0].Rollout
+		if got := rollout != nil && !rollout.DeletesFirst; got != want || got && rollout.NewestSet.Year() != 2030 {
+			t.Errorf("%s: %+v", spec, rollout)
+		}
+	}
+}
+
+func TestWhichMachineHoldsTheEndpoint(t *testing.T) {
+	const kubeVIP = "kubeadmConfigSpec: {files: [{path: /etc/kubernetes/manifests/kube-vip.yaml}]}"
+	for _, test := range []struct {
+		address, plane string
+		want           bool
+	}{
+		{"{type: ExternalIP, address: 192.0.2.1}", "", true},
+		{"{type: InternalIP, address: 192.0.2.1}", "", true},
+		{"{type: ExternalIP, address: 192.0.2.11}", "", false},
+		{"{type: ExternalIP, address: 192.0.2.1}", kubeVIP, false},
+	} {
+		groups := familyOf(t, "Cluster wl;; spec: {controlPlaneEndpoint: {host: 192.0.2.1}}",
+			"KubeadmControlPlane cp;; spec: {"+test.plane+"}",
+			"Machine m KubeadmControlPlane/cp; labels: {"+controlPlaneLabel+": ''}; "+
+				"status: {addresses: ["+test.address+"]}",
+		).groups()
+		if got := groups[0].Machines[0].HoldsEndpoint; got != test.want {
+			t.Errorf("%s, %s: %t", test.address, test.plane, got)
 		}
 	}
 }

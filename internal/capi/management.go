@@ -18,9 +18,10 @@ import (
 )
 
 const (
-	coreGroup         = "cluster.x-k8s.io"
-	controlPlaneGroup = "controlplane.cluster.x-k8s.io"
-	callTimeout       = 15 * time.Second
+	coreGroup           = "cluster.x-k8s.io"
+	controlPlaneGroup   = "controlplane.cluster.x-k8s.io"
+	infrastructureGroup = "infrastructure.cluster.x-k8s.io"
+	callTimeout         = 15 * time.Second
 )
 
 // ErrNotInstalled means that the cluster serves no Cluster API.
@@ -121,6 +122,8 @@ func (m *Management) Cluster(ctx context.Context, namespace, name string) (*Clus
 func (m *Management) cluster(o object) *Cluster {
 	c := &Cluster{Management: m, Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID(), Annotations: o.GetAnnotations()}
 	c.InfrastructureKind, c.InfrastructureName = o.text("spec.infrastructureRef.kind"), o.text("spec.infrastructureRef.name")
+	c.created = o.GetCreationTimestamp().Time
+	c.hasEndpoint = o.text("spec.controlPlaneEndpoint.host") != ""
 	if o.text("spec.controlPlaneRef.kind") == kindControlPlane {
 		c.controlPlane = o.text("spec.controlPlaneRef.name")
 	}

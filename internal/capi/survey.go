@@ -39,6 +39,7 @@ func (c *Cluster) Groups(ctx context.Context) ([]cluster.Group, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.applyNodeAges(found[0].Groups)
 	return found[0].Groups, nil
 }
 
@@ -50,13 +51,15 @@ func (m *Management) survey(ctx context.Context, namespace, ofClusters string, c
 		owners   [4][]object
 		machines []member
 	)
-	reads, ctx := errgroup.WithContext(ctx)
-	reads.Go(func() (err error) { all, err = clusters(ctx); return err })
+	reads, reading := errgroup.WithContext(ctx)
+	reads.Go(func() (err error) { all, err = clusters(reading); return err })
 	for i, kind := range []string{kindControlPlane, cluster.KindMachineDeployment, cluster.KindMachineSet, kindHealthCheck} {
-		reads.Go(func() (err error) { owners[i], err = m.collect(ctx, kind, namespace, ofClusters); return err })
+		reads.Go(func() (err error) { owners[i], err = m.collect(reading, kind, namespace, ofClusters); return err })
 	}
 	reads.Go(func() error {
-		return m.each(ctx, kindMachine, namespace, ofClusters, func(o object) { machines = append(machines, memberOf(o)) })
+		return m.each(reading, kindMachine, namespace, ofClusters, func(o object) {
+			machines = append(machines, memberOf(o))
+		})
 	})
 	if err := reads.Wait(); err != nil {
 		return nil, err
@@ -79,6 +82,7 @@ func (m *Management) survey(ctx context.Context, namespace, ofClusters string, c
 	}
 	for i, self := range all {
 		holdings[i] = Holding{m.cluster(self), families[self.GetNamespace()+"/"+self.GetName()].groups()}
+		holdings[i].describeEndpoint(ctx)
 	}
 	return holdings, nil
 }

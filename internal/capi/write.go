@@ -32,7 +32,8 @@ func (c *Cluster) SetHold(ctx context.Context, name, uid string, on bool) error 
 	return c.annotate(ctx, name, uid, on, holdAnnotation)
 }
 
-// SetHook keeps a Machine that is being deleted from losing its etcd member and its host, or lets it go.
+// SetHook keeps a Machine that is being deleted from losing its host, or lets it go. From Kubernetes 1.31 on,
+// the controller keeps its etcd member too.
 func (c *Cluster) SetHook(ctx context.Context, name, uid string, on bool) error {
 	return c.annotate(ctx, name, uid, on, hookAnnotation)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"path"
 	"strconv"
 	"strings"
 
@@ -22,10 +23,13 @@ import (
 // settingPrefix, before a flag's name, makes the key of an inventory's variable or a Cluster's annotation.
 const settingPrefix = "kubectl-cp/"
 
-// balancerFlags lists the flags that describe a load balancer.
-func balancerFlags() []string {
+// balancerSettingNames lists the flags that describe a load balancer.
+func balancerSettingNames() []string {
 	return []string{"lb", "lb-host", "lb-backend", "lb-config", "lb-id", "os-cloud", "lb-exec"}
 }
+
+// balancerFlags lists the flags that another command needs to find the same load balancer.
+func balancerFlags() []string { return append(balancerSettingNames(), "lb-trust") }
 
 func addBalancerFlags(flags *pflag.FlagSet) {
 	kinds := oneOf(new(string), "", "none", "haproxy", "octavia", "exec")
@@ -36,12 +40,14 @@ func addBalancerFlags(flags *pflag.FlagSet) {
 	flags.String("lb-id", "", "The `ID` of the Octavia load balancer")
 	flags.String("os-cloud", "", "The `CLOUD` in clouds.yaml [$OS_CLOUD]")
 	flags.String("lb-exec", "", "The `PROGRAM` that drives any other load balancer")
+	flags.String("lb-trust", "", "Take the balancer from the annotations of these `CLUSTERS`: "+
+		"NAMESPACE/NAME or NAMESPACE/*, with commas [$KUBECTL_CP_LB_TRUST]")
 }
 
 // balancerSettings merges the flags with the inventory's variables and the Cluster's annotations.
 func (s *session) balancerSettings(c *capi.Cluster) (map[string]string, error) {
 	settings := map[string]string{}
-	for _, name := range balancerFlags() {
+	for _, name := range balancerSettingNames() {
 		value := s.flags.Lookup(name).Value.String()
 		if value == "" && s.Fleet != nil {
 			value = s.Fleet.Inventory.Vars.Get(settingPrefix + name)
@@ -52,7 +58,7 @@ func (s *session) balancerSettings(c *capi.Cluster) (map[string]string, error) {
 		}
 		settings[name] = strings.TrimSpace(value)
 	}
-	for _, name := range balancerFlags() {
+	for _, name := range balancerSettingNames() {
 		kind := map[string]string{"lb-host": "haproxy", "lb-backend": "haproxy", "lb-config": "haproxy", "lb-id": "octavia", "lb-exec": "exec"}[name]
 		if settings[name] == "" || kind == "" {
 			continue
@@ -64,8 +70,47 @@ func (s *session) balancerSettings(c *capi.Cluster) (map[string]string, error) {
 	return settings, nil
 }
 
+// trustedClusters returns the patterns of --lb-trust.
+func (s *session) trustedClusters() ([]string, error) {
+	var patterns []string
+	list := cmp.Or(s.flags.Lookup("lb-trust").Value.String(), s.getenv("KUBECTL_CP_LB_TRUST"))
+	for pattern := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' || r == ' ' }) {
+		if _, err := path.Match(pattern, ""); err != nil || strings.Count(pattern, "/") != 1 {
+			return nil, fmt.Errorf("--lb-trust: %q is not NAMESPACE/NAME or NAMESPACE/*", pattern)
+		}
+		patterns = append(patterns, pattern)
+	}
+	return patterns, nil
+}
+
+// requireTrust refuses the named settings where they come from a Cluster that the operator has not vouched for.
+// They choose where the operator's keys log in, what is read there as root, and which pool is changed.
+func (s *session) requireTrust(c *capi.Cluster, names ...string) error {
+	patterns, err := s.trustedClusters()
+	if err != nil || c == nil {
+		return err
+	}
+	self := c.Namespace + "/" + c.Name
+	for _, pattern := range patterns {
+		if trusted, _ := path.Match(pattern, self); trusted {
+			return nil
+		}
+	}
+	for _, name := range names {
+		given := s.flags.Lookup(name).Value.String() != ""
+		if !given && strings.TrimSpace(c.Annotations[settingPrefix+name]) != "" {
+			return fmt.Errorf("the annotation %s%s of Cluster %s is not used, since it would direct your credentials; "+
+				"if you trust whoever can edit that Cluster, add --lb-trust %s", settingPrefix, name, self, self)
+		}
+	}
+	return nil
+}
+
 // checkBalancer reports what is wrong with the settings, as far as that needs no cluster.
 func (s *session) checkBalancer() error {
+	if _, err := s.trustedClusters(); err != nil {
+		return err
+	}
 	settings, err := s.balancerSettings(nil)
 	if err != nil || settings["lb"] == "octavia" && (settings["lb-id"] != "" || s.Fleet == nil) {
 		return err
@@ -80,15 +125,25 @@ func (s *session) findBalancer(ctx context.Context, c *capi.Cluster) (found lb.B
 	if err != nil {
 		return nil, "", err
 	}
-	byCAPO := c != nil && c.InfrastructureKind == "OpenStackCluster"
+	byCAPO := c != nil && c.InfrastructureKind == capi.KindOpenStackCluster
 	switch kind = settings["lb"]; {
 	case byCAPO && settings["lb-id"] == "" && (kind == "" || kind == "octavia"):
 		kind = "octavia"
 		found, err = octavia.FromCAPO(ctx, c.API.Conn().Dynamic, c.API.Conn().CoreV1(), c.Namespace, c.Name, c.InfrastructureName)
 	case kind == "", kind == "none":
 	case kind == "octavia":
+		if err := s.requireTrust(c, "lb-id", "os-cloud"); err != nil {
+			return nil, kind, err
+		}
 		found, err = octavia.New(ctx, octavia.Options{LoadBalancerID: settings["lb-id"], Cloud: settings["os-cloud"]})
 	case kind == "haproxy":
+		steering := []string{"lb-host", "lb-config", "lb-backend"}
+		if !s.flags.Changed("lb-host") { // The kind alone means this machine, as root.
+			steering = append(steering, "lb")
+		}
+		if err := s.requireTrust(c, steering...); err != nil {
+			return nil, kind, err
+		}
 		found, err = s.haproxy(settings)
 	case kind == "exec" && settings["lb-exec"] == "":
 		err = errors.New("the load balancer is driven by a program; name it with --lb-exec")

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -34,9 +33,16 @@ func (op *operation) choose(ctx context.Context, unfinished *journal.Record, s *
 	request := append([]string{op.verb}, op.request...)
 	switch {
 	case unfinished == nil && op.abort:
-		return nil, op.end(ui.Unchanged, "no operation is unfinished")
+		// Only hooks can be left without a record. Taking them off is an operation like any other.
+		op.abort = false
+		op.request = []string{"--abort"}
+		op.decide = func(context.Context, *cluster.Snapshot) (*plan.Intent, string, error) {
+			return plan.RemoveHooksIntent(s), "no operation is unfinished", nil
+		}
 	case unfinished == nil:
-	case op.abort || slices.Equal(unfinished.Intent.Request, request) && !op.obsolete(unfinished, s, false):
+	case op.abort:
+		return op.toAbort(unfinished, s)
+	case slices.Equal(unfinished.Intent.Request, request) && !op.obsolete(unfinished, s, false):
 		return unfinished, nil
 	case !op.obsolete(unfinished, s, true):
 		return nil, &health.Refusal{
@@ -45,6 +51,20 @@ func (op *operation) choose(ctx context.Context, unfinished *journal.Record, s *
 		}
 	}
 	return op.fresh(ctx, s)
+}
+
+// toAbort makes sure that giving the operation up leaves no backend disabled unless the operator says so.
+func (op *operation) toAbort(record *journal.Record, s *cluster.Snapshot) (*journal.Record, error) {
+	if op.flags.Lookup("lb").Value.String() != "none" {
+		if err := plan.RequireBalancerToUndo(&record.Intent, s, op.options()); err != nil {
+			return nil, err
+		}
+	}
+	if node := record.Intent.HalfHandedOver(); node != "" {
+		record.Intent.Trace("A handover may be half done. To undo it: %s",
+			op.options().Spell("drain "+health.Quote(node), "--abort"))
+	}
+	return record, nil
 }
 
 // fresh decides anew. With nothing to do it ends the operation, and returns no record.
@@ -85,20 +105,4 @@ func actor() string {
 	}
 	hostname, _ := os.Hostname()
 	return fmt.Sprintf("%s@%s (pid %d)", name, hostname, os.Getpid())
-}
-
-// releaseHooks clears those that a killed run left, and that no record accounts for any more.
-func (op *operation) releaseHooks(ctx context.Context, s *cluster.Snapshot) error {
-	for _, node := range s.Nodes {
-		machine := node.Machine
-		if machine == nil || !machine.Hooked && !machine.Held || op.dryRun {
-			continue
-		}
-		op.Say("Taking an abandoned hook off Machine " + machine.Name + ".")
-		if err := cmp.Or(op.Cluster.SetHook(ctx, machine.Name, machine.UID, false), op.Cluster.SetHold(ctx, machine.Name, machine.UID, false)); err != nil {
-			return err
-		}
-		machine.Hooked, machine.Held = false, false
-	}
-	return nil
 }

@@ -27,6 +27,8 @@ type rolloutOptions struct {
 	windows             []string
 	selector, asOf      string
 	logFormat           string
+	printRBAC           bool
+	serviceAccount      string
 }
 
 func (a *app) rolloutCommand() *cobra.Command {
@@ -37,7 +39,8 @@ func (a *app) rolloutCommand() *cobra.Command {
 		Long: `Replace the machines that are too old, or those that you name.
 
 Only expired machines go: the control plane first, the oldest first, the new before the old, and
-each behind a health check. If it is interrupted, the same command finishes the job.
+each behind a health check. If it is interrupted, the same command finishes the job. With --expired
+it also finishes or undoes any abandoned change of a Cluster API control plane.
 
 With no CLUSTER it covers every Cluster API Cluster of the namespace. The annotation
 kubectl-cp/max-age on a Machine, its group or its Cluster overrides --max-age; "never" opts out.
@@ -53,6 +56,9 @@ cp-rollout --expired --max-age 30d --dry-run
 
 # From a CronJob
 cp-rollout -A --expired --window "Sat,Sun 02:00-06:00 Europe/Berlin" --lead-time 7d --yes
+
+# The rights that the CronJob needs for one Cluster
+cp-rollout prod --print-rbac
 
 # Replace a control-plane Machine that has died
 cp-rollout prod --node prod-cp-x7k2p
@@ -73,12 +79,18 @@ cp-rollout -i inventory.yaml --expired --certs-within 30d --lb-host lb1,lb2`),
 	policy.StringArrayVar(&o.windows, "window", nil, "Start replacements only in this `WINDOW`: \"[DAYS] HH:MM-HH:MM [ZONE]\"; may be repeated")
 	policy.IntVar(&o.policy.MaxReplacements, "max-replacements", 0, "Replace at most `N` machines in this run; 0 is no limit")
 	policy.IntVar(&o.policy.MaxInFlight, "max-in-flight", 1, "At most `N` workers of a group may be missing, sick or being replaced")
+	policy.BoolVar(&o.policy.AllowDeleteFirst, "allow-delete-first", false,
+		"Delete a worker before its successor comes, where Argo CD, Flux or Helm owns the count")
 	flags.AddFlagSet(policy)
 	o.policyFlags = policy
 	flags.StringVar(&o.asOf, "as-of", "", "With --dry-run, report for this `TIME`: 2030-01-31, an RFC 3339 time, or +7d")
 	flags.BoolVarP(&o.all, "all-namespaces", "A", false, "Cover the Clusters of every namespace")
 	flags.StringVarP(&o.selector, "selector", "l", "", "Cover the Clusters that have these `LABELS`")
 	flags.Var(oneOf(&o.logFormat, "plain", "json"), "log-format", "The `FORMAT` of the progress: plain, json")
+	flags.BoolVar(&o.printRBAC, "print-rbac", false,
+		"Print the Roles that let the CronJob replace these Clusters' Machines, and change nothing")
+	flags.StringVar(&o.serviceAccount, "service-account", cronJobAccount,
+		"With --print-rbac, the `NAMESPACE/NAME` of the CronJob's ServiceAccount")
 	o.hosts.addFlags(flags, false)
 	flags.BoolVar(&o.abort, "abort", false, "Give an unfinished operation up, and undo what can safely be undone")
 	o.addFlags(command, time.Hour)
@@ -94,9 +106,13 @@ func (o *rolloutOptions) validate(args []string) error {
 	}
 	p.Nodes = slices.Compact(slices.Sorted(slices.Values(p.Nodes)))
 	switch {
+	case o.printRBAC && (o.expired || named || o.abort):
+		return usagef("--print-rbac takes no --expired, --node or --abort")
+	case !o.printRBAC && o.flags.Changed("service-account"):
+		return usagef("--service-account goes with --print-rbac")
 	case o.abort && (o.expired || named || o.all || o.selector != ""):
 		return usagef("--abort is for one cluster, and takes no --expired and no --node")
-	case !o.abort && o.expired == named:
+	case !o.abort && !o.printRBAC && o.expired == named:
 		return usagef("give either --expired or --node NODE")
 	case named && (len(p.Nodes) == 0 || slices.Contains(p.Nodes, "")):
 		return usagef("--node has an empty name")
@@ -162,6 +178,9 @@ func (o *rolloutOptions) run(ctx context.Context, args []string) error {
 		return err
 	}
 	defer s.close()
+	if o.printRBAC {
+		return o.printGrants(ctx, s)
+	}
 	if err := o.matchFlags(s); err != nil {
 		return err
 	}
@@ -192,6 +211,7 @@ func (o *rolloutOptions) matchFlags(s *session) error {
 		name, _, _ := strings.Cut(given[0], "=")
 		return usagef("%s needs an inventory: -i FILE", name)
 	}
+	o.hosts.settings.Drain = act.MachineDrain()
 	if s.capiCluster == "" {
 		return o.refuseFlagsForOne("several Clusters; name one")
 	}

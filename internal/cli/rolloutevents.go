@@ -37,6 +37,15 @@ func (r *roller) announceRest(ctx context.Context, holdings []*holding) {
 	}
 }
 
+// announceFailure tells those who do not read the job's log, since a controller may be waiting at a hook.
+func (r *roller) announceFailure(ctx context.Context, h *holding, node, what string, outcome ui.Outcome) {
+	message := what + ": " + outcome.Message
+	if outcome.InFlight != "" {
+		message += ". In flight: " + outcome.InFlight
+	}
+	r.announce(ctx, h, node, true, "Failed", message)
+}
+
 // announce records an Event on the Cluster, which outlives its Machines, or else on the Node.
 func (r *roller) announce(ctx context.Context, h *holding, node string, warning bool, reason, message string) {
 	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node, UID: types.UID(node)} // As the kubelet does, so that kubectl describe finds it.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
@@ -27,7 +28,12 @@ type holding struct {
 	// cluster is nil for an inventory's.
 	cluster    *capi.Cluster
 	unfinished *journal.Record
-	judged     bool
+	// forbidden is true when we may not read its lock, and so may not change it.
+	forbidden bool
+	// snapshot is nil until its health has been checked.
+	snapshot *cluster.Snapshot
+	// plans go by [batchKey].
+	plans map[string]*batchPlan
 }
 
 // clusterKey tells which holding a verdict belongs to.
@@ -76,19 +82,76 @@ func (r *roller) survey(ctx context.Context) ([]*holding, time.Time, error) {
 	if err != nil {
 		return nil, time.Time{}, err
 	}
-	records, err := journal.Records(ctx, s.home, namespace)
 	holdings := make([]*holding, len(found))
 	for i, f := range found {
 		target := cluster.Target{Name: f.Name, Namespace: f.Namespace, Context: s.Target.Context}
-		holdings[i] = &holding{Estate: rollout.Estate{Target: target, Groups: f.Groups}, cluster: f.Cluster, unfinished: records[journal.Beside(s.home, f.Namespace, f.Owner()).Key()]}
+		holdings[i] = &holding{Estate: rollout.Estate{Target: target, Groups: f.Groups}, cluster: f.Cluster}
 	}
-	return holdings, s.home.Now(), err
+	if err := r.readRecords(ctx, holdings, namespace); err != nil {
+		return nil, time.Time{}, err
+	}
+	r.readNodeAges(ctx, holdings)
+	return holdings, s.home.Now(), nil
+}
+
+func (h *holding) journal() *journal.Store {
+	return journal.Beside(h.cluster.API, h.cluster.Namespace, h.cluster.Owner())
+}
+
+// readRecords finds the unfinished operations in one list. The CronJob may list no Leases, so it gets each by name.
+func (r *roller) readRecords(ctx context.Context, holdings []*holding, namespace string) error {
+	records, err := journal.Records(ctx, r.root.home, namespace)
+	if !apierrors.IsForbidden(err) {
+		for _, h := range holdings {
+			h.unfinished = records[h.journal().Key()]
+		}
+		return err
+	}
+	var reads errgroup.Group
+	reads.SetLimit(clustersAtOnce)
+	for _, h := range holdings {
+		reads.Go(func() (err error) {
+			h.unfinished, err = h.journal().Record(ctx)
+			if !apierrors.IsForbidden(err) {
+				return err
+			}
+			h.forbidden = true
+			grant := r.hints(h.Target.Namespace, h.Target.Name).Spell("rollout", "--print-rbac")
+			for i := range h.Groups {
+				h.Groups[i].Obstacle = "this account has no rights on its Cluster; " + grant + " prints them"
+			}
+			return nil
+		})
+	}
+	return reads.Wait()
+}
+
+// readNodeAges keeps the ages right after clusterctl move, which makes every Machine object anew.
+func (r *roller) readNodeAges(ctx context.Context, holdings []*holding) {
+	failures := make([]error, len(holdings))
+	var reads errgroup.Group
+	reads.SetLimit(clustersAtOnce)
+	for i, h := range holdings {
+		if r.expired && rollout.HasPolicy([]rollout.Estate{h.Estate}, r.policy) {
+			reads.Go(func() error {
+				failures[i] = h.cluster.ReadNodeAges(ctx, h.Groups)
+				return nil
+			})
+		}
+	}
+	_ = reads.Wait()
+	for i, err := range failures {
+		if err != nil {
+			r.note("%sits Nodes cannot be read, so a Machine that was moved here may be older than it looks: %v",
+				holdings[i].prefix(), err)
+		}
+	}
 }
 
 func (r *roller) surveyHosts(ctx context.Context) ([]*holding, time.Time, error) {
 	s := r.root
 	snapshot := s.Observe(ctx)
-	h := &holding{Estate: rollout.EstateOf(snapshot, r.inventoryAge(), s.options()), judged: true}
+	h := &holding{Estate: rollout.EstateOf(snapshot, r.inventoryAge(), s.options()), snapshot: snapshot}
 	if len(snapshot.Nodes) == 0 {
 		return nil, time.Time{}, &health.Refusal{Reason: "no control-plane node can be seen", Findings: h.Faults}
 	}
@@ -110,34 +173,49 @@ func estates(holdings []*holding) []rollout.Estate {
 	return all
 }
 
-// decide asks only those clusters for their health that have a machine to replace. One that turns
-// out to be sick leaves its share of the run's limit to the others.
+// decide asks only those clusters for their health that have a machine to replace, and then plans each batch.
+// A cluster that turns out to be sick, or a machine that is refused, leaves its share of the run's limit to the others.
 func (r *roller) decide(ctx context.Context, holdings []*holding, now time.Time) []rollout.Verdict {
 	for {
-		verdicts, due := rollout.Decide(estates(holdings), r.policy, now), map[clusterKey]bool{}
-		for _, v := range verdicts {
-			// A named machine that could not go while sound may go if it is sick.
-			if v.Goes() || v.Action == rollout.Skip && !r.expired {
-				due[keyOf(&v)] = true
-			}
-		}
-		unjudged := slices.DeleteFunc(slices.Clone(holdings), func(h *holding) bool { return h.judged || !due[h.key()] })
-		if len(unjudged) == 0 || r.asOf != "" || ctx.Err() != nil { // Today's health says nothing of another day.
+		verdicts := rollout.Decide(estates(holdings), r.policy, now)
+		if r.asOf != "" || ctx.Err() != nil { // Today's health says nothing of another day.
 			return verdicts
 		}
-		var checks errgroup.Group
-		checks.SetLimit(clustersAtOnce)
-		for _, h := range unjudged {
-			checks.Go(func() error {
-				s, end := r.within(h)
-				defer end()
-				s.Groups = false
-				h.Faults, h.judged = rollout.EstateOf(s.Observe(ctx), "", s.options()).Faults, true
-				return nil
-			})
+		if !r.checkHealth(ctx, holdings, verdicts) && !r.preview(ctx, holdings, verdicts) {
+			return verdicts
 		}
-		_ = checks.Wait()
 	}
+}
+
+// checkHealth reports whether there was a cluster left to check.
+func (r *roller) checkHealth(ctx context.Context, holdings []*holding, verdicts []rollout.Verdict) bool {
+	due := map[clusterKey]bool{}
+	for _, v := range verdicts {
+		// A named machine that could not go while sound may go if it is sick.
+		if v.Goes() || v.Action == rollout.Skip && !r.expired {
+			due[keyOf(&v)] = true
+		}
+	}
+	checked := false
+	var checks errgroup.Group
+	checks.SetLimit(clustersAtOnce)
+	for _, h := range holdings {
+		if h.snapshot != nil || !due[h.key()] {
+			continue
+		}
+		checked = true
+		checks.Go(func() error {
+			s, end := r.within(h)
+			defer end()
+			s.Groups = false // They have just been read.
+			h.snapshot = s.Observe(ctx)
+			h.snapshot.Groups = h.Groups
+			h.Faults = rollout.EstateOf(h.snapshot, "", s.options()).Faults
+			return nil
+		})
+	}
+	_ = checks.Wait()
+	return checked
 }
 
 // requireNamed refuses a name that means no machine, or several. One that this run has just finished replacing is gone by right.
@@ -160,22 +238,29 @@ func (r *roller) requireNamed(verdicts []rollout.Verdict) error {
 }
 
 // confirm asks once, for the whole run.
-func (r *roller) confirm(ctx context.Context, batches [][]*ui.MachineRow) (bool, error) {
-	proposal := &ui.Proposal{Target: r.report.Target, Summary: "roll " + r.report.Summary.String(), Destructive: batches[len(batches)-1][0].Action == rollout.Replace}
+func (r *roller) confirm(
+	ctx context.Context, owners map[clusterKey]*holding, batches [][]*ui.MachineRow,
+) (bool, error) {
+	proposal := &ui.Proposal{Target: r.report.Target, Summary: "roll " + r.report.Summary.String()}
 	for _, batch := range batches {
 		first := batch[0]
-		how := map[rollout.Method]string{
-			"": "in place, restarting one node at a time", rollout.Swap: "with a spare host", rollout.DeleteFirst: "old before new",
-			rollout.Surge: "new before old", rollout.RolloutAfter: "new before old",
-		}[first.Method]
-		title := fmt.Sprintf("Replace %s of %s, %s (%s)", machineNames(batch), first.Group, how, first.Reason)
-		if first.Action == rollout.Renew {
-			title = fmt.Sprintf("Renew the certificates of %s %s", machineNames(batch), how)
+		planned := owners[keyOf(&first.Verdict)].plans[batchKey(batch)]
+		heading := plan.Step{Action: plan.Action(first.Action), Subject: first.Machine}
+		heading.Title = r.headline(batch, planned)
+		proposal.Steps = append(proposal.Steps, heading)
+		proposal.Destructive = proposal.Destructive || first.Action == rollout.Replace
+		if r.yes { // Each batch shows its steps as it begins.
+			continue
 		}
-		if r.report.Target.Name == "" && first.Cluster != "" {
-			title = first.Namespace + "/" + first.Cluster + ": " + title
+		for _, step := range planned.proposal.Steps {
+			step.Title = "- " + step.Title
+			proposal.Steps = append(proposal.Steps, step)
 		}
-		proposal.Steps = append(proposal.Steps, plan.Step{Action: plan.Action(first.Action), Subject: first.Machine, Title: title})
+		for _, note := range planned.proposal.Notes {
+			if !slices.Contains(proposal.Notes, note) {
+				proposal.Notes = append(proposal.Notes, note)
+			}
+		}
 	}
 	switch {
 	case r.yes:
@@ -187,14 +272,34 @@ func (r *roller) confirm(ctx context.Context, batches [][]*ui.MachineRow) (bool,
 	return r.Confirm(ctx, proposal)
 }
 
-// intent decides on a batch again, from a fresh Snapshot, and refuses unless the verdicts are as they were confirmed.
-func (r *roller) intent(ctx context.Context, op *operation, s *cluster.Snapshot, batch []*ui.MachineRow) (*plan.Intent, string, error) {
-	if err := op.releaseHooks(ctx, s); err != nil {
-		return nil, "", err
+func (r *roller) headline(batch []*ui.MachineRow, planned *batchPlan) string {
+	first := batch[0]
+	how := "new before old"
+	switch first.Method {
+	case rollout.Swap:
+		how = "with " + planned.spare
+	case rollout.DeleteFirst:
+		how = "old before new"
 	}
+	title := fmt.Sprintf("Replace %s of %s, %s (%s)", machineNames(batch), first.Group, how, first.Reason)
+	if first.Action == rollout.Renew {
+		title = fmt.Sprintf("Renew the certificates of %s in place, restarting one node at a time", machineNames(batch))
+	}
+	if r.report.Target.Name == "" && first.Cluster != "" {
+		title = first.Namespace + "/" + first.Cluster + ": " + title
+	}
+	return title
+}
+
+// intent decides on a batch again, from a fresh Snapshot, and refuses unless the verdicts are as they were confirmed.
+// A swap takes no other host than spare. It changes nothing.
+func (r *roller) intent(
+	ctx context.Context, op *operation, h *holding, s *cluster.Snapshot, batch []*ui.MachineRow, spare string,
+) (*plan.Intent, string, error) {
 	policy := r.policy
 	policy.Windows, policy.MaxReplacements = nil, 0
 	estate := rollout.EstateOf(s, r.inventoryAge(), op.options())
+	estate.Refused = h.Refused
 	if s.Groups == nil && len(s.Hosts) == 0 {
 		return nil, "", &health.Refusal{Reason: "its Machines cannot be read", Findings: estate.Faults}
 	}
@@ -221,13 +326,17 @@ func (r *roller) intent(ctx context.Context, op *operation, s *cluster.Snapshot,
 		intent, err := op.renewalIntent(ctx, s, names, policy)
 		return intent, "", err
 	case fresh[0].Method == rollout.Swap:
-		decision, err := scale.Decide(s, scale.Request{Replicas: len(s.Nodes), Remove: names, AllowEven: true}, op.options())
+		request := scale.Request{Replicas: len(s.Nodes), Remove: names, AllowEven: true}
+		decision, err := scale.Decide(withOnlySpare(s, spare), request, op.options())
 		if err != nil {
 			return nil, "", err
 		}
 		return r.hosts.nodesIntent(ctx, op, s, decision)
-	case fresh[0].ControlPlane:
-		return plan.ReplaceMachinesIntent(s, fresh), "", nil
 	}
-	return plan.ReplaceWorkersIntent(s, fresh), "", nil
+	intentFor := plan.ReplaceWorkersIntent
+	if fresh[0].ControlPlane {
+		intentFor = plan.ReplaceMachinesIntent
+	}
+	intent := intentFor(s, fresh)
+	return intent, "", op.world.PlanHandovers(ctx, intent, s)
 }

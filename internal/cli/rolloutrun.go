@@ -26,6 +26,8 @@ type roller struct {
 	// failed says why nothing more is done on a cluster.
 	failed          map[clusterKey]string
 	mentionedEvents bool
+	// refused is true when the checks of a batch have failed before the confirmation.
+	refused bool
 }
 
 func (r *roller) roll(ctx context.Context) error {
@@ -60,27 +62,41 @@ func (r *roller) roll(ctx context.Context) error {
 		}
 		r.report.Machines = append(r.report.Machines, ui.MachineRow{Verdict: v})
 	}
-	if r.report.Count(); r.dryRun || ctx.Err() != nil {
+	r.report.Count()
+	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	batches := r.batches()
+	owners := map[clusterKey]*holding{}
+	for _, h := range holdings {
+		owners[h.key()] = h
+	}
+	batches := batchesOf(r.report.Machines)
+	if r.dryRun {
+		for _, batch := range batches {
+			h := owners[keyOf(&batch[0].Verdict)]
+			if planned := h.plans[batchKey(batch)]; planned != nil { // There is none for another day.
+				r.report.Plans = append(r.report.Plans, h.planOf(batch[0].Batch, planned.proposal))
+			}
+		}
+		return nil
+	}
 	if len(batches) > 0 {
-		if approved, err := r.confirm(ctx, batches); !approved {
+		if approved, err := r.confirm(ctx, owners, batches); !approved {
 			r.report.Status = ui.Declined
 			return err
 		}
 	}
 	for _, batch := range batches {
-		r.take(ctx, holdings[slices.IndexFunc(holdings, func(h *holding) bool { return h.key() == keyOf(&batch[0].Verdict) })], batch)
+		r.take(ctx, owners[keyOf(&batch[0].Verdict)], batch)
 	}
 	r.announceRest(ctx, holdings)
 	return context.Cause(ctx)
 }
 
-func (r *roller) batches() [][]*ui.MachineRow {
+func batchesOf(rows []ui.MachineRow) [][]*ui.MachineRow {
 	var batches [][]*ui.MachineRow
-	for i := range r.report.Machines {
-		if m := &r.report.Machines[i]; m.Batch > 0 {
+	for i := range rows {
+		if m := &rows[i]; m.Batch > 0 {
 			batches = append(batches, make([][]*ui.MachineRow, max(m.Batch-len(batches), 0))...)
 			batches[m.Batch-1] = append(batches[m.Batch-1], m)
 		}
@@ -88,30 +104,10 @@ func (r *roller) batches() [][]*ui.MachineRow {
 	return batches
 }
 
-// resume finishes what earlier runs of this command began, whatever the window says, and returns the machines that went.
-func (r *roller) resume(ctx context.Context, holdings []*holding) (finished []ui.MachineRow) {
-	for _, h := range holdings {
-		record := h.unfinished
-		if record == nil || ctx.Err() != nil {
-			continue
-		}
-		if !slices.Equal(record.Intent.Request, append([]string{"rollout"}, r.arguments()...)) || r.dryRun {
-			r.report.Notes = append(r.report.Notes, fmt.Sprintf("%s%q is unfinished, and comes first: %s", h.prefix(), record.Intent.Summary, record.Command))
-			continue
-		}
-		s, end := r.within(h)
-		op := r.operation(s)
-		op.yes = r.yes
-		op.decide = func(context.Context, *cluster.Snapshot) (*plan.Intent, string, error) {
-			return nil, fmt.Sprintf("%q no longer applies", record.Intent.Summary), nil
-		}
-		if r.attempt(ctx, h, op).Status == ui.Done {
-			finished = append(finished, h.rowsOf(&record.Intent)...)
-			r.announce(ctx, h, "", false, "Replaced", "Finished an earlier run's work: "+record.Intent.Summary)
-		}
-		end()
+func (r *roller) note(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(r.report.Notes, text) {
+		r.report.Notes = append(r.report.Notes, text)
 	}
-	return finished
 }
 
 func (h *holding) prefix() string {
@@ -119,26 +115,6 @@ func (h *holding) prefix() string {
 		return ""
 	}
 	return h.Target.Namespace + "/" + h.Target.Name + ": "
-}
-
-// rowsOf describes the machines that an earlier run chose.
-func (h *holding) rowsOf(intent *plan.Intent) []ui.MachineRow {
-	var rows []ui.MachineRow
-	for _, t := range intent.Leaving {
-		v := rollout.Verdict{Namespace: h.Target.Namespace, Cluster: h.Target.Name, Machine: cmp.Or(t.Machine, t.Name), UID: cmp.Or(t.MachineUID, t.NodeUID),
-			Action: rollout.Replace, Method: cmp.Or(intent.Method, rollout.Swap), Reason: "an earlier run began it"}
-		for _, group := range h.Groups {
-			if group.UID != intent.Group {
-				continue
-			}
-			v.GroupKind, v.Group, v.ControlPlane = group.Kind, group.Name, group.IsControlPlane()
-			if m := group.Machine(v.UID); m != nil {
-				v.Node, v.Created = m.Node, m.Created
-			}
-		}
-		rows = append(rows, ui.MachineRow{Verdict: v, Done: true})
-	}
-	return rows
 }
 
 // attempt runs one operation. After a failure, its cluster is left alone.
@@ -182,11 +158,15 @@ func (r *roller) take(ctx context.Context, h *holding, batch []*ui.MachineRow) {
 	decided := false
 	op.decide = func(ctx context.Context, snapshot *cluster.Snapshot) (*plan.Intent, string, error) {
 		decided = true
-		return r.intent(ctx, op, snapshot, batch)
+		return r.intent(ctx, op, h, snapshot, batch, h.plans[batchKey(batch)].spare)
 	}
 	what := machineNames(batch) + " of " + first.Group
 	r.announce(ctx, h, first.Node, false, verbs[0], fmt.Sprintf("%s %s: %s", verbs[0], what, first.Reason))
-	switch outcome := r.attempt(ctx, h, op); {
+	outcome := r.attempt(ctx, h, op)
+	if outcome.Status == ui.Stopped {
+		r.announceFailure(ctx, h, first.Node, verbs[0]+" "+what, outcome)
+	}
+	switch {
 	case ctx.Err() != nil && !outcome.Status.Succeeded():
 		leave(rollout.Defer, "the run was stopped")
 	case !outcome.Status.Succeeded():
@@ -216,7 +196,7 @@ func (r *roller) finish(err error) error {
 		report.Machines = []ui.MachineRow{}
 	}
 	report.Count()
-	unserved := report.Summary.Overdue > 0 || len(r.failed) > 0 || !r.expired && report.Summary.Skipped > 0
+	unserved := report.Summary.Overdue > 0 || len(r.failed) > 0 || r.refused || !r.expired && report.Summary.Skipped > 0
 	lapsed := r.root.lapsedLogin(err)
 	if lapsed != nil {
 		err = lapsed
@@ -234,6 +214,8 @@ func (r *roller) finish(err error) error {
 		report.Status = ui.Stopped
 	case unserved:
 		report.Status = ui.Refused
+	case slices.ContainsFunc(report.Operations, func(o ui.Outcome) bool { return o.Status != ui.Unchanged }):
+		report.Status = ui.Done
 	case report.Summary.Replaced+report.Summary.Renewed > 0:
 		report.Status = ui.Done
 	default:

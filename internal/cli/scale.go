@@ -148,6 +148,7 @@ func (o *scaleOptions) matchFlags(s *session) error {
 		}
 		return o.hosts.complete(o.inventory)
 	}
+	o.hosts.settings.Drain = act.MachineDrain()
 	for _, arg := range slices.Concat(o.arguments(), spell(o.hosts.flags)) {
 		if name, _, _ := strings.Cut(arg, "="); name == "--etcd" || name == "--allow-even" || slices.Contains(spell(o.hosts.flags), arg) {
 			return usagef("%s needs an inventory: -i FILE", name)
@@ -157,9 +158,6 @@ func (o *scaleOptions) matchFlags(s *session) error {
 }
 
 func (o *scaleOptions) decide(ctx context.Context, op *operation, s *cluster.Snapshot) (*plan.Intent, string, error) {
-	if err := op.releaseHooks(ctx, s); err != nil {
-		return nil, "", err
-	}
 	decision, err := scale.Decide(s, o.request, op.options())
 	switch {
 	case err != nil:
@@ -169,11 +167,12 @@ func (o *scaleOptions) decide(ctx context.Context, op *operation, s *cluster.Sna
 	case op.Fleet != nil:
 		return o.hosts.nodesIntent(ctx, op, s, decision)
 	case decision.Empty():
-		return nil, unchanged(decision), nil
+		return plan.RemoveHooksIntent(s), unchanged(decision), nil
 	case o.request.MarkOnly && len(decision.Leaving) == 0:
 		return nil, "no Machine needs a mark; in Git, " + scale.GitEdit(s.ControlPlane.Field, decision.To), nil
 	}
-	return plan.ScaleMachinesIntent(s, decision, o.request.MarkOnly), "", nil
+	intent := plan.ScaleMachinesIntent(s, decision, o.request.MarkOnly)
+	return intent, "", op.world.PlanHandovers(ctx, intent, s)
 }
 
 func unchanged(decision scale.Decision) string {

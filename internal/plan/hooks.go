@@ -66,6 +66,33 @@ func (m machines) unhooks() []Step {
 	return steps
 }
 
+// abandonedHooks takes off those of a run whose record is lost, unless this operation would have set them itself.
+func (m machines) abandonedHooks() []Step {
+	steps := m.removeHooks(m.Staying)
+	for i, t := range m.Leaving {
+		heldByUs := i == 0 && m.staged()
+		if machine := m.machine(t); machine != nil && machine.Held && !heldByUs {
+			steps = append(steps, release(t))
+		}
+	}
+	return steps
+}
+
+// removeHooks takes both kinds of hook off the targets.
+func (m machines) removeHooks(targets []Target) []Step {
+	var steps []Step
+	for _, t := range targets {
+		machine := m.machine(t)
+		if machine != nil && machine.Held {
+			steps = append(steps, release(t))
+		}
+		if machine != nil && machine.Hooked {
+			steps = append(steps, unhook(t))
+		}
+	}
+	return steps
+}
+
 // isSlot is true for a backend that is not named after its Machine, so was not made for it.
 func (m machines) isSlot(t Target) bool {
 	return t.Backend != nil && t.Backend.Enabled && !t.OwnBackend

@@ -95,7 +95,7 @@ func (m machines) Remaining() ([]Step, error) {
 	if m.staged() && m.present(m.Leaving[0]) {
 		first, later = m.Leaving[:1], m.Leaving[1:]
 	}
-	var steps []Step
+	steps := slices.Concat(m.abandonedHooks(), m.handOverPods(m.present))
 	if m.staged() && m.present(first[0]) && !m.machine(first[0]).Held {
 		steps = append(steps, do(Hold, first[0], "Hold %s, so that the controller chooses nobody else"))
 	}
@@ -242,7 +242,7 @@ func (m machines) Gate(step Step) error {
 			return refuse("Remove its cluster.x-k8s.io/delete-machine annotation.", "someone has marked %s for deletion, although it was confirmed to stay", t.Name)
 		}
 	}
-	if err := m.gatePool(step); err != nil {
+	if err := cmp.Or(m.gatePool(step), m.gateEndpoint(step)); err != nil {
 		return err
 	}
 	if m.written() && (step.Action == Wait || step.Action == DeleteNode) {
@@ -259,6 +259,17 @@ func (m machines) Gate(step Step) error {
 	}))
 }
 
+// gateEndpoint looks again before the controller is told, since a provider reports a floating IP late.
+func (m machines) gateEndpoint(step Step) error {
+	for _, t := range m.Leaving {
+		if step.Commits && m.present(t) && m.machine(t).TakesEndpointAlong() {
+			return refuse("Put a load balancer in front of the control plane.",
+				"the cluster's API endpoint is an address of Machine %s, and would go with it", t.Machine)
+		}
+	}
+	return nil
+}
+
 // watchSurvivors is the gate while the controller works. It cannot stop the controller, but it
 // ends the wait with the reason rather than with a timeout.
 func (m machines) watchSurvivors() error {
@@ -271,22 +282,27 @@ func (m machines) Unwind() []Step {
 	if !m.visible() {
 		return []Step{Blind(firstFault(m.report.Blockers()))}
 	}
-	steps := m.unhooks()
-	if m.surplus() { // Without its marks the controller would choose for itself.
-		if m.staged() && m.present(m.Leaving[0]) { // A hook that is left behind would wedge it.
-			return append(steps, m.awaitChoice())
-		}
-		if m.staged() {
-			steps = append(steps, m.marks(m.Leaving[1:])...)
-			if machine := m.machine(m.Leaving[0]); machine != nil && machine.Held {
-				steps = append(steps, release(m.Leaving[0]))
-			}
-		}
-		if m.written() && !slices.ContainsFunc(m.Staying, func(t Target) bool { return !m.present(t) || m.machine(t).Marked }) {
-			return steps
-		}
-		return m.reinstateAll(steps) // Under someone else's count or mark, not all of them go.
+	restore := append(m.restoreBackends(), m.unhooks()...)
+	if !m.surplus() {
+		return slices.Concat(m.unmarks(), restore, m.uncordons(m.present))
 	}
+	// The marks stay, since the controller would otherwise choose for itself.
+	if !m.staged() {
+		return restore
+	}
+	sick := m.Leaving[0]
+	if m.present(sick) { // A hook that is left behind would wedge the controller.
+		return append(restore, m.awaitChoice())
+	}
+	steps := m.marks(m.Leaving[1:])
+	if machine := m.machine(sick); machine != nil && machine.Held {
+		steps = append(steps, release(sick))
+	}
+	return append(steps, restore...)
+}
+
+func (m machines) unmarks() []Step {
+	var steps []Step
 	for _, t := range m.Leaving {
 		machine := m.machine(t)
 		if m.present(t) && machine.OurMark {
@@ -294,16 +310,6 @@ func (m machines) Unwind() []Step {
 		}
 		if machine != nil && machine.Held {
 			steps = append(steps, release(t))
-		}
-	}
-	return m.reinstateAll(steps)
-}
-
-// reinstateAll ends an unwinding with the victims that we have drained and that are still there.
-func (m machines) reinstateAll(steps []Step) []Step {
-	for _, t := range m.Leaving {
-		if m.present(t) && m.outByUs(t) {
-			steps = m.untilPoolIsSeen(append(steps, m.reinstate(t, false)...))
 		}
 	}
 	return steps
@@ -322,5 +328,5 @@ func (m machines) InFlight() string {
 	case m.written() && m.diverged() == nil:
 		return fmt.Sprintf("the count is %d, and the controller goes on until it is reached", m.To)
 	}
-	return ""
+	return m.handoverInFlight()
 }

@@ -82,6 +82,8 @@ func For(intent *Intent, s *cluster.Snapshot, options health.Options) (Planner, 
 		return planeRoll{machines{b}}, nil
 	case ReplaceWorkers:
 		return workerRoll{b, s.Group(intent.Group)}, nil
+	case RemoveHooks:
+		return hookRemoval{machines{b}}, nil
 	case RenewCertificates:
 		return renewal{b}, nil
 	case DrainNode:

@@ -10,6 +10,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
+	"github.com/kubectlcp/kubectl-cp/pkg/scale"
 )
 
 // ReplaceMachines replaces Machines of a KubeadmControlPlane: sound ones new before old, and sick ones old before new.
@@ -44,9 +45,15 @@ func ReplaceMachinesIntent(s *cluster.Snapshot, batch []rollout.Verdict) *Intent
 		intent.Tolerance = max(min(group.Replicas-1, live-cluster.Majority(voters)), 0)
 	}
 	if intent.Method == rollout.RolloutAfter {
-		intent.After = batch[0].Created.Add(time.Second) // A time in the past, so that no clock of ours matters.
+		// A time in the past, so that no clock of ours matters. The controller goes by the object's age, not the host's.
+		intent.After = group.Machine(batch[0].UID).Created.Add(time.Second)
 		if group.Replicas == 1 && !s.Etcd.External {
 			intent.Notes = append(intent.Notes, "On the way etcd has two voters, and then tolerates no failure.")
+		}
+	}
+	for _, v := range batch {
+		if group.Machine(v.UID).HoldsEndpoint {
+			intent.Notes = append(intent.Notes, scale.EndpointGapNote(v.Machine))
 		}
 	}
 	intent.through(s, intent.Method == rollout.RolloutAfter)
@@ -83,11 +90,11 @@ func (r planeRoll) Remaining() ([]Step, error) {
 	if why := r.poolUnseen(); why != "" {
 		return []Step{Blind(why)}, nil
 	}
-	var steps []Step
+	steps := r.handOverPods(r.present)
 	if r.sickFirst() {
-		steps = slices.Concat(r.condemn(), r.removals(), r.admissions())
+		steps = slices.Concat(steps, r.condemn(), r.removals(), r.admissions())
 	} else {
-		steps = slices.Concat(r.hooks(), r.order(), r.admissions(), r.nextArrival(), r.departures())
+		steps = slices.Concat(steps, r.hooks(), r.order(), r.admissions(), r.nextArrival(), r.departures())
 	}
 	if r.sickFirst() || !slices.ContainsFunc(r.Leaving, r.present) {
 		for i := range r.Leaving {
@@ -101,8 +108,12 @@ func (r planeRoll) order() []Step {
 	if !slices.ContainsFunc(r.Leaving, func(t Target) bool { return !r.told(t) }) {
 		return nil
 	}
-	field := r.group().Rollout.Field
-	return []Step{{Action: SetRollout, Commits: true, Title: fmt.Sprintf("Set %s of %s %s to %s", field.Path, field.Kind, field.Name, r.After.UTC().Format(time.RFC3339))}}
+	return []Step{setRollout(r.group().Rollout.Field, r.After)}
+}
+
+func setRollout(field cluster.Field, after time.Time) Step {
+	title := fmt.Sprintf("Set %s of %s %s to %s", field.Path, field.Kind, field.Name, after.UTC().Format(time.RFC3339))
+	return Step{Action: SetRollout, Commits: true, Title: title}
 }
 
 // nextArrival is the newcomer that the controller waits for before it takes another Machine.
@@ -205,6 +216,8 @@ func (r planeRoll) Gate(step Step) error {
 		return r.gatePool(step)
 	case r.ControlPlane.Busy != "" && !r.underWay():
 		return refuse("Wait for it.", "%s is busy: %s", r.ControlPlane.Name, r.ControlPlane.Busy)
+	case r.gateEndpoint(step) != nil:
+		return r.gateEndpoint(step)
 	case r.sickFirst():
 		return cmp.Or(r.gateRemoval(step), r.gatePool(step))
 	case r.group().Rollout.DeletesFirst:
@@ -224,7 +237,8 @@ func (r planeRoll) gateRemoval(step Step) error {
 		return refuse("Restore it from a snapshot.", "no Machine would be left")
 	}
 	faults := slices.DeleteFunc(r.report.Blockers(Names(r.Leaving)...), func(f health.Finding) bool { return f.Check == health.CheckMachineCount })
-	if err := blocked(faults); err != nil || r.Etcd.External || step.On == nil {
+	onPods := step.Action == Cordon || step.Action == HandOver
+	if err := blocked(faults); err != nil || r.Etcd.External || step.On == nil || onPods {
 		return err
 	}
 	return r.gateQuorum(do(RemoveMember, *step.On, "%s"))
@@ -234,9 +248,13 @@ func (r planeRoll) Unwind() []Step {
 	if !r.visible() {
 		return []Step{Blind(firstFault(r.report.Blockers()))}
 	}
-	steps := r.unhooks()
+	stays := func(t Target) bool {
+		goesAnyway := r.told(t) && (r.Interrupted || !r.sickFirst())
+		return r.present(t) && !goesAnyway
+	}
+	var steps []Step
 	for _, t := range r.Leaving {
-		if !r.present(t) || r.told(t) && (r.Interrupted || !r.sickFirst()) {
+		if !stays(t) {
 			continue
 		}
 		if machine := r.machine(t); machine.Remediating && r.begun(t, Remediate) {
@@ -245,19 +263,18 @@ func (r planeRoll) Unwind() []Step {
 		if machine := r.machine(t); machine.SkipsDrain && r.begun(t, SkipDrain) {
 			steps = append(steps, do(KeepDrain, t, "Have %s drained again when it is deleted"))
 		}
-		if r.outByUs(t) {
-			steps = r.untilPoolIsSeen(append(steps, r.reinstate(t, false)...))
-		}
 	}
-	return steps
+	return slices.Concat(steps, r.restoreBackends(), r.unhooks(), r.uncordons(stays))
 }
 
 func (r planeRoll) InFlight() string {
 	switch {
 	case !r.visible():
 		return "the Cluster API objects cannot be read, so the controller may or may not have been told"
-	case !r.underWay() || r.diverged() != nil:
+	case r.diverged() != nil:
 		return ""
+	case !r.underWay():
+		return r.handoverInFlight()
 	case r.Through != "":
 		return "the controller goes on with the replacement, with nobody to keep the load balancer in step"
 	}

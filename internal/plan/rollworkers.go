@@ -28,8 +28,17 @@ func ReplaceWorkersIntent(s *cluster.Snapshot, batch []rollout.Verdict) *Intent 
 		intent.Leaving = append(intent.Leaving, workerTarget(*group.Machine(v.UID)))
 	}
 	intent.Short = max(group.Replicas-len(batch)-intent.available(group), 0)
-	if intent.Method == rollout.DeleteFirst {
-		intent.Notes = []string{fmt.Sprintf("The count of %s is left to %s, so the group is a Machine short until the new one is available.", group.Name, group.Scaler)}
+	switch intent.Method {
+	case rollout.DeleteFirst:
+		intent.Notes = []string{fmt.Sprintf(
+			"The count of %s is left to %s, so the group is a Machine short until the new one is available.",
+			group.Name, group.Scaler)}
+	case rollout.RolloutAfter:
+		intent.Summary = "replace every Machine of " + group.Name
+		intent.After = group.Rollout.NewestSet.Add(time.Second)
+		intent.Notes = []string{
+			group.Name + " rolls by its own strategy. Once the controller has been told, Ctrl-C will not stop it.",
+		}
 	}
 	return intent
 }
@@ -91,9 +100,17 @@ func (r workerRoll) Remaining() ([]Step, error) {
 		return nil, refuse("", "the group that was confirmed is gone")
 	}
 	old := r.where(r.leaves)
+	handovers := r.handOverPods(r.present)
 	var steps []Step
 	switch {
+	case r.Method == rollout.RolloutAfter:
+		order, err := r.orderRollout(old)
+		if err != nil {
+			return nil, err
+		}
+		steps = slices.Concat(order, r.nextArrival(), r.departures(old), r.arrivals(len(old) > 0))
 	case r.Method == rollout.DeleteFirst:
+		steps = handovers
 		for _, m := range old {
 			if !m.Deleting {
 				steps = append(steps, do(DeleteMachine, workerTarget(m), "Delete the Machine %s").committing())
@@ -101,7 +118,8 @@ func (r workerRoll) Remaining() ([]Step, error) {
 		}
 		steps = slices.Concat(steps, r.departures(old), r.arrivals(len(old) > 0))
 	case r.raised():
-		steps = slices.Concat(r.arrivals(false), r.markOnly(r.toShed(old)), []Step{r.setCount(LowerCount, r.Count)}, r.departures(old))
+		steps = slices.Concat(r.arrivals(false), handovers, r.markOnly(r.toShed(old)),
+			[]Step{r.setCount(LowerCount, r.Count)}, r.departures(old))
 	case len(old) == 0:
 		steps = r.tidy()
 	case r.group.Replicas == r.Count && r.wrote(LowerCount):
@@ -111,13 +129,50 @@ func (r workerRoll) Remaining() ([]Step, error) {
 	case r.surplus(): // A surge was taken back, and its marks must outlast the controller's choice.
 		steps = []Step{r.awaitChoice()}
 	default:
-		steps = slices.Concat(r.markOnly(old), []Step{r.setCount(RaiseCount, r.Surged())}, r.arrivals(true), []Step{r.setCount(LowerCount, r.Count)}, r.departures(old))
+		steps = slices.Concat(r.markOnly(old), []Step{r.setCount(RaiseCount, r.Surged())}, r.arrivals(true),
+			handovers, []Step{r.setCount(LowerCount, r.Count)}, r.departures(old))
 	}
 	unsettled := ""
 	if r.group.Obstacle == cluster.Unobserved {
 		unsettled = r.group.Obstacle
 	}
 	return verify(steps, "Verify that "+r.group.Name+" has settled", unsettled), nil
+}
+
+func (r workerRoll) present(t Target) bool {
+	machine := r.group.Machine(t.MachineUID)
+	return machine != nil && !machine.Deleting
+}
+
+// rolling reports whether the MachineDeployment has been told to replace its Machines.
+func (r workerRoll) rolling() bool {
+	return r.Method == rollout.RolloutAfter && r.group.Rollout != nil && !r.group.Rollout.After.Before(r.After)
+}
+
+// nextArrival gives each new Machine of a rollout its own time limit.
+func (r workerRoll) nextArrival() []Step {
+	late := r.where(func(m cluster.Machine) bool { return !m.Available && !m.Deleting && !r.leaves(m) })
+	if len(late) == 0 {
+		return nil
+	}
+	waiting := "it is " + cmp.Or(late[0].Phase, "new")
+	step := await("available", workerTarget(late[0]), "Wait until %s is available", waiting)
+	return []Step{step.within(arrivalLimit)}
+}
+
+func (r workerRoll) orderRollout(old []cluster.Machine) ([]Step, error) {
+	const again = "Run the command again."
+	switch {
+	case len(old) == 0 || r.rolling():
+		return nil, nil
+	case r.group.Rollout == nil || r.group.Rollout.DeletesFirst:
+		return nil, refuse(again, "the strategy of %s no longer adds a Machine before it removes one", r.group.Name)
+	case r.done(SetRollout, ""):
+		return nil, refuse(again, "%s was set, and someone has since taken it back", r.group.Rollout.Field.Path)
+	case len(r.group.Machines) > len(old):
+		return nil, refuse(again, "%s has got a Machine since the plan was confirmed, which would go too", r.group.Name)
+	}
+	return []Step{setRollout(r.group.Rollout.Field, r.After)}, nil
 }
 
 func (r workerRoll) setCount(action Action, to int) Step {
@@ -198,6 +253,9 @@ func (r workerRoll) Gate(step Step) error {
 		return nil
 	case r.group.Obstacle != "":
 		return refuse("Wait for it.", "%s: %s", r.group.Name, r.group.Obstacle)
+	case step.Action == DeleteMachine && r.available(r.group) == 0 && r.group.Machine(step.On.MachineUID).Available:
+		return refuse("Wait until another is available.",
+			"%s is the last available Machine of %s", step.On.Name, r.group.Name)
 	case step.Action == DeleteMachine && r.available(r.group) < min(r.group.Replicas, r.Count)-r.Short-len(r.Leaving):
 		return refuse("Mend it first.", "another Machine of %s has fallen sick", r.group.Name)
 	}
@@ -214,10 +272,19 @@ func (r workerRoll) Unwind() []Step {
 		return r.blind()
 	case r.group == nil, r.Interrupted && r.InFlight() != "":
 		return nil
-	case r.raised():
-		return append(r.markOnly(r.toShed(r.where(func(m cluster.Machine) bool { return m.Deleting && r.leaves(m) }))), r.setCount(RetractCount, r.Count))
 	}
-	return r.tidy()
+	uncordons := r.uncordons(func(t Target) bool {
+		if !r.present(t) {
+			return false
+		}
+		chosen := r.group.Machine(t.MachineUID).Marked && r.surplus() && r.wrote(LowerCount)
+		return !chosen
+	})
+	if !r.raised() {
+		return append(uncordons, r.tidy()...)
+	}
+	deleting := r.where(func(m cluster.Machine) bool { return m.Deleting && r.leaves(m) })
+	return slices.Concat(uncordons, r.markOnly(r.toShed(deleting)), []Step{r.setCount(RetractCount, r.Count)})
 }
 
 func (r workerRoll) InFlight() string {
@@ -230,6 +297,8 @@ func (r workerRoll) InFlight() string {
 		return fmt.Sprintf("the count of %s is raised from %d to %d", r.group.Name, r.Count, r.Surged())
 	case len(r.where(func(m cluster.Machine) bool { return r.leaves(m) && (m.Deleting || m.Marked && r.surplus()) })) > 0:
 		return "the controller goes on removing the old Machines"
+	case r.rolling() && len(r.where(r.leaves)) > 0:
+		return "the controller goes on with the rollout of " + r.group.Name
 	}
-	return ""
+	return r.handoverInFlight()
 }

@@ -25,6 +25,8 @@ import (
 //	steps                   what remains, and the first step's gate if it is shut
 //	gate KEY                the gate of a later step
 //	unwind                  what a stop does
+//
+// [askOfMachines] has more, for Cluster API.
 func TestScenarios(t *testing.T) {
 	var intent *plan.Intent
 	scenario.Run(t, "testdata/*.txt", func(t *testing.T, c *scenario.Cluster, words []string) string {
@@ -45,6 +47,8 @@ func TestScenarios(t *testing.T) {
 			if intent, err = plan.RenewIntent(c.Snapshot(), args, renewalPolicy(30), health.Options{}); err != nil {
 				return scenario.Refusal(err)
 			}
+		case "replace", "hooks", "pod", "interrupt", "recover":
+			return askOfMachines(t, c, &intent, verb, args)
 		case "leftovers":
 			intent.Target(args[0]).Leftovers = []string{"/var/lib/etcd"}
 		case "done", "begun":

@@ -136,6 +136,11 @@ func details() map[string]func(sight) {
 		"installed": func(v sight) { v.Host(v.args[0]).EtcdService = &cluster.EtcdService{} },
 		// server URL: the kubeconfig's.
 		"server": func(v sight) { v.Target.Server = v.args[0] },
+		// endpoint HOST [reattaches]: the cluster's API endpoint is an address of its Machine.
+		"endpoint": func(v sight) {
+			v.node.Machine.HoldsEndpoint = true
+			v.node.Machine.EndpointReattaches = len(v.args) > 1
+		},
 		// restored: etcd has another cluster ID.
 		"restored": func(v sight) {
 			for i := range v.Etcd.Endpoints {

@@ -23,11 +23,22 @@ type RolloutReport struct {
 	Message  string         `json:"message,omitempty"`
 	Summary  RolloutSummary `json:"summary"`
 	Machines []MachineRow   `json:"machines"`
+	// Plans are the steps of each batch, in a dry run.
+	Plans []RolloutPlan `json:"plans,omitempty"`
 	// Operations are the replacements that were begun or refused, in order.
 	Operations []Outcome `json:"operations,omitempty"`
 	Notes      []string  `json:"notes,omitempty"`
 	// Everything lists the machines that are kept, too. JSON always has them.
 	Everything bool `json:"-"`
+}
+
+// RolloutPlan is the plan of one batch.
+type RolloutPlan struct {
+	// Batch is 0 for an earlier run's work, which comes first.
+	Batch     int    `json:"batch"`
+	Namespace string `json:"namespace,omitempty"`
+	Cluster   string `json:"cluster,omitempty"`
+	*Proposal
 }
 
 // MachineRow is a verdict, and what came of it.
@@ -96,6 +107,9 @@ func (t Terminal) PrintRollout(format Format, r RolloutReport) error {
 				t.Log.Info("machine", "verdict", m)
 			}
 		}
+		for _, plan := range r.Plans {
+			t.Log.Info("plan", "target", plan.Target, "plan", plan)
+		}
 		t.Log.Info("summary", "status", r.Status, "message", r.Message, "summary", r.Summary, "notes", r.Notes)
 		return nil
 	}
@@ -105,6 +119,9 @@ func (t Terminal) PrintRollout(format Format, r RolloutReport) error {
 			label = good(string(r.Status) + ":")
 		}
 		text := heading(width, r.Target) + "\n" + r.table(format == Wide)
+		for _, plan := range r.Plans {
+			text += plan.drawIn(width, r.Target) + "\n"
+		}
 		for _, note := range r.Notes {
 			text += paragraph(width, doubtful("!")+" ", Clean(note))
 		}
@@ -116,6 +133,19 @@ func (t Terminal) PrintRollout(format Format, r RolloutReport) error {
 		}
 		return text + paragraph(width, "", label)
 	})
+}
+
+// drawIn numbers the plan as the table numbers its machines, and names its cluster unless the report has.
+func (p RolloutPlan) drawIn(width int, target cluster.Target) string {
+	proposal := *p.Proposal
+	if p.Batch > 0 {
+		proposal.Summary = fmt.Sprintf("#%d: %s", p.Batch, proposal.Summary)
+	}
+	text := proposal.draw(width)
+	if target.Name == p.Cluster {
+		return strings.TrimPrefix(text, heading(width, proposal.Target))
+	}
+	return text
 }
 
 func (r *RolloutReport) table(wide bool) string {

@@ -76,10 +76,14 @@ func (j *judge) checkHooks() {
 		if node.Machine == nil || !node.Machine.Hooked && !node.Machine.Held {
 			continue
 		}
-		hint := "Any run of " + j.Spell("scale") + " clears it."
+		hint := "Take it off: " + j.Spell("scale", "--abort")
 		if j.Operation != nil {
 			hint = fmt.Sprintf("Finish that run: %s. Or give it up: %s", j.Operation.Command, j.Spell("scale", "--abort"))
 		}
-		j.add(SeverityWarning, CheckMachineHook, node.Name, "a run that was killed left a hook on its Machine, at which a deletion would wait for ever", hint)
+		message := "a run that stopped left a hook on its Machine, at which a deletion would wait for ever"
+		if node.Machine.Deleting {
+			message = "a run that stopped left a hook on its Machine, and the controller is stalled at it"
+		}
+		j.add(SeverityError, CheckMachineHook, node.Name, message, hint)
 	}
 }

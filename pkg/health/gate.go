@@ -6,10 +6,14 @@ import (
 )
 
 // Blockers returns the findings that forbid a change: every error and every unknown, except
-// those whose subject is exempt because it is the change's own target.
+// those whose subject is exempt because it is the change's own target. An abandoned hook is no
+// fault of its node's, and a change is what takes it off.
 func (r *Report) Blockers(exempt ...string) []Finding {
 	var blockers []Finding
 	for _, finding := range r.Findings {
+		if finding.Check == CheckMachineHook {
+			continue
+		}
 		if finding.Severity != SeverityWarning && !slices.Contains(exempt, finding.Subject) {
 			blockers = append(blockers, finding)
 		}

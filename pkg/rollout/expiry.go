@@ -34,7 +34,7 @@ func (d decider) expire(c *candidate) {
 	if c.Reason = "no maximum age"; maxAge > 0 && m.Created.IsZero() {
 		c.Reason = "its age is unknown without its Node"
 	} else if maxAge > 0 {
-		c.Expires, c.Reason = m.Created.Add(maxAge), "maximum age "+FormatAge(maxAge)
+		c.Expires, c.Reason = m.RunningSince().Add(maxAge), "maximum age "+FormatAge(maxAge)
 	}
 	byAge := c.Expires
 	if d.CertsWithin > 0 && c.ControlPlane && !m.CertificatesExpire.IsZero() {
@@ -69,7 +69,7 @@ func (d decider) maxAge(c *candidate) (age time.Duration, err error) {
 		return 0, fmt.Errorf("%s: %w", source, err)
 	}
 	// A host's certificates are younger than the host, so its age tells nothing of their life.
-	life := m.CertificatesExpire.Sub(m.Created)
+	life := m.CertificatesExpire.Sub(m.RunningSince())
 	if d.CertsWithin > 0 && c.group.Kind == cluster.KindControlPlane && !m.CertificatesExpire.IsZero() && life-d.CertsWithin-d.LeadTime < ShortestAge && !d.AllowShort {
 		return 0, fmt.Errorf("--certs-within: its certificates were made for %s, so a new Machine would be due as well", FormatAge(life))
 	}

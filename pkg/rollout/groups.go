@@ -30,10 +30,32 @@ func (d decider) admit(due []*candidate) {
 		d.skip(due, "%s", group.Obstacle)
 	case len(faults) > 0:
 		d.skip(due, "%s", unhealthy(faults))
-	case group.Kind == cluster.KindControlPlane:
-		d.admitControlPlane(due)
 	default:
-		d.admitWorkers(due)
+		d.admitMachines(due)
+	}
+}
+
+// admitMachines first skips the Machines that cannot go, so that the others are judged with those staying.
+func (d decider) admitMachines(due []*candidate) {
+	var rest []*candidate
+	for _, c := range due {
+		refusal := c.refusal()
+		switch {
+		case c.machine.TakesEndpointAlong():
+			d.skip([]*candidate{c}, "the cluster's API endpoint is an address of this Machine, and would go with it; "+
+				"put a load balancer in front, or on OpenStack name the floating IP in the OpenStackCluster")
+		case refusal != "":
+			d.skip([]*candidate{c}, "%s", refusal)
+		default:
+			rest = append(rest, c)
+		}
+	}
+	switch {
+	case len(rest) == 0:
+	case rest[0].ControlPlane:
+		d.admitControlPlane(rest)
+	default:
+		d.admitWorkers(rest)
 	}
 }
 
@@ -65,6 +87,8 @@ func (d decider) admitHosts(due []*candidate, faults []health.Finding) {
 		why := ""
 		switch {
 		case c.Action == Renew:
+		case c.refusal() != "":
+			why = c.refusal()
 		case len(faults) > 0:
 			why = unhealthy(faults)
 		case c.estate.Spares == 0:
@@ -78,7 +102,14 @@ func (d decider) admitHosts(due []*candidate, faults []health.Finding) {
 		} else if why != "" {
 			d.skip([]*candidate{c}, "%s", why)
 		}
+		if c.Action == Renew && c.refusal() != "" {
+			d.skip([]*candidate{c}, "%s", c.refusal())
+		}
 	}
+}
+
+func (c *candidate) refusal() string {
+	return c.estate.Refused[Attempt{Action: c.Action, Machine: c.Machine}]
 }
 
 // strayMark returns a Machine that the controller would take before any of ours, or nil.
@@ -120,7 +151,7 @@ func (d decider) admitControlPlane(due []*candidate) {
 		// The time has whole seconds, and selects every Machine that was made before it.
 		if at := slices.IndexFunc(group.Machines, func(m cluster.Machine) bool { return !m.Deleting && !goes[group.Machine(m.UID)] }); at >= 0 {
 			stays := group.Machines[at]
-			d.skip(slices.DeleteFunc(sound, func(c *candidate) bool { return c.Created.Before(stays.Created) }),
+			d.skip(slices.DeleteFunc(sound, func(c *candidate) bool { return c.machine.Created.Before(stays.Created) }),
 				"%s would also take Machine %s, which is no younger and is to stay", rollout.Field.Path, stays.Name)
 		}
 	}
@@ -149,9 +180,7 @@ func (d decider) admitWorkers(due []*candidate) {
 	case len(group.Machines) > group.Replicas:
 		d.skip(due, "its group is shrinking")
 	case group.Scaler != "":
-		for _, c := range due {
-			c.Method, c.room, c.Reason = DeleteFirst, 1, c.Reason+"; deleted first, since "+group.Scaler+" owns the count"
-		}
+		d.admitWithoutSurge(due)
 	case stray != nil:
 		d.skip(due, strayMarkReason, stray.Name)
 	default:
@@ -159,4 +188,61 @@ func (d decider) admitWorkers(due []*candidate) {
 			c.Method, c.room = Surge, room
 		}
 	}
+}
+
+// admitWithoutSurge is for workers whose count is someone else's. The controller makes no successor until a deleted
+// Machine is gone, so deleting first costs the group that Machine for a whole drain and a boot.
+func (d decider) admitWithoutSurge(due []*candidate) {
+	group := due[0].group
+	why := d.forbidsDeleteFirst(group)
+	needsSurge := why != "" && slices.ContainsFunc(due, func(c *candidate) bool { return !c.sick })
+	if needsSurge && len(due) == len(group.Machines) && d.surgesByItself(group) {
+		for _, c := range due {
+			c.Method = RolloutAfter
+			c.sick = false // They all go in one batch.
+			c.Reason += "; the whole group rolls, since " + group.Scaler + " owns the count"
+		}
+		return
+	}
+	if d.surgesByItself(group) {
+		why += "; or roll the whole group: clusterctl alpha rollout restart machinedeployment/" + group.Name +
+			" -n " + due[0].Namespace
+	}
+	for _, c := range due {
+		if needsSurge && !c.sick {
+			d.skip([]*candidate{c}, "%s", why)
+			continue
+		}
+		c.Method = DeleteFirst
+		c.room = 1
+		c.Reason += "; deleted first, since " + group.Scaler + " owns the count"
+	}
+}
+
+// forbidsDeleteFirst says why no available Machine of the group may go before its successor comes.
+func (d decider) forbidsDeleteFirst(group *cluster.Group) string {
+	available := 0
+	for _, m := range group.Machines {
+		if m.Available && !m.Deleting {
+			available++
+		}
+	}
+	// An autoscaler adds a Machine for the pods that find no room. A count in Git stays as it is.
+	fixedCount := group.Scaler == group.Field.GitOps
+	switch {
+	case available <= 1:
+		return "it is its group's last available Machine, and " + group.Scaler + " owns the count; raise that first"
+	case fixedCount && !d.AllowDeleteFirst:
+		return group.Scaler + " owns the count, so the group would be a Machine short; --allow-delete-first accepts that"
+	}
+	return ""
+}
+
+func (d decider) surgesByItself(group *cluster.Group) bool {
+	rollout := group.Rollout
+	if group.Kind != cluster.KindMachineDeployment || rollout == nil || rollout.NewestSet.IsZero() {
+		return false
+	}
+	// A time that is already later than every MachineSet is a rollout of someone else's, begun or to come.
+	return !rollout.DeletesFirst && rollout.Field.GitOps == "" && !rollout.After.After(rollout.NewestSet)
 }

@@ -36,6 +36,8 @@ type Policy struct {
 	MaxReplacements int
 	// MaxInFlight is how many of a group may be missing, sick or being replaced at once. Zero means 1.
 	MaxInFlight int
+	// AllowDeleteFirst lets a sound worker go before its successor comes, where a GitOps tool owns its group's count.
+	AllowDeleteFirst bool
 	// Nodes, if set, are the nodes or Machines to replace, whatever their age.
 	Nodes []string
 	// Started keeps the machines that were made after it.
@@ -50,6 +52,14 @@ type Estate struct {
 	Faults []health.Finding
 	// Spares counts the inventory's hosts that could join.
 	Spares int
+	// Refused holds why the checks of an action on a machine have failed.
+	Refused map[Attempt]string
+}
+
+// Attempt is an action on the machine of that name.
+type Attempt struct {
+	Action  Action
+	Machine string
 }
 
 // Action is what becomes of a machine.
@@ -72,7 +82,8 @@ type Method string
 
 // The methods.
 const (
-	// RolloutAfter has a KubeadmControlPlane replace its oldest Machines, new before old.
+	// RolloutAfter has a KubeadmControlPlane replace its oldest Machines, or a MachineDeployment all of its own,
+	// new before old.
 	RolloutAfter Method = "rollout-after"
 	// Surge raises a group's count, and lowers it again with the old Machines marked.
 	Surge Method = "surge"
@@ -152,7 +163,8 @@ func Decide(estates []Estate, policy Policy, now time.Time) []Verdict {
 				machine := &group.Machines[m]
 				verdicts = append(verdicts, Verdict{
 					Namespace: estate.Target.Namespace, Cluster: estate.Target.Name, GroupKind: group.Kind, Group: group.Name, GroupUID: group.UID,
-					ControlPlane: group.IsControlPlane(), Machine: machine.Name, UID: machine.UID, Node: machine.Node, Created: machine.Created, Action: Keep,
+					ControlPlane: group.IsControlPlane(), Machine: machine.Name, UID: machine.UID, Node: machine.Node,
+					Created: machine.RunningSince(), Action: Keep,
 				})
 				c := &candidate{Verdict: &verdicts[len(verdicts)-1], estate: estate, group: group, machine: machine}
 				if d.expire(c); c.Goes() && closed != "" {
@@ -185,7 +197,14 @@ func (d decider) schedule(due []*candidate) {
 	rank := func(c *candidate) int {
 		return slices.Index([]bool{c.Action == Renew, c.ControlPlane && c.sick, c.ControlPlane, c.sick, true}, true)
 	}
-	slices.SortStableFunc(due, func(a, b *candidate) int { return cmp.Or(rank(a)-rank(b), a.Created.Compare(b.Created)) })
+	// rollout.after takes Machines in the order in which their objects were made, however old their hosts are.
+	made := func(c *candidate) time.Time {
+		if c.Method == RolloutAfter {
+			return c.machine.Created
+		}
+		return c.Created
+	}
+	slices.SortStableFunc(due, func(a, b *candidate) int { return cmp.Or(rank(a)-rank(b), made(a).Compare(made(b))) })
 	var batches [][]*candidate
 	open := map[*cluster.Group]int{}
 	for _, c := range due {
@@ -198,7 +217,8 @@ func (d decider) schedule(due []*candidate) {
 	left, number, stopped := cmp.Or(d.MaxReplacements, len(due)), 0, map[*cluster.Group]bool{}
 	for _, batch := range batches {
 		taken, first, reason := min(left, len(batch)), batch[0], fmt.Sprintf("--max-replacements %d is reached", d.MaxReplacements)
-		if first.ControlPlane && first.Action == Replace && taken < len(batch) || stopped[first.group] {
+		indivisible := first.ControlPlane && first.Action == Replace || first.Method == RolloutAfter
+		if indivisible && taken < len(batch) || stopped[first.group] {
 			if taken, stopped[first.group] = 0, true; d.MaxReplacements < len(batch) { // No later run would take them either.
 				d.skip(batch, "%d Machines can only go together, which --max-replacements %d forbids", len(batch), d.MaxReplacements)
 				continue
@@ -222,7 +242,7 @@ func (c *candidate) joins(batch []*candidate) bool {
 	case c.Action != first.Action || c.Method != first.Method || c.sick != first.sick:
 		return false
 	case c.Method == RolloutAfter:
-		return c.Created.Equal(first.Created)
+		return !c.ControlPlane || c.machine.Created.Equal(first.machine.Created)
 	}
 	return len(batch) < c.room
 }

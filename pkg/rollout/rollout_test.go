@@ -40,6 +40,28 @@ func (s setup) down(node string) {
 
 func (s setup) hosts() { s.plane.Kind, s.Groups = cluster.KindHosts, s.Groups[:1] }
 
+// inGit leaves only the workers, and gives their count to Flux.
+func (s setup) inGit() {
+	s.Groups = s.Groups[1:]
+	s.workers.Scaler, s.workers.Field.GitOps = "Flux", "Flux"
+	s.workers.Rollout.NewestSet = now().Add(-60 * day)
+}
+
+func (s setup) onlyWorker(kind string) {
+	*s.workers = group(kind, "w", 50)
+	s.inGit()
+	s.workers.Scaler, s.workers.Field.GitOps, s.AllowDeleteFirst = "the autoscaler", "", true
+}
+
+// refuse makes cp1 a host that is due for both a swap and a renewal.
+func (s setup) refuse(actions ...rollout.Action) {
+	s.hosts()
+	s.Spares, s.CertsWithin, s.Refused = 1, 330*day, map[rollout.Attempt]string{}
+	for _, action := range actions {
+		s.Refused[rollout.Attempt{Action: action, Machine: "cp1"}] = string(action) + " fails"
+	}
+}
+
 // brief lists the machines that are not kept: "cp1:rollout-after#1", "w1:defer" or "w2:overdue".
 func brief(verdicts []rollout.Verdict) (text, reasons string) {
 	var words []string
@@ -91,6 +113,46 @@ func TestDecide(t *testing.T) {
 		{"maxSurge 0", func(s setup) { s.plane.Rollout.DeletesFirst, s.Groups = true, s.Groups[:1] }, "cp1:overdue", "maxSurge"},
 		{"another's mark", func(s setup) { s.plane.Machines[2].Marked, s.workers.Machines[2].Marked = true, true }, "cp1:overdue w1:overdue w2:overdue", "delete-machine"},
 		{"the autoscaler's go one by one", func(s setup) { s.workers.Scaler, s.MaxInFlight = "the autoscaler", 3 }, plane + " w1:delete-first#2 w2:delete-first#3", "the autoscaler owns"},
+		{"a count in Git is not undercut", func(s setup) { s.inGit() },
+			"w1:overdue w2:overdue", "clusterctl alpha rollout restart machinedeployment/w"},
+		{"unless that is allowed", func(s setup) { s.inGit(); s.AllowDeleteFirst = true },
+			"w1:delete-first#1 w2:delete-first#2", ""},
+		{"or the Machine serves nobody", func(s setup) { s.inGit(); s.workers.Machines[0].Available = false },
+			"w1:delete-first#1 w2:overdue", ""},
+		{"a group that has all expired rolls by itself", func(s setup) { s.inGit(); s.MaxAge = day },
+			"w1:rollout-after#1 w2:rollout-after#1 w3:rollout-after#1", "the whole group rolls"},
+		{"but not in part", func(s setup) { s.inGit(); s.MaxAge, s.MaxReplacements = day, 2 },
+			"w1:overdue w2:overdue w3:overdue", "only go together"},
+		{"nor old before new", func(s setup) { s.inGit(); s.MaxAge, s.workers.Rollout.DeletesFirst = day, true },
+			"w1:overdue w2:overdue w3:overdue", "--allow-delete-first"},
+		{"the autoscaler's only Machine gets a successor first", func(s setup) {
+			s.onlyWorker(cluster.KindMachineDeployment)
+		}, "w1:rollout-after#1", ""},
+		{"the last available Machine never goes first", func(s setup) { s.onlyWorker(cluster.KindMachineSet) },
+			"w1:overdue", "last available"},
+		{"the endpoint's Machine stays, and holds the younger", func(s setup) {
+			s.MaxAge, s.Groups, s.plane.Machines[0].HoldsEndpoint = 15*day, s.Groups[:1], true
+		}, "cp1:overdue cp2:overdue", "API endpoint"},
+		{"unless its provider reattaches that", func(s setup) {
+			s.plane.Machines[0].HoldsEndpoint, s.plane.Machines[0].EndpointReattaches = true, true
+		}, plane + " " + workers, ""},
+		{"a refused machine leaves the limit to the next", func(s setup) {
+			s.MaxReplacements = 1
+			s.Refused = map[rollout.Attempt]string{{Action: rollout.Replace, Machine: "cp1"}: "no way"}
+		}, "cp1:overdue w1:surge#1 w2:defer", "no way"},
+		{"a host whose swap is refused is renewed", func(s setup) { s.refuse(rollout.Replace) },
+			"cp1:renew", "replace fails"},
+		{"unless that is refused too", func(s setup) { s.refuse(rollout.Replace, rollout.Renew) },
+			"cp1:overdue", "renew fails"},
+		{"a moved worker is as old as its Node", func(s setup) {
+			s.workers.Machines[2].NodeCreated = now().Add(-300 * day)
+		}, plane + " w1:surge#3 w2:surge#4 w3:surge#2", ""},
+		{"a moved control plane rolls in the order of its objects", func(s setup) {
+			*s.plane, s.Groups, s.CertsWithin = group(cluster.KindControlPlane, "cp", 3, 2, 1), s.Groups[:1], 30*day
+			for i, age := range []time.Duration{100, 300, 20} {
+				s.plane.Machines[i].NodeCreated = now().Add(-age * day)
+			}
+		}, "cp1:rollout-after#1 cp2:rollout-after#2", ""},
 		{"certificates", func(s setup) { s.MaxAge, s.CertsWithin = 0, 330*day }, plane, "certificates end on"},
 		{"a margin longer than their life", func(s setup) { s.CertsWithin, s.Groups = 365*day, s.Groups[:1] }, "cp1:invalid cp2:invalid cp3:invalid", "would be due as well"},
 		{"a named young worker", func(s setup) { s.Nodes = []string{"w3"} }, "w3:surge#1", ""},

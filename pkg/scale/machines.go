@@ -27,9 +27,19 @@ func (d *decider) machines() (Decision, error) {
 		return Decision{}, refuse("Lower --replicas, or name fewer nodes.",
 			"--remove names %d, but going from %d to %d removes %d", len(named), decision.From, decision.To, surplus)
 	}
+	for i, c := range all {
+		// Ranked as the newest, it stays unless it is named.
+		if d.Node(c.name).Machine.HoldsEndpoint {
+			all[i].created = d.Time.AddDate(1, 0, 0)
+		}
+	}
 	d.pick(&decision, all, surplus, named)
+	decision.Notes = append(decision.Notes, d.endpointNotes(decision)...)
 
-	for _, rule := range []func(Decision) error{d.requireHealthySurvivors, d.requireServingSurvivor, d.requireNoStrayMark, d.requireWritableCount} {
+	for _, rule := range []func(Decision) error{
+		d.requireHealthySurvivors, d.requireEndpointStays, d.requireServingSurvivor, d.requireNoStrayMark,
+		d.requireWritableCount,
+	} {
 		if err := rule(decision); err != nil {
 			return Decision{}, err
 		}
@@ -62,11 +72,47 @@ func (d *decider) requireIdleController() error {
 		return refuse(d.waitHint(), "%s is busy: %s", plane.Name, plane.Busy)
 	}
 	for _, node := range d.Nodes {
-		if node.Machine != nil && node.Machine.Deleting {
-			return refuse(d.waitHint(), "Machine %s is being deleted", node.Machine.Name)
+		machine := node.Machine
+		if machine == nil || !machine.Deleting {
+			continue
+		}
+		if machine.Hooked || machine.Held {
+			return refuse("Let the controller go on: "+d.Spell("scale", "--abort"),
+				"Machine %s is being deleted, and waits at a hook that an earlier run has left", machine.Name)
+		}
+		return refuse(d.waitHint(), "Machine %s is being deleted", machine.Name)
+	}
+	return nil
+}
+
+func (d *decider) requireEndpointStays(decision Decision) error {
+	for _, name := range decision.Leaving {
+		if machine := d.Node(name).Machine; machine.TakesEndpointAlong() {
+			return refuse("Let other nodes leave with --remove, or put a load balancer in front of the control plane.",
+				"the cluster's API endpoint is an address of Machine %s, and would go with it", machine.Name)
 		}
 	}
 	return nil
+}
+
+func (d *decider) endpointNotes(decision Decision) []string {
+	var notes []string
+	for _, node := range d.Nodes {
+		switch {
+		case node.Machine == nil || !node.Machine.HoldsEndpoint || len(decision.Leaving) == 0:
+		case slices.Contains(decision.Leaving, node.Name):
+			notes = append(notes, EndpointGapNote(node.Machine.Name))
+		default:
+			notes = append(notes, node.Name+" stays whatever its age, since it has the cluster's API endpoint.")
+		}
+	}
+	return notes
+}
+
+// EndpointGapNote warns of the outage when the Machine goes that has the cluster's floating IP.
+func EndpointGapNote(machine string) string {
+	return "Machine " + machine + " has the cluster's API endpoint. " +
+		"The API is out of reach from its deletion until the provider gives that address to another Machine."
 }
 
 func (d *decider) waitHint() string { return "Wait for it: " + d.Spell("health", "--wait", "30m") }

@@ -160,14 +160,24 @@ func plainCluster(r rig) {
 		r.kubectl("cp-scale wl --abort --yes").exits(0, "Take the hook off").logged()
 		r.leavesNoTrace("default")
 	})
-	r.addWorkers("default", "wl", "MachineDeployment", "pool") // Already, since it has to grow old for the CronJob.
+	r.step("takes a hook with no record off, and only with consent", func(r rig) {
+		r.get("annotate machine "+nodes[0],
+			"pre-terminate.delete.hook.machine.cluster.x-k8s.io/kubectl-cp=kubectl-cp")
+		r.kubectl("cp-scale wl --replicas 3").exits(1, "Take the hook off", "--yes")
+		r.kubectl("cp-health wl").exits(1, "left a hook", "cp-scale wl -n default --abort")
+		r.kubectl("cp-rollout --expired --max-age 30d --yes").exits(0, "Take the hook off").logged()
+		r.leavesNoTrace("default")
+	})
+	r.addWorkers("MachineDeployment", "pool") // Already, since it has to grow old for the CronJob.
 }
 
 func shrinkUnderWriters(r rig) {
 	nodes := byAge(r.diagnoses("wl", "Healthy"))
 	r.get("annotate cluster wl " + balancerSettings("kubectl-cp/"))
+	r.kubectl("cp-health -A").exits(3)
+	r.kubectl("cp-scale wl --replicas 1 --yes").exits(1, "--lb-trust default/wl").logged()
 	load := r.write(r.lab.WorkloadKubeconfig("default", "wl"))
-	screen := r.terminal("cp-scale wl --replicas 1")
+	screen := r.terminal("cp-scale wl --replicas 1 --lb-trust default/wl")
 	screen.shows("1 before, 0 after", "Type wl to go ahead")
 	screen.press("y", "Enter")
 	screen.shows("That does not match")

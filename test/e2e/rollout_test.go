@@ -19,8 +19,9 @@ import (
 const workerBootstrap = `{apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate, metadata: {name: worker, namespace: %s},
 	spec: {template: {spec: {joinConfiguration: {nodeRegistration: {ignorePreflightErrors: [SystemVerification]}}}}}}`
 
-// addWorkers makes a group of one, and does not wait for it.
-func (r rig) addWorkers(namespace, cluster, kind, name string) {
+// addWorkers gives the cluster wl a group of one, and does not wait for it.
+func (r rig) addWorkers(kind, name string) {
+	const namespace, cluster = "default", "wl"
 	r.apply(r.asServed(workerBootstrap), namespace)
 	r.apply(r.asServed(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: %[3]s, metadata: {name: %[4]s, namespace: %[1]s},
 		spec: {clusterName: %[2]s, replicas: 1, selector: {matchLabels: {group: %[4]s}}, template: {metadata: {labels: {group: %[4]s}}, spec: {clusterName: %[2]s, version: %[5]s,
@@ -76,82 +77,134 @@ func (r rig) awaitDue(args string, want ...string) {
 }
 
 func rollsFromACronJob(r rig) {
-	const (
-		cronJob = "cronjob/kubectl-cp-rollout -n kubectl-cp-rollout"
-		policy  = "--expired --allow-short-max-age"
-	)
-	// The Job cannot reach this balancer, so that must itself end the connections to an apiserver that has
-	// lost its member. Kubelets and Cluster API's controllers would otherwise hang on them for minutes.
-	r.on("lb", "sed -i 's/default-server check/default-server on-marked-down shutdown-sessions check/' /etc/haproxy/haproxy.cfg; systemctl restart haproxy")
-	r.addWorkers("default", "wl", "MachineDeployment", "pool")
-	r.importOurImage("mgmt")
-	r.must(r.lab.Host("mgmt").StartKubeProxy(context.Background(), r.lab.Kubeconfig()))
-	r.kubectl("taint node mgmt node-role.kubernetes.io/control-plane-")
-	r.get("apply -k ../../deploy/rollout")
-	r.get("patch "+cronJob, "-p", `{"spec":{"suspend":true}}`)
-	const args = "/spec/jobTemplate/spec/template/spec/containers/0/args"
-	edit := func(patch string) { r.get("patch --type json "+cronJob, "-p", patch) }
-	edit(`[{"op":"add","path":"` + args + `/-","value":"--allow-short-max-age"}]`)
-	ticks := 0
-	start := func() string {
-		ticks++
-		r.get(fmt.Sprintf("create job tick-%d --from %s", ticks, cronJob))
-		return fmt.Sprintf("job/tick-%d -n kubectl-cp-rollout", ticks)
-	}
-	ends := func(job, phrase string) string {
-		status := r.says(5*time.Minute, "get -o jsonpath={.status.conditions[*].type}{.status.failed}: "+job, "e") // Complete or Failed.
-		log := r.get("logs " + job)
-		if r.Log(log); !strings.Contains(status, "Success") || !strings.Contains(log, phrase) {
-			r.Fatalf("the Job is %s, and its log must hold %q", status, phrase)
-		}
-		return log
-	}
+	const policy = "--expired --allow-short-max-age"
+	r.addWorkers("MachineDeployment", "pool")
+	cron := r.installCronJob()
+	cron.addArgument("--allow-short-max-age")
 
 	r.kubectl("cp-rollout --expired --dry-run").exits(2, "no policy")
 	r.get("annotate cluster wl kubectl-cp/max-age=2m")
 	r.kubectl("cp-rollout --expired --dry-run").exits(2, "would roll for ever")
 	plane, old := r.machines("default")[0], r.workers("pool", 1)[0]
+	r.addOptedInPod()
 	r.awaitDue(policy+" --as-of +1m", plane, old) // The second worker is then a minute younger.
 	r.get("scale machinedeployment pool --replicas 2")
 	young := r.workers("pool", 2)[1]
 	r.awaitDue(policy, plane, old)
-	r.kubectl("cp-rollout --dry-run "+policy).exits(0, young, "keep").logged()
+	r.kubectl("cp-rollout --dry-run "+policy).
+		exits(0, young, "keep", "Set spec.rollout", "Cordon "+old, "Hand default/store-").logged()
+
+	r.kubectl("cp-rollout -A --yes "+policy+" --as "+cronJobUser).exits(1, "no rights", "--print-rbac").logged()
+	cron.grant()
+	cron.hasNoOtherRights()
+	cron.useBalancer()
 
 	closed := time.Now().UTC().AddDate(0, 0, 3).Format("Mon") + " 02:00-06:00 Europe/Berlin"
-	edit(`[{"op":"add","path":"` + args + `/-","value":"--window=` + closed + `"}]`)
-	ends(start(), "outside the window")
+	cron.addArgument("--window=" + closed)
+	cron.succeeds(cron.tick(), "outside the window")
 	r.equal("Machines", r.machines("default"), []string{plane})
-	edit(`[{"op":"remove","path":"` + args + `/4"}]`)
+	cron.removeLastArgument()
 
-	job := start()
-	r.says(time.Minute, "logs "+job, "machines: 2 due")
-	r.Cleanup(func() {
-		if r.Failed() {
-			r.kubectl("logs --tail 100 -l job-name -n kubectl-cp-rollout").logged()
-		}
-	})
-	r.says(5*time.Minute, "get machinedeployment pool -o jsonpath={.spec.replicas}", "3")
-	r.on("mgmt", "kill -9 $(pidof kubectl-cp_rollout)")
-	r.Log(r.get("logs " + job))
+	// The first run dies at the worst moment: the only Machine is hooked, and its successor is disabled.
+	job := cron.tick()
+	cron.waitsFor(job, "to the load balancer, as down", "done")
+	cron.kill(job)
+	if left := r.leftBehind(); len(left) != 2 {
+		r.Fatalf("want a hook and a disabled backend, and the run has left %q", left)
+	}
 	r.get("annotate cluster wl --overwrite kubectl-cp/max-age=30m") // Nothing else is to expire while the test goes on.
-	r.get("delete jobs --all -n kubectl-cp-rollout")
-	r.get("patch "+cronJob, "-p", `{"spec":{"suspend":false,"schedule":"* * * * *"}}`)
-	job = strings.Fields(r.says(2*time.Minute, "get jobs -o name -n kubectl-cp-rollout", "job"))[0] + " -n kubectl-cp-rollout"
-	r.get("patch "+cronJob, "-p", `{"spec":{"suspend":true}}`)
-	ends(job, "1 replaced")
+	r.get("annotate machine " + old + " kubectl-cp/max-age=2m")
+	job = cron.tick()
+	cron.waitsFor(job, "Wait until the Machines that stay are available", "start")
+	cron.kill(job) // This one has finished the control plane, and dies in the workers' surge.
+	r.equal("what the next tick left", r.leftBehind(), []string{})
 
+	log := cron.succeeds(cron.scheduledTick(), "1 replaced")
+	handedOver := strings.Index(log, "done    Hand default/store-")
+	lowered := strings.Index(log, "start   Set spec.replicas")
+	if handedOver < 0 || lowered < handedOver {
+		r.Fatal("the pod was not handed over before the count was lowered")
+	}
 	if now := r.workers("pool", 2); now[0] != young || r.machines("default")[0] == plane {
 		r.Fatalf("the workers are %v, and the control plane %v", now, r.machines("default"))
 	}
 	r.equal("counts", r.get("get kcp/wl machinedeployment/pool -o jsonpath={.items[*].spec.replicas}"), "1 2")
-	edit(`[{"op":"add","path":"` + args + `/-","value":"--log-format=json"}]`)
-	for line := range strings.Lines(ends(start(), `"status":"Unchanged"`)) {
+	cron.addArgument("--log-format=json")
+	for line := range strings.Lines(cron.succeeds(cron.tick(), `"status":"Unchanged"`)) {
 		r.must(json.Unmarshal([]byte(line), new(any)))
 	}
-	events := r.kubectl("get events --field-selector involvedObject.kind=Cluster").exits(0, "Deferred "+plane, "Replacing "+plane, "Replaced "+plane, "Finished an earlier run's work")
+	events := r.kubectl("get events --field-selector involvedObject.kind=Cluster").
+		exits(0, "Deferred "+plane, "Replacing "+plane, "Finished an earlier run's work: replace "+plane, "replace "+old)
 	r.holdsNoSecret("an Event", events.stdout.String())
-	r.get("annotate cluster wl kubectl-cp/max-age-")
+	r.get("annotate cluster wl kubectl-cp/max-age- kubectl-cp/lb-host- kubectl-cp/lb-backend-")
 	r.leavesNoTrace("default")
+}
+
+// addOptedInPod runs a pod on the only worker of the cluster wl. Its policy passes as soon as a replacement runs:
+// what is tested here is when the handover happens, and TestDrain has those that move data.
+func (r rig) addOptedInPod() {
+	workload := " --kubeconfig " + r.lab.WorkloadKubeconfig("default", "wl")
+	image := r.get("get pods -n kube-system -l component=etcd"+workload,
+		"-o", "jsonpath={.items[0].spec.containers[0].image}")
+	r.get("apply -f " + r.file(`
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: store}
+data:
+  policy.yaml: |
+    apiVersion: kubectl-cp/v1
+    kind: HandoverPolicy
+    transferred: {in: to, command: [etcd, --version]}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: store, annotations: {kubectl-cp/handover: store}}
+spec:
+  selector: {matchLabels: {app: store}}
+  template:
+    metadata: {labels: {app: store}}
+    spec:
+      containers:
+        - name: store
+          image: %q
+          command: [etcd, --data-dir=/data]
+          volumeMounts: [{name: data, mountPath: /data}]
+      volumes: [{name: data, emptyDir: {}}]
+`, image) + workload)
+	r.get("rollout status deployment/store --timeout 2m" + workload)
+}
+
+// TestKilledReplacement kills an operator's replacement of a control-plane Machine as each of its steps begins.
+// Only the CronJob's next tick follows, which has no Machine of its own to replace.
+func TestKilledReplacement(t *testing.T) {
+	soakOnly(t)
+	r := up(t, lab.CAPI)
+	cron := r.installCronJob()
+	cron.grant()
+	cron.useBalancer()
+	r.get("annotate cluster wl kubectl-cp/max-age=30d")
+	const mostSteps = 25
+	ranOut := false
+	for step := 1; step <= mostSteps && !ranOut; step++ {
+		r.step(fmt.Sprintf("step %02d", step), func(r rig) {
+			cron.rig = r
+			oldest := r.machines("default")[0]
+			r.awaitDue("--lb-trust default/wl --node "+oldest, oldest)
+			p := r.start("cp-rollout --yes --lb-trust default/wl --node " + oldest)
+			p.killWhen(func(p *process) bool { return len(boundary.FindAllString(p.stderr.String(), -1)) >= step })
+			if p.logged().code >= 0 {
+				ranOut = true
+				p.exits(0)
+				r.Skip("the replacement has fewer steps")
+			}
+			r.Logf("the kill has left %q", r.leftBehind())
+			r.freeLocks("")
+			cron.succeeds(cron.tick(), "")
+			r.equal("what the next tick left", r.leftBehind(), []string{})
+			r.leavesNoTrace("default")
+			r.kubectl("cp-health wl --wait 2m --lb-trust default/wl").exits(0)
+		})
+	}
 }
 
 // replacesTheDead runs the command that cp-health gives as its hint.
@@ -174,7 +227,7 @@ func TestRolloutKinds(t *testing.T) {
 	soakOnly(t)
 	r := up(t, lab.CAPI)
 	old := "--kubeconfig " + r.onlyV1beta1()
-	r.addWorkers("default", "wl", "MachineSet", "bare")
+	r.addWorkers("MachineSet", "bare")
 	workload := r.lab.WorkloadKubeconfig("default", "wl")
 	replaces := func(r rig, group, target string, phrases ...string) {
 		before := r.workers(group, 1)[0]
@@ -204,12 +257,25 @@ func TestRolloutKinds(t *testing.T) {
 	})
 	r.step("a group that the autoscaler owns", func(r rig) {
 		r.get("annotate machineset bare cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size=1")
-		replaces(r, "bare", "", "deleted first, since the autoscaler owns the count")
+		first := r.workers("bare", 1)[0]
+		r.kubectl("cp-rollout --yes --node "+first).exits(1, "last available Machine").logged()
+		r.get("scale machineset bare --replicas 2")
+		second := r.workers("bare", 2)[1]
+		r.awaitDue("--node "+first, first)
+		r.despiteKills("cp-rollout --yes --node "+first).exits(0, "deleted first, since the autoscaler owns").logged()
+		r.equal("the oldest worker", r.workers("bare", 2)[0], second)
 		r.get("delete machineset bare")
+	})
+	r.step("a MachineDeployment of one, whose count is in Git", func(r rig) {
+		r.addWorkers("MachineDeployment", "flux")
+		r.get("label machinedeployment flux kustomize.toolkit.fluxcd.io/name=x")
+		replaces(r, "flux", "", "Set spec.rollout.after of MachineDeployment flux")
+		r.get("delete machinedeployment flux")
 	})
 	r.step("a paused Cluster is overdue, through the one-namespace form's rights", func(r rig) {
 		r.get("apply -n default -k ../../deploy/rollout/namespace")
 		r.get("delete cronjob kubectl-cp-rollout")
+		r.apply("%s", r.get("cp-rollout --print-rbac --service-account default/kubectl-cp-rollout"))
 		const tick = "cp-rollout --expired --yes --max-age 1m --allow-short-max-age --as system:serviceaccount:default:kubectl-cp-rollout"
 		r.get("annotate cluster wl cluster.x-k8s.io/paused=")
 		r.kubectl(tick).exits(1, "overdue", "Cluster wl is paused").logged()

@@ -29,6 +29,10 @@ func (w *world) reconcile() {
 		w.logf("the controller makes %s", h.name)
 		w.giveMachine(h)
 		h.born, h.join.stage = w.now, 1
+		if w.addsBackends { // The provider reaches the balancer even when we do not.
+			added := cluster.Backend{Name: h.name, Address: h.address, Port: apiPort, Enabled: true}
+			w.pool.backends = append(w.pool.backends, &backend{Backend: added})
+		}
 		w.changes++
 	}
 }

@@ -51,6 +51,9 @@ func faults() []fault {
 
 // hazard may let a fault strike. Its error fails the call at hand.
 func (p *process) hazard(at moment) error {
+	if p.atHazard != nil {
+		p.atHazard(p)
+	}
 	if p.faultsLeft == 0 || !p.oneIn(p.faultOdds) {
 		return nil
 	}

@@ -27,6 +27,7 @@ func TestTakingOutAGateIsCaught(t *testing.T) {
 		{"plan/repairgate.go", "requireLifeless", "return nil"},
 		{"plan/machines.go", "marks", "return nil"},
 		{"plan/machines.go", "staged", "return false"},
+		{"plan/machinebackends.go", "restoreBackends", "return nil"},
 		{"plan/rollplane.go", "gateRemoval", "return nil"},
 		{"plan/rollworkers.go", "arrivals", "return nil"},
 		{"plan/rollworkers.go", "markOnly", "return nil"},
@@ -35,7 +36,8 @@ func TestTakingOutAGateIsCaught(t *testing.T) {
 	} {
 		t.Run(gate.function, func(t *testing.T) {
 			overlay := without(t, gate.file, gate.function, gate.instead)
-			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", overlay, "-run", "Seeds$", ".", "-seeds", "20000").CombinedOutput()
+			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", overlay,
+				"-run", "Seeds$|EveryStep", ".", "-seeds", "20000").CombinedOutput()
 			caught := regexp.MustCompile(`seed \d+: .*`).Find(out)
 			if caught == nil {
 				t.Fatalf("no seed failed:\n%s", out)

@@ -125,6 +125,9 @@ func (t task) checkTraffic() {
 	case plan.Promote:
 		t.require(t.ready(t.on), "%s gives the balancer an apiserver that is not ready", t.Key())
 	case plan.Enable:
+		if t.on.machine != nil && !t.errand { // A run that stops puts back what it has disabled, ready or not.
+			return
+		}
 		b := t.backendOf(t.on)
 		t.require(t.ready(t.on) || len(t.pool.backends) == 0 || b != nil && b.Health == cluster.Failed, "%s enables a slot that the monitor does not hold down", t.Key())
 	case plan.SetCount:

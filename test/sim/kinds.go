@@ -69,6 +69,7 @@ func (w *world) buildExternalEtcd() {
 func (w *world) makePlane() {
 	w.plane = &cluster.ControlPlane{Name: "plane", Replicas: pick(w, []int{1, 3, 3, 5}), Field: cluster.Field{UID: "plane", Path: "spec.replicas"}}
 	w.populate(w.plane.Replicas, 0)
+	w.addsBackends = w.pool != nil && w.pool.monitored && w.oneIn(2)
 	for _, h := range w.hosts {
 		w.giveMachine(h)
 	}

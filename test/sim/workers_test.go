@@ -28,6 +28,8 @@ type machineSet struct {
 	stop    context.CancelCauseFunc
 	// count is what it is to end at, and least the fewest that may be available.
 	count, least int
+	// outdated holds the UIDs of the Machines that rollout.after has the controller replace.
+	outdated []string
 	// barren keeps new Machines from becoming available.
 	barren bool
 }
@@ -52,6 +54,9 @@ func (m *machineSet) control() {
 		m.add(0, false)
 		m.Machines[len(m.Machines)-1].Name += "-new"
 	}
+	if m.roll() {
+		return
+	}
 	order := m.random.Perm(len(m.Machines))
 	rank := func(i int) int {
 		return slices.Index([]bool{m.Machines[i].Deleting, m.Machines[i].Marked, !m.Machines[i].Available, true}, true)
@@ -60,6 +65,24 @@ func (m *machineSet) control() {
 	for _, i := range order[:len(m.Machines)-m.Replicas] {
 		m.delete(&m.Machines[i])
 	}
+}
+
+// roll is a MachineDeployment's move under a maxSurge of 1. It reports whether a rollout is under way.
+func (m *machineSet) roll() bool {
+	isOutdated := func(machine cluster.Machine) bool { return slices.Contains(m.outdated, machine.UID) }
+	next := slices.IndexFunc(m.Machines, isOutdated)
+	if next < 0 {
+		return false
+	}
+	m.Obstacle = "a rollout is under way"
+	if len(m.Machines) == m.Replicas {
+		m.add(0, false)
+		m.Machines[len(m.Machines)-1].Name += "-new"
+	}
+	if m.having(func(machine cluster.Machine) bool { return machine.Available && !machine.Deleting }) > m.Replicas {
+		m.delete(&m.Machines[next])
+	}
+	return true
 }
 
 func (m *machineSet) delete(machine *cluster.Machine) {
@@ -87,6 +110,9 @@ func (m *machineSet) strike() error {
 	case "barren":
 		m.barren = true
 	default: // To a count that cannot be taken for ours.
+		if m.Field.GitOps != "" { // The old Machines would then wait for the new ones to expire.
+			break
+		}
 		m.count = m.Replicas + 4
 		m.Replicas, m.edited = m.count, true
 	}
@@ -108,6 +134,13 @@ func (m *machineSet) Do(_ context.Context, intent *plan.Intent, step plan.Step, 
 	m.logf("%s, count %d", step.Key(), m.Replicas)
 	from, to := intent.Surged(), intent.Count
 	switch step.Action {
+	case plan.SetRollout:
+		if intent.After.After(m.Rollout.NewestSet) {
+			m.Rollout = &cluster.Rollout{After: intent.After, NewestSet: m.now}
+			for _, machine := range m.Machines {
+				m.outdated = append(m.outdated, machine.UID)
+			}
+		}
 	case plan.RaiseCount:
 		from, to = to, from
 		fallthrough
@@ -197,7 +230,12 @@ func (m *machineSet) playWorkers() {
 	}
 	policy := rollout.Policy{MaxAge: 8000 * time.Hour, MaxInFlight: 1 + m.random.IntN(2)}
 	if m.count, m.least, m.faultsLeft = m.Replicas, m.Replicas, m.random.IntN(5); m.oneIn(4) {
-		m.Scaler, m.least = "the autoscaler", m.Replicas-policy.MaxInFlight
+		m.Scaler, m.least = "the autoscaler", max(m.Replicas-policy.MaxInFlight, 1)
+		m.Kind, m.Rollout = cluster.KindMachineDeployment, &cluster.Rollout{NewestSet: m.now.Add(-9001 * time.Hour)}
+		allExpired := strings.HasPrefix(m.Machines[len(m.Machines)-1].Name, "old")
+		if allExpired && m.oneIn(2) {
+			m.Scaler, m.Field.GitOps, m.least = "Flux", "Flux", m.Replicas
+		}
 	}
 	for round := range 10 {
 		if round == 4 {

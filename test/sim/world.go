@@ -33,6 +33,8 @@ type world struct {
 	// rolloutAfter outdates the Machines that are older, and remediates is true if a MachineHealthCheck selects them.
 	rolloutAfter time.Time
 	remediates   bool
+	// addsBackends is true if the provider puts each new Machine into the pool, enabled, as CAPO does.
+	addsBackends bool
 	// kubeadmServers are the external members in kubeadm's configuration.
 	kubeadmServers []string
 	made           int
@@ -46,6 +48,8 @@ type world struct {
 	latest   *consent
 
 	faultsLeft, faultOdds int
+	// atHazard, if set, is called wherever a fault could strike.
+	atHazard func(*process)
 	// The faults that belong to no host end at these times.
 	apiCut, poolCut, drainBlocked, lagging time.Time
 	staleReads, joinFailsAt                int

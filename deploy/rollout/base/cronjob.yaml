@@ -16,7 +16,7 @@ spec:
         spec:
           serviceAccountName: kubectl-cp-rollout
           restartPolicy: Never
-          # Time to take hooks back.
+          # Time to enable the load balancer's members again, and to take hooks back.
           terminationGracePeriodSeconds: 240
           securityContext:
             runAsNonRoot: true

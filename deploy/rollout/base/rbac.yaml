@@ -7,40 +7,25 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: kubectl-cp-rollout
+# These only read. The Secrets, the lock and the writes are granted for each Cluster:
+#   kubectl cp-rollout CLUSTER --print-rbac | kubectl apply -f -
 rules:
-  # It reads CLUSTER-kubeconfig, CLUSTER-etcd, CLUSTER-apiserver-etcd-client and, on OpenStack, the
-  # cloud's credentials. Each is full control of that cluster. RBAC has no patterns for names, so
-  # this allows every Secret; where the Clusters are known, list theirs in resourceNames.
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get]
   - apiGroups: [cluster.x-k8s.io]
-    resources: [clusters]
-    verbs: [get, list, patch]
+    resources: [clusters, machinedeployments]
+    verbs: [get, list]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines, machinesets, machinehealthchecks]
+    verbs: [list]
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: [kubeadmcontrolplanes]
-    verbs: [get, list, patch]
-  - apiGroups: [cluster.x-k8s.io]
-    resources: [machinedeployments, machinesets]
-    verbs: [list, patch]
-  - apiGroups: [cluster.x-k8s.io]
-    resources: [machines]
-    verbs: [list, patch, delete]
-  - apiGroups: [cluster.x-k8s.io]
-    resources: [machinehealthchecks]
-    verbs: [list]
+    verbs: [get, list]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [openstackclusters]
+    resources: [openstackclusters, openstackmachines, openstackclusteridentities]
     verbs: [get]
-  - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [openstackmachines]
-    verbs: [list]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get, list, create, update, delete]
+  # An OpenStackClusterIdentity selects the namespaces that may use it by their labels.
   - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
+    resources: [namespaces]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
