@@ -153,7 +153,7 @@ func (r planeRoll) condemn() []Step {
 		if r.told(t) {
 			continue
 		}
-		if node := r.Node(t.Name); !r.machine(t).SkipsDrain && (node == nil || !node.Kubelet.OK() || !node.APIServer.Live.OK()) {
+		if !r.machine(t).SkipsDrain && kubeletIsLost(r.Node(t.Name)) {
 			steps = append(steps, do(SkipDrain, t, "Let %s go without a drain, which its kubelet could not finish"))
 		}
 		steps = append(steps, r.withdraw(t)...)
@@ -164,6 +164,12 @@ func (r planeRoll) condemn() []Step {
 		}
 	}
 	return steps
+}
+
+// kubeletIsLost reports whether the kubelet cannot finish a drain. A sick apiserver cuts it off only if it talks to
+// its own node's, and its Node is then not ready.
+func kubeletIsLost(node *cluster.Node) bool {
+	return node == nil || !node.Kubelet.OK() || !node.APIServer.Live.OK() && node.NotReady != ""
 }
 
 func (r planeRoll) removals() []Step {
