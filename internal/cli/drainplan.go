@@ -14,7 +14,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/handover"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
+	"github.com/kubectlcp/kubectl-cp/internal/prose"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -46,19 +46,19 @@ func (op *operation) drainIntent(ctx context.Context, names []string, selector s
 	abort := op.world.Handovers().Abort
 	switch {
 	case len(drains) == 0 && abort:
-		return nil, "no handover from " + ui.ShortList(idle) + " is unfinished", nil
+		return nil, "no handover from " + prose.ShortList(idle) + " is unfinished", nil
 	case len(drains) == 0 && len(idle) == 1:
 		return nil, idle[0] + " is cordoned, and has no pod to evict", nil
 	case len(drains) == 0:
-		return nil, ui.ShortList(idle) + " are cordoned, and have no pod to evict", nil
+		return nil, prose.ShortList(idle) + " are cordoned, and have no pod to evict", nil
 	}
 	intent := plan.DrainIntent(drains)
 	drained := plan.Names(intent.Staying)
 	if abort {
-		intent.Summary = "give up the handovers from " + ui.ShortList(drained)
+		intent.Summary = "give up the handovers from " + prose.ShortList(drained)
 		return intent, "", nil
 	}
-	intent.Summary = "drain " + ui.ShortList(drained)
+	intent.Summary = "drain " + prose.ShortList(drained)
 	if len(controlPlanes) > 0 {
 		op.WorkloadsOnly = false
 		snapshot := op.Observe(ctx)
@@ -183,7 +183,7 @@ func evictionNote(pods []corev1.Pod, options kube.DrainOptions) string {
 		return "There is no other pod to evict."
 	}
 	if options.DisableEviction {
-		return "Deleted without a handover, whatever their disruption budgets say: " + ui.ShortList(names) + "."
+		return "Deleted without a handover, whatever their disruption budgets say: " + prose.ShortList(names) + "."
 	}
-	return "Evicted without a handover: " + ui.ShortList(names) + "."
+	return "Evicted without a handover: " + prose.ShortList(names) + "."
 }

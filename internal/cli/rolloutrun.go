@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/act"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/prose"
 	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
@@ -186,7 +187,7 @@ func machineNames(rows []*ui.MachineRow) string {
 	for _, m := range rows {
 		names = append(names, m.Machine)
 	}
-	return ui.ShortList(names)
+	return prose.ShortList(names)
 }
 
 // finish prints the report, and returns the exit code.

@@ -85,15 +85,6 @@ func plural(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// ShortList names the first ten, and counts the rest.
-func ShortList(names []string) string {
-	const most = 10
-	if len(names) > most {
-		return fmt.Sprintf("%s, and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
-}
-
 // heading names the target, with which every table and plan begins.
 func heading(width int, target cluster.Target) string {
 	var details []string
