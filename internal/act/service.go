@@ -16,7 +16,7 @@ import (
 const (
 	// An apiserver writes its endpoint lease every 10 s. One that is no older than freshLease leaves
 	// time for kube-proxy to act, and for the apiserver to be told to stop, before the next write.
-	freshLease = 3 * time.Second
+	freshLease = 2 * time.Second
 	// proxySyncTime allows for kube-proxy's minSyncPeriod of a second, and for the sync itself.
 	proxySyncTime = 2500 * time.Millisecond
 	// leaveServiceLimit allows for a second attempt.
