@@ -34,6 +34,7 @@ type Client interface {
 	// Members returns the member's own list: after a quorum read if quorum is true, else at once.
 	Members(ctx context.Context, quorum bool) ([]*pb.Member, error)
 	Hash(ctx context.Context, revision int64) (*pb.HashKVResponse, error)
+	KeyLister
 
 	AddLearner(ctx context.Context, peerURLs []string) error
 	Promote(ctx context.Context, id cluster.ID) error

@@ -14,7 +14,7 @@ import (
 )
 
 // hashTimeout allows one member a database of several gigabytes.
-const hashTimeout = 2 * time.Minute
+const hashTimeout = 5 * time.Minute
 
 // hashData has every live voter hash its keys up to one revision. A member applies no write while
 // it hashes, so they take turns, and the leader comes last.
@@ -37,20 +37,23 @@ func (p *pass) hashData(ctx context.Context) {
 	members := slices.Concat(followers, leaders)
 	var compacted int64
 	for _, member := range members {
-		member.Hash = hashMember(ctx, p.clients[member.ID], revision)
+		member.Hash = hashMember(ctx, p.clients[member.ID], member.DBInUse, revision)
 		compacted = max(compacted, member.Hash.CompactRevision)
 	}
 	// The apiservers compact every five minutes, and a hash from before that cannot be compared with one from after.
 	for _, member := range members {
 		if member.Hash.Answer.OK() && !member.Hash.Short && member.Hash.CompactRevision < compacted {
-			member.Hash = hashMember(ctx, p.clients[member.ID], revision)
+			member.Hash = hashMember(ctx, p.clients[member.ID], member.DBInUse, revision)
 		}
 	}
 }
 
-func hashMember(ctx context.Context, client etcd.Client, revision int64) *cluster.Hash {
+func hashMember(ctx context.Context, client etcd.Client, size, revision int64) *cluster.Hash {
 	ctx, cancel := context.WithTimeout(ctx, hashTimeout)
 	defer cancel()
+	if err := etcd.Preload(ctx, client, size); err != nil {
+		return &cluster.Hash{Answer: reach.Unseen(err), Revision: revision}
+	}
 	if _, err := client.Members(ctx, true); err != nil {
 		return &cluster.Hash{Answer: reach.Judge(err), Revision: revision}
 	}

@@ -55,6 +55,7 @@ func BenchmarkMaintenance(tb *testing.B) {
 
 	measure("idle", func() { time.Sleep(10 * time.Second) })
 	compare("deep", "kubectl-cp_health", "--deep"+hosts)
+	measure("deep-kubeconfig", run(pluginDir, "kubectl-cp_health", "--deep"))
 	measure("snapshot-ssh", run(pluginDir, "kubectl-cp_etcd", snapshot+hosts))
 	measure("snapshot-kubeconfig", run(pluginDir, "kubectl-cp_etcd", snapshot))
 	compare("defrag", "kubectl-cp_etcd", "defrag --yes"+hosts)

@@ -33,6 +33,10 @@ func etcdCommands(r rig, hosts string) {
 
 	filler := r.filler("cp1")
 	filler.fillTo(400 << 20)
+	r.step("--deep preloads a large database by either route", func(r rig) {
+		r.diagnoses("--deep"+hosts, "Healthy")
+		r.diagnoses("--deep", "Healthy")
+	})
 	r.step("a long defragmentation drops no write", func(r rig) { longDefragmentation(r, hosts) })
 	r.step("the kubelet cannot kill a frozen member", func(r rig) { frozenDefragmentation(r, hosts) })
 	r.step("a snapshot's pod lasts as long as its client", snapshotPodFollowsItsClient)
