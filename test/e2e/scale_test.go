@@ -193,7 +193,7 @@ func findsAWorkerThatNoCheckSaw(r rig, hosts string) {
 	relay := "socat TCP-LISTEN:6443,fork,reuseaddr TCP:" + r.lab.Host("cp1").Address + ":6443"
 	r.on("w2", "systemd-run --unit relay "+relay)
 	r.must(r.lab.Host("w1").Repoint(r.Context(), r.lab.Host("w2").Address))
-	r.scale(hosts, "--replicas 4 --allow-even --no-snapshot").says(1,
+	r.scale(hosts, "--replicas 4 --allow-even --no-snapshot --force").says(1,
 		"no heartbeat yet from w1 since the apiserver on cp1 stopped", "Start the apiserver on cp1 again", "Nothing is left in flight",
 	).logged()
 	r.must(r.lab.Host("w1").Repoint(r.Context(), lab.BalancerAddress()))
