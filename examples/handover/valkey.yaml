@@ -47,6 +47,7 @@ data:
             esac
           done; }
           acquainted() { [ -n "$(role "${1#*/}" "$to")" ] && [ -n "$(role "$to_ip" "${1%/*}")" ]; }
+          knows_role() { [ "$(role "$to_ip" "${1%/*}")" = "$(role "${1#*/}" "${1%/*}")" ]; }
           sees() { [ "$(role "$1" "$to")" = "$2" ]; }
           in_sync() { case $(cli "$to_ip" info replication) in *master_link_status:up*) ;; *) false ;; esac; }
 
@@ -62,6 +63,8 @@ data:
           done
           for member in $(members); do
             await "it is joining the cluster" acquainted "$member"
+            # A spare replica migrates to any primary whose replicas it does not know.
+            await "it has yet to learn the role of ${member#*/}" knows_role "$member"
           done
 
           case $old in
@@ -71,7 +74,9 @@ data:
           esac
           case $(role "$to_ip" "$to") in
             "$primary") ;;
-            primary) fail "the new pod has slots, and the old pod has yet to follow it" ;;
+            primary)
+              [ "$old" != primary ] || fail "the new pod has slots, and the old pod has yet to follow it"
+              exit 0 ;;
             *) must "$to_ip" cluster replicate "$primary" ;;
           esac
           await "it is copying the data" in_sync
@@ -101,7 +106,18 @@ data:
           done; }
           ours=$(shard "$to") theirs=$(shard "$from")
           [ -n "$ours" ] && [ -n "$theirs" ] || fail "the new pod does not list the old one"
-          [ "$theirs" = "$ours" ] || [ "$theirs" = "$from" ] || fail "the new pod is not in the old pod's shard"
+          slots_of() { echo "$nodes" | while read -r id _ _ _ _ _ _ _ slots; do
+            [ "$id" != "$1" ] || echo "$slots"
+          done; }
+          other_replicas() { echo "$nodes" | while read -r id _ flags primary _; do
+            case $id/$flags/$primary in $from/* | */*fail/* | */*fail,*) ;; */*/$1) echo "$id" ;; esac
+          done; }
+          # While the shard has a spare replica, Valkey may migrate one of the two pods to another shard.
+          if [ "$theirs" != "$ours" ] && [ "$theirs" != "$from" ]; then
+            [ -n "$(slots_of "$ours")" ] || fail "the new pod is in no shard"
+            [ "$ours" = "$to" ] || [ -n "$(other_replicas "$theirs")" ] ||
+              fail "the old pod is the last replica of a shard that the new pod is not in"
+          fi
           echo "$nodes" | while read -r id address flags primary _ _ _ _ slots; do
             address=${address%%@*} address=${address%:*}
             if [ "$id" = "$to" ]; then address=$to_ip; fi
