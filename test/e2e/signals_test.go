@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"strings"
 	"syscall"
 	"time"
@@ -15,6 +16,10 @@ import (
 
 // stopsOnSignals interrupts a removal whose drain a budget blocks, so that it has a cordon and the lock to give up.
 func stopsOnSignals(r rig, hosts string) {
+	// Under nohup the plugin would inherit an ignored SIGHUP, and respect it. A handled one is not inherited.
+	if signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
 	const blocked = "may not go yet"
 	remove := "cp-scale --yes --replicas 2 --allow-even --remove cp3 --force" + hosts
 	r.get("run held --image "+r.pauseImage("cp3"), "--overrides", `{"spec":{"nodeName":"cp3","hostNetwork":true}}`)
