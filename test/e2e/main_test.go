@@ -67,7 +67,7 @@ func requireTmux() error {
 
 func soaking() bool { return os.Getenv("LAB_SOAK") != "" }
 
-// soakOnly leaves a long test to make soak, so that make test stays within half an hour.
+// soakOnly leaves a long test to make soak, so that make test stays within 45 minutes.
 func soakOnly(t testing.TB) {
 	t.Helper()
 	if !soaking() {
