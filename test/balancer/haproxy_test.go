@@ -196,3 +196,36 @@ func TestHAProxyClosesBetweenRequests(t *testing.T) {
 	must(t, <-answer)
 	eventually(t, "the kept connection closed", func() bool { return connections() == 0 })
 }
+
+// A host that is off never acknowledges the end of a connection. HAProxy then keeps the connection until its
+// server timeout, and refuses to delete the server meanwhile.
+func TestHAProxyRemovesAServerWithLingeringConnections(t *testing.T) {
+	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	must(t, err)
+	t.Cleanup(func() { _ = silent.Close() })
+	dead := cluster.Backend{Name: "cp1", Address: "127.0.0.1", Port: silent.Addr().(*net.TCPAddr).Port}
+	p := newProxy(t, &apiserver{Backend: dead})
+	b, err := haproxy.New(haproxy.Options{Hosts: []haproxy.Host{p}})
+	must(t, err)
+	backends := func() []cluster.Backend {
+		pool, err := b.Read(t.Context())
+		must(t, err)
+		return pool.Backends
+	}
+
+	client, err := new(net.Dialer).DialContext(t.Context(), "tcp", fmt.Sprintf("127.0.0.1:%d", p.port))
+	must(t, err)
+	_, err = io.WriteString(client, "a request")
+	must(t, err)
+	eventually(t, "the connection", func() bool { return *backends()[0].Connections == 1 })
+	must(t, client.Close())
+
+	must(t, b.Set(t.Context(), dead, lb.Absent))
+	if left := backends(); len(left) > 0 {
+		t.Fatalf("the pool still has %+v", left)
+	}
+	must(t, b.Set(t.Context(), dead, lb.Down))
+	if again := backends(); len(again) != 1 || again[0].Name != dead.Name || again[0].Enabled {
+		t.Fatalf("added again as disabled, the pool has %+v", again)
+	}
+}

@@ -78,7 +78,10 @@ func (b *Balancer) Read(ctx context.Context) (*cluster.Balancer, error) {
 	for i, v := range views {
 		hosts[i] = b.instances[i].host.Name()
 		for _, s := range v.running {
-			pools[i] = append(pools[i], s.backend())
+			removed := s.inMaintenance() && v.backend.lacks(s.name)
+			if !removed {
+				pools[i] = append(pools[i], s.backend())
+			}
 		}
 		if !reflect.DeepEqual(v.backend.monitor(), result.Monitor) {
 			result.Monitor = &cluster.Monitor{Type: "Mixed"}

@@ -72,6 +72,7 @@ func (h *instance) closeWhenQuiet(ctx context.Context, name string) {
 				delete(talks, id)
 			} else if t.between(now, time.Now()) {
 				orders = append(orders, "shutdown session "+id)
+				delete(talks, id) // One that is half closed outlives the order, and must not hold up the rest.
 			}
 		}
 		if len(orders) > 0 {

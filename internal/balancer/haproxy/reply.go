@@ -49,6 +49,11 @@ func (s *server) inMaintenance() bool { return s.adminState&adminMaintenance != 
 
 func (s *server) checked() bool { return s.checkState&checkConfigured != 0 }
 
+// unreachable is true if the server is down because its checks cannot even connect.
+func (s *server) unreachable() bool {
+	return strings.HasPrefix(s.status, "DOWN") && strings.HasPrefix(strings.TrimPrefix(s.lastCheck, "* "), "L4")
+}
+
 // health does not trust UP alone: HAProxy assumes it at start and after maintenance.
 func (s *server) health() cluster.State {
 	status, _, _ := strings.Cut(s.status, " ")

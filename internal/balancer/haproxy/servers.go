@@ -57,6 +57,9 @@ func (b *backend) agrees(name string, running servers) error {
 	return validateName(name)
 }
 
+// lacks reports whether the file has no such server. A file with templates or conditions cannot tell.
+func (b *backend) lacks(name string) bool { return b.server(name) < 0 && b.editable() == nil }
+
 // freeName returns wanted, with a number added if it is taken.
 func (b *backend) freeName(wanted string, running servers) string {
 	name := wanted

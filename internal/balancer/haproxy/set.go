@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
@@ -14,6 +15,8 @@ import (
 const (
 	attempts  = 4
 	pollEvery = 50 * time.Millisecond
+	// detachTime is how long a server's deletion waits for its connections to go.
+	detachTime = 2 * time.Second
 )
 
 var errUndone = errors.New("the change did not hold; is something else reloading or changing HAProxy?")
@@ -119,7 +122,7 @@ func (h *instance) id(name string) string { return h.place.Load().backend + "/" 
 
 func (h *instance) move(ctx context.Context, s *server, state lb.State, weight string) error {
 	for _, command := range s.commands(h.id(s.name), state, weight) {
-		if state == lb.Closed && command == shutdown(h.id(s.name)) {
+		if state == lb.Closed && command == shutdown(h.id(s.name)) && !s.unreachable() {
 			h.closeWhenQuiet(ctx, s.name)
 		}
 		if err := h.order(ctx, command, ""); err != nil {
@@ -129,11 +132,24 @@ func (h *instance) move(ctx context.Context, s *server, state lb.State, weight s
 	if state != lb.Absent {
 		return nil
 	}
-	// Connections that were shut down take a moment to detach.
-	for giveUp := time.Now().Add(5 * time.Second); ; {
-		err := h.order(ctx, "del server "+h.id(s.name), "Server deleted")
-		if err == nil || time.Now().After(giveUp) || !clock.Pause(ctx, pollEvery) {
+	return h.deleteServer(ctx, s.name)
+}
+
+// deleteServer waits a moment for the connections that were shut down to detach. HAProxy does not shut down one that
+// is already half closed, and with the server's host off, that one lasts until the server timeout. The server then
+// stays in maintenance, where it gets no traffic, and goes at the next reload.
+func (h *instance) deleteServer(ctx context.Context, name string) error {
+	deadline := time.Now().Add(detachTime)
+	for {
+		reply, err := h.ask(ctx, "del server "+h.id(name))
+		if err != nil || strings.Contains(reply, "Server deleted") {
 			return err
+		}
+		if !strings.Contains(reply, "still has connections") {
+			return fmt.Errorf("del server %s: %q", h.id(name), firstLine(reply))
+		}
+		if time.Now().After(deadline) || !clock.Pause(ctx, pollEvery) {
+			return ctx.Err()
 		}
 	}
 }
@@ -169,13 +185,21 @@ func (s *server) commands(id string, state lb.State, weight string) []string {
 	return commands
 }
 
+// isIn takes a nil server for one that HAProxy does not have.
+func (s *server) isIn(state lb.State) bool {
+	if state == lb.Absent {
+		return s == nil || s.inMaintenance()
+	}
+	return s != nil && s.enabled() == (state == lb.Up)
+}
+
 func (h *instance) verify(ctx context.Context, names []string, state lb.State) error {
 	running, err := h.servers(ctx)
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
-		if s := running.named(name); (s == nil) != (state == lb.Absent) || s != nil && s.enabled() != (state == lb.Up) {
+		if !running.named(name).isIn(state) {
 			return fmt.Errorf("server %s: %w", name, errUndone)
 		}
 	}
