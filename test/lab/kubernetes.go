@@ -81,6 +81,12 @@ func controlPlaneReady(ctx context.Context, client dynamic.Interface) error {
 		if !conditionTrue(&node, "Ready") {
 			return fmt.Errorf("node %s is not ready", node.GetName())
 		}
+		// The controller manager takes these taints off some time after the Node is ready.
+		for _, taint := range objects(node.Object, "spec", "taints") {
+			if key := taint["key"]; key == "node.kubernetes.io/not-ready" || key == "node.kubernetes.io/unreachable" {
+				return fmt.Errorf("node %s still has the taint %s", node.GetName(), key)
+			}
+		}
 		if _, ok := node.GetLabels()["node-role.kubernetes.io/control-plane"]; !ok {
 			continue
 		}
