@@ -27,7 +27,7 @@ func (t task) startAPIServer(ctx context.Context) error {
 
 func (t task) repoint(ctx context.Context) error {
 	err := t.stopGracefully(ctx, func() (kubeadm.APIServer, error) {
-		return kubeadm.Repoint(ctx, t.host(), t.intent.EtcdServers)
+		return kubeadm.SetEtcdServers(ctx, t.host(), t.intent.EtcdServers)
 	})
 	if err != nil {
 		return err
@@ -68,7 +68,7 @@ func (t task) awaitStartup(ctx context.Context) error {
 func (t task) repointKubeadm(ctx context.Context) error {
 	for _, node := range t.snapshot.Nodes {
 		if host := t.snapshot.Host(node.Name); host != nil && host.SSH.OK() {
-			if err := kubeadm.RepointKubeKeyCopy(ctx, t.Fleet.SSH(host.InventoryName), t.intent.EtcdServers); err != nil {
+			if err := kubeadm.SetKubeKeyEtcdEndpoints(ctx, t.Hosts.SSH(host.InventoryName), t.intent.EtcdServers); err != nil {
 				return err
 			}
 		}

@@ -47,18 +47,18 @@ func (t task) withdraw(ctx context.Context) error {
 	if t.target.Unhealthy && (!t.apiServerServes() || t.target.Machine != "") {
 		return t.set(ctx, lb.Closed)
 	}
-	defer clock.Pause(ctx, handshakeTime)
+	defer clock.Sleep(ctx, handshakeTime)
 	return t.set(ctx, lb.Down)
 }
 
 func (t task) recordDrain(ctx context.Context, drained bool) error {
 	node := t.snapshot.Node(t.target.Name)
 	// A drain of our own is cleared even if a stale read does not show it.
-	if node == nil || node.Drained == drained && (drained || !t.intent.Withdrew(*t.target)) {
+	if node == nil || node.BackendDrained == drained && (drained || !t.intent.Withdrew(*t.target)) {
 		return nil
 	}
 	if node.Machine != nil {
-		if err := t.Cluster.SetDrained(ctx, node.Machine.Name, node.Machine.UID, drained); err != nil || drained {
+		if err := t.Cluster.SetBackendDrained(ctx, node.Machine.Name, node.Machine.UID, drained); err != nil || drained {
 			return err
 		}
 	}

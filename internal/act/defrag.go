@@ -70,7 +70,7 @@ func (t task) keepKubeletFromKillingEtcd(ctx context.Context) (resume func() err
 	frozen, thawed := context.WithCancel(ctx)
 	paused := make(chan bool)
 	go func() {
-		clock.Pause(frozen, kubeletPatience)
+		clock.Sleep(frozen, kubeletPatience)
 		if frozen.Err() != nil {
 			paused <- false
 			return

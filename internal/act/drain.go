@@ -29,10 +29,10 @@ func (w *World) Handovers() *handover.Runner {
 	return w.runner
 }
 
-func (t task) load(ctx context.Context) (handover.Load, error) {
+func (t task) load(ctx context.Context) (handover.NodePods, error) {
 	ctx, cancel := interruptibleFor(ctx, time.Minute)
 	defer cancel()
-	load, err := t.Handovers().Survey(ctx, t.target.Name, t.Drain)
+	load, err := t.Handovers().ListPods(ctx, t.target.Name, t.Drain)
 	if errors.Is(err, kube.ErrUndrainable) {
 		err = apply.Final{Err: err}
 	}
@@ -85,10 +85,10 @@ func (t task) advance(ctx context.Context, subject handover.Subject) error {
 
 // takeTurns goes on at once after a turn that has nothing to wait for. It returns within about a second if the
 // turns allow, so that a stop is noticed and the cluster's health is checked.
-func (t task) takeTurns(ctx context.Context, subject handover.Subject) (handover.Turn, error) {
+func (t task) takeTurns(ctx context.Context, subject handover.Subject) (handover.Result, error) {
 	t.allowTimeFor(ctx, subject)
 	for began := time.Now(); ; {
-		turn, err := t.Handovers().Advance(ctx, subject)
+		turn, err := t.Handovers().Reconcile(ctx, subject)
 		if err != nil || turn.State == nil {
 			return turn, err
 		}
@@ -183,7 +183,7 @@ func (t task) endsUnreported(pod corev1.Pod) bool {
 		return t.target.Unhealthy
 	case !node.Kubelet.OK():
 		return true
-	case node.APIServer.Live.OK():
+	case node.APIServer.Probe.OK():
 		return false
 	}
 	// The kubelet may or may not depend on its node's broken apiserver. If it does, the Node turns

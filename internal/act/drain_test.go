@@ -118,8 +118,8 @@ func (n *drainedNode) drain(t *testing.T, node cluster.Node) string {
 }
 
 func healthyNode() cluster.Node {
-	ok := cluster.Answer{State: cluster.OK}
-	return cluster.Node{Name: "cp1", Cordoned: true, Kubelet: ok, APIServer: cluster.Component{Live: ok}}
+	ok := cluster.ProbeResult{State: cluster.OK}
+	return cluster.Node{Name: "cp1", Cordoned: true, Kubelet: ok, APIServer: cluster.Component{Probe: ok}}
 }
 
 func TestAPodThatToleratesTheCordonIsEvictedOnceAndNamed(t *testing.T) {
@@ -146,7 +146,7 @@ func TestADrainListsPodsOnlyAtItsStartAndEnd(t *testing.T) {
 func TestABrokenAPIServerCutsADrainShortOnlyIfTheKubeletDependsOnIt(t *testing.T) {
 	for notReady, waits := range map[string]bool{"": true, "Kubelet stopped posting node status.": false} {
 		node := healthyNode()
-		node.APIServer.Live.State, node.NotReady = cluster.Refused, notReady
+		node.APIServer.Probe.State, node.NotReady = cluster.Refused, notReady
 		n := &drainedNode{roundsToEnd: 20}
 		if n.drain(t, node); (n.pod == nil) != waits {
 			t.Errorf("NotReady %q: the pod had ended: %t", notReady, n.pod == nil)

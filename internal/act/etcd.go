@@ -18,13 +18,13 @@ const catchUpTime = 2 * time.Second
 var errNoLeader = errors.New("etcd's leader cannot be reached")
 
 // change sends a change through a live voter other than the target, the leader if it can.
-func (t task) change(send func(etcd.Client, *cluster.Seat) error) error {
+func (t task) change(send func(etcd.Client, *cluster.MemberStatus) error) error {
 	members := t.snapshot.Membership()
-	var own *cluster.Seat
+	var own *cluster.MemberStatus
 	if t.target != nil {
 		own = t.target.Seat(members)
 	}
-	other := func(seat cluster.Seat) bool { return own == nil || seat.ID != own.ID }
+	other := func(seat cluster.MemberStatus) bool { return own == nil || seat.ID != own.ID }
 	through := members.Leader()
 	if through == nil || !other(*through) {
 		through = plan.Heir(t.snapshot, members, other)
@@ -33,18 +33,18 @@ func (t task) change(send func(etcd.Client, *cluster.Seat) error) error {
 		return errors.New("no live etcd member can be reached")
 	}
 	err := send(t.Member(through.ID), own)
-	if etcd.NotYet(err) {
+	if etcd.IsRetryable(err) {
 		return apply.Pending(err.Error())
 	}
 	return err
 }
 
 func (t task) addLearner(ctx context.Context) error {
-	return t.change(func(c etcd.Client, _ *cluster.Seat) error { return c.AddLearner(ctx, t.target.PeerURLs) })
+	return t.change(func(c etcd.Client, _ *cluster.MemberStatus) error { return c.AddLearner(ctx, t.target.PeerURLs) })
 }
 
 func (t task) promoteMember(ctx context.Context) error {
-	return t.change(func(c etcd.Client, own *cluster.Seat) error {
+	return t.change(func(c etcd.Client, own *cluster.MemberStatus) error {
 		// etcd would promote a learner that has just been cut off. The lock was written a moment ago,
 		// so one that reaches the voter's index is in touch now.
 		voter, err := c.Status(ctx)
@@ -62,16 +62,16 @@ func (t task) promoteMember(ctx context.Context) error {
 }
 
 func (t task) removeMember(ctx context.Context) error {
-	return t.change(func(c etcd.Client, own *cluster.Seat) error { return c.Remove(ctx, own.ID) })
+	return t.change(func(c etcd.Client, own *cluster.MemberStatus) error { return c.Remove(ctx, own.ID) })
 }
 
 func (t task) disarm(ctx context.Context) error {
-	return t.change(func(c etcd.Client, _ *cluster.Seat) error { return c.Disarm(ctx) })
+	return t.change(func(c etcd.Client, _ *cluster.MemberStatus) error { return c.Disarm(ctx) })
 }
 
 func (t task) moveLeader(ctx context.Context) error {
 	members := t.snapshot.Membership()
-	heir := plan.Heir(t.snapshot, members, func(seat cluster.Seat) bool {
+	heir := plan.Heir(t.snapshot, members, func(seat cluster.MemberStatus) bool {
 		return !slices.ContainsFunc(append([]plan.Target{*t.target}, t.intent.Leaving...), func(leaving plan.Target) bool {
 			own := leaving.Seat(members)
 			return own != nil && own.ID == seat.ID

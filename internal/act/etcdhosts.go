@@ -18,11 +18,11 @@ import (
 func (t task) setAside(ctx context.Context) (err error) {
 	aside := t.asideDir()
 	if t.intent.Kind == plan.ScaleEtcd {
-		err = etcdhost.SetAside(ctx, t.host(), aside, t.target.Leftovers)
+		err = etcdhost.MoveStaleFiles(ctx, t.host(), aside, t.target.Leftovers)
 	} else {
 		var config *kubeadm.Config
 		if config, err = t.kubeadmConfig(ctx); err == nil {
-			err = kubeadm.SetLeftoversAside(ctx, t.host(), config, aside)
+			err = kubeadm.MoveStaleFiles(ctx, t.host(), config, aside)
 		}
 	}
 	if err == nil {
@@ -46,7 +46,7 @@ func (t task) otherMembers() []etcdhost.Member {
 
 func (t task) installEtcd(ctx context.Context) error {
 	check := t.etcdCheck()
-	kit, _, err := check.Kit(ctx, *t.target)
+	kit, _, err := check.MemberTemplate(ctx, *t.target)
 	switch {
 	case errors.Is(err, etcdhost.ErrNoCAKey):
 		return apply.Final{Err: err}
@@ -101,7 +101,7 @@ func (t task) retireEtcd(ctx context.Context) error {
 	if t.intent.KeepsData(*t.target, t.snapshot.Membership()) {
 		keepDataAs = "member.removed-" + t.intent.ID
 	}
-	if err := leaver.Retire(ctx, keep, keepDataAs); err != nil {
+	if err := leaver.Uninstall(ctx, keep, keepDataAs); err != nil {
 		return err
 	}
 	if keepDataAs != "" {

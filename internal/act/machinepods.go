@@ -106,7 +106,7 @@ func (w *World) podHandovers(ctx context.Context, machine cluster.Machine) ([]pl
 	if node == nil {
 		return nil, nil
 	}
-	load, err := w.Handovers().Survey(ctx, node.Name, MachineDrain())
+	load, err := w.Handovers().ListPods(ctx, node.Name, MachineDrain())
 	if err != nil {
 		return nil, fmt.Errorf("list the pods of %s: %w", node.Name, err)
 	}
@@ -171,5 +171,5 @@ func (t task) requireNoHandedOverPods(ctx context.Context, machines []cluster.Ma
 // markedMachines are those that the controller takes when the group's count is lowered.
 func (t task) markedMachines() []cluster.Machine {
 	machines := slices.Clone(t.snapshot.Group(t.intent.Group).Machines)
-	return slices.DeleteFunc(machines, func(m cluster.Machine) bool { return !m.Marked })
+	return slices.DeleteFunc(machines, func(m cluster.Machine) bool { return !m.MarkedForDeletion })
 }

@@ -52,7 +52,7 @@ func TestNoControllerIsToldWhileAPodAwaitsItsHandover(t *testing.T) {
 	field := cluster.Field{Kind: cluster.KindMachineDeployment, Name: "md", Path: "spec.replicas"}
 	s := &cluster.Snapshot{Groups: []cluster.Group{{
 		UID: "md", Field: field, Rollout: &cluster.Rollout{Field: field},
-		Machines: []cluster.Machine{{Name: "m1", UID: "m1", Node: "w1", Marked: true}},
+		Machines: []cluster.Machine{{Name: "m1", UID: "m1", Node: "w1", MarkedForDeletion: true}},
 	}}}
 	target := plan.Target{Name: "m1", Machine: "m1", MachineUID: "m1"}
 	for _, action := range []plan.Action{

@@ -12,38 +12,38 @@ import (
 const markSettles = 2 * time.Second
 
 func (t task) mark(ctx context.Context) error {
-	if err := t.Cluster.SetMark(ctx, t.target.Machine, t.target.MachineUID, true); err != nil {
+	if err := t.Cluster.SetDeleteAnnotation(ctx, t.target.Machine, t.target.MachineUID, true); err != nil {
 		return err
 	}
-	clock.Pause(ctx, markSettles)
+	clock.Sleep(ctx, markSettles)
 	return nil
 }
 
 func (t task) unmark(ctx context.Context) error {
-	return t.Cluster.SetMark(ctx, t.target.Machine, t.target.MachineUID, false)
+	return t.Cluster.SetDeleteAnnotation(ctx, t.target.Machine, t.target.MachineUID, false)
 }
 
 func (t task) hold(ctx context.Context) error {
-	return t.Cluster.SetHold(ctx, t.target.Machine, t.target.MachineUID, true)
+	return t.Cluster.SetPreDrainHook(ctx, t.target.Machine, t.target.MachineUID, true)
 }
 
 func (t task) release(ctx context.Context) error {
-	return t.Cluster.SetHold(ctx, t.target.Machine, t.target.MachineUID, false)
+	return t.Cluster.SetPreDrainHook(ctx, t.target.Machine, t.target.MachineUID, false)
 }
 
 func (t task) hook(ctx context.Context) error {
-	return t.Cluster.SetHook(ctx, t.target.Machine, t.target.MachineUID, true)
+	return t.Cluster.SetPreTerminateHook(ctx, t.target.Machine, t.target.MachineUID, true)
 }
 
 func (t task) unhook(ctx context.Context) error {
-	return t.Cluster.SetHook(ctx, t.target.Machine, t.target.MachineUID, false)
+	return t.Cluster.SetPreTerminateHook(ctx, t.target.Machine, t.target.MachineUID, false)
 }
 
 func (t task) setCount(ctx context.Context) error {
 	if err := t.requireNoHandovers(ctx, leavingMachines(t.intent, t.snapshot)); err != nil {
 		return err
 	}
-	return t.Cluster.SetCount(ctx, *t.intent.Field, t.intent.Count, t.intent.To)
+	return t.Cluster.SetReplicas(ctx, *t.intent.Field, t.intent.Count, t.intent.To)
 }
 
 func (t task) setRollout(ctx context.Context) error {
@@ -54,7 +54,7 @@ func (t task) setRollout(ctx context.Context) error {
 }
 
 func (t task) raiseCount(ctx context.Context) error {
-	return t.Cluster.SetCount(ctx, t.snapshot.Group(t.intent.Group).Field, t.intent.Count, t.intent.Surged())
+	return t.Cluster.SetReplicas(ctx, t.snapshot.Group(t.intent.Group).Field, t.intent.Count, t.intent.Surged())
 }
 
 func (t task) lowerCount(ctx context.Context) error {
@@ -72,7 +72,7 @@ func (t task) retractCount(ctx context.Context) error {
 }
 
 func (t task) endSurge(ctx context.Context) error {
-	return t.Cluster.SetCount(ctx, t.snapshot.Group(t.intent.Group).Field, t.intent.Surged(), t.intent.Count)
+	return t.Cluster.SetReplicas(ctx, t.snapshot.Group(t.intent.Group).Field, t.intent.Surged(), t.intent.Count)
 }
 
 func (t task) deleteMachine(ctx context.Context) error {

@@ -64,7 +64,7 @@ func (t task) join(ctx context.Context) error {
 		Operation: t.intent.ID,
 		Host:      t.host(),
 		Node:      node,
-		Aside:     t.asideDir(),
+		BackupDir: t.asideDir(),
 		Now:       t.snapshot.Time,
 		Report:    func(status string) { apply.Report(ctx, status) },
 		Interrupt: interrupted.Done(),
@@ -76,7 +76,7 @@ func (t task) join(ctx context.Context) error {
 	}
 	if len(replaced) > 0 {
 		const format = "%s had its own %s, now kept in %s/replaced there"
-		t.intent.Trace(format, t.target.Name, strings.Join(replaced, ", "), join.Aside)
+		t.intent.Trace(format, t.target.Name, strings.Join(replaced, ", "), join.BackupDir)
 	}
 	return err
 }

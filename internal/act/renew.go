@@ -17,7 +17,7 @@ func (t task) renew(ctx context.Context) error {
 	err := kubeadm.Renew(ctx, t.host(), kubeadm.Renewal{
 		CertificatesDir: facts.CertificatesDir,
 		Due:             plan.DueFiles(node, t.intent.After),
-		Pooled:          t.target.Backend != nil && t.target.Backend.Enabled && !t.target.Drained,
+		BackendEnabled:  t.target.Backend != nil && t.target.Backend.Enabled && !t.target.Drained,
 	})
 	if err != nil {
 		return finalIfItRan(err)

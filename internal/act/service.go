@@ -54,7 +54,7 @@ func (t task) leaveService(ctx context.Context) error {
 		if _, err := t.API.Conn().RemoveFromService(ctx, addresses); err != nil {
 			return err
 		}
-		if !clock.Pause(ctx, proxySyncTime) {
+		if !clock.Sleep(ctx, proxySyncTime) {
 			return context.Cause(ctx)
 		}
 		// Another apiserver may have read the leases just before the deletion, and put the address back.
@@ -75,7 +75,7 @@ func deleteWhenFresh(ctx context.Context, keys etcd.LeasedKeys, key string) erro
 		if age <= freshLease {
 			return keys.DeleteKey(ctx, key)
 		}
-		if !clock.Pause(ctx, 200*time.Millisecond) {
+		if !clock.Sleep(ctx, 200*time.Millisecond) {
 			return context.Cause(ctx)
 		}
 	}
@@ -83,9 +83,9 @@ func deleteWhenFresh(ctx context.Context, keys etcd.LeasedKeys, key string) erro
 
 // leasedKeys returns a client of a live voter, or nil.
 func (t task) leasedKeys() etcd.LeasedKeys {
-	for _, member := range t.snapshot.Membership().Seats {
+	for _, member := range t.snapshot.Membership().Members {
 		keys, ok := t.Member(member.ID).(etcd.LeasedKeys)
-		if ok && member.Live() && !member.Learner {
+		if ok && member.IsHealthyVoter() && !member.Learner {
 			return keys
 		}
 	}

@@ -42,7 +42,7 @@ func (t task) stopGracefully(ctx context.Context, stop func() (kubeadm.APIServer
 
 func (t task) apiServerServes() bool {
 	node := t.snapshot.Node(t.target.Name)
-	return node != nil && node.APIServer.Live.OK()
+	return node != nil && node.APIServer.Probe.OK()
 }
 
 // apiServerManifest is nil once the manifest has been moved away.
@@ -90,7 +90,7 @@ func (t task) haveShutdownLogged(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	address := t.apiServerAddress()
-	detour := kube.Detour{Node: t.target.Name, Address: address, Dial: host.DialFrom(t.host().Host, address)}
+	detour := kube.DirectEndpoint{Node: t.target.Name, Address: address, Dial: host.DialFrom(t.host().Host, address)}
 	_ = t.API.SetLogVerbosity(ctx, detour, "1")
 }
 
@@ -105,7 +105,7 @@ func (t task) awaitShutdown(ctx context.Context, old kubeadm.APIServer) error {
 			return err
 		}
 		if state.Drained {
-			clock.Pause(ctx, lastReplyTime)
+			clock.Sleep(ctx, lastReplyTime)
 			return kill(ctx, old)
 		}
 		if closed.IsZero() && !t.portIsOpen(ctx) {
@@ -123,7 +123,7 @@ func (t task) awaitShutdown(ctx context.Context, old kubeadm.APIServer) error {
 		default:
 			apply.Report(ctx, fmt.Sprintf("the apiserver is finishing its requests, for up to %s", grace))
 		}
-		if !clock.Pause(ctx, shutdownPollEvery) {
+		if !clock.Sleep(ctx, shutdownPollEvery) {
 			return context.Cause(ctx)
 		}
 	}

@@ -150,8 +150,8 @@ func (w *World) Do(ctx context.Context, intent *plan.Intent, step plan.Step, s *
 }
 
 // host is the target's host, bound to the machine that was confirmed.
-func (t task) host() ssh.Known {
-	return ssh.Known{Host: t.Fleet.SSH(t.target.Host), MachineID: t.target.MachineID}
+func (t task) host() ssh.Verified {
+	return ssh.Verified{Host: t.Hosts.SSH(t.target.Host), MachineID: t.target.MachineID}
 }
 
 // finalIfItRan is for a script whose failure would only repeat.
@@ -167,7 +167,7 @@ func until(ctx context.Context, limit time.Duration, what string, holds func(con
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var last error
-	for ; ctx.Err() == nil; clock.Pause(ctx, 200*time.Millisecond) {
+	for ; ctx.Err() == nil; clock.Sleep(ctx, 200*time.Millisecond) {
 		ok, err := holds(ctx)
 		if ok && err == nil {
 			return nil

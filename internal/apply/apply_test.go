@@ -148,7 +148,7 @@ func TestAGateThatStaysShutUndoesTheMarks(t *testing.T) {
 func TestAGateThatOpensInTimeIsWaitedFor(t *testing.T) {
 	m := shrink().model(t)
 	m.at = func(string) error {
-		if m.Host("cp3").Cut = m.now.Before(scenario.Now().Add(time.Minute)); m.Host("cp3").Cut && len(m.taken) > 0 {
+		if m.Host("cp3").Partitioned = m.now.Before(scenario.Now().Add(time.Minute)); m.Host("cp3").Partitioned && len(m.taken) > 0 {
 			t.Fatalf("took %v through a shut gate", m.taken)
 		}
 		return nil
@@ -163,7 +163,7 @@ func TestAFailingCountIsUndoneOnlyIfItWasTurnedDown(t *testing.T) {
 	for failure, undone := range map[error]bool{apply.Final{Err: errors.New("denied")}: true, errors.New("timeout"): false} {
 		m := shrink().model(t)
 		m.at = func(point string) error { return map[string]error{"before set-count/": failure}[point] }
-		if err := m.run(t.Context()); !errors.Is(err, failure) || m.Host("cp1").Machine.Marked == undone || (m.record == nil) != undone {
+		if err := m.run(t.Context()); !errors.Is(err, failure) || m.Host("cp1").Machine.MarkedForDeletion == undone || (m.record == nil) != undone {
 			t.Errorf("%v: error %v, steps %v, record kept: %t", failure, err, m.taken, m.record != nil)
 		}
 	}

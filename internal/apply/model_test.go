@@ -115,9 +115,9 @@ func (m *model) Do(_ context.Context, intent *plan.Intent, step plan.Step, _ *cl
 	if step.Action == plan.SetCount {
 		m.ControlPlane.Replicas = intent.To
 	} else if machine := m.Host(step.Subject).Machine; step.Action == plan.Mark || step.Action == plan.Unmark {
-		machine.Marked, machine.OurMark = step.Action == plan.Mark, step.Action == plan.Mark
+		machine.MarkedForDeletion, machine.MarkedByUs = step.Action == plan.Mark, step.Action == plan.Mark
 	} else {
-		machine.Held = step.Action == plan.Hold
+		machine.HasPreDrainHook = step.Action == plan.Hold
 	}
 	if m.eager {
 		m.settle()
@@ -136,14 +136,14 @@ func (m *model) find(match func(*cluster.Machine) bool) *scenario.Host {
 func (m *model) tick() {
 	leaving, newest := m.find(func(m *cluster.Machine) bool { return m.Deleting }), m.Hosts[len(m.Hosts)-1]
 	switch {
-	case m.frozen || leaving != nil && leaving.Machine.Held:
+	case m.frozen || leaving != nil && leaving.Machine.HasPreDrainHook:
 	case leaving != nil:
 		m.removed = append(m.removed, leaving.Name)
 		if m.Leave(leaving.Name); !m.Quorum() {
 			m.t.Fatalf("removing %s lost the quorum", leaving.Name)
 		}
 	case len(m.Hosts) > m.ControlPlane.Replicas:
-		victim := m.find(func(m *cluster.Machine) bool { return m.Marked })
+		victim := m.find(func(m *cluster.Machine) bool { return m.MarkedForDeletion })
 		if victim == nil {
 			m.t.Fatalf("the controller chooses a victim of its own, after %v", m.taken)
 		}
@@ -164,7 +164,7 @@ func (m *model) settle() {
 
 func (m *model) wantNoTraces() {
 	m.t.Helper()
-	if h := m.find(func(m *cluster.Machine) bool { return m.Marked || m.Held }); h != nil {
+	if h := m.find(func(m *cluster.Machine) bool { return m.MarkedForDeletion || m.HasPreDrainHook }); h != nil {
 		m.t.Errorf("%s is left as %+v, after %v", h.Name, *h.Machine, m.taken)
 	}
 	if m.record != nil || m.locked {

@@ -23,7 +23,7 @@ func Merge(pools ...[]cluster.Backend) []cluster.Backend {
 		for _, pool := range pools {
 			if !slices.ContainsFunc(pool, func(b cluster.Backend) bool { return SameEndpoint(b, backend) }) {
 				merged[i].Partial = true
-				merged[i].Health = worse(backend.Health, cluster.Unseen)
+				merged[i].Health = worse(backend.Health, cluster.Unknown)
 			}
 		}
 	}
@@ -49,14 +49,14 @@ func worse(a, b cluster.State) cluster.State {
 	return a
 }
 
-// Turn lets one change run at a time. Unlike a mutex, it can be waited for under a context.
-type Turn chan struct{}
+// Mutex lets one change run at a time. Unlike a mutex, it can be waited for under a context.
+type Mutex chan struct{}
 
-// NewTurn returns a Turn that is free.
-func NewTurn() Turn { return make(Turn, 1) }
+// NewMutex returns a Turn that is free.
+func NewMutex() Mutex { return make(Mutex, 1) }
 
 // Do runs change once no other is running.
-func (t Turn) Do(ctx context.Context, change func() error) error {
+func (t Mutex) Do(ctx context.Context, change func() error) error {
 	select {
 	case t <- struct{}{}:
 		defer func() { <-t }()

@@ -56,8 +56,8 @@ type Machine struct {
 	Addresses        []string
 	// OtherAddresses are its external addresses and DNS names, which its peers do not use.
 	OtherAddresses []string
-	// Drained is true when it is recorded as being out of the load balancer on purpose.
-	Drained bool
+	// BackendDrained is true when it is recorded as being out of the load balancer on purpose.
+	BackendDrained bool
 }
 
 // Owner refers to the Cluster from an object that should go when it goes.
@@ -179,14 +179,14 @@ func describeMachine(o object) Machine {
 	machine := Machine{
 		Machine: cluster.Machine{
 			Name: o.GetName(), UID: string(o.GetUID()), Phase: o.text("status.phase"), Deleting: o.GetDeletionTimestamp() != nil,
-			Marked: o.annotated(markAnnotation), OurMark: o.GetAnnotations()[markAnnotation] == signature, Held: o.annotated(holdAnnotation),
+			MarkedForDeletion: o.annotated(markAnnotation), MarkedByUs: o.GetAnnotations()[markAnnotation] == signature, HasPreDrainHook: o.annotated(holdAnnotation),
 			Node: o.text("status.nodeRef.name"), Created: o.GetCreationTimestamp().Time, Available: available(o),
 			Remediating: o.annotated(remediateAnnotation), SkipsDrain: o.annotated(skipDrainAnnotation),
 		},
 		ProviderID: o.text("spec.providerID"), Zone: o.text("spec.failureDomain"),
 	}
 	machine.CertificatesExpire, _ = time.Parse(time.RFC3339, o.text("status.certificatesExpiryDate"))
-	machine.Drained, machine.Hooked, machine.Infrastructure = o.annotated(lb.DrainedAnnotation), o.annotated(hookAnnotation), o.text("spec.infrastructureRef.name")
+	machine.BackendDrained, machine.HasPreTerminateHook, machine.Infrastructure = o.annotated(lb.DrainedAnnotation), o.annotated(hookAnnotation), o.text("spec.infrastructureRef.name")
 	_, machine.APIServerHealthy = o.condition("APIServerPodHealthy")
 	if machine.Deleting {
 		machine.Progress, _ = o.condition("Deleting")

@@ -63,7 +63,7 @@ func TestDescribeMachine(t *testing.T) {
   spec: {failureDomain: a},
   status: {nodeRef: {name: cp1}, conditions: [{type: Deleting, status: "True", message: draining}],
     addresses: [{type: ExternalIP, address: 192.0.2.1}, {type: InternalIP, address: 10.0.0.1}]}`))
-	want := Machine{Machine: cluster.Machine{Name: "m", UID: "u", Deleting: true, Marked: true, Progress: "draining", Node: "cp1"}, Zone: "a", Addresses: []string{"10.0.0.1"}}
+	want := Machine{Machine: cluster.Machine{Name: "m", UID: "u", Deleting: true, MarkedForDeletion: true, Progress: "draining", Node: "cp1"}, Zone: "a", Addresses: []string{"10.0.0.1"}}
 	want.OtherAddresses = []string{"192.0.2.1"}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
@@ -170,7 +170,7 @@ func TestWritesAreBoundToWhatWasConfirmed(t *testing.T) {
 	})
 	c := &Cluster{Management: &Management{API: api, Version: "v1beta1"}, Namespace: "ns"}
 	field := cluster.Field{Kind: kindControlPlane, Name: "cp", UID: "u1", Path: "spec.replicas"}
-	if err := errors.Join(c.SetCount(t.Context(), field, 3, 1), c.SetMark(t.Context(), "m", "u2", false)); err != nil {
+	if err := errors.Join(c.SetReplicas(t.Context(), field, 3, 1), c.SetDeleteAnnotation(t.Context(), "m", "u2", false)); err != nil {
 		t.Fatal(err)
 	}
 	for _, want := range []string{

@@ -68,7 +68,7 @@ func (c *Cluster) reattachesEndpoint(ctx context.Context) bool {
 }
 
 // describeEndpoint completes the Machine that holds the endpoint, if there is one.
-func (h Holding) describeEndpoint(ctx context.Context) {
+func (h ClusterGroups) describeEndpoint(ctx context.Context) {
 	for _, group := range h.Groups {
 		for i := range group.Machines {
 			if machine := &group.Machines[i]; machine.HoldsEndpoint {

@@ -19,14 +19,14 @@ import (
 // surveyTimeout allows for a list of many thousand Machines.
 const surveyTimeout = 2 * time.Minute
 
-// Holding is a Cluster with all its machines.
-type Holding struct {
+// ClusterGroups is a Cluster with all its machines.
+type ClusterGroups struct {
 	*Cluster
 	Groups []cluster.Group
 }
 
-// Survey reads the Clusters of a namespace, or of all if it is empty, in six lists however many there are.
-func (m *Management) Survey(ctx context.Context, namespace, selector string) ([]Holding, error) {
+// ListGroups reads the Clusters of a namespace, or of all if it is empty, in six lists however many there are.
+func (m *Management) ListGroups(ctx context.Context, namespace, selector string) ([]ClusterGroups, error) {
 	return m.survey(ctx, namespace, "", func(ctx context.Context) ([]object, error) { return m.collect(ctx, kindCluster, namespace, selector) })
 }
 
@@ -43,7 +43,7 @@ func (c *Cluster) Groups(ctx context.Context) ([]cluster.Group, error) {
 	return found[0].Groups, nil
 }
 
-func (m *Management) survey(ctx context.Context, namespace, ofClusters string, clusters func(context.Context) ([]object, error)) ([]Holding, error) {
+func (m *Management) survey(ctx context.Context, namespace, ofClusters string, clusters func(context.Context) ([]object, error)) ([]ClusterGroups, error) {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	var (
@@ -64,7 +64,7 @@ func (m *Management) survey(ctx context.Context, namespace, ofClusters string, c
 	if err := reads.Wait(); err != nil {
 		return nil, err
 	}
-	families, holdings := map[string]*family{}, make([]Holding, len(all))
+	families, holdings := map[string]*family{}, make([]ClusterGroups, len(all))
 	for _, self := range all {
 		families[self.GetNamespace()+"/"+self.GetName()] = &family{self: self, version: m.Version}
 	}
@@ -81,7 +81,7 @@ func (m *Management) survey(ctx context.Context, namespace, ofClusters string, c
 		}
 	}
 	for i, self := range all {
-		holdings[i] = Holding{m.cluster(self), families[self.GetNamespace()+"/"+self.GetName()].groups()}
+		holdings[i] = ClusterGroups{m.cluster(self), families[self.GetNamespace()+"/"+self.GetName()].groups()}
 		holdings[i].describeEndpoint(ctx)
 	}
 	return holdings, nil

@@ -21,25 +21,25 @@ const (
 	signature = "kubectl-cp"
 )
 
-// SetMark makes the Machine the controller's next choice for deletion, or takes that back.
-func (c *Cluster) SetMark(ctx context.Context, name, uid string, on bool) error {
+// SetDeleteAnnotation makes the Machine the controller's next choice for deletion, or takes that back.
+func (c *Cluster) SetDeleteAnnotation(ctx context.Context, name, uid string, on bool) error {
 	return c.annotate(ctx, name, uid, on, markAnnotation)
 }
 
-// SetHold keeps a Machine's deletion from starting, or lets it go on. The controller chooses no
+// SetPreDrainHook keeps a Machine's deletion from starting, or lets it go on. The controller chooses no
 // other Machine while one is being deleted.
-func (c *Cluster) SetHold(ctx context.Context, name, uid string, on bool) error {
+func (c *Cluster) SetPreDrainHook(ctx context.Context, name, uid string, on bool) error {
 	return c.annotate(ctx, name, uid, on, holdAnnotation)
 }
 
-// SetHook keeps a Machine that is being deleted from losing its host, or lets it go. From Kubernetes 1.31 on,
+// SetPreTerminateHook keeps a Machine that is being deleted from losing its host, or lets it go. From Kubernetes 1.31 on,
 // the controller keeps its etcd member too.
-func (c *Cluster) SetHook(ctx context.Context, name, uid string, on bool) error {
+func (c *Cluster) SetPreTerminateHook(ctx context.Context, name, uid string, on bool) error {
 	return c.annotate(ctx, name, uid, on, hookAnnotation)
 }
 
-// SetDrained records that the Machine is out of the load balancer on purpose, or takes that back.
-func (c *Cluster) SetDrained(ctx context.Context, name, uid string, on bool) error {
+// SetBackendDrained records that the Machine is out of the load balancer on purpose, or takes that back.
+func (c *Cluster) SetBackendDrained(ctx context.Context, name, uid string, on bool) error {
 	return c.annotate(ctx, name, uid, on, lb.DrainedAnnotation)
 }
 
@@ -56,9 +56,9 @@ func (c *Cluster) annotate(ctx context.Context, name, uid string, on bool, keys 
 	return c.patch(ctx, kindMachine, name, types.MergePatchType, map[string]any{"metadata": map[string]any{"uid": uid, "annotations": annotations}})
 }
 
-// SetCount writes the field, provided that it is the same object's and still holds from.
+// SetReplicas writes the field, provided that it is the same object's and still holds from.
 // A resourceVersion would be too strict, since the controller updates the status all the time.
-func (c *Cluster) SetCount(ctx context.Context, field cluster.Field, from, to int) error {
+func (c *Cluster) SetReplicas(ctx context.Context, field cluster.Field, from, to int) error {
 	path := "/" + strings.ReplaceAll(field.Path, ".", "/")
 	return c.patch(ctx, field.Kind, field.Name, types.JSONPatchType, []map[string]any{
 		{"op": "test", "path": "/metadata/uid", "value": field.UID},

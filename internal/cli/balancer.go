@@ -49,8 +49,8 @@ func (s *session) balancerSettings(c *capi.Cluster) (map[string]string, error) {
 	settings := map[string]string{}
 	for _, name := range balancerSettingNames() {
 		value := s.flags.Lookup(name).Value.String()
-		if value == "" && s.Fleet != nil {
-			value = s.Fleet.Inventory.Vars.Get(settingPrefix + name)
+		if value == "" && s.Hosts != nil {
+			value = s.Hosts.Inventory.Vars.Get(settingPrefix + name)
 		}
 		// Whoever may annotate a Cluster must not gain the right to run a program here.
 		if value == "" && c != nil && name != "lb-exec" {
@@ -112,7 +112,7 @@ func (s *session) checkBalancer() error {
 		return err
 	}
 	settings, err := s.balancerSettings(nil)
-	if err != nil || settings["lb"] == "octavia" && (settings["lb-id"] != "" || s.Fleet == nil) {
+	if err != nil || settings["lb"] == "octavia" && (settings["lb-id"] != "" || s.Hosts == nil) {
 		return err
 	}
 	_, _, err = s.findBalancer(context.Background(), nil)
@@ -161,8 +161,8 @@ func (s *session) findBalancer(ctx context.Context, c *capi.Cluster) (found lb.B
 func (s *session) haproxy(settings map[string]string) (lb.Balancer, error) {
 	options := haproxy.Options{Backend: settings["lb-backend"], ConfigFile: settings["lb-config"]}
 	for name := range strings.SplitSeq(cmp.Or(settings["lb-host"], "localhost"), ",") {
-		if name = strings.TrimSpace(name); s.Fleet != nil && s.Fleet.SSH(name) != nil {
-			options.Hosts = append(options.Hosts, s.Fleet.SSH(name))
+		if name = strings.TrimSpace(name); s.Hosts != nil && s.Hosts.SSH(name) != nil {
+			options.Hosts = append(options.Hosts, s.Hosts.SSH(name))
 			continue
 		}
 		target := ssh.Target{Address: name, Local: name == "localhost"}

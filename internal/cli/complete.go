@@ -110,8 +110,8 @@ func namespaceNames(ctx context.Context, s *session) (names []string) {
 }
 
 func hostNames(_ context.Context, s *session) (names []string) {
-	if s.Fleet != nil {
-		for _, host := range s.Fleet.Inventory.Hosts {
+	if s.Hosts != nil {
+		for _, host := range s.Hosts.Inventory.Hosts {
 			names = append(names, host.Name)
 		}
 	}
@@ -137,24 +137,24 @@ func controlPlaneNames(ctx context.Context, s *session) []string {
 }
 
 func leaverNames(ctx context.Context, s *session) []string {
-	if external, _ := s.flags.GetBool("etcd"); external && s.Fleet != nil {
-		return s.Fleet.Inventory.Etcd
+	if external, _ := s.flags.GetBool("etcd"); external && s.Hosts != nil {
+		return s.Hosts.Inventory.Etcd
 	}
-	if s.Fleet == nil && s.capiCluster == "" && s.findChanged(ctx) != nil {
+	if s.Hosts == nil && s.capiCluster == "" && s.findChanged(ctx) != nil {
 		return nil
 	}
 	return controlPlaneNames(ctx, s)
 }
 
 func machineNamesOf(ctx context.Context, s *session) (names []string) {
-	if s.Fleet != nil {
+	if s.Hosts != nil {
 		return controlPlaneNames(ctx, s)
 	}
 	management, err := s.management(ctx)
 	if err != nil {
 		return nil
 	}
-	holdings, _ := management.Survey(ctx, s.namespace, "")
+	holdings, _ := management.ListGroups(ctx, s.namespace, "")
 	for _, h := range holdings {
 		for _, group := range h.Groups {
 			for _, m := range group.Machines {
@@ -171,8 +171,8 @@ func memberNames(ctx context.Context, s *session) (names []string) {
 	if s.Timeout, s.FindBalancer = completionLimit/2, nil; s.findNamed(ctx) != nil {
 		return nil
 	}
-	for _, seat := range s.Observe(ctx).Membership().Seats {
-		names = append(names, seat.Label())
+	for _, seat := range s.Observe(ctx).Membership().Members {
+		names = append(names, seat.DisplayName())
 	}
 	return names
 }

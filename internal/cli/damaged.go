@@ -12,7 +12,7 @@ import (
 // damagedRecord refuses every operation but --abort, which deletes the record.
 func (op *operation) damagedRecord(ctx context.Context, store *journal.Store, seen journal.State, damage error) error {
 	if !op.abort {
-		return &health.Refusal{Reason: damage.Error(), Hint: "Delete the record: " + op.options().Spell("scale", "--abort")}
+		return &health.Refusal{Reason: damage.Error(), Hint: "Delete the record: " + op.options().CommandLine("scale", "--abort")}
 	}
 	const nothingUndone = "The record cannot say what its operation had done, so nothing is undone: " +
 		"a node may be left cordoned, out of the load balancer, or half joined."
@@ -29,6 +29,6 @@ func (op *operation) damagedRecord(ctx context.Context, store *journal.Store, se
 		return err
 	}
 	op.outcome.Notes = []string{nothingUndone}
-	op.outcome.Hint = "See where it stands: " + op.options().Spell("health")
+	op.outcome.Hint = "See where it stands: " + op.options().CommandLine("health")
 	return op.end(ui.Aborted, "deleted the damaged record")
 }

@@ -109,11 +109,11 @@ func (op *operation) nodesToDrain(ctx context.Context, names []string, selector 
 }
 
 // planNodeDrain returns no drain for a node on which there is nothing to do.
-func (op *operation) planNodeDrain(ctx context.Context, node nodeToDrain) (*plan.NodeDrain, handover.Load, error) {
+func (op *operation) planNodeDrain(ctx context.Context, node nodeToDrain) (*plan.NodeDrain, handover.NodePods, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	runner, missing := op.world.Handovers(), node.missing
-	load, err := runner.Survey(ctx, node.Name, op.world.Drain)
+	load, err := runner.ListPods(ctx, node.Name, op.world.Drain)
 	switch {
 	case err != nil:
 		return nil, load, fmt.Errorf("%s: %w", node.Name, err)

@@ -23,11 +23,11 @@ func (op *operation) errandLock(ctx context.Context, s *cluster.Snapshot) (apply
 		return &unrecordedLock{}, nil
 	}
 	if store == nil {
-		op.Say("Going on without the lock, which is kept in the Kubernetes API.")
+		op.Notify("Going on without the lock, which is kept in the Kubernetes API.")
 		return &unrecordedLock{}, nil
 	}
 	lock := &unrecordedLock{store: store, required: op.standing == errand}
-	err := lock.acquire(ctx, op.Say)
+	err := lock.acquire(ctx, op.Notify)
 	switch {
 	case err == nil:
 		return lock, nil
@@ -45,27 +45,27 @@ func (op *operation) errandLock(ctx context.Context, s *cluster.Snapshot) (apply
 				"and nobody else is changing the cluster, add --kubeconfig /dev/null.",
 		}
 	}
-	op.Say("Going on without the lock: " + reach.Unseen(err).Cause + ".")
+	op.Notify("Going on without the lock: " + reach.Unknown(err).Cause + ".")
 	return lock, nil
 }
 
 // apiIsDown reports whether the Snapshot shows why the lock cannot be taken. Silence shows nothing:
 // the API may be serving another run all the same.
 func apiIsDown(s *cluster.Snapshot) bool {
-	if s.API == nil || s.API.Answer.OK() && !s.API.Readyz.Broken() {
+	if s.API == nil || s.API.Answer.OK() && !s.API.Readyz.Unhealthy() {
 		return false
 	}
 	expired := func(c cluster.Certificate) bool { return c.NotAfter.Before(s.Time) }
-	failed := func(a cluster.Answer) bool { return a.State == cluster.Refused || a.State == cluster.Failed }
+	failed := func(a cluster.ProbeResult) bool { return a.State == cluster.Refused || a.State == cluster.Failed }
 	if slices.ContainsFunc(s.API.Certificates, expired) {
 		return true
 	}
 	down := len(s.Nodes) == 0 && (failed(s.API.Answer) || failed(s.API.Readyz))
 	for _, node := range s.Nodes {
-		if node.APIServer.Live.OK() {
+		if node.APIServer.Probe.OK() {
 			return false
 		}
-		down = down || failed(node.APIServer.Live) || slices.ContainsFunc(node.Certificates, expired)
+		down = down || failed(node.APIServer.Probe) || slices.ContainsFunc(node.Certificates, expired)
 	}
 	return down
 }

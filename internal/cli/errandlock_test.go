@@ -23,15 +23,15 @@ func TestOnlyAnAPIThatIsSeenToBeDownExcusesTheLock(t *testing.T) {
 		return func(s *cluster.Snapshot) {
 			s.API.Answer.State, s.API.Readyz.State = state, state
 			for i := range s.Nodes {
-				s.Nodes[i].APIServer.Live.State = state
+				s.Nodes[i].APIServer.Probe.State = state
 			}
 		}
 	}
 	expired := func(s *cluster.Snapshot) {
-		everyAPIServer(cluster.Unseen)(s)
+		everyAPIServer(cluster.Unknown)(s)
 		s.Nodes[0].Certificates[0].NotAfter = s.Time.Add(-time.Hour)
 	}
-	healthy, silent, refused := everyAPIServer(cluster.OK), everyAPIServer(cluster.Silent), everyAPIServer(cluster.Refused)
+	healthy, silent, refused := everyAPIServer(cluster.OK), everyAPIServer(cluster.NoResponse), everyAPIServer(cluster.Refused)
 	for name, test := range map[string]struct {
 		standing standing
 		code     int

@@ -84,7 +84,7 @@ func (a *app) disarmCommand() *cobra.Command {
 		op.FindBalancer = nil
 		op.decide = func(ctx context.Context, s *cluster.Snapshot) (*plan.Intent, string, error) {
 			if plan.RepairsFor(s, op.options()).DisarmNeedsHashes() {
-				op.Say("Comparing the members' data, since the alarm names none of them.")
+				op.Notify("Comparing the members' data, since the alarm names none of them.")
 				op.Deep = true
 				s = op.Observe(ctx)
 			}

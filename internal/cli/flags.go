@@ -123,15 +123,15 @@ func (x *access) hints(namespace, name string) health.Options {
 			if strings.Contains(verb, " ") { // Only the commands without subcommands take it as an argument.
 				words = append(words, "--capi-cluster")
 			}
-			words = append(words, health.Quote(name), "-n", health.Quote(namespace))
+			words = append(words, health.ShellQuote(name), "-n", health.ShellQuote(namespace))
 		}
 		for _, flag := range append([]string{"kubeconfig", "context", "inventory", "known-hosts", "etcd-cacert", "etcd-cert", "etcd-key"}, balancerFlags()...) {
 			if x.flags.Changed(flag) && (!strings.HasPrefix(verb, "etcd") || !slices.Contains(balancerFlags(), flag)) {
-				words = append(words, "--"+flag, health.Quote(x.flags.Lookup(flag).Value.String()))
+				words = append(words, "--"+flag, health.ShellQuote(x.flags.Lookup(flag).Value.String()))
 			}
 		}
 		if x.flags.Changed("etcd-endpoints") {
-			words = append(words, "--etcd-endpoints", health.Quote(strings.Join(x.etcdEndpoints, ",")))
+			words = append(words, "--etcd-endpoints", health.ShellQuote(strings.Join(x.etcdEndpoints, ",")))
 		}
 		return strings.Join(words, " ")
 	}}

@@ -128,7 +128,7 @@ func (o *healthOptions) checkUntilHealthy(ctx context.Context, s *session, check
 	for {
 		v, err := check(ctx, s)
 		if ctx.Err() != nil {
-			o.Say("Interrupted.")
+			o.Notify("Interrupted.")
 			return v, exitUnknown
 		}
 		healthy := v.status == health.Healthy
@@ -137,10 +137,10 @@ func (o *healthOptions) checkUntilHealthy(ctx context.Context, s *session, check
 			return v, err
 		}
 		if !healthy && v.fault != previous.fault {
-			o.Say("Waiting: " + v.fault)
+			o.Notify("Waiting: " + v.fault)
 		}
 		previous = v
-		clock.Pause(ctx, checkEvery)
+		clock.Sleep(ctx, checkEvery)
 	}
 }
 
@@ -170,7 +170,7 @@ func (o *healthOptions) keepWatching(ctx context.Context, s *session) error {
 		defer close(reports)
 		for report := first; report != nil && ctx.Err() == nil; report, _ = s.report(ctx) {
 			reports <- report
-			clock.Pause(ctx, checkEvery)
+			clock.Sleep(ctx, checkEvery)
 		}
 	}()
 	last, err := o.Watch(ctx, o.format, reports)

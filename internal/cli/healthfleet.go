@@ -28,7 +28,7 @@ func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, err
 		return verdict{}, err
 	}
 	if err != nil {
-		cause := reach.Unseen(err).Cause
+		cause := reach.Unknown(err).Cause
 		list := ui.NewReportList(nil)
 		list.Error = "could not list the Clusters: " + cause
 		if lapsed := s.lapsedLogin(err); lapsed != nil {
@@ -45,7 +45,7 @@ func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, err
 			defer advance()
 			one := s.on(c)
 			defer one.Close()
-			reports[i] = health.Judge(one.Observe(ctx), one.options())
+			reports[i] = health.Evaluate(one.Observe(ctx), one.options())
 			return nil
 		})
 	}

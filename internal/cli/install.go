@@ -82,11 +82,11 @@ func (a *app) install(in installation, self string) error {
 	}
 	_, _ = fmt.Fprintf(a.Out, "Installed in %s. Try: kubectl cp-health\n", in.dir)
 	if !a.onPath(in.dir) {
-		a.Say("That folder is not on PATH, so add it there first.")
+		a.Notify("That folder is not on PATH, so add it there first.")
 	}
 	if strings.TrimSuffix(filepath.Base(self), ".exe") == "kubectl-cp" && (a.onPath(filepath.Dir(self)) || sameFile(in.dir, filepath.Dir(self))) {
 		if err := os.Remove(self); err != nil {
-			a.Say("Delete " + self + ", or kubectl plugin list will fail: " + err.Error())
+			a.Notify("Delete " + self + ", or kubectl plugin list will fail: " + err.Error())
 		}
 	}
 	return nil

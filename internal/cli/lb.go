@@ -74,11 +74,11 @@ func (s *session) showPool(ctx context.Context, withBackends bool) error {
 		return errNoBalancer
 	}
 	status := ui.PoolStatus{Target: snapshot.Target, Balancer: snapshot.Balancer, Backends: []lb.Entry{}}
-	status.Findings = slices.DeleteFunc(health.Judge(snapshot, s.options()).Findings, func(f health.Finding) bool {
+	status.Findings = slices.DeleteFunc(health.Evaluate(snapshot, s.options()).Findings, func(f health.Finding) bool {
 		if !withBackends {
 			return f.Check != health.CheckLBMonitor && f.Check != health.CheckLBUnreadable
 		}
-		return !strings.HasPrefix(f.Check, "lb.") && snapshot.Saw(cluster.SourceNodes) // Without the nodes, every backend looks stray.
+		return !strings.HasPrefix(f.Check, "lb.") && snapshot.Observed(cluster.SourceNodes) // Without the nodes, every backend looks stray.
 	})
 	if withBackends {
 		status.Backends = append(status.Backends, lb.Compare(snapshot, lb.Policy{})...)

@@ -27,11 +27,11 @@ func (s *session) lapsedLogin(err error) *health.Refusal {
 		}
 	}
 	// With no way to the cluster but the API, nothing else was seen that err could be about.
-	onlyByAPI := s.home != nil && s.Fleet == nil && len(s.EtcdEndpoints) == 0
+	onlyByAPI := s.home != nil && s.Hosts == nil && len(s.EtcdEndpoints) == 0
 	if onlyByAPI && s.home.LoginError() != nil {
 		err = s.home.LoginError()
 	}
-	if answer := reach.Unseen(err); answer.Reason == cluster.ReasonUnauthenticated {
+	if answer := reach.Unknown(err); answer.Reason == cluster.ReasonUnauthenticated {
 		return &health.Refusal{Reason: answer.Cause, Hint: health.LoginHint}
 	}
 	return nil

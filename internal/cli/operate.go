@@ -82,7 +82,7 @@ func (op *operation) conclude(err error) {
 	op.outcome.Target = cmp.Or(op.outcome.Target, op.Target)
 }
 
-func (op *operation) end(status ui.Ending, message string) error {
+func (op *operation) end(status ui.Status, message string) error {
 	op.outcome.Status, op.outcome.Message = status, message
 	return nil
 }
@@ -95,7 +95,7 @@ func (op *operation) describeFailure(err error) {
 		o.Message, o.Hint, o.Findings = refusal.Reason, refusal.Hint, refusal.Findings
 	}
 	var stopped *apply.Stopped
-	if errors.Is(err, ui.ErrLeft) {
+	if errors.Is(err, ui.ErrStepAbandoned) {
 		stopped = &apply.Stopped{InFlight: "that step may or may not have taken effect"}
 	} else if !errors.As(err, &stopped) {
 		return
@@ -109,7 +109,7 @@ func (op *operation) describeFailure(err error) {
 }
 
 func (op *operation) commandLine() string {
-	return op.options().Spell(op.verb, slices.Concat(op.request, op.manner)...)
+	return op.options().CommandLine(op.verb, slices.Concat(op.request, op.manner)...)
 }
 
 func (op *operation) planFor(intent *plan.Intent, s *cluster.Snapshot) (plan.Planner, error) {
@@ -126,15 +126,15 @@ func (op *operation) attempt(ctx context.Context) error {
 		return usagef("changing a cluster needs its kubeconfig, since the lock is kept in the cluster")
 	}
 	store.API.Login(ctx)
-	seen, lockErr := store.AwaitFree(ctx, op.Say)
+	seen, lockErr := store.AwaitFree(ctx, op.Notify)
 	if errors.As(lockErr, new(*health.Refusal)) {
 		return lockErr
 	}
 	if errors.Is(lockErr, journal.ErrDamaged) {
 		return op.damagedRecord(ctx, store, seen, lockErr)
 	}
-	if seen.Record != nil && op.Fleet != nil { // A host that has half left may be in no group any more.
-		op.Fleet.Also = seen.Record.Intent.Touched()
+	if seen.Record != nil && op.Hosts != nil { // A host that has half left may be in no group any more.
+		op.Hosts.Extra = seen.Record.Intent.Touched()
 	}
 	op.Groups = op.Groups || seen.Record != nil && seen.Record.Intent.Group != ""
 	snapshot := op.Observe(ctx)
@@ -142,7 +142,7 @@ func (op *operation) attempt(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	if lockErr != nil { // What is wrong with the cluster tells more than that its lock cannot be read.
-		report := health.Judge(snapshot, op.options())
+		report := health.Evaluate(snapshot, op.options())
 		return &health.Refusal{Reason: lockErr.Error(), Findings: report.Blockers()}
 	}
 	record, err := op.choose(ctx, seen.Record, snapshot)
@@ -178,7 +178,7 @@ func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.In
 		}
 		return engine.Run(ctx, intent)
 	})
-	if !errors.Is(err, ui.ErrLeft) { // The engine would still be writing to it.
+	if !errors.Is(err, ui.ErrStepAbandoned) { // The engine would still be writing to it.
 		op.outcome.Notes = slices.Clone(intent.Traces)
 	}
 	var stopped *apply.Stopped
@@ -196,7 +196,7 @@ func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.In
 // repeat runs the operation again and again until ctx ends, and prints each outcome that is news.
 func (op *operation) repeat(ctx context.Context) error {
 	const every = 2 * time.Second
-	for last := ""; ; clock.Pause(ctx, every) {
+	for last := ""; ; clock.Sleep(ctx, every) {
 		op.outcome = ui.Outcome{}
 		err := op.attempt(ctx)
 		if ctx.Err() != nil {

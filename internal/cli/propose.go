@@ -18,7 +18,7 @@ import (
 
 // propose describes what remains of a record's operation, from the same planner that will run it.
 func (op *operation) propose(record *journal.Record, s *cluster.Snapshot, resumed bool) (*ui.Proposal, error) {
-	intent, report := &record.Intent, health.Judge(s, op.options())
+	intent, report := &record.Intent, health.Evaluate(s, op.options())
 	planner, err := op.planFor(intent, s)
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func (op *operation) propose(record *journal.Record, s *cluster.Snapshot, resume
 	}
 	steps, err := planner.Remaining()
 	if refusal := (*health.Refusal)(nil); errors.As(err, &refusal) && resumed {
-		refusal.Hint = "Give the unfinished operation up: " + op.options().Spell("scale", "--abort")
+		refusal.Hint = "Give the unfinished operation up: " + op.options().CommandLine("scale", "--abort")
 	}
 	if err != nil {
 		return nil, err
@@ -52,11 +52,11 @@ func (op *operation) propose(record *journal.Record, s *cluster.Snapshot, resume
 	return p, nil
 }
 
-func fates(intent *plan.Intent, s *cluster.Snapshot, report *health.Report) []ui.Fate {
-	var all []ui.Fate
+func fates(intent *plan.Intent, s *cluster.Snapshot, report *health.Report) []ui.NodeChange {
+	var all []ui.NodeChange
 	add := func(change ui.Change, targets []plan.Target) {
 		for _, target := range targets {
-			fate := ui.Fate{Name: target.Name, Change: change}
+			fate := ui.NodeChange{Name: target.Name, Change: change}
 			fate.Unhealthy = slices.ContainsFunc(report.Blockers(), func(f health.Finding) bool { return f.Subject == target.Name })
 			if i := slices.IndexFunc(report.Etcd.Members, func(m health.MemberReport) bool { return m.Host == target.Name }); i >= 0 {
 				fate.Role = report.Etcd.Members[i].Role
@@ -64,7 +64,7 @@ func fates(intent *plan.Intent, s *cluster.Snapshot, report *health.Report) []ui
 			if node := s.Node(target.Name); node != nil && intent.Kind != plan.ScaleEtcd {
 				fate.Zone, fate.Created = node.Zone, node.Created
 			} else if host := s.Host(target.Name); host != nil && host.EtcdService != nil {
-				fate.Created = host.EtcdService.Born
+				fate.Created = host.EtcdService.CreatedAt
 			}
 			all = append(all, fate)
 		}
@@ -73,7 +73,7 @@ func fates(intent *plan.Intent, s *cluster.Snapshot, report *health.Report) []ui
 	add(ui.Stays, intent.Staying)
 	add(ui.Joins, intent.Joining)
 	for range intent.To - len(intent.Staying) - len(intent.Joining) {
-		all = append(all, ui.Fate{Change: ui.Joins})
+		all = append(all, ui.NodeChange{Change: ui.Joins})
 	}
 	return all
 }

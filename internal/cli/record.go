@@ -47,7 +47,7 @@ func (op *operation) choose(ctx context.Context, unfinished *journal.Record, s *
 	case !op.obsolete(unfinished, s, true):
 		return nil, &health.Refusal{
 			Reason: fmt.Sprintf("%q, begun by %s at %s, is unfinished", unfinished.Intent.Summary, unfinished.Actor, unfinished.Started.UTC().Format(time.RFC3339)),
-			Hint:   "Finish it: " + unfinished.Command + ". Or give it up: " + op.options().Spell("scale", "--abort"),
+			Hint:   "Finish it: " + unfinished.Command + ". Or give it up: " + op.options().CommandLine("scale", "--abort"),
 		}
 	}
 	return op.fresh(ctx, s)
@@ -62,7 +62,7 @@ func (op *operation) toAbort(record *journal.Record, s *cluster.Snapshot) (*jour
 	}
 	if node := record.Intent.HalfHandedOver(); node != "" {
 		record.Intent.Trace("A handover may be half done. To undo it: %s",
-			op.options().Spell("drain "+health.Quote(node), "--abort"))
+			op.options().CommandLine("drain "+health.ShellQuote(node), "--abort"))
 	}
 	return record, nil
 }

@@ -201,7 +201,7 @@ func (o *rolloutOptions) run(ctx context.Context, args []string) error {
 }
 
 func (o *rolloutOptions) matchFlags(s *session) error {
-	if s.Fleet != nil {
+	if s.Hosts != nil {
 		if o.all || o.selector != "" {
 			return usagef("-A and -l are for Cluster API, and do not go with an inventory")
 		}

@@ -58,6 +58,6 @@ func (r *roller) announce(ctx context.Context, h *holding, node string, warning 
 	}
 	if err := r.root.home.Event(ctx, about, warning, reason, message); err != nil && !r.mentionedEvents {
 		r.mentionedEvents = true
-		r.Say("An Event could not be recorded: " + err.Error())
+		r.Notify("An Event could not be recorded: " + err.Error())
 	}
 }

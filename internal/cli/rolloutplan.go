@@ -24,7 +24,7 @@ import (
 
 // holding is one of the clusters that a rollout covers.
 type holding struct {
-	rollout.Estate
+	rollout.ClusterMachines
 	// cluster is nil for an inventory's.
 	cluster    *capi.Cluster
 	unfinished *journal.Record
@@ -54,30 +54,30 @@ func (r *roller) within(h *holding) (*session, func()) {
 }
 
 func (r *roller) inventoryAge() string {
-	if r.root.Fleet == nil {
+	if r.root.Hosts == nil {
 		return ""
 	}
-	return r.root.Fleet.Inventory.Vars.Get(rollout.MaxAgeAnnotation)
+	return r.root.Hosts.Inventory.Vars.Get(rollout.MaxAgeAnnotation)
 }
 
 // survey reads the machines, and the API server's clock.
 func (r *roller) survey(ctx context.Context) ([]*holding, time.Time, error) {
 	s := r.root
-	if s.Fleet != nil {
+	if s.Hosts != nil {
 		return r.surveyHosts(ctx)
 	}
 	management, err := s.management(ctx)
 	if err = cmp.Or(err, s.findNamed(ctx)); err != nil {
 		return nil, time.Time{}, err
 	}
-	namespace, found := s.namespace, []capi.Holding{{Cluster: s.Cluster}}
+	namespace, found := s.namespace, []capi.ClusterGroups{{Cluster: s.Cluster}}
 	if r.all {
 		namespace = ""
 	}
 	if s.Cluster != nil {
 		found[0].Groups, err = s.Cluster.Groups(ctx)
 	} else {
-		found, err = management.Survey(ctx, namespace, r.selector)
+		found, err = management.ListGroups(ctx, namespace, r.selector)
 	}
 	if err != nil {
 		return nil, time.Time{}, err
@@ -85,7 +85,7 @@ func (r *roller) survey(ctx context.Context) ([]*holding, time.Time, error) {
 	holdings := make([]*holding, len(found))
 	for i, f := range found {
 		target := cluster.Target{Name: f.Name, Namespace: f.Namespace, Context: s.Target.Context}
-		holdings[i] = &holding{Estate: rollout.Estate{Target: target, Groups: f.Groups}, cluster: f.Cluster}
+		holdings[i] = &holding{ClusterMachines: rollout.ClusterMachines{Target: target, Groups: f.Groups}, cluster: f.Cluster}
 	}
 	if err := r.readRecords(ctx, holdings, namespace); err != nil {
 		return nil, time.Time{}, err
@@ -116,7 +116,7 @@ func (r *roller) readRecords(ctx context.Context, holdings []*holding, namespace
 				return err
 			}
 			h.forbidden = true
-			grant := r.hints(h.Target.Namespace, h.Target.Name).Spell("rollout", "--print-rbac")
+			grant := r.hints(h.Target.Namespace, h.Target.Name).CommandLine("rollout", "--print-rbac")
 			for i := range h.Groups {
 				h.Groups[i].Obstacle = "this account has no rights on its Cluster; " + grant + " prints them"
 			}
@@ -132,7 +132,7 @@ func (r *roller) readNodeAges(ctx context.Context, holdings []*holding) {
 	var reads errgroup.Group
 	reads.SetLimit(clustersAtOnce)
 	for i, h := range holdings {
-		if r.expired && rollout.HasPolicy([]rollout.Estate{h.Estate}, r.policy) {
+		if r.expired && rollout.HasPolicy([]rollout.ClusterMachines{h.ClusterMachines}, r.policy) {
 			reads.Go(func() error {
 				failures[i] = h.cluster.ReadNodeAges(ctx, h.Groups)
 				return nil
@@ -151,9 +151,9 @@ func (r *roller) readNodeAges(ctx context.Context, holdings []*holding) {
 func (r *roller) surveyHosts(ctx context.Context) ([]*holding, time.Time, error) {
 	s := r.root
 	snapshot := s.Observe(ctx)
-	h := &holding{Estate: rollout.EstateOf(snapshot, r.inventoryAge(), s.options()), snapshot: snapshot}
+	h := &holding{ClusterMachines: rollout.MachinesOf(snapshot, r.inventoryAge(), s.options()), snapshot: snapshot}
 	if len(snapshot.Nodes) == 0 {
-		return nil, time.Time{}, &health.Refusal{Reason: "no control-plane node can be seen", Findings: h.Faults}
+		return nil, time.Time{}, &health.Refusal{Reason: "no control-plane node can be seen", Findings: h.Blockers}
 	}
 	if snapshot.Operation != nil { // With the API down there is none, and certificates can still be renewed.
 		records, err := journal.Records(ctx, s.home, metav1.NamespaceSystem)
@@ -165,10 +165,10 @@ func (r *roller) surveyHosts(ctx context.Context) ([]*holding, time.Time, error)
 	return []*holding{h}, snapshot.Time, nil
 }
 
-func estates(holdings []*holding) []rollout.Estate {
-	all := make([]rollout.Estate, len(holdings))
+func estates(holdings []*holding) []rollout.ClusterMachines {
+	all := make([]rollout.ClusterMachines, len(holdings))
 	for i, h := range holdings {
-		all[i] = h.Estate
+		all[i] = h.ClusterMachines
 	}
 	return all
 }
@@ -192,7 +192,7 @@ func (r *roller) checkHealth(ctx context.Context, holdings []*holding, verdicts 
 	due := map[clusterKey]bool{}
 	for _, v := range verdicts {
 		// A named machine that could not go while sound may go if it is sick.
-		if v.Goes() || v.Action == rollout.Skip && !r.expired {
+		if v.Selected() || v.Action == rollout.Skip && !r.expired {
 			due[keyOf(&v)] = true
 		}
 	}
@@ -210,7 +210,7 @@ func (r *roller) checkHealth(ctx context.Context, holdings []*holding, verdicts 
 			s.Groups = false // They have just been read.
 			h.snapshot = s.Observe(ctx)
 			h.snapshot.Groups = h.Groups
-			h.Faults = rollout.EstateOf(h.snapshot, "", s.options()).Faults
+			h.Blockers = rollout.MachinesOf(h.snapshot, "", s.options()).Blockers
 			return nil
 		})
 	}
@@ -231,7 +231,7 @@ func (r *roller) requireNamed(verdicts []rollout.Verdict) error {
 			return usagef("%q is a node of %s; name the Cluster", name, strings.Join(owners, " and "))
 		}
 		if len(owners) == 0 && len(r.report.Operations) == 0 {
-			return usagef("no machine or node is named %q. To list them: %s", name, r.root.options().Spell("rollout", "--expired", "--max-age", "365d", "--dry-run"))
+			return usagef("no machine or node is named %q. To list them: %s", name, r.root.options().CommandLine("rollout", "--expired", "--max-age", "365d", "--dry-run"))
 		}
 	}
 	return nil
@@ -298,12 +298,12 @@ func (r *roller) intent(
 ) (*plan.Intent, string, error) {
 	policy := r.policy
 	policy.Windows, policy.MaxReplacements = nil, 0
-	estate := rollout.EstateOf(s, r.inventoryAge(), op.options())
+	estate := rollout.MachinesOf(s, r.inventoryAge(), op.options())
 	estate.Refused = h.Refused
 	if s.Groups == nil && len(s.Hosts) == 0 {
-		return nil, "", &health.Refusal{Reason: "its Machines cannot be read", Findings: estate.Faults}
+		return nil, "", &health.Refusal{Reason: "its Machines cannot be read", Findings: estate.Blockers}
 	}
-	verdicts := rollout.Decide([]rollout.Estate{estate}, policy, s.Time)
+	verdicts := rollout.Decide([]rollout.ClusterMachines{estate}, policy, s.Time)
 	var (
 		fresh []rollout.Verdict
 		names []string
@@ -311,7 +311,7 @@ func (r *roller) intent(
 	for _, m := range batch {
 		switch at := slices.IndexFunc(verdicts, func(v rollout.Verdict) bool { return v.Machine == m.Machine && v.UID == m.UID }); {
 		case at < 0: // Someone else has replaced it.
-		case !verdicts[at].Goes():
+		case !verdicts[at].Selected():
 			return nil, "", &health.Refusal{Reason: m.Machine + ": " + verdicts[at].Reason}
 		case verdicts[at].Action != m.Action || verdicts[at].Method != m.Method || len(fresh) > 0 && verdicts[at].Batch != fresh[0].Batch:
 			return nil, "", &health.Refusal{Reason: m.Machine + " can no longer go in the way that was confirmed", Hint: "Run the command again."}

@@ -137,7 +137,7 @@ func (r *roller) previewBatch(
 			return nil, &health.Refusal{Reason: "the swaps before this one use up the inventory's spare hosts"}
 		}
 	}
-	if spare != "" && len(earlier) > 0 && len(h.Faults) > 0 {
+	if spare != "" && len(earlier) > 0 && len(h.Blockers) > 0 {
 		return swapAfterRepair(s, batch[0].Machine, cmp.Or(reused, spare)), nil
 	}
 	intent, why, err := r.intent(ctx, op, h, s, batch, spare)

@@ -32,7 +32,7 @@ func (o *rolloutOptions) printGrants(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	if s.Fleet != nil {
+	if s.Hosts != nil {
 		return usagef("--print-rbac is for Cluster API, and does not go with an inventory")
 	}
 	clusters, err := o.selectedClusters(ctx, s)

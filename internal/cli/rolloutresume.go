@@ -28,7 +28,7 @@ func (r *roller) resume(ctx context.Context, holdings []*holding) (finished []ui
 	return finished
 }
 
-func hasHook(m cluster.Machine) bool { return m.Hooked || m.Held }
+func hasHook(m cluster.Machine) bool { return m.HasPreTerminateHook || m.HasPreDrainHook }
 
 func (r *roller) named(m cluster.Machine) bool {
 	return slices.Contains(r.policy.Nodes, m.Name) || slices.Contains(r.policy.Nodes, m.Node)
@@ -80,7 +80,7 @@ func (r *roller) recovery(ctx context.Context, s *session, intent *plan.Intent) 
 		}
 		return plan.LeaveAlone
 	}
-	_, err := s.Journal().AwaitFree(ctx, r.Say)
+	_, err := s.Journal().AwaitFree(ctx, r.Notify)
 	stillRuns := errors.As(err, new(*health.Refusal))
 	switch {
 	case stillRuns && own:
@@ -103,7 +103,7 @@ func (r *roller) removeHooks(ctx context.Context, h *holding) {
 }
 
 // runRecovery runs an operation that comes before the run's own, and so has a confirmation of its own.
-func (r *roller) runRecovery(ctx context.Context, h *holding, op *operation, intent *plan.Intent) ui.Ending {
+func (r *roller) runRecovery(ctx context.Context, h *holding, op *operation, intent *plan.Intent) ui.Status {
 	summary := intent.Summary
 	op.yes, op.dryRun = r.yes, r.dryRun
 	if r.dryRun {

@@ -58,7 +58,7 @@ func (r *roller) roll(ctx context.Context) error {
 	}
 	r.report.Machines = finished
 	for _, v := range verdicts {
-		if v.Goes() && limit > 0 && len(finished) >= limit {
+		if v.Selected() && limit > 0 && len(finished) >= limit {
 			v.Action, v.Method, v.Batch, v.Reason = rollout.Defer, "", 0, fmt.Sprintf("--max-replacements %d is reached", limit)
 		}
 		r.report.Machines = append(r.report.Machines, ui.MachineRow{Verdict: v})

@@ -78,10 +78,10 @@ func Run(ctx context.Context, args []string, terminal ui.Terminal) int {
 		code = exitUsage
 	}
 	for line := range strings.Lines("error: " + strings.TrimSpace(err.Error())) {
-		a.Say(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  "))
+		a.Notify(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  "))
 	}
 	if !parsed {
-		a.Say("See '" + command.CommandPath() + " --help'.")
+		a.Notify("See '" + command.CommandPath() + " --help'.")
 	}
 	return int(code)
 }

@@ -142,7 +142,7 @@ func (o *scaleOptions) run(ctx context.Context, args []string) error {
 
 // matchFlags refuses the flags of the one kind of cluster on the other, since they would do nothing.
 func (o *scaleOptions) matchFlags(s *session) error {
-	if s.Fleet != nil {
+	if s.Hosts != nil {
 		if o.request.MarkOnly || o.request.IgnoreGitOps {
 			return usagef("--mark-only and --ignore-gitops are for Cluster API, and do not go with an inventory")
 		}
@@ -164,7 +164,7 @@ func (o *scaleOptions) decide(ctx context.Context, op *operation, s *cluster.Sna
 		return nil, "", err
 	case o.request.ExternalEtcd:
 		return o.hosts.etcdIntent(ctx, op, s, decision)
-	case op.Fleet != nil:
+	case op.Hosts != nil:
 		return o.hosts.nodesIntent(ctx, op, s, decision)
 	case decision.Empty():
 		return plan.RemoveHooksIntent(s), unchanged(decision), nil

@@ -126,7 +126,7 @@ func (h *hostOptions) etcdIntent(ctx context.Context, op *operation, s *cluster.
 		}
 	}
 	if len(intent.Leaving) > 0 {
-		for _, edit := range op.Fleet.Inventory.Edits(inventory.Etcd, hosts) {
+		for _, edit := range op.Hosts.Inventory.Edits(inventory.Etcd, hosts) {
 			intent.Afterwards = append(intent.Afterwards, "To make the inventory match, edit "+edit.String())
 		}
 	}

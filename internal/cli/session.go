@@ -27,12 +27,12 @@ type session struct {
 	namespace string
 	ssh       *ssh.Pool
 	// turns is shared by the sessions on several Clusters.
-	turns *observe.Turns
+	turns *observe.Limiter
 }
 
 func (x *access) newSession() *session {
-	s := &session{access: x, Observer: &observe.Observer{Timeout: x.probeTimeout}, turns: observe.NewTurns()}
-	s.ssh = ssh.NewPool(ssh.Options{KnownHostsFile: x.knownHosts, AcceptNewHostKeys: x.acceptNewHostKeys, Warn: x.Say})
+	s := &session{access: x, Observer: &observe.Observer{Timeout: x.probeTimeout}, turns: observe.NewLimiter()}
+	s.ssh = ssh.NewPool(ssh.Options{KnownHostsFile: x.knownHosts, AcceptNewHostKeys: x.acceptNewHostKeys, Warn: x.Notify})
 	s.FindBalancer = s.findBalancer
 	return s
 }
@@ -53,12 +53,12 @@ func (x *access) open(args []string) (*session, error) {
 		if err != nil {
 			return nil, usageError{err}
 		}
-		s.Fleet = &host.Fleet{Inventory: hosts, Pool: s.ssh}
+		s.Hosts = &host.Hosts{Inventory: hosts, Pool: s.ssh}
 	}
 	if err := cmp.Or(s.loadKubeconfig(), s.checkBalancer()); err != nil {
 		return nil, usageError{err}
 	}
-	if s.home == nil && (x.capiCluster != "" || s.Fleet == nil && len(s.EtcdEndpoints) == 0) {
+	if s.home == nil && (x.capiCluster != "" || s.Hosts == nil && len(s.EtcdEndpoints) == 0) {
 		return nil, errNoKubeconfig
 	}
 	return s, nil
@@ -114,10 +114,10 @@ func (s *session) report(ctx context.Context) (*health.Report, error) {
 	}
 	snapshot := &cluster.Snapshot{Time: time.Now(), Target: s.Target}
 	if err != nil {
-		snapshot.Gaps = []cluster.Gap{{Source: cluster.SourceMachines, Answer: reach.Unseen(err)}}
+		snapshot.ReadErrors = []cluster.ReadError{{Source: cluster.SourceMachines, Answer: reach.Unknown(err)}}
 	} else {
 		snapshot = s.Observe(ctx)
 	}
-	report := health.Judge(snapshot, s.options())
+	report := health.Evaluate(snapshot, s.options())
 	return &report, nil
 }

@@ -23,7 +23,7 @@ func (a *app) listingCommand(use, short string, list func(context.Context, *sess
 		defer s.close()
 		err = list(command.Context(), s)
 		if lapsed := s.lapsedLogin(err); lapsed != nil && !errors.As(err, new(exit)) {
-			a.Say("error: " + lapsed.Reason + ". " + lapsed.Hint)
+			a.Notify("error: " + lapsed.Reason + ". " + lapsed.Hint)
 			return exitUnknown
 		}
 		return err

@@ -53,7 +53,7 @@ func (s *session) findNamed(ctx context.Context) error {
 // findChanged is for a change. With no Cluster named and no inventory, that means the kubeconfig's
 // own cluster if it manages itself, and otherwise the namespace's only Cluster.
 func (s *session) findChanged(ctx context.Context) error {
-	if s.capiCluster != "" || s.Fleet != nil {
+	if s.capiCluster != "" || s.Hosts != nil {
 		return s.findNamed(ctx)
 	}
 	management, err := s.management(ctx)
@@ -90,7 +90,7 @@ func (s *session) pointAt(c *capi.Cluster) {
 func (s *session) on(c *capi.Cluster) *session {
 	one := *s
 	one.Observer = &observe.Observer{Target: s.Target, Timeout: s.Timeout, Deep: s.Deep, Shortcuts: s.Shortcuts, EtcdTLS: s.EtcdTLS, EtcdEndpoints: s.EtcdEndpoints, FindBalancer: s.findBalancer}
-	one.Turns = s.turns
+	one.Limiter = s.turns
 	one.pointAt(c)
 	return &one
 }

@@ -20,7 +20,7 @@ func withTimeout(
 	ctx, cancel := context.WithCancelCause(ctx)
 	began := time.Now()
 	go func() {
-		for limit := timeout; clock.Pause(ctx, limit-time.Since(began)); {
+		for limit := timeout; clock.Sleep(ctx, limit-time.Since(began)); {
 			longer := handover.AddLimits(timeout, handoverTime())
 			if longer == limit {
 				cancel(fmt.Errorf("not finished within --timeout %s", limit))

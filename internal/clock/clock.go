@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// Pause reports whether ctx has outlasted the wait.
-func Pause(ctx context.Context, d time.Duration) bool {
+// Sleep reports whether ctx has outlasted the wait.
+func Sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 	case <-time.After(d):
@@ -22,4 +22,4 @@ type Wall struct{}
 func (Wall) Now() time.Time { return time.Now() }
 
 // Sleep is [Pause].
-func (Wall) Sleep(ctx context.Context, d time.Duration) { Pause(ctx, d) }
+func (Wall) Sleep(ctx context.Context, d time.Duration) { Sleep(ctx, d) }

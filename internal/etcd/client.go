@@ -21,9 +21,9 @@ import (
 // ErrNoStream is returned by a Client that cannot carry a snapshot out of the cluster.
 var ErrNoStream = errors.New("a snapshot cannot leave the etcd pod")
 
-// NotYet reports whether etcd turned a change down for a reason that passes: a learner that is
+// IsRetryable reports whether etcd turned a change down for a reason that passes: a learner that is
 // catching up, or peers that it has known for less than five seconds.
-func NotYet(err error) bool {
+func IsRetryable(err error) bool {
 	return err != nil && slices.ContainsFunc([]error{rpctypes.ErrUnhealthy, rpctypes.ErrMemberLearnerNotReady, rpctypes.ErrMemberNotEnoughStarted},
 		func(known error) bool { return strings.Contains(err.Error(), known.Error()) }) // etcdctl gives only the text.
 }

@@ -23,15 +23,15 @@ func Probe(ctx context.Context, client Client) cluster.Endpoint {
 
 	type listing struct {
 		members []*pb.Member
-		quorum  cluster.Answer
+		quorum  cluster.ProbeResult
 	}
 	confirmed := make(chan listing, 1)
 	go func() {
 		members, err := client.Members(ctx, true)
-		confirmed <- listing{members, reach.Judge(err)}
+		confirmed <- listing{members, reach.Classify(err)}
 	}()
 	status, err := client.Status(ctx)
-	endpoint := cluster.Endpoint{Answer: reach.Judge(err)}
+	endpoint := cluster.Endpoint{Answer: reach.Classify(err)}
 	if served := client.Served(); served != nil {
 		endpoint.Certificate = &cluster.Certificate{Name: "etcd", NotAfter: served.NotAfter, Served: true}
 	}
@@ -51,9 +51,9 @@ func Probe(ctx context.Context, client Client) cluster.Endpoint {
 	var result listing
 	if endpoint.Leader == 0 { // The quorum read would only wait out the deadline.
 		result, _ = ownList(ctx)
-		result.quorum = cluster.Answer{State: cluster.Failed, Cause: "it has no leader"}
+		result.quorum = cluster.ProbeResult{State: cluster.Failed, Cause: "it has no leader"}
 	} else {
-		var quorum cluster.Answer
+		var quorum cluster.ProbeResult
 		result = hedge.Race(ctx, time.Second, func(l listing) int { return len(l.members) },
 			func(context.Context) (listing, bool) {
 				l := <-confirmed

@@ -107,7 +107,7 @@ func (t Transfer) watchSize(ctx context.Context) error {
 	// A database that is nearly full needs its snapshot most, and gets half of the room that is left.
 	limit := max(t.Quota/10*9, t.Size+(t.Quota-t.Size)/2)
 	for ctx.Err() == nil {
-		clock.Pause(ctx, t.Interval)
+		clock.Sleep(ctx, t.Interval)
 		statusCtx, cancel := context.WithTimeout(ctx, 10*time.Second)
 		status, err := t.Status(statusCtx)
 		cancel()

@@ -26,7 +26,7 @@ for _ in $(seq 100); do
 done`
 
 // Start starts a member that has been added to the cluster as self.
-func (s *Service) Start(ctx context.Context, h ssh.Known, members []cluster.Member, self cluster.ID) error {
+func (s *Service) Start(ctx context.Context, h ssh.Verified, members []cluster.Member, self cluster.ID) error {
 	env := s.Env.With("ETCD_INITIAL_CLUSTER", initialCluster(members, self, s.Name()))
 	if err := h.WriteFile(ctx, s.EnvFile, []byte(env.String()), 0o640); err != nil {
 		return err
@@ -35,8 +35,8 @@ func (s *Service) Start(ctx context.Context, h ssh.Known, members []cluster.Memb
 	return err
 }
 
-// SetAside stops and disables a host's etcd, and moves the files and the folders' contents into aside.
-func SetAside(ctx context.Context, h ssh.Known, aside string, paths []string) error {
+// MoveStaleFiles stops and disables a host's etcd, and moves the files and the folders' contents into aside.
+func MoveStaleFiles(ctx context.Context, h ssh.Verified, aside string, paths []string) error {
 	_, err := h.Change(ctx, ssh.Command{Script: asideScript, Args: append([]string{aside}, paths...)})
 	return err
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 )
 
-// Kit is all that a new member needs, as learnt from one that runs. Making one changes nothing.
-type Kit struct {
+// MemberTemplate is all that a new member needs, as learnt from one that runs. Making one changes nothing.
+type MemberTemplate struct {
 	// Service is the new member's.
 	Service *Service
 	// User runs etcd, and Binary is the program's path.
@@ -50,8 +50,8 @@ process=/proc/$(systemctl show etcd.service -p MainPID --value)
 echo "Binary=$(readlink "$process/exe")"
 echo "Arguments=$(tr '\0' '\n' <"$process/cmdline" | sed 1d | tr '\n' ' ')"`
 
-// NewKit reads a running member's host.
-func NewKit(ctx context.Context, peer *ssh.Host, service *Service, likeness Likeness, keys KeySearch) (*Kit, error) {
+// NewMemberTemplate reads a running member's host.
+func NewMemberTemplate(ctx context.Context, peer *ssh.Host, service *Service, likeness HostMapping, keys KeySearch) (*MemberTemplate, error) {
 	out, err := peer.Run(ctx, ssh.Command{Script: unitScript})
 	if err != nil {
 		return nil, err
@@ -61,7 +61,7 @@ func NewKit(ctx context.Context, peer *ssh.Host, service *Service, likeness Like
 		key, value, _ := strings.Cut(line, "=")
 		unit[key] = strings.TrimSpace(value)
 	}
-	k := &Kit{Service: service.Like(likeness), User: unit["User"], Binary: strings.TrimSuffix(unit["Binary"], " (deleted)"), peer: peer, Trusted: map[string][]byte{}, units: map[string][]byte{}}
+	k := &MemberTemplate{Service: service.MapTo(likeness), User: unit["User"], Binary: strings.TrimSuffix(unit["Binary"], " (deleted)"), peer: peer, Trusted: map[string][]byte{}, units: map[string][]byte{}}
 	switch {
 	case !strings.HasPrefix(path.Base(k.Binary), "etcd"):
 		return nil, fmt.Errorf("etcd.service on %s runs %s, and only a plain etcd program can be copied", peer.Name(), k.Binary)
@@ -95,7 +95,7 @@ func NewKit(ctx context.Context, peer *ssh.Host, service *Service, likeness Like
 	return k, k.learnPairs(ctx, service, likeness, keys)
 }
 
-func (k *Kit) learnPairs(ctx context.Context, service *Service, likeness Likeness, keys KeySearch) error {
+func (k *MemberTemplate) learnPairs(ctx context.Context, service *Service, likeness HostMapping, keys KeySearch) error {
 	for i, pair := range service.Pairs() {
 		data, err := k.peer.ReadFile(ctx, pair.Cert)
 		if err != nil {
@@ -120,7 +120,7 @@ func (k *Kit) learnPairs(ctx context.Context, service *Service, likeness Likenes
 
 // Install sets the member up on h, and does not start it. names are all that the host goes by.
 // binary is a file on this machine, or empty for the peer's own program.
-func (k *Kit) Install(ctx context.Context, h ssh.Known, names []string, binary string, now time.Time) error {
+func (k *MemberTemplate) Install(ctx context.Context, h ssh.Verified, names []string, binary string, now time.Time) error {
 	if _, err := h.Change(ctx, ssh.Command{Script: `! systemctl --quiet is-active etcd.service || { echo "etcd already runs here" >&2; exit 1; }`}); err != nil {
 		return err
 	}
@@ -163,7 +163,7 @@ for file; do [ -e "$file" ] || mkdir -p "$file"; chown "$user" "$file"; chmod go
 	return nil
 }
 
-func (k *Kit) installCertificates(ctx context.Context, h ssh.Known, names []string, now time.Time) error {
+func (k *MemberTemplate) installCertificates(ctx context.Context, h ssh.Verified, names []string, now time.Time) error {
 	names = slices.Concat(names, k.Service.Addresses())
 	k.signed = PKI{certs: map[string][]byte{}, keys: map[string][]byte{}}
 	for _, pair := range k.pairs {
@@ -184,7 +184,7 @@ func (k *Kit) installCertificates(ctx context.Context, h ssh.Known, names []stri
 }
 
 // ShareCertificates gives the peers the certificates that Install has made, if all members share one folder.
-func (k *Kit) ShareCertificates(ctx context.Context, peers []Member) error {
+func (k *MemberTemplate) ShareCertificates(ctx context.Context, peers []Member) error {
 	if k.PKI.CAKey == "" {
 		return nil
 	}
@@ -202,7 +202,7 @@ func (k *Kit) ShareCertificates(ctx context.Context, peers []Member) error {
 	return nil
 }
 
-func (k *Kit) installPrograms(ctx context.Context, h ssh.Known, binary string) error {
+func (k *MemberTemplate) installPrograms(ctx context.Context, h ssh.Verified, binary string) error {
 	if binary != "" {
 		data, err := os.ReadFile(binary)
 		if err == nil {
@@ -218,7 +218,7 @@ func (k *Kit) installPrograms(ctx context.Context, h ssh.Known, binary string) e
 	return err
 }
 
-func (k *Kit) copyPrograms(ctx context.Context, h ssh.Known) error {
+func (k *MemberTemplate) copyPrograms(ctx context.Context, h ssh.Verified) error {
 	for _, file := range []string{k.Binary, path.Join(path.Dir(k.Binary), "etcdctl"), path.Join(path.Dir(k.Binary), "etcdutl")} {
 		data, err := k.peer.ReadFile(ctx, file)
 		if file != k.Binary && errors.Is(err, fs.ErrNotExist) {

@@ -14,8 +14,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// Likeness says how a new host differs from the member that it is to resemble.
-type Likeness struct {
+// HostMapping says how a new host differs from the member that it is to resemble.
+type HostMapping struct {
 	// PeerNames are the names that the member's host goes by, and Name is the new host's.
 	PeerNames []string
 	Name      string
@@ -48,8 +48,8 @@ func hostless(url string) bool {
 	return cluster.IsLoopback(url) || cluster.PointsAt([]string{url}, []string{"0.0.0.0", "::"})
 }
 
-// Like returns the service that a new host gets.
-func (s *Service) Like(l Likeness) *Service {
+// MapTo returns the service that a new host gets.
+func (s *Service) MapTo(l HostMapping) *Service {
 	own := s.Addresses()
 	env := s.Env.Map(func(key, value string) string {
 		switch {
@@ -69,7 +69,7 @@ func (s *Service) Like(l Likeness) *Service {
 
 // rename puts the new host's name where text has the peer's as a whole word. A data folder keeps
 // its name, which is "etcd" whether or not a host is called that too.
-func (l Likeness) rename(text, key string) string {
+func (l HostMapping) rename(text, key string) string {
 	if strings.HasSuffix(key, "_DIR") {
 		return text
 	}
@@ -84,7 +84,7 @@ func (l Likeness) rename(text, key string) string {
 }
 
 // memberName follows the peer's pattern: the host's name, with or without a prefix, or a number.
-func (l Likeness) memberName(peer string) string {
+func (l HostMapping) memberName(peer string) string {
 	if name := l.rename(peer, ""); name != peer && !slices.Contains(l.Taken, name) {
 		return name
 	}
@@ -101,7 +101,7 @@ func (l Likeness) memberName(peer string) string {
 	}
 }
 
-func (l Likeness) urls(list string, own []string) string {
+func (l HostMapping) urls(list string, own []string) string {
 	var mapped []string
 	for raw := range strings.SplitSeq(list, ",") {
 		u, err := url.Parse(strings.TrimSpace(raw))

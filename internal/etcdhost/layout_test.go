@@ -9,7 +9,7 @@ import (
 )
 
 func TestANewMemberResemblesItsPeer(t *testing.T) {
-	likeness := Likeness{PeerNames: []string{"node1"}, Name: "node10", Addresses: map[string]string{"192.0.2.2": "192.0.2.21"}, Taken: []string{"etcd1", "etcd2"}}
+	likeness := HostMapping{PeerNames: []string{"node1"}, Name: "node10", Addresses: map[string]string{"192.0.2.2": "192.0.2.21"}, Taken: []string{"etcd1", "etcd2"}}
 	for _, c := range []struct{ name, peer, want string }{
 		{"named after its host", "ETCD_NAME=node1", "ETCD_NAME=node10"},
 		{"named with a prefix", "ETCD_NAME=etcd-node1", "ETCD_NAME=etcd-node10"},
@@ -23,7 +23,7 @@ func TestANewMemberResemblesItsPeer(t *testing.T) {
 		{"it can never begin a cluster", "ETCD_FORCE_NEW_CLUSTER=true\nETCD_DISCOVERY_SRV=example.com\nA=b", "A=b"},
 	} {
 		peer := &Service{Env: ParseEnv("ETCD_INITIAL_CLUSTER_STATE=new\n" + c.peer)}
-		if got := peer.Like(likeness).Env.String(); got != "ETCD_INITIAL_CLUSTER_STATE=existing\n"+c.want+"\n" {
+		if got := peer.MapTo(likeness).Env.String(); got != "ETCD_INITIAL_CLUSTER_STATE=existing\n"+c.want+"\n" {
 			t.Errorf("%s:\n%s", c.name, got)
 		}
 	}

@@ -121,7 +121,7 @@ func (p PKI) Paths() []string {
 
 // CopyTo writes the files that h lacks, but for those at the excepted paths. The CA's key comes
 // last, so that a host that has it has the rest too.
-func (p PKI) CopyTo(ctx context.Context, h ssh.Known, except []string) error {
+func (p PKI) CopyTo(ctx context.Context, h ssh.Verified, except []string) error {
 	paths := slices.Concat(slices.Sorted(maps.Keys(p.certs)), slices.Sorted(maps.Keys(p.keys)))
 	paths = slices.DeleteFunc(paths, func(file string) bool { return file == p.CAKey || slices.Contains(except, file) })
 	if p.CAKey != "" {
@@ -143,7 +143,7 @@ func (p PKI) CopyTo(ctx context.Context, h ssh.Known, except []string) error {
 	return nil
 }
 
-func (p PKI) write(ctx context.Context, h ssh.Known, file string) error {
+func (p PKI) write(ctx context.Context, h ssh.Verified, file string) error {
 	data, mode := p.certs[file], fs.FileMode(0o644)
 	if key, isKey := p.keys[file]; isKey {
 		data, mode = key, 0o600

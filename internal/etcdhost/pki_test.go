@@ -35,7 +35,7 @@ func TestABackupScriptIsAdaptedToItsNewHost(t *testing.T) {
 	from := &Service{Env: ParseEnv(`ETCD_ADVERTISE_CLIENT_URLS=https://192.0.2.2:2379
 ETCDCTL_CERT=/ssl/admin-etcd.pem
 ETCDCTL_KEY=/ssl/admin-etcd-key.pem`)}
-	to := from.Like(Likeness{PeerNames: []string{"etcd"}, Name: "e2",
+	to := from.MapTo(HostMapping{PeerNames: []string{"etcd"}, Name: "e2",
 		Addresses: map[string]string{"192.0.2.2": "192.0.2.9"}})
 	script := "A=https://192.0.2.2:2379 B=https://192.0.2.21:9000 etcdctl --key $d/admin-etcd-key.pem /backup/etcd"
 	want := "A=https://192.0.2.9:2379 B=https://192.0.2.21:9000 etcdctl --key $d/admin-e2-key.pem /backup/etcd"

@@ -15,7 +15,7 @@ var retireScript string
 // Member is a service on its host.
 type Member struct {
 	*Service
-	Host ssh.Known
+	Host ssh.Verified
 }
 
 // Unique is what only a leaving member has, and the cluster would lose with it.
@@ -84,10 +84,10 @@ func (m Member) NodeFiles(host string) []string {
 	return files
 }
 
-// Retire stops and disables a removed member and its timers. It deletes its data, and the keys and
+// Uninstall stops and disables a removed member and its timers. It deletes its data, and the keys and
 // certificates of etcd's CA, but for those in keep and those that a control plane on the host names.
 // If keepDataAs is set, the data stays in its folder under that name.
-func (m Member) Retire(ctx context.Context, keep []string, keepDataAs string) error {
+func (m Member) Uninstall(ctx context.Context, keep []string, keepDataAs string) error {
 	pki, err := ReadPKI(ctx, m.Host.Host, m.Service)
 	if err != nil {
 		return err

@@ -14,8 +14,8 @@ type Service struct {
 	// EnvFile is the path of the environment file that names the member, and Env its content.
 	EnvFile string
 	Env     Env
-	// Born is when the data folder was made, if the file system records that.
-	Born time.Time
+	// CreatedAt is when the data folder was made, if the file system records that.
+	CreatedAt time.Time
 }
 
 // Name is the member's name.

@@ -76,7 +76,7 @@ func (t Timer) Paths() []string {
 
 // Install copies a timer of the member from to h, the host of the member to, and enables it. It
 // also starts it if that member runs; otherwise [Service.Start] does.
-func (t Timer) Install(ctx context.Context, h ssh.Known, from, to *Service) error {
+func (t Timer) Install(ctx context.Context, h ssh.Verified, from, to *Service) error {
 	args := []string{t.Name}
 	for _, file := range t.files {
 		if err := h.WriteFile(ctx, file.path, []byte(adapt(file.text, from, to)), file.mode); err != nil {

@@ -94,7 +94,7 @@ func ended(pod *corev1.Pod) bool {
 
 func (p *Pod) awaitRunning(ctx context.Context) error {
 	last := errors.New("its kubelet has not reported on it")
-	for ; ctx.Err() == nil; clock.Pause(ctx, 200*time.Millisecond) {
+	for ; ctx.Err() == nil; clock.Sleep(ctx, 200*time.Millisecond) {
 		pod, err := p.pods().Get(ctx, p.name, metav1.GetOptions{})
 		switch {
 		case err != nil && ctx.Err() == nil:
@@ -145,7 +145,7 @@ func (p *Pod) Snapshot(ctx context.Context, w io.Writer) error {
 }
 
 func (p *Pod) keepAlive(ctx context.Context) {
-	for clock.Pause(ctx, heartbeatInterval); ctx.Err() == nil; clock.Pause(ctx, heartbeatInterval) {
+	for clock.Sleep(ctx, heartbeatInterval); ctx.Err() == nil; clock.Sleep(ctx, heartbeatInterval) {
 		beatCtx, cancel := context.WithTimeout(ctx, heartbeatInterval)
 		_, _ = p.api.Exec(beatCtx, p.shell(heartbeatScript)) // The pod allows for one that is lost.
 		cancel()

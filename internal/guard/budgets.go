@@ -54,7 +54,7 @@ func (g *guard) keepBudgets(ctx context.Context) {
 			}
 		})
 	}
-	for clock.Pause(ctx, recheckEvery) {
+	for clock.Sleep(ctx, recheckEvery) {
 		for _, namespace := range g.caches.informers[kindPod].GetIndexer().ListIndexFuncValues(cache.NamespaceIndex) {
 			namespaces.Add(namespace)
 		}

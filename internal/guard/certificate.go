@@ -29,7 +29,7 @@ const (
 
 // keepCertificate runs in every replica. They agree through the Secret, whose writes are compare-and-swap.
 func (g *guard) keepCertificate(ctx context.Context) {
-	for wait := time.Duration(0); clock.Pause(ctx, wait); {
+	for wait := time.Duration(0); clock.Sleep(ctx, wait); {
 		served, err := syncCertificate(ctx, g.api.Conn(), g.Namespace, g.Name, g.api.Now())
 		if wait = checkEvery; err != nil {
 			if wait = time.Second; !apierrors.IsConflict(err) && ctx.Err() == nil {

@@ -34,7 +34,7 @@ func (g *guard) lead(ctx context.Context) {
 	defer g.metrics.resign()
 	defer drivers.Wait()
 	drivers.Go(func() { g.keepBudgets(ctx) })
-	for clock.Pause(ctx, scanEvery) {
+	for clock.Sleep(ctx, scanEvery) {
 		if !g.caches.synced() {
 			continue
 		}
@@ -45,7 +45,7 @@ func (g *guard) lead(ctx context.Context) {
 				drivers.Go(func() {
 					defer running.Delete(subject.Workload.UID)
 					g.drive(ctx, subject)
-					clock.Pause(ctx, turnEvery) // The caches have yet to show how it ended.
+					clock.Sleep(ctx, turnEvery) // The caches have yet to show how it ended.
 				})
 			}
 		}
@@ -97,7 +97,7 @@ func (g *guard) due(wanted []request) []handover.Subject {
 func (g *guard) drive(ctx context.Context, subject handover.Subject) {
 	said, stuck := "", false
 	for ctx.Err() == nil {
-		turn, err := g.runner.Advance(ctx, subject)
+		turn, err := g.runner.Reconcile(ctx, subject)
 		switch {
 		case err != nil:
 			if said != err.Error() && ctx.Err() == nil {
@@ -127,7 +127,7 @@ func (g *guard) drive(ctx context.Context, subject handover.Subject) {
 			g.Log.Info(said, "pod", turn.String())
 		}
 		if stuck = turn.State != nil && turn.Stuck; !turn.Moved {
-			clock.Pause(ctx, turnEvery)
+			clock.Sleep(ctx, turnEvery)
 		}
 	}
 }

@@ -30,7 +30,7 @@ type throughAPI struct {
 	workload *workload
 }
 
-func (t throughAPI) own(party Party) (*corev1.Pod, error) {
+func (t throughAPI) own(party PodRef) (*corev1.Pod, error) {
 	if p := t.workload.pod(party); p != nil {
 		return p, nil
 	}
@@ -59,7 +59,7 @@ func (t *tail) String() string {
 	return colours.ReplaceAllString(string(t.kept), "")
 }
 
-func (t throughAPI) exec(ctx context.Context, in Party, container string, command []string) (string, error) {
+func (t throughAPI) exec(ctx context.Context, in PodRef, container string, command []string) (string, error) {
 	p, err := t.own(in)
 	if err != nil {
 		return "", err
@@ -75,7 +75,7 @@ func (t throughAPI) exec(ctx context.Context, in Party, container string, comman
 	return stdout.String(), err
 }
 
-func (t throughAPI) call(ctx context.Context, in Party, request Call) (string, error) {
+func (t throughAPI) call(ctx context.Context, in PodRef, request Call) (string, error) {
 	p, err := t.own(in)
 	if err != nil {
 		return "", err

@@ -197,7 +197,7 @@ func (o operated) deletePod(name string) {
 // subjectOn returns the one pod of a node, which must have opted in.
 func (o operated) subjectOn(node string) Subject {
 	o.Helper()
-	load, err := (&Runner{API: o.api}).Survey(o.Context(), node, kube.DrainOptions{DeleteEmptyDirData: true})
+	load, err := (&Runner{API: o.api}).ListPods(o.Context(), node, kube.DrainOptions{DeleteEmptyDirData: true})
 	if err != nil || len(load.Handovers) != 1 {
 		o.Fatalf("the handovers from %s are %v, %v", node, load.Handovers, err)
 	}

@@ -53,7 +53,7 @@ func (h *hold) during(ctx context.Context, work func(context.Context) error) err
 	defer renewing.Wait()
 	defer stop()
 	renewing.Go(func() {
-		for clock.Pause(ctx, renewEvery) {
+		for clock.Sleep(ctx, renewEvery) {
 			if h.store(ctx, nil) != nil {
 				stop()
 			}

@@ -101,7 +101,7 @@ func (s humioStatus) node(id int) *humioNode {
 	return &s.Nodes[at]
 }
 
-func (h humio) query(ctx context.Context, in Party, query string, variables map[string]any, into any) error {
+func (h humio) query(ctx context.Context, in PodRef, query string, variables map[string]any, into any) error {
 	ctx, cancel := context.WithTimeout(ctx, identifyLimit)
 	defer cancel()
 	body, _ := json.Marshal(map[string]any{"query": query, "variables": variables})
@@ -123,7 +123,7 @@ func (h humio) query(ctx context.Context, in Party, query string, variables map[
 	return nil
 }
 
-func (h humio) cluster(ctx context.Context, in Party) (humioStatus, error) {
+func (h humio) cluster(ctx context.Context, in PodRef) (humioStatus, error) {
 	var data struct{ Cluster humioStatus }
 	err := h.query(ctx, in, humioClusterQuery, nil, &data)
 	if err == nil && len(data.Cluster.Nodes) == 0 {
@@ -141,7 +141,7 @@ func (h humio) identify(ctx context.Context, c cast) (string, error) {
 }
 
 // vhostOf goes by the node's URI. A namesake that has gone may still be listed, and is not available.
-func (h humio) vhostOf(ctx context.Context, pod Party) (int, error) {
+func (h humio) vhostOf(ctx context.Context, pod PodRef) (int, error) {
 	cluster, err := h.cluster(ctx, pod)
 	if err != nil {
 		return 0, err
@@ -181,7 +181,7 @@ func (h humio) take(ctx context.Context, phase Phase, c cast) error {
 
 // safe overlooks a dead node that holds nothing. A pod with an ephemeral disk comes back as a new node, and the old one
 // stays listed.
-func (h humio) safe(ctx context.Context, in Party) error {
+func (h humio) safe(ctx context.Context, in PodRef) error {
 	cluster, err := h.cluster(ctx, in)
 	if err != nil {
 		return err
@@ -206,7 +206,7 @@ func (h humio) safe(ctx context.Context, in Party) error {
 
 // transfer first ends any eviction of the node that takes the data. That node is being evicted in an undoing, and may
 // be if it has started on the volume of one that was handed over.
-func (h humio) transfer(ctx context.Context, to Party, from int) error {
+func (h humio) transfer(ctx context.Context, to PodRef, from int) error {
 	id, err := strconv.Atoi(to.ID)
 	if err != nil {
 		return fmt.Errorf("the node of pod %s is not known", to.Name)
@@ -217,11 +217,11 @@ func (h humio) transfer(ctx context.Context, to Party, from int) error {
 	return h.setEvicted(ctx, to, from, true)
 }
 
-func (h humio) setEvicted(ctx context.Context, in Party, id int, evicted bool) error {
+func (h humio) setEvicted(ctx context.Context, in PodRef, id int, evicted bool) error {
 	return h.query(ctx, in, humioEvict, map[string]any{"id": id, "evicted": evicted}, nil)
 }
 
-func (h humio) cancelEviction(ctx context.Context, pod Party) error {
+func (h humio) cancelEviction(ctx context.Context, pod PodRef) error {
 	id, err := h.vhostOf(ctx, pod)
 	if err != nil {
 		return err
@@ -231,7 +231,7 @@ func (h humio) cancelEviction(ctx context.Context, pod Party) error {
 
 // transferred checks in the operator's order: the cached reasons, which cost little, and once those are clear a
 // refresh, which must succeed. It does not wait for canBeSafelyUnregistered, which a node that is alive never has.
-func (h humio) transferred(ctx context.Context, in Party, id int) error {
+func (h humio) transferred(ctx context.Context, in PodRef, id int) error {
 	cluster, err := h.cluster(ctx, in)
 	if err != nil {
 		return err
@@ -258,7 +258,7 @@ func (h humio) transferred(ctx context.Context, in Party, id int) error {
 }
 
 // lacksRefresh is true only if the server lists its mutations, and the refresh, a preview, is not among them.
-func (h humio) lacksRefresh(ctx context.Context, in Party) bool {
+func (h humio) lacksRefresh(ctx context.Context, in PodRef) bool {
 	type field struct{ Name string }
 	var data struct {
 		Schema struct{ MutationType struct{ Fields []field } } `json:"__schema"`
@@ -269,7 +269,7 @@ func (h humio) lacksRefresh(ctx context.Context, in Party) bool {
 }
 
 // emptySinceEviction believes the cache only if it was filled after the eviction began.
-func (h humio) emptySinceEviction(ctx context.Context, in Party, id int) error {
+func (h humio) emptySinceEviction(ctx context.Context, in PodRef, id int) error {
 	var data struct{ Cluster humioStatus }
 	if err := h.query(ctx, in, humioEvictionQuery, nil, &data); err != nil {
 		return err
@@ -290,7 +290,7 @@ func (h humio) emptySinceEviction(ctx context.Context, in Party, id int) error {
 	return reasons.stillNeeded(id)
 }
 
-func (h humio) unregister(ctx context.Context, in Party, id int) error {
+func (h humio) unregister(ctx context.Context, in PodRef, id int) error {
 	cluster, err := h.cluster(ctx, in)
 	node := cluster.node(id)
 	if err != nil || node == nil {

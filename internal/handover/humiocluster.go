@@ -97,7 +97,7 @@ func (w *workload) findHumioPool(cluster *unstructured.Unstructured, v *view) er
 
 	w.humio = &humioCluster{downscales: downscales, emptied: fields.Status.EvictedNodeIDs}
 	v.pods = slices.DeleteFunc(v.pods, func(p pod) bool {
-		return p.UID != w.Pod.UID && w.pod(p.Party).Labels[humioPoolLabel] != pool
+		return p.UID != w.Pod.UID && w.pod(p.PodRef).Labels[humioPoolLabel] != pool
 	})
 	switch {
 	case fields.Status.State != "Running":
@@ -141,7 +141,7 @@ func (w *workload) followOperator(ctx context.Context, m *machine) (tookTurn boo
 	switch {
 	case m.Phase == Safe:
 		m.changing = w.humio.busy
-	case m.Phase == Raise, m.Phase == Replace && m.Leg == Out:
+	case m.Phase == Raise, m.Phase == Replace && m.Direction == Out:
 		return false, w.keepCountRaised(ctx, m)
 	case moving && m.live(m.From) == nil && w.wentEmpty(ctx, m):
 		return true, m.emptied()
@@ -204,9 +204,9 @@ func (w *workload) handToOperator(ctx context.Context, m *machine) error {
 // prepareLowering sees to it that the pod which goes is the one that holds nothing.
 func (w *workload) prepareLowering(ctx context.Context, m *machine) (tookTurn bool, err error) {
 	logScale, isLogScale := m.app.(humio)
-	lostReplacement := m.Leg == Undo && m.From.UID == "" && len(m.Gone) > 0
+	lostReplacement := m.Direction == Undo && m.From.UID == "" && len(m.Gone) > 0
 	if isLogScale && lostReplacement && m.live(m.Pod) != nil { // The old pod stays, and its eviction had begun.
-		if err := logScale.cancelEviction(ctx, m.live(m.Pod).Party); err != nil {
+		if err := logScale.cancelEviction(ctx, m.live(m.Pod).PodRef); err != nil {
 			return true, m.wait(err.Error())
 		}
 		if err := w.unmarkForEviction(ctx, m.Pod); err != nil {
@@ -216,7 +216,7 @@ func (w *workload) prepareLowering(ctx context.Context, m *machine) (tookTurn bo
 	leaver := m.live(m.From)
 	if leaver != nil && leaver.unready == "" && m.From.ID == "" {
 		// A spare pod registers by itself. One that gives no answer is left as a dead node that holds nothing.
-		m.From.ID, _ = m.app.identify(ctx, m.cast(leaver.Party))
+		m.From.ID, _ = m.app.identify(ctx, m.cast(leaver.PodRef))
 	}
 	spare := m.newcomer()
 	switch {
@@ -225,13 +225,13 @@ func (w *workload) prepareLowering(ctx context.Context, m *machine) (tookTurn bo
 	case leaver == nil && m.replicas == m.Replicas && spare != nil && len(m.pods) > m.Replicas:
 		// The count is back already, and the operator will not remove the pod that it made meanwhile.
 		m.forget()
-		m.From = spare.Party
+		m.From = spare.PodRef
 		return true, nil
 	}
 	return false, nil
 }
 
-func (w *workload) markForEviction(ctx context.Context, party Party) error {
+func (w *workload) markForEviction(ctx context.Context, party PodRef) error {
 	labels := map[string]string{humioEvictionLabel: "true"}
 	annotations := map[string]string{}
 	if party.ID != "" {
@@ -240,7 +240,7 @@ func (w *workload) markForEviction(ctx context.Context, party Party) error {
 	return Mark(ctx, w, w.pod(party), labels, annotations)
 }
 
-func (w *workload) unmarkForEviction(ctx context.Context, party Party) error {
+func (w *workload) unmarkForEviction(ctx context.Context, party PodRef) error {
 	labels := map[string]string{humioEvictionLabel: ""}
 	return Mark(ctx, w, w.pod(party), labels, map[string]string{humioVhostAnnotation: ""})
 }

@@ -133,10 +133,10 @@ func (h *humioOperator) handOver(between func(*Runner, *State)) (failure string)
 	h.Helper()
 	subject := h.subjectOn("old")
 	runner := &Runner{API: h.api, Identity: "test", channel: h.logScale}
-	var turn Turn
+	var turn Result
 	for range 100 {
 		var err error
-		turn, err = runner.Advance(h.Context(), subject)
+		turn, err = runner.Reconcile(h.Context(), subject)
 		h.must(err)
 		if turn.Ended {
 			return turn.Failure
@@ -190,7 +190,7 @@ func withAndWithoutDownscaling(t *testing.T, test func(h *humioOperator)) {
 
 func TestAHumioPodIsReplacedWithinItsPool(t *testing.T) {
 	withAndWithoutDownscaling(t, func(h *humioOperator) {
-		_, err := (&Runner{API: h.api}).Survey(h.Context(), "old", kube.DrainOptions{})
+		_, err := (&Runner{API: h.api}).ListPods(h.Context(), "old", kube.DrainOptions{})
 		h.must(err) // Its emptyDir is no obstacle, since its data moves.
 		old := h.logScale.nodes[oldVhost]
 		if failure := h.handOver(nil); failure != "" || old.segments > 0 {
@@ -351,7 +351,7 @@ func TestAHumioHandoverWaitsForTheWholeCluster(t *testing.T) {
 		h := newHumioOperator(t, true, "")
 		change(h)
 		runner := &Runner{API: h.api, Identity: "test", channel: h.logScale}
-		turn, err := runner.Advance(t.Context(), h.subjectOn("old"))
+		turn, err := runner.Reconcile(t.Context(), h.subjectOn("old"))
 		if err != nil || turn.Phase != Safe || !strings.Contains(turn.Waiting, want) {
 			t.Errorf("%s, %v; want %s", turn.Progress(), err, want)
 		}

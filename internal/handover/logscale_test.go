@@ -57,11 +57,11 @@ func (l *logScale) cluster() map[string]any {
 	return map[string]any{"underReplicatedSegmentSize": l.underReplicated, "missingSegmentSize": 0, "nodes": nodes}
 }
 
-func (*logScale) exec(context.Context, Party, string, []string) (string, error) {
+func (*logScale) exec(context.Context, PodRef, string, []string) (string, error) {
 	return "", errors.New("it needs no command")
 }
 
-func (l *logScale) call(_ context.Context, _ Party, call Call) (string, error) {
+func (l *logScale) call(_ context.Context, _ PodRef, call Call) (string, error) {
 	var request struct {
 		Query     string
 		Variables struct {

@@ -29,7 +29,7 @@ func (m *machine) turn(ctx context.Context) (ended bool, err error) {
 	if m.Phase == Finish {
 		return true, m.finish(ctx)
 	}
-	held := []Party{m.From, m.To}
+	held := []PodRef{m.From, m.To}
 	if m.Phase == Evict || m.Phase == Lower && m.removal == removesCheapest {
 		held = held[1:]
 	}
@@ -68,13 +68,13 @@ func (m *machine) giveUp(why string) error {
 	case m.Phase == Safe, m.Phase == Return, m.policy.GateOnly:
 		m.Failure = why
 		return m.enter(Finish)
-	case m.Leg != Out || m.Lowered || m.live(m.From) == nil:
+	case m.Direction != Out || m.Lowered || m.live(m.From) == nil:
 		m.Stuck = true
 	case m.live(m.To) == nil:
 		m.Failure = why
 		return m.dropReplacement()
 	default:
-		m.Failure, m.Leg, m.From, m.To = why, Undo, m.To, m.From
+		m.Failure, m.Direction, m.From, m.To = why, Undo, m.To, m.From
 		return m.enter(Transfer)
 	}
 	return nil
@@ -82,22 +82,22 @@ func (m *machine) giveUp(why string) error {
 
 // dropReplacement is the way back while no data has moved.
 func (m *machine) dropReplacement() error {
-	m.Leg, m.From, m.To = Undo, Party{}, Party{}
+	m.Direction, m.From, m.To = Undo, PodRef{}, PodRef{}
 	return m.enter(Lower)
 }
 
-func (m *machine) cast(from Party) cast {
+func (m *machine) cast(from PodRef) cast {
 	c := cast{from: from, to: m.To}
 	for _, p := range m.pods {
 		if p.UID != from.UID && p.unready == "" && !p.leaving {
-			c.peers = append(c.peers, p.Party)
+			c.peers = append(c.peers, p.PodRef)
 		}
 	}
 	return c
 }
 
 // ask bounds a step of the application by what is left of its deadline.
-func (m *machine) ask(ctx context.Context, phase Phase, from Party) error {
+func (m *machine) ask(ctx context.Context, phase Phase, from PodRef) error {
 	limit := m.policy.deadline(phase)
 	if !m.Stuck && phase == m.Phase {
 		limit = max(limit-m.now().Sub(m.Since), 10*time.Second)
@@ -119,7 +119,7 @@ func (m *machine) safe(ctx context.Context) (err error) {
 			return m.giveUp(rival + " would put the count back, and could delete a pod that holds data; stop that, and set ignoreScalers in the policy")
 		}
 	}
-	m.From = old.Party
+	m.From = old.PodRef
 	if at := slices.IndexFunc(m.pods, func(p pod) bool { return p.leaving }); at >= 0 {
 		return m.wait("pod " + m.pods[at].Name + " is terminating")
 	}
@@ -169,39 +169,39 @@ func (m *machine) replace(ctx context.Context) error {
 	switch {
 	case m.live(m.From) == nil:
 		m.lose()
-		if m.Leg == Out && m.removal != RemovesLast {
+		if m.Direction == Out && m.removal != RemovesLast {
 			return m.dropReplacement()
 		}
-		m.Leg, m.From = Back, Party{} // No pod has anything to give, and the extra one is the last.
+		m.Direction, m.From = Back, PodRef{} // No pod has anything to give, and the extra one is the last.
 		return m.enter(Lower)
-	case m.replicas != m.Replicas+1 && m.Leg == Out:
+	case m.replicas != m.Replicas+1 && m.Direction == Out:
 		return m.giveUp(fmt.Sprintf("someone has set the count to %d", m.replicas))
-	case m.Leg == Out && slices.ContainsFunc(m.Peers, func(uid types.UID) bool { return m.live(Party{UID: uid}) == nil }):
+	case m.Direction == Out && slices.ContainsFunc(m.Peers, func(uid types.UID) bool { return m.live(PodRef{UID: uid}) == nil }):
 		// Its successor could not be told from the replacement, and lowering the count could take the wrong one.
 		return m.giveUp("another of the workload's pods has gone meanwhile")
 	case next == nil:
 		return m.wait("its controller has made no pod yet")
-	case m.Leg == Back && next.Name != m.Pod.Name && m.Workload.Kind == kindStatefulSet:
+	case m.Direction == Back && next.Name != m.Pod.Name && m.Workload.Kind == kindStatefulSet:
 		return m.wait("its controller has yet to make it")
-	case next.node == m.Node && m.Leg == Out:
+	case next.node == m.Node && m.Direction == Out:
 		return m.giveUp("the replacement was put on " + m.Node + " too; cordon that node first")
 	case next.unready != "":
 		return m.wait("pod " + next.Name + " is not ready: " + next.unready)
 	}
-	id, err := m.app.identify(ctx, m.cast(next.Party))
+	id, err := m.app.identify(ctx, m.cast(next.PodRef))
 	if err != nil {
 		return m.wait(err.Error())
 	}
 	if err := m.markSuccessor(ctx); err != nil {
 		return err
 	}
-	m.To, m.To.ID = next.Party, id
+	m.To, m.To.ID = next.PodRef, id
 	return m.enter(Transfer)
 }
 
 func (m *machine) markSuccessor(ctx context.Context) error {
 	if at := slices.IndexFunc(m.pods, func(p pod) bool { return p.Name == m.Pod.Name && p.UID != m.Pod.UID }); at >= 0 {
-		return m.site.annotate(ctx, m.pods[at].Party, Successor, string(m.Pod.UID))
+		return m.site.annotate(ctx, m.pods[at].PodRef, Successor, string(m.Pod.UID))
 	}
 	return nil
 }
@@ -215,7 +215,7 @@ func (m *machine) lose() {
 // loseTo notes that the pod which was to keep the data has gone.
 func (m *machine) loseTo() {
 	m.noteLoss("pod " + m.To.Name + " went with what it had taken")
-	m.Gone, m.To = append(m.Gone, m.To), Party{}
+	m.Gone, m.To = append(m.Gone, m.To), PodRef{}
 }
 
 // noteLoss adds the first loss to the failure, since an earlier reason may be a harmless one.
@@ -233,8 +233,8 @@ func (m *machine) toHasGone() bool { return m.To.UID != "" && m.live(m.To) == ni
 
 // keepFrom turns back when To has gone and From is still there, since From may have the only copy that is left.
 func (m *machine) keepFrom() error {
-	if m.Leg == Undo { // The pod that was to be kept is gone, so the replacement stays after all.
-		m.Leg, m.From, m.To = Out, m.To, m.From
+	if m.Direction == Undo { // The pod that was to be kept is gone, so the replacement stays after all.
+		m.Direction, m.From, m.To = Out, m.To, m.From
 		return m.enter(Transfer)
 	}
 	m.loseTo()
@@ -261,7 +261,7 @@ func (m *machine) transfer(ctx context.Context) error {
 
 // emptied goes on once From has nothing more to give.
 func (m *machine) emptied() error {
-	if m.Leg == Out && m.removal == RemovesLast { // Lowering the count would take the replacement.
+	if m.Direction == Out && m.removal == RemovesLast { // Lowering the count would take the replacement.
 		return m.enter(Evict)
 	}
 	return m.enter(Lower)
@@ -283,7 +283,7 @@ func (m *machine) lower(ctx context.Context) error {
 		// The pod to go is whichever holds nothing: the replacement that got no data, or the successor of one that was lost.
 		if spare := m.newcomer(); spare != nil {
 			m.forget()
-			m.From = spare.Party
+			m.From = spare.PodRef
 			return nil
 		}
 	}
@@ -293,7 +293,7 @@ func (m *machine) lower(ctx context.Context) error {
 // forget queues From for unregistering, if the application ever knew it.
 func (m *machine) forget() {
 	known := m.From.UID == m.Pod.UID || m.From.ID != "" || m.To.UID != ""
-	if known && m.From.UID != "" && !slices.ContainsFunc(m.Gone, func(p Party) bool { return p.UID == m.From.UID }) {
+	if known && m.From.UID != "" && !slices.ContainsFunc(m.Gone, func(p PodRef) bool { return p.UID == m.From.UID }) {
 		m.Gone = append(m.Gone, m.From)
 	}
 }
@@ -350,7 +350,7 @@ func (m *machine) unregister(ctx context.Context) error {
 	if m.Lowered {
 		return m.enter(Finish)
 	}
-	m.Leg, m.From, m.To = Back, m.To, Party{}
+	m.Direction, m.From, m.To = Back, m.To, PodRef{}
 	return m.enter(Replace)
 }
 
@@ -358,8 +358,8 @@ func (m *machine) awaitReturn(ctx context.Context) error {
 	if err := m.markSuccessor(ctx); err != nil {
 		return err
 	}
-	if len(m.cast(Party{}).peers) < len(m.Peers) {
-		return m.wait(cmp.Or(m.unsettled(Party{}), "its controller has made no pod yet"))
+	if len(m.cast(PodRef{}).peers) < len(m.Peers) {
+		return m.wait(cmp.Or(m.unsettled(PodRef{}), "its controller has made no pod yet"))
 	}
 	return m.enter(Finish)
 }
@@ -370,8 +370,8 @@ func (m *machine) checkSurvivors() {
 		m.loseTo()
 	}
 	for _, uid := range m.Peers {
-		wasToStay := uid != m.Pod.UID || m.Leg == Undo
-		if wasToStay && m.live(Party{UID: uid}) == nil {
+		wasToStay := uid != m.Pod.UID || m.Direction == Undo
+		if wasToStay && m.live(PodRef{UID: uid}) == nil {
 			m.noteLoss("the workload's pod with the UID " + string(uid) + " went meanwhile, with no handover")
 		}
 	}

@@ -16,8 +16,8 @@ import (
 // play hands the pod uid-1 over. Each turn is that of a new process, and one in six is killed before it stores its state.
 func play(t *testing.T, m *model, policy *Policy, before func(turn int, s *State)) (end *State, trace string) {
 	t.Helper()
-	old := m.find(Party{UID: "uid-1"})
-	state := &State{Version: StateVersion, Subject: Subject{Pod: old.Party, Node: old.node}, Phase: Safe, Leg: Out, From: old.Party, Since: m.clock}
+	old := m.find(PodRef{UID: "uid-1"})
+	state := &State{Version: StateVersion, Subject: Subject{Pod: old.PodRef, Node: old.node}, Phase: Safe, Direction: Out, From: old.PodRef, Since: m.clock}
 	if m.removal == RemovesLast {
 		state.Workload.Kind = kindStatefulSet
 	}
@@ -29,7 +29,7 @@ func play(t *testing.T, m *model, policy *Policy, before func(turn int, s *State
 			t.Fatal(err)
 		}
 		ended, err := (&machine{State: next, view: m.view(), policy: policy, site: m, app: m, now: func() time.Time { return m.clock }}).turn(t.Context())
-		if line := fmt.Sprintf("%s %s, count %d\n", next.Leg, next.Progress(), m.replicas); !strings.HasSuffix(trace, line) {
+		if line := fmt.Sprintf("%s %s, count %d\n", next.Direction, next.Progress(), m.replicas); !strings.HasSuffix(trace, line) {
 			trace += line
 		}
 		if m.reconcile(); m.random.IntN(6) == 0 {
@@ -47,7 +47,7 @@ func play(t *testing.T, m *model, policy *Policy, before func(turn int, s *State
 }
 
 func TestNoShardIsLost(t *testing.T) {
-	vanish := func(m *model, party Party) {
+	vanish := func(m *model, party PodRef) {
 		p := m.find(party)
 		p.shards, p.leaving = 0, true
 	}
@@ -66,14 +66,14 @@ func TestNoShardIsLost(t *testing.T) {
 		}, false, ""},
 		{"a quota allows no replacement", func(m *model, _ int, _ *State) { m.overQuota = true }, true, "made no pod"},
 		{"the replacement vanishes when it has everything", func(m *model, _ int, s *State) {
-			if s.Leg == Out && s.Failure == "" && (s.Phase == Lower || s.Phase == Evict) {
+			if s.Direction == Out && s.Failure == "" && (s.Phase == Lower || s.Phase == Evict) {
 				vanish(m, s.To)
 			}
 		}, false, "went with what it had taken"},
 		{"no replacement can be scheduled", func(m *model, _ int, _ *State) { m.unschedulable = true }, true, "Pending"},
 		{"the transfer jams halfway", func(m *model, _ int, _ *State) { m.jammed = true }, true, "still moving data"},
 		{"the node vanishes in mid-transfer", func(m *model, _ int, s *State) {
-			if s.Leg == Out && s.Phase == Transfer && m.find(s.To).shards > 0 {
+			if s.Direction == Out && s.Phase == Transfer && m.find(s.To).shards > 0 {
 				vanish(m, s.Pod)
 			}
 		}, false, "went before its data had moved"},
@@ -127,7 +127,7 @@ func TestAPodThatWasToStayAndHasGoneIsAFailure(t *testing.T) {
 						if s.Phase != phase || struck {
 							return
 						}
-						p := m.find(Party{UID: "uid-2"})
+						p := m.find(PodRef{UID: "uid-2"})
 						if victim == "replacement" {
 							p = m.find(s.To)
 						}
@@ -165,7 +165,7 @@ func TestAVersion1StateResumesAfterItsCountFell(t *testing.T) {
 			m.pods, m.made, m.replicas = nil, 0, test.count
 			old, replacement := m.create(), m.create()
 			old.unready, old.cheap, replacement.unready = "", true, ""
-			m.find(Party{UID: test.taken}).leaving = true
+			m.find(PodRef{UID: test.taken}).leaving = true
 			text := fmt.Sprintf(stored, test.phase, test.phase == Evict)
 			state, err := StateOf(map[string]string{stateAnnotation: text})
 			if err != nil {
@@ -188,7 +188,7 @@ func TestABudgetThatAllowsNothingIsNamedAndNotForced(t *testing.T) {
 		m := newModel(1, RemovesLast)
 		m.blocked = true
 		end, trace := play(t, m, policy, func(int, *State) {})
-		if m.find(Party{UID: "uid-1"}).shards != 2 || m.destroyed > 0 || !strings.Contains(end.Failure, "a budget allows nothing") {
+		if m.find(PodRef{UID: "uid-1"}).shards != 2 || m.destroyed > 0 || !strings.Contains(end.Failure, "a budget allows nothing") {
 			t.Errorf("the failure is %q\n%s", end.Failure, trace)
 		}
 	}
@@ -202,7 +202,7 @@ func TestAGateStartsNoReplacement(t *testing.T) {
 			t.Fatal("the count was changed")
 		}
 	})
-	if m.find(Party{UID: "uid-1"}).UID != "" || end.Failure != "" || !strings.Contains(trace, "awaiting its successor") {
+	if m.find(PodRef{UID: "uid-1"}).UID != "" || end.Failure != "" || !strings.Contains(trace, "awaiting its successor") {
 		t.Errorf("the failure is %q\n%s", end.Failure, trace)
 	}
 }

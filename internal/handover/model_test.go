@@ -64,7 +64,7 @@ func newModel(seed uint64, removal Removal) *model {
 
 func (m *model) create() *modelPod {
 	m.made++
-	p := &modelPod{pod: pod{Party: Party{Name: fmt.Sprint("pod-", m.made), UID: types.UID(fmt.Sprint("uid-", m.made))}, unready: "Pending"}}
+	p := &modelPod{pod: pod{PodRef: PodRef{Name: fmt.Sprint("pod-", m.made), UID: types.UID(fmt.Sprint("uid-", m.made))}, unready: "Pending"}}
 	p.age = -m.made
 	if m.removal == RemovesLast {
 		for slices.ContainsFunc(m.pods, func(other *modelPod) bool { return other.ordinal == p.ordinal }) {
@@ -76,7 +76,7 @@ func (m *model) create() *modelPod {
 	return p
 }
 
-func (m *model) find(party Party) *modelPod {
+func (m *model) find(party PodRef) *modelPod {
 	if i := slices.IndexFunc(m.pods, func(p *modelPod) bool { return p.UID == party.UID }); i >= 0 {
 		return m.pods[i]
 	}
@@ -154,7 +154,7 @@ func (m *model) controlReplicaSet(live []*modelPod) {
 			return slices.Index([]bool{p.unready == "Pending", p.unready != "", p.cheap, true}, true)
 		}
 		victim := slices.MinFunc(cached, func(a, b modelPod) int { return cmp.Or(rank(a)-rank(b), a.age-b.age) })
-		m.destroy(m.find(victim.Party))
+		m.destroy(m.find(victim.PodRef))
 		m.expects = func(cached []modelPod) bool { return has(cached, victim.UID) }
 	}
 }
@@ -194,7 +194,7 @@ func (m *model) scale(_ context.Context, from, to int) error {
 	})
 }
 
-func (m *model) hold(context.Context, ...Party) error {
+func (m *model) hold(context.Context, ...PodRef) error {
 	return m.call(func() error { m.budget = true; return nil })
 }
 
@@ -202,16 +202,16 @@ func (m *model) tidy(context.Context) error {
 	return m.call(func() error { m.budget = false; return nil })
 }
 
-func (m *model) annotate(context.Context, Party, string, string) error {
+func (m *model) annotate(context.Context, PodRef, string, string) error {
 	return m.call(func() error { return nil })
 }
 
-func (m *model) markCheapest(_ context.Context, party Party) (bool, error) {
+func (m *model) markCheapest(_ context.Context, party PodRef) (bool, error) {
 	p := m.find(party)
 	return p.unready == "Pending", m.call(func() error { p.cheap = true; return nil })
 }
 
-func (m *model) remove(_ context.Context, party Party) (string, error) {
+func (m *model) remove(_ context.Context, party PodRef) (string, error) {
 	return "", m.call(func() error { m.destroy(m.find(party)); return nil })
 }
 
@@ -232,7 +232,7 @@ func (m *model) lookAgain(context.Context) (*view, error) {
 	return m.view(), m.call(func() error { return nil })
 }
 
-func (m *model) evict(_ context.Context, party Party) (string, error) {
+func (m *model) evict(_ context.Context, party PodRef) (string, error) {
 	if m.blocked && party.UID == "uid-1" {
 		return "a budget allows nothing", nil
 	}

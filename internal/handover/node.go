@@ -13,8 +13,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 )
 
-// Load is what a drain must take off a node.
-type Load struct {
+// NodePods is what a drain must take off a node.
+type NodePods struct {
 	// Handovers begins with those that are unfinished, whose pods may have gone already.
 	Handovers []Subject
 	// Unfinished counts those.
@@ -23,9 +23,9 @@ type Load struct {
 	Rest []corev1.Pod
 }
 
-// Survey sorts a node's pods. An emptyDir forbids the drain only in a pod whose data is not moved.
-func (r *Runner) Survey(ctx context.Context, node string, options kube.DrainOptions) (Load, error) {
-	var load Load
+// ListPods sorts a node's pods. An emptyDir forbids the drain only in a pod whose data is not moved.
+func (r *Runner) ListPods(ctx context.Context, node string, options kube.DrainOptions) (NodePods, error) {
+	var load NodePods
 	conn := r.API.Conn()
 	listing := options
 	listing.Force, listing.DeleteEmptyDirData = options.Force || r.Abort, true

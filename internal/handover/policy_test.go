@@ -72,8 +72,8 @@ func FuzzParsePolicy(f *testing.F) {
 }
 
 func threePods() cast {
-	from, to := Party{Name: "pod-a", IP: "10.0.0.1", ID: "1"}, Party{Name: "pod-b", IP: "10.0.0.2", ID: "2"}
-	return cast{from: from, to: to, peers: []Party{{Name: "pod-c"}, to}}
+	from, to := PodRef{Name: "pod-a", IP: "10.0.0.1", ID: "1"}, PodRef{Name: "pod-b", IP: "10.0.0.2", ID: "2"}
+	return cast{from: from, to: to, peers: []PodRef{{Name: "pod-c"}, to}}
 }
 
 type recorder struct {
@@ -81,12 +81,12 @@ type recorder struct {
 	places, asked []string
 }
 
-func (r *recorder) exec(_ context.Context, in Party, _ string, command []string) (string, error) {
+func (r *recorder) exec(_ context.Context, in PodRef, _ string, command []string) (string, error) {
 	r.places, r.asked = append(r.places, in.Name), append(r.asked, strings.Join(command, " "))
 	return r.output, nil
 }
 
-func (r *recorder) call(ctx context.Context, in Party, request Call) (string, error) {
+func (r *recorder) call(ctx context.Context, in PodRef, request Call) (string, error) {
 	return r.exec(ctx, in, "", []string{request.Path, request.Body})
 }
 

@@ -27,11 +27,11 @@ func strimzi(t *testing.T) (operated, map[string]*unstructured.Unstructured) {
 }
 
 // turns takes up to ten turns, as a process of its own, and returns the last.
-func (o operated) turns(subject Subject) (turn Turn) {
+func (o operated) turns(subject Subject) (turn Result) {
 	runner := &Runner{API: o.api, Identity: subject.Node, channel: &recorder{}}
 	for i := 0; i < 10 && !turn.Ended; i++ {
 		var err error
-		turn, err = runner.Advance(o.Context(), subject)
+		turn, err = runner.Reconcile(o.Context(), subject)
 		o.must(err)
 	}
 	return turn
@@ -103,7 +103,7 @@ func TestTwoStoredHandoversGoOneAfterTheOther(t *testing.T) {
 
 func TestAGateDoesNotExcuseAnEmptyDir(t *testing.T) {
 	o, _ := strimzi(t)
-	_, err := (&Runner{API: o.api}).Survey(t.Context(), "a", kube.DrainOptions{})
+	_, err := (&Runner{API: o.api}).ListPods(t.Context(), "a", kube.DrainOptions{})
 	if !errors.Is(err, kube.ErrUndrainable) || !strings.Contains(err.Error(), "shop/a-0") {
 		t.Errorf("got %v", err)
 	}
@@ -112,8 +112,8 @@ func TestAGateDoesNotExcuseAnEmptyDir(t *testing.T) {
 func TestAnOwnerThatCannotBeRead(t *testing.T) {
 	o, _ := strimzi(t)
 	o.pod(o.create(`{apiVersion: other.invalid/v1, kind: Runner, metadata: {name: r}}`), "r-0", "r", "")
-	survey := func(node string) (Load, error) {
-		return (&Runner{API: o.api}).Survey(t.Context(), node, kube.DrainOptions{DeleteEmptyDirData: true})
+	survey := func(node string) (NodePods, error) {
+		return (&Runner{API: o.api}).ListPods(t.Context(), node, kube.DrainOptions{DeleteEmptyDirData: true})
 	}
 	o.refuses["kafkanodepools"], o.refuses["runners"] = http.StatusForbidden, http.StatusForbidden
 	if load, err := survey("a"); err == nil {

@@ -30,7 +30,7 @@ func (r *Runner) Commands(ctx context.Context, subject Subject) ([]plan.Command,
 	return policy.commands(from), nil
 }
 
-func (p *Policy) commands(from Party) []plan.Command {
+func (p *Policy) commands(from PodRef) []plan.Command {
 	var commands []plan.Command
 	for _, named := range p.namedSteps() {
 		if named.step == nil {

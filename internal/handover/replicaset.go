@@ -42,7 +42,7 @@ func (m *machine) lowerReplicaSet(ctx context.Context) error {
 		return m.site.scale(ctx, m.Replicas+1, m.Replicas)
 	}
 	if doomed != nil {
-		blocker, err := m.site.remove(ctx, doomed.Party)
+		blocker, err := m.site.remove(ctx, doomed.PodRef)
 		if err != nil {
 			return err
 		}
@@ -72,7 +72,7 @@ func (m *machine) awaitSpare(ctx context.Context) error {
 }
 
 func (m *machine) lowerIfPending(ctx context.Context, spare *pod) (lowered bool, err error) {
-	pending, err := m.site.markCheapest(ctx, spare.Party)
+	pending, err := m.site.markCheapest(ctx, spare.PodRef)
 	if err != nil || !pending {
 		return false, err
 	}
@@ -94,12 +94,12 @@ func (m *machine) removeSurplus(ctx context.Context) (settled bool, err error) {
 		return true, nil
 	}
 	if spare != nil {
-		if _, err := m.site.markCheapest(ctx, spare.Party); err != nil {
+		if _, err := m.site.markCheapest(ctx, spare.PodRef); err != nil {
 			return false, err
 		}
 	}
 	if spare != nil && !m.Stuck { // An operator that never passes the count on must not cost a pod a second for ever.
-		if _, err := m.site.remove(ctx, spare.Party); err != nil {
+		if _, err := m.site.remove(ctx, spare.PodRef); err != nil {
 			return false, err
 		}
 	}

@@ -39,8 +39,8 @@ type Runner struct {
 	channel channel
 }
 
-// Turn is where a workload's handover stands after a turn.
-type Turn struct {
+// Result is where a workload's handover stands after a turn.
+type Result struct {
 	// State is nil when none is under way, and need not be that of the pod that was asked about.
 	*State
 	// Ended is true when the turn ended it, and Moved when another turn is due at once.
@@ -49,24 +49,24 @@ type Turn struct {
 	Holder string
 }
 
-// Advance takes one turn of the workload's handover, and begins that of the subject if there is none.
-func (r *Runner) Advance(ctx context.Context, subject Subject) (Turn, error) {
+// Reconcile takes one turn of the workload's handover, and begins that of the subject if there is none.
+func (r *Runner) Reconcile(ctx context.Context, subject Subject) (Result, error) {
 	lease, state, err := r.load(ctx, subject)
 	if state == nil || err != nil {
-		return Turn{}, err
+		return Result{}, err
 	}
 	holder := ptr.Deref(lease.Spec.HolderIdentity, "")
 	if holder != r.Identity && lease.Spec.RenewTime != nil && r.API.Now().Sub(lease.Spec.RenewTime.Time).Abs() < holdFor {
-		return Turn{State: state, Holder: holder}, nil
+		return Result{State: state, Holder: holder}, nil
 	}
 	if holder != r.Identity { // The time in which nobody ran it counts against no deadline.
 		state.Since, state.Stuck = r.API.Now(), false
 	}
 	h := &hold{Runner: r, lease: lease}
 	if err := h.store(ctx, state); err != nil {
-		return Turn{}, err
+		return Result{}, err
 	}
-	turn, before, toUnregister := Turn{State: state}, state.Phase, len(state.Gone)
+	turn, before, toUnregister := Result{State: state}, state.Phase, len(state.Gone)
 	err = h.during(ctx, func(ctx context.Context) (err error) {
 		turn.Ended, err = r.turn(ctx, state)
 		return err
@@ -109,7 +109,7 @@ func (r *Runner) load(ctx context.Context, subject Subject) (*coordinationv1.Lea
 	if apierrors.IsNotFound(err) || r.Abort || err == nil && (p.UID != subject.Pod.UID || p.DeletionTimestamp != nil) {
 		return nil, nil, nil
 	}
-	return &coordinationv1.Lease{ObjectMeta: subject.objectMeta()}, &State{Subject: subject, Phase: Safe, Leg: Out, From: subject.Pod}, err
+	return &coordinationv1.Lease{ObjectMeta: subject.objectMeta()}, &State{Subject: subject, Phase: Safe, Direction: Out, From: subject.Pod}, err
 }
 
 // Policy reads the subject's policy.

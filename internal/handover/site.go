@@ -82,14 +82,14 @@ func Mark(ctx context.Context, client kubernetes.Interface, p *corev1.Pod, label
 	return err
 }
 
-func (w *workload) pod(party Party) *corev1.Pod {
+func (w *workload) pod(party PodRef) *corev1.Pod {
 	if i := slices.IndexFunc(w.pods, func(p corev1.Pod) bool { return p.UID == party.UID }); i >= 0 {
 		return &w.pods[i]
 	}
 	return nil
 }
 
-func (w *workload) annotate(ctx context.Context, party Party, key, value string) error {
+func (w *workload) annotate(ctx context.Context, party PodRef, key, value string) error {
 	if p := w.pod(party); p != nil {
 		return Mark(ctx, w, p, nil, map[string]string{key: value})
 	}
@@ -97,7 +97,7 @@ func (w *workload) annotate(ctx context.Context, party Party, key, value string)
 }
 
 // hold also covers the pods that wait for their turn: the extra pod leaves the workload's own budget one to spare.
-func (w *workload) hold(ctx context.Context, parties ...Party) error {
+func (w *workload) hold(ctx context.Context, parties ...PodRef) error {
 	budgets, selector := w.PolicyV1().PodDisruptionBudgets(w.Namespace), map[string]string{HeldLabel: string(w.Workload.UID)}
 	_, err := budgets.Get(ctx, w.LeaseName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -108,7 +108,7 @@ func (w *workload) hold(ctx context.Context, parties ...Party) error {
 	}
 	for i := range w.pods {
 		p := &w.pods[i]
-		named := slices.ContainsFunc(parties, func(party Party) bool { return party.UID == p.UID })
+		named := slices.ContainsFunc(parties, func(party PodRef) bool { return party.UID == p.UID })
 		if err == nil && (named || p.Annotations[Requested] != "" && p.Annotations[Released] == "") {
 			err = Mark(ctx, w, p, selector, map[string]string{Released: ""})
 		}
@@ -136,7 +136,7 @@ type drainedWorkload struct {
 	options kube.DrainOptions
 }
 
-func (w drainedWorkload) evict(ctx context.Context, party Party) (string, error) {
+func (w drainedWorkload) evict(ctx context.Context, party PodRef) (string, error) {
 	p := w.pod(party)
 	labels, annotations := map[string]string{HeldLabel: "released"}, map[string]string{Released: "true"}
 	if err := Mark(ctx, w, p, labels, annotations); err != nil {
@@ -146,7 +146,7 @@ func (w drainedWorkload) evict(ctx context.Context, party Party) (string, error)
 	return strings.Join(waiting, ""), err
 }
 
-func (w drainedWorkload) remove(ctx context.Context, party Party) (string, error) {
+func (w drainedWorkload) remove(ctx context.Context, party PodRef) (string, error) {
 	err := w.CoreV1().Pods(w.Namespace).Delete(ctx, party.Name, w.options.DeleteOptions(party.UID))
 	switch {
 	case apierrors.IsForbidden(err): // Whoever may drain a node may at least evict.
@@ -165,7 +165,7 @@ func (w drainedWorkload) remove(ctx context.Context, party Party) (string, error
 	return "", err
 }
 
-func (w *workload) markCheapest(ctx context.Context, party Party) (bool, error) {
+func (w *workload) markCheapest(ctx context.Context, party PodRef) (bool, error) {
 	metadata := map[string]any{"uid": party.UID, "annotations": map[string]string{deletionCost: lowestCost}}
 	patch, _ := json.Marshal(map[string]any{"metadata": metadata})
 	options := metav1.PatchOptions{FieldManager: kube.FieldManager}
@@ -208,7 +208,7 @@ func (w *workload) replicaSetStatus(ctx context.Context) (replicaSetStatus, erro
 }
 
 func (w *workload) lookAgain(ctx context.Context) (*view, error) {
-	clock.Pause(ctx, 50*time.Millisecond)
+	clock.Sleep(ctx, 50*time.Millisecond)
 	return w.look(ctx)
 }
 

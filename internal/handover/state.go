@@ -56,17 +56,17 @@ const (
 	Finish Phase = "finish"
 )
 
-// Leg is the direction in which the data is moving.
-type Leg string
+// Direction is the direction in which the data is moving.
+type Direction string
 
 // The legs.
 const (
 	// Out is from the old pod to the replacement.
-	Out Leg = "out"
+	Out Direction = "out"
 	// Back is from a StatefulSet's extra pod to the one that has returned.
-	Back Leg = "back"
+	Back Direction = "back"
 	// Undo is from the replacement to the old pod, after a failure.
-	Undo Leg = "undo"
+	Undo Direction = "undo"
 )
 
 // Workload is what makes a pod, and makes it again.
@@ -77,8 +77,8 @@ type Workload struct {
 	UID        types.UID `json:"uid"`
 }
 
-// Party is a pod, known by its UID since names recur.
-type Party struct {
+// PodRef is a pod, known by its UID since names recur.
+type PodRef struct {
 	Name string    `json:"name"`
 	UID  types.UID `json:"uid"`
 	IP   string    `json:"ip,omitempty"`
@@ -92,7 +92,7 @@ type Subject struct {
 	Workload  Workload `json:"workload"`
 	// Policy names the ConfigMap.
 	Policy string `json:"policy"`
-	Pod    Party  `json:"pod"`
+	Pod    PodRef `json:"pod"`
 	Node   string `json:"node"`
 	// Pool is the pod's node pool in a HumioCluster. If it is empty, the count is spec.nodeCount.
 	Pool string `json:"pool,omitempty"`
@@ -109,8 +109,8 @@ func (s Subject) LeaseName() string { return "kubectl-cp-handover-" + string(s.W
 type State struct {
 	Version int `json:"version"`
 	Subject
-	Phase Phase `json:"phase"`
-	Leg   Leg   `json:"leg"`
+	Phase     Phase     `json:"phase"`
+	Direction Direction `json:"leg"`
 	// Since is when the phase began.
 	Since time.Time `json:"since"`
 	// Waiting is what the phase waits for, and Stuck is true once that is overdue with no way back.
@@ -127,10 +127,10 @@ type State struct {
 	// Lowered is true once the count is no longer ours to lower.
 	Lowered bool `json:"lowered,omitempty"`
 	// From gives the data and then goes, and To takes it.
-	From Party `json:"from,omitzero"`
-	To   Party `json:"to,omitzero"`
+	From PodRef `json:"from,omitzero"`
+	To   PodRef `json:"to,omitzero"`
 	// Gone are yet to be unregistered.
-	Gone []Party `json:"gone,omitempty"`
+	Gone []PodRef `json:"gone,omitempty"`
 }
 
 // StateOf reads a Lease's annotations.
@@ -153,16 +153,16 @@ func (s *State) Progress() string {
 		Transfer: "moving data from " + s.From.Name + " to " + s.To.Name, Transferred: "checking that the data of " + s.From.Name + " has moved",
 		Lower: "restoring the count", Evict: "letting " + s.From.Name + " go", Unregister: "unregistering", Return: "awaiting its successor", Finish: "tidying up",
 	}[s.Phase]
-	if s.Phase == Replace && s.Leg == Back {
+	if s.Phase == Replace && s.Direction == Back {
 		text = "awaiting the return of " + s.Pod.Name
 	}
 	if s.Waiting != "" {
 		text += ": " + s.Waiting
 	}
 	switch {
-	case s.Leg == Undo && s.Stuck:
+	case s.Direction == Undo && s.Stuck:
 		return text + "; this undoes a handover that failed: " + s.Failure
-	case s.Leg == Undo:
+	case s.Direction == Undo:
 		return "undoing: " + text
 	}
 	return text

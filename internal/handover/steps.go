@@ -15,8 +15,8 @@ const identifyLimit = time.Minute
 
 // channel leads into the workload's own pods, and nowhere else.
 type channel interface {
-	exec(ctx context.Context, in Party, container string, command []string) (output string, err error)
-	call(ctx context.Context, in Party, request Call) (body string, err error)
+	exec(ctx context.Context, in PodRef, container string, command []string) (output string, err error)
+	call(ctx context.Context, in PodRef, request Call) (body string, err error)
 }
 
 func applicationOf(policy *Policy, pods channel) application {
@@ -74,7 +74,7 @@ func (s steps) take(ctx context.Context, phase Phase, c cast) error {
 	if step == nil || phase == Unregister && s.Identify != nil && c.from.ID == "" {
 		return nil
 	}
-	places := map[string][]Party{"from": {c.from}, "to": {c.to}, "peer": c.peers[:min(len(c.peers), 1)], "peers": c.peers}[step.In]
+	places := map[string][]PodRef{"from": {c.from}, "to": {c.to}, "peer": c.peers[:min(len(c.peers), 1)], "peers": c.peers}[step.In]
 	if len(places) == 0 {
 		return errors.New("no other pod is ready to be asked")
 	}
@@ -86,7 +86,7 @@ func (s steps) take(ctx context.Context, phase Phase, c cast) error {
 	return nil
 }
 
-func (s steps) runIn(ctx context.Context, step *Step, place Party, c cast) (output string, err error) {
+func (s steps) runIn(ctx context.Context, step *Step, place PodRef, c cast) (output string, err error) {
 	filled, unknown := step.filled(c)
 	switch {
 	case unknown != "":

@@ -56,7 +56,7 @@ func SubjectOf(p *corev1.Pod, lookup Lookup) (*Subject, error) {
 		Namespace: p.Namespace,
 		Policy:    policy,
 		Node:      p.Spec.NodeName,
-		Pod:       Party{Name: p.Name, UID: p.UID},
+		Pod:       PodRef{Name: p.Name, UID: p.UID},
 		Workload:  Workload{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID},
 	}
 	if isHumioCluster(subject.Workload) {

@@ -10,7 +10,7 @@ import (
 
 // pod is one of the workload's pods, as it is now.
 type pod struct {
-	Party
+	PodRef
 	node string
 	// unready says why it is not Ready.
 	unready string
@@ -30,7 +30,7 @@ type view struct {
 }
 
 // live returns the party's pod, or nil if it has gone or is going.
-func (v *view) live(party Party) *pod {
+func (v *view) live(party PodRef) *pod {
 	if i := slices.IndexFunc(v.pods, func(p pod) bool { return p.UID == party.UID && !p.leaving }); i >= 0 {
 		return &v.pods[i]
 	}
@@ -38,7 +38,7 @@ func (v *view) live(party Party) *pod {
 }
 
 // unsettled names a pod, other than the one that is to go, that is not serving.
-func (v *view) unsettled(but Party) string {
+func (v *view) unsettled(but PodRef) string {
 	for _, p := range v.pods {
 		if p.unready != "" && p.UID != but.UID && !p.leaving {
 			return "pod " + p.Name + " is not ready: " + p.unready
@@ -54,14 +54,14 @@ type site interface {
 	// scale fails unless the count still is from.
 	scale(ctx context.Context, from, to int) error
 	// hold keeps evictions from these pods, should no guard be there to.
-	hold(ctx context.Context, pods ...Party) error
-	annotate(ctx context.Context, pod Party, key, value string) error
+	hold(ctx context.Context, pods ...PodRef) error
+	annotate(ctx context.Context, pod PodRef, key, value string) error
 	// evict returns what keeps the pod from going, if anything does.
-	evict(ctx context.Context, pod Party) (blocker string, err error)
+	evict(ctx context.Context, pod PodRef) (blocker string, err error)
 	// remove takes a ReplicaSet's surplus pod away. Like a fall of the count, it asks no budget if it may.
-	remove(ctx context.Context, pod Party) (blocker string, err error)
+	remove(ctx context.Context, pod PodRef) (blocker string, err error)
 	// markCheapest gives the pod the lowest deletion cost, and reports whether it was still Pending by then.
-	markCheapest(ctx context.Context, pod Party) (pending bool, err error)
+	markCheapest(ctx context.Context, pod PodRef) (pending bool, err error)
 	replicaSetStatus(ctx context.Context) (replicaSetStatus, error)
 	// lookAgain reads the workload anew, after a moment.
 	lookAgain(ctx context.Context) (*view, error)
@@ -71,8 +71,8 @@ type site interface {
 
 // cast is the pods that a step concerns. peers are the ready ones, but for from.
 type cast struct {
-	from, to Party
-	peers    []Party
+	from, to PodRef
+	peers    []PodRef
 }
 
 // application takes a policy's steps. An error means "not yet", and says why.

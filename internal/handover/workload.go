@@ -140,7 +140,7 @@ func changing(o *unstructured.Unstructured, v *view, severalSets bool) string {
 }
 
 func describe(p *corev1.Pod) pod {
-	described := pod{Party: Party{Name: p.Name, UID: p.UID, IP: p.Status.PodIP}, node: p.Spec.NodeName, leaving: p.DeletionTimestamp != nil, unready: string(p.Status.Phase)}
+	described := pod{PodRef: PodRef{Name: p.Name, UID: p.UID, IP: p.Status.PodIP}, node: p.Spec.NodeName, leaving: p.DeletionTimestamp != nil, unready: string(p.Status.Phase)}
 	described.retried, _ = time.Parse(time.RFC3339, p.Annotations[Retried])
 	for _, status := range p.Status.ContainerStatuses {
 		if waiting := status.State.Waiting; waiting != nil {

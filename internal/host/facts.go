@@ -70,7 +70,7 @@ func parseFacts(output string) *Facts {
 	}
 	f.readCertificates(values)
 	if note, found := values["/var/lib/kubectl-cp/renewal"]; found {
-		f.Renewal = &cluster.Renewal{Pooled: strings.TrimSpace(note) == "pooled"}
+		f.Renewal = &cluster.Renewal{BackendEnabled: strings.TrimSpace(note) == "pooled"}
 	}
 	f.APIServerStopped = one("apiserver-stopped") != ""
 	f.KubeletServer = yamlValue(values["/etc/kubernetes/kubelet.conf"], "server")
@@ -81,7 +81,7 @@ func parseFacts(output string) *Facts {
 		}
 	}
 	if born, _ := strconv.ParseInt(one("etcd-born"), 10, 64); born > 0 && f.Etcd != nil {
-		f.Etcd.Born = time.Unix(born, 0)
+		f.Etcd.CreatedAt = time.Unix(born, 0)
 	}
 	return f
 }

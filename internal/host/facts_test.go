@@ -47,7 +47,7 @@ func TestParseFactsOfANode(t *testing.T) {
 func TestParseFactsOfAnEtcdHost(t *testing.T) {
 	for state, active := range map[string]bool{"active": true, "activating": true, "inactive": false, "failed": false} {
 		f := parseFacts(said("etcd-env", "/etc/etcd.env\n/etc/default/etcd", "/etc/etcd.env", "ETCD_NAME=e1", "etcd-state", state, "etcd-born", "1900000000"))
-		if e := f.Etcd; e == nil || e.Active != active || e.EnvFile != "/etc/etcd.env" || e.Born.Unix() != 1900000000 {
+		if e := f.Etcd; e == nil || e.Active != active || e.EnvFile != "/etc/etcd.env" || e.CreatedAt.Unix() != 1900000000 {
 			t.Errorf("%s: %+v", state, e)
 		}
 	}

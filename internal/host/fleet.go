@@ -12,38 +12,38 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// Fleet is an inventory's hosts, each with its one SSH connection.
-type Fleet struct {
+// Hosts is an inventory's hosts, each with its one SSH connection.
+type Hosts struct {
 	Inventory *inventory.Inventory
 	Pool      *ssh.Pool
-	// Also names hosts that concern us although neither group lists them.
-	Also []string
+	// Extra names hosts that concern us although neither group lists them.
+	Extra []string
 }
 
 // IncludeAt adds the hosts that the URLs point at to Also, and reports whether any was new.
-func (f *Fleet) IncludeAt(urls []string) bool {
-	before := len(f.Concerned())
+func (f *Hosts) IncludeAt(urls []string) bool {
+	before := len(f.Relevant())
 	for _, h := range f.Inventory.Hosts {
 		addresses := []string{h.Name, h.SSH.Address}
 		for _, address := range h.InternalAddresses {
 			addresses = append(addresses, address.String())
 		}
-		if cluster.PointsAt(urls, addresses) && !slices.Contains(f.Also, h.Name) {
-			f.Also = append(f.Also, h.Name)
+		if cluster.PointsAt(urls, addresses) && !slices.Contains(f.Extra, h.Name) {
+			f.Extra = append(f.Extra, h.Name)
 		}
 	}
-	return len(f.Concerned()) > before
+	return len(f.Relevant()) > before
 }
 
-// Concerned returns the hosts of the control plane and of etcd, spares included.
-func (f *Fleet) Concerned() []inventory.Host {
+// Relevant returns the hosts of the control plane and of etcd, spares included.
+func (f *Hosts) Relevant() []inventory.Host {
 	return slices.DeleteFunc(slices.Clone(f.Inventory.Hosts), func(h inventory.Host) bool {
-		return !slices.Contains(f.Inventory.ControlPlane, h.Name) && !slices.Contains(f.Inventory.Etcd, h.Name) && !slices.Contains(f.Also, h.Name)
+		return !slices.Contains(f.Inventory.ControlPlane, h.Name) && !slices.Contains(f.Inventory.Etcd, h.Name) && !slices.Contains(f.Extra, h.Name)
 	})
 }
 
 // SSH returns the connection to a host of the inventory, or nil if it lists none of that name.
-func (f *Fleet) SSH(name string) *ssh.Host {
+func (f *Hosts) SSH(name string) *ssh.Host {
 	h, ok := f.Inventory.Host(name)
 	if !ok {
 		return nil

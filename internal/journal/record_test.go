@@ -40,7 +40,7 @@ func TestAVersion1RecordDecodesWholeAndResumes(t *testing.T) {
 				return
 			}
 			s := scenario.Build(strings.Split(test.cluster, "; ")...).Snapshot()
-			s.Groups = []cluster.Group{{UID: "pool", Replicas: 3, Machines: []cluster.Machine{{Name: "old", UID: "m1", Marked: true}, {Name: "new", UID: "m3", Available: true}}}}
+			s.Groups = []cluster.Group{{UID: "pool", Replicas: 3, Machines: []cluster.Machine{{Name: "old", UID: "m1", MarkedForDeletion: true}, {Name: "new", UID: "m3", Available: true}}}}
 			planner, err := plan.For(&record.Intent, s, health.Options{})
 			if err != nil {
 				t.Fatal(err)

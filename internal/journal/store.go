@@ -53,7 +53,7 @@ func (s *Store) get(ctx context.Context) (*coordinationv1.Lease, error) {
 		return lease, err
 	}
 	// The lock can be held while the endpoint is down, through the apiserver that the observer has found.
-	if conn := s.API.Conn(); conn.Detour != "" {
+	if conn := s.API.Conn(); conn.DirectNode != "" {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout/2)
 		defer cancel()
 		if lease, err := read(ctx, conn); err == nil {
@@ -139,7 +139,7 @@ func (s *Store) AwaitFree(ctx context.Context, notify func(string)) (State, erro
 			told = true
 			notify(fmt.Sprintf("%s has stopped renewing its lock. Waiting up to %s for it to lapse.", holder(lease), leaseDuration))
 		}
-		if !clock.Pause(ctx, renewEvery/4) {
+		if !clock.Sleep(ctx, renewEvery/4) {
 			return State{}, context.Cause(ctx)
 		}
 	}

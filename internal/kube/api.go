@@ -56,8 +56,8 @@ type API struct {
 type Conn struct {
 	kubernetes.Interface
 	Dynamic dynamic.Interface
-	// Detour names the node that this connection goes to when it bypasses the endpoint.
-	Detour string
+	// DirectNode names the node that this connection goes to when it bypasses the endpoint.
+	DirectNode string
 
 	config    *rest.Config
 	http      *http.Client
@@ -66,8 +66,8 @@ type Conn struct {
 	multiplexed *atomic.Bool
 }
 
-// Detour is a way to one apiserver that does not pass the cluster's endpoint.
-type Detour struct {
+// DirectEndpoint is a way to one apiserver that does not pass the cluster's endpoint.
+type DirectEndpoint struct {
 	Node string
 	// Address is host:port.
 	Address string
@@ -86,7 +86,7 @@ func New(config *rest.Config) (*API, error) {
 		config.ServerName = apiServerName
 		return rest.TLSConfigFor(config)
 	})
-	conn, err := a.connect(Detour{})
+	conn, err := a.connect(DirectEndpoint{})
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func (a *API) streamDelay() time.Duration {
 // Close ends every connection.
 func (a *API) Close() { a.tracker.CloseAll() }
 
-func (a *API) connect(detour Detour) (*Conn, error) {
+func (a *API) connect(detour DirectEndpoint) (*Conn, error) {
 	config := rest.CopyConfig(a.config)
 	dial := config.Dial
 	if dial == nil {
@@ -150,7 +150,7 @@ func (a *API) connect(detour Detour) (*Conn, error) {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
 	conn := &Conn{
-		Detour:      detour.Node,
+		DirectNode:  detour.Node,
 		config:      config,
 		http:        &http.Client{Transport: wrapped, Timeout: config.Timeout},
 		transport:   transport,

@@ -80,11 +80,11 @@ func TestJudgeReply(t *testing.T) {
 	}{
 		{500, "[+]ping ok\n[-]etcd failed: reason withheld\n[-]shutdown failed\nreadyz check failed", cluster.Failed, "failing: etcd, shutdown"},
 		{503, `{"kind": "Status", "message": "error trying to reach service: connection refused"}`, cluster.Refused, "connection refused"},
-		{503, `{"kind": "Status", "message": "error trying to reach service: i/o timeout"}`, cluster.Silent, "no answer in time"},
-		{500, `{"kind": "Status", "message": "etcdserver: request timed out"}`, cluster.Unseen, "etcdserver: request timed out"},
-		{403, `{"kind": "Status", "message": "cannot get resource \"nodes/proxy\" in API group \"\""}`, cluster.Unseen, "may not get nodes/proxy"},
-		{429, "slow down", cluster.Unseen, "HTTP 429: slow down"},
-		{502, "Bad Gateway", cluster.Unseen, "HTTP 502: Bad Gateway"},
+		{503, `{"kind": "Status", "message": "error trying to reach service: i/o timeout"}`, cluster.NoResponse, "no answer in time"},
+		{500, `{"kind": "Status", "message": "etcdserver: request timed out"}`, cluster.Unknown, "etcdserver: request timed out"},
+		{403, `{"kind": "Status", "message": "cannot get resource \"nodes/proxy\" in API group \"\""}`, cluster.Unknown, "may not get nodes/proxy"},
+		{429, "slow down", cluster.Unknown, "HTTP 429: slow down"},
+		{502, "Bad Gateway", cluster.Unknown, "HTTP 502: Bad Gateway"},
 	} {
 		if got := judgeReply(test.code, []byte(test.body)); got.State != test.state || got.Cause != test.cause {
 			t.Errorf("%d %s: %+v", test.code, test.body, got)

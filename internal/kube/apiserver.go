@@ -54,7 +54,7 @@ func (c *Conn) RemoveFromService(ctx context.Context, addresses []string) (chang
 }
 
 // SetLogVerbosity sets the -v of one apiserver until it ends. That takes --profiling, which is on by default.
-func (a *API) SetLogVerbosity(ctx context.Context, apiServer Detour, level string) error {
+func (a *API) SetLogVerbosity(ctx context.Context, apiServer DirectEndpoint, level string) error {
 	conn, err := a.connect(apiServer)
 	if err != nil {
 		return err

@@ -14,9 +14,9 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/reach"
 )
 
-// MayGoDirect reports whether the kubeconfig allows a connection to a node's own address. A proxy
+// AllowsDirectDial reports whether the kubeconfig allows a connection to a node's own address. A proxy
 // says that traffic must not go there, and without verification a stranger there would get our token.
-func (a *API) MayGoDirect() bool {
+func (a *API) AllowsDirectDial() bool {
 	endpoint := a.Conn().CoreV1().RESTClient().Get().URL()
 	proxy := a.config.Proxy
 	if proxy == nil {

@@ -32,7 +32,7 @@ func TestMayGoDirect(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := api.MayGoDirect(); got != test.want {
+		if got := api.AllowsDirectDial(); got != test.want {
 			t.Errorf("%s: %t", name, got)
 		}
 	}

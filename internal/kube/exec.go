@@ -47,7 +47,7 @@ func (a *API) Exec(ctx context.Context, command Command) ([]byte, error) {
 		stdout, err := a.Conn().exec(ctx, command, func() { started.Store(true); running.Add(1) })
 		return output{value: stdout, err: err}, started.Load()
 	}
-	best := hedge.Race(ctx, delay, func(o output) int { return reach.Rank(reach.Judge(o.err)) }, repeat(attempt)...)
+	best := hedge.Race(ctx, delay, func(o output) int { return reach.Rank(reach.Classify(o.err)) }, repeat(attempt)...)
 	return best.value, best.err
 }
 

@@ -32,28 +32,28 @@ const replyLimit = 64 << 10
 func noProxy(*http.Request) (*url.URL, error) { return nil, nil }
 
 // Readyz asks the apiserver behind this connection whether it is ready.
-func (c *Conn) Readyz(ctx context.Context) cluster.Answer {
+func (c *Conn) Readyz(ctx context.Context) cluster.ProbeResult {
 	return askHealth(untracked(ctx), c.http, c.CoreV1().RESTClient().Get().AbsPath("/readyz").URL().String())
 }
 
 // KubeletHealthz asks a node's kubelet by way of the apiserver.
-func (c *Conn) KubeletHealthz(ctx context.Context, node string) cluster.Answer {
+func (c *Conn) KubeletHealthz(ctx context.Context, node string) cluster.ProbeResult {
 	return c.proxy(ctx, node, "healthz")
 }
 
 // NodeReadyz asks a node's apiserver by way of ours. That needs no kubelet, but is anonymous and
 // shows no certificate.
-func (c *Conn) NodeReadyz(ctx context.Context, node string, port int) cluster.Answer {
+func (c *Conn) NodeReadyz(ctx context.Context, node string, port int) cluster.ProbeResult {
 	return c.proxy(ctx, fmt.Sprintf("https:%s:%d", node, port), "readyz")
 }
 
 // ReachesPort reports whether the apiserver gets any reply from a port of a node, if only a refusal.
 func (c *Conn) ReachesPort(ctx context.Context, node string, port int) bool {
 	answer := c.proxy(ctx, fmt.Sprintf("%s:%d", node, port), "healthz")
-	return answer.State != cluster.Unseen && answer.State != cluster.Silent
+	return answer.State != cluster.Unknown && answer.State != cluster.NoResponse
 }
 
-func (c *Conn) proxy(ctx context.Context, node, path string) cluster.Answer {
+func (c *Conn) proxy(ctx context.Context, node, path string) cluster.ProbeResult {
 	return askHealth(ctx, c.http, c.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").Suffix(path).URL().String())
 }
 
@@ -98,7 +98,7 @@ func newProbe(url string, tlsConfig *tls.Config, dial reach.DialFunc) *Probe {
 }
 
 // Ask returns the program's answer, and the certificate that it serves if one was seen.
-func (p *Probe) Ask(ctx context.Context) (cluster.Answer, *x509.Certificate) {
+func (p *Probe) Ask(ctx context.Context) (cluster.ProbeResult, *x509.Certificate) {
 	client := &http.Client{Transport: roundTripFunc(func(request *http.Request) (*http.Response, error) {
 		response, err := p.client.Transport.RoundTrip(request)
 		if rejected := reach.RejectedCertificate(err); rejected != nil {
@@ -113,31 +113,31 @@ func (p *Probe) Ask(ctx context.Context) (cluster.Answer, *x509.Certificate) {
 // Close ends the probe's connection.
 func (p *Probe) Close() { p.transport.CloseIdleConnections() }
 
-func askHealth(ctx context.Context, client *http.Client, url string) cluster.Answer {
+func askHealth(ctx context.Context, client *http.Client, url string) cluster.ProbeResult {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
 	if err != nil {
-		return reach.Unseen(err)
+		return reach.Unknown(err)
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return reach.Judge(err)
+		return reach.Classify(err)
 	}
 	defer func() { _ = response.Body.Close() }()
 	body, err := io.ReadAll(io.LimitReader(response.Body, replyLimit))
 	if err != nil || response.StatusCode == http.StatusOK {
-		return reach.Judge(err)
+		return reach.Classify(err)
 	}
 	return judgeReply(response.StatusCode, body)
 }
 
 // Replied reports whether an answer is the program's own word on its health, good or bad.
-func Replied(answer cluster.Answer) bool {
+func Replied(answer cluster.ProbeResult) bool {
 	return answer.OK() || answer.Reason == cluster.ReasonCheckFailed || answer.Reason == cluster.ReasonEtcdCheckFailed
 }
 
 // judgeReply reads a reply other than 200. It comes from the program that was asked, or is a
 // Status from the apiserver that relayed the question, or is the error page of a proxy on the way.
-func judgeReply(code int, body []byte) cluster.Answer {
+func judgeReply(code int, body []byte) cluster.ProbeResult {
 	var failing []string
 	reason := cluster.ReasonCheckFailed
 	for line := range strings.Lines(string(body)) {
@@ -152,17 +152,17 @@ func judgeReply(code int, body []byte) cluster.Answer {
 		}
 	}
 	if len(failing) > 0 {
-		return cluster.Answer{State: cluster.Failed, Reason: reason, Cause: "failing: " + strings.Join(failing, ", ")}
+		return cluster.ProbeResult{State: cluster.Failed, Reason: reason, Cause: "failing: " + strings.Join(failing, ", ")}
 	}
 	var status metav1.Status
 	if json.Unmarshal(body, &status) == nil && status.Kind == "Status" {
 		if strings.Contains(status.Message, "error trying to reach service") {
-			return reach.Judge(errors.New(status.Message))
+			return reach.Classify(errors.New(status.Message))
 		}
-		return reach.Unseen(&apierrors.StatusError{ErrStatus: status})
+		return reach.Unknown(&apierrors.StatusError{ErrStatus: status})
 	}
 	// Every health endpoint in Kubernetes names the checks that fail, so this is somebody else's reply.
-	answer := reach.Unseen(fmt.Errorf("HTTP %d: %s", code, body))
+	answer := reach.Unknown(fmt.Errorf("HTTP %d: %s", code, body))
 	if code == http.StatusTooManyRequests {
 		answer.Reason = cluster.ReasonThrottled
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/reach"
 )
 
-// ErrDoubtful marks an answer that is well formed but may come from a broken apiserver.
+// ErrInconclusive marks an answer that is well formed but may come from a broken apiserver.
 // [Read] looks for a better one before it settles for it.
-var ErrDoubtful = errors.New("doubtful answer")
+var ErrInconclusive = errors.New("doubtful answer")
 
 // mostDoubts is how many apiservers must give a doubtful answer before it is believed. With five
 // nodes, etcd keeps its quorum only while fewer than that are broken.
@@ -25,13 +25,13 @@ const mostDoubts = 3
 // The connection that answers becomes the current one. When all fail, it returns the result of
 // the attempt that got furthest.
 func Read[T any](ctx context.Context, a *API, read func(context.Context, *Conn) (T, error)) (T, error) {
-	return race(ctx, a, make([]Detour, connections), read)
+	return race(ctx, a, make([]DirectEndpoint, connections), read)
 }
 
-// ReadAround is [Read] by way of single apiservers, for when the endpoint serves nothing.
+// ReadWithFallback is [Read] by way of single apiservers, for when the endpoint serves nothing.
 // There must be at least one detour.
-func ReadAround[T any](
-	ctx context.Context, a *API, detours []Detour, read func(context.Context, *Conn) (T, error),
+func ReadWithFallback[T any](
+	ctx context.Context, a *API, detours []DirectEndpoint, read func(context.Context, *Conn) (T, error),
 ) (T, error) {
 	return race(ctx, a, detours, read)
 }
@@ -66,7 +66,7 @@ type racer[T any] struct {
 	served atomic.Int32
 }
 
-func race[T any](ctx context.Context, a *API, ways []Detour, read func(context.Context, *Conn) (T, error)) (T, error) {
+func race[T any](ctx context.Context, a *API, ways []DirectEndpoint, read func(context.Context, *Conn) (T, error)) (T, error) {
 	r := &racer[T]{api: a, current: a.Conn(), read: read}
 	best := r.run(ctx, ways)
 	if best.conn != nil && best.conn != r.current && a.current.CompareAndSwap(r.current, best.conn) {
@@ -75,7 +75,7 @@ func race[T any](ctx context.Context, a *API, ways []Detour, read func(context.C
 	return best.value, best.err
 }
 
-func (r *racer[T]) run(ctx context.Context, ways []Detour) outcome[T] {
+func (r *racer[T]) run(ctx context.Context, ways []DirectEndpoint) outcome[T] {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	// Runs that began together must not stay in step with a round robin, or one would always get the broken apiserver.
@@ -110,7 +110,7 @@ func (r *racer[T]) run(ctx context.Context, ways []Detour) outcome[T] {
 			if Rejected(o.err) {
 				rejections++
 			}
-			if errors.Is(o.err, ErrDoubtful) {
+			if errors.Is(o.err, ErrInconclusive) {
 				doubts++
 			}
 			if doubts == mostDoubts || r.api.isFinal(o.err, rejections) {
@@ -138,9 +138,9 @@ func (a *API) isFinal(err error, rejections int) bool {
 }
 
 // attempt runs the read on one connection. alone is true if no other attempt is running.
-func (r *racer[T]) attempt(ctx context.Context, index int, way Detour, alone bool) outcome[T] {
+func (r *racer[T]) attempt(ctx context.Context, index int, way DirectEndpoint, alone bool) outcome[T] {
 	o := outcome[T]{index: index, conn: r.current, unsent: true}
-	if index > 0 || way.Node != "" || r.current.Detour != "" {
+	if index > 0 || way.Node != "" || r.current.DirectNode != "" {
 		o.conn, o.err = r.api.connect(way)
 		if o.err != nil {
 			return o
@@ -191,7 +191,7 @@ func (r *racer[T]) awaitTurn(ctx context.Context, conn *Conn, progress *progress
 func reached(err error) int {
 	var status apierrors.APIStatus
 	switch {
-	case errors.Is(err, ErrDoubtful):
+	case errors.Is(err, ErrInconclusive):
 		return 3
 	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
 		return 2

@@ -62,7 +62,7 @@ func (a *API) OpenTunnel(ctx context.Context, namespace, pod string) (*Tunnel, e
 			return opened{err: ctx.Err()}, false
 		}
 	}
-	rank := func(o opened) int { return reach.Rank(reach.Unseen(o.err)) }
+	rank := func(o opened) int { return reach.Rank(reach.Unknown(o.err)) }
 	best := hedge.Race(ctx, a.streamDelay(), rank, repeat(attempt)...)
 	if best.err != nil {
 		return nil, &reach.RouteError{Err: fmt.Errorf("port-forward to %s: %w", pod, best.err)}
@@ -84,7 +84,7 @@ func repeat[T any](attempt hedge.Attempt[outcome[T]]) []hedge.Attempt[outcome[T]
 		}
 		result, settled := attempt(ctx)
 		if result.err != nil && !settled {
-			answer := reach.Unseen(result.err)
+			answer := reach.Unknown(result.err)
 			rejected := answer.Denied != "" || answer.Reason == cluster.ReasonUnauthenticated
 			settled = answer.Reason == cluster.ReasonThrottled || rejected && rejections.Add(1) > 1
 		}

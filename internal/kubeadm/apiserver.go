@@ -34,7 +34,7 @@ var processesScript string
 
 // APIServer is the apiserver processes of a host that are due to end.
 type APIServer struct {
-	host ssh.Known
+	host ssh.Verified
 	// keep is an argument that only their successor has.
 	keep string
 	// only, if set, lists their process IDs between spaces.
@@ -42,7 +42,7 @@ type APIServer struct {
 }
 
 // StopControlPlane has the kubelet stop a host's components, but for etcd.
-func StopControlPlane(ctx context.Context, h ssh.Known) (APIServer, error) {
+func StopControlPlane(ctx context.Context, h ssh.Verified) (APIServer, error) {
 	if _, err := h.Change(ctx, ssh.Command{Script: stopScript}); err != nil {
 		return APIServer{}, err
 	}
@@ -54,13 +54,13 @@ func StopControlPlane(ctx context.Context, h ssh.Known) (APIServer, error) {
 }
 
 // StartControlPlane undoes [StopControlPlane].
-func StartControlPlane(ctx context.Context, h ssh.Known) error {
+func StartControlPlane(ctx context.Context, h ssh.Verified) error {
 	_, err := h.Change(ctx, ssh.Command{Script: startScript})
 	return err
 }
 
-// Repoint gives a host's apiserver another list of etcd members, which has the kubelet restart it.
-func Repoint(ctx context.Context, h ssh.Known, urls []string) (APIServer, error) {
+// SetEtcdServers gives a host's apiserver another list of etcd members, which has the kubelet restart it.
+func SetEtcdServers(ctx context.Context, h ssh.Verified, urls []string) (APIServer, error) {
 	old := APIServer{host: h, keep: "--etcd-servers=" + strings.Join(urls, ",")}
 	manifest, err := h.ReadFile(ctx, apiServerManifest)
 	if err != nil {

@@ -18,8 +18,8 @@ import (
 // kubeKeyCopy is the configuration that KubeKey hands to kubeadm when it upgrades a node.
 const kubeKeyCopy = "/etc/kubernetes/kubeadm-config.yaml"
 
-// RepointKubeKeyCopy sets etcd's members in KubeKey's copy of the configuration, if the host has one.
-func RepointKubeKeyCopy(ctx context.Context, h *ssh.Host, urls []string) error {
+// SetKubeKeyEtcdEndpoints sets etcd's members in KubeKey's copy of the configuration, if the host has one.
+func SetKubeKeyEtcdEndpoints(ctx context.Context, h *ssh.Host, urls []string) error {
 	old, err := h.ReadFile(ctx, kubeKeyCopy)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

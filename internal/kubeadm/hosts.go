@@ -40,7 +40,7 @@ func HostsAddresses(hosts, name string) []string {
 // HasKubeKeyBlock reports whether KubeKey keeps the peer's entry for the endpoint.
 func (p Peer) HasKubeKeyBlock() bool { return strings.Contains(p.HostsFile, kubeKeyMarker) }
 
-func (e HostsEntry) write(ctx context.Context, h ssh.Known, name string, addresses []string) error {
+func (e HostsEntry) write(ctx context.Context, h ssh.Verified, name string, addresses []string) error {
 	if len(addresses) == 0 {
 		return nil
 	}

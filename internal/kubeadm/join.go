@@ -51,11 +51,11 @@ type Join struct {
 	Config *Config
 	// Operation is the ID of the operation that it is part of.
 	Operation string
-	Host      ssh.Known
+	Host      ssh.Verified
 	Node      *NewNode
-	// Aside is the directory that keeps the host's files that the join replaces.
-	Aside string
-	Now   time.Time
+	// BackupDir is the directory that keeps the host's files that the join replaces.
+	BackupDir string
+	Now       time.Time
 	// Report receives what the join is waiting for. Closing Interrupt ends the join, as a failure.
 	Report    func(string)
 	Interrupt <-chan struct{}

@@ -175,7 +175,7 @@ func (j Join) finish(ctx context.Context) (replaced []string, err error) {
 	if err := entry.write(ctx, j.Host, j.Config.EndpointHost(), entry.Joined); err != nil {
 		return nil, err
 	}
-	args := append([]string{j.Aside}, j.Node.Template.Timers...)
+	args := append([]string{j.BackupDir}, j.Node.Template.Timers...)
 	out, err := j.Host.Change(ctx, ssh.Command{Script: "rm -rf " + joinDir + "\n" + commitScript, Args: args})
 	return strings.FieldsFunc(string(out), func(r rune) bool { return r == '\n' }), err
 }

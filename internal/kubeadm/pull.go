@@ -20,7 +20,7 @@ else
 fi`
 
 // Pull fetches images onto a host that is to join.
-func Pull(ctx context.Context, h ssh.Known, config *Config, node *NewNode, images []string) error {
+func Pull(ctx context.Context, h ssh.Verified, config *Config, node *NewNode, images []string) error {
 	nodeText, err := config.initConfiguration(node, fields{"advertiseAddress": node.Address})
 	if err != nil {
 		return err

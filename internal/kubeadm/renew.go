@@ -39,14 +39,14 @@ type Renewal struct {
 	CertificatesDir string
 	// Due lists files. If it is not empty, the renewal fails unless kubeadm changes one of them.
 	Due []string
-	// Pooled goes into the note that tells a later run whether the node belongs in the load balancer.
-	Pooled bool
+	// BackendEnabled goes into the note that tells a later run whether the node belongs in the load balancer.
+	BackendEnabled bool
 }
 
 // Renew renews a host's certificates, after copying the old ones to [RenewalBackup].
-func Renew(ctx context.Context, h ssh.Known, renewal Renewal) error {
+func Renew(ctx context.Context, h ssh.Verified, renewal Renewal) error {
 	note := "unpooled"
-	if renewal.Pooled {
+	if renewal.BackendEnabled {
 		note = "pooled"
 	}
 	args := append([]string{renewal.CertificatesDir, RenewalBackup, note}, renewal.Due...)
@@ -69,20 +69,20 @@ func (c *Config) CertificateLifetime() time.Duration {
 }
 
 // EndRenewal removes the note that [Renew] left.
-func EndRenewal(ctx context.Context, h ssh.Known) error {
+func EndRenewal(ctx context.Context, h ssh.Verified) error {
 	_, err := h.Change(ctx, ssh.Command{Script: endRenewalScript})
 	return err
 }
 
 // RestartControllers tells a host's controller manager, scheduler and kube-vip to stop. The kubelet starts
 // them again, so unlike a moved manifest this leaves nothing for us to undo.
-func RestartControllers(ctx context.Context, h ssh.Known) error {
+func RestartControllers(ctx context.Context, h ssh.Verified) error {
 	_, err := h.Change(ctx, ssh.Command{Script: restartScript})
 	return err
 }
 
 // RestartAPIServer is [RestartControllers] for the apiserver.
-func RestartAPIServer(ctx context.Context, h ssh.Known) (APIServer, error) {
+func RestartAPIServer(ctx context.Context, h ssh.Verified) (APIServer, error) {
 	old := APIServer{host: h}
 	out, err := h.Change(ctx, ssh.Command{Script: processesScript, Args: old.arguments("terminate")})
 	old.only = " "

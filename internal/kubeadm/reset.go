@@ -12,22 +12,22 @@ import (
 //go:embed reset.sh
 var resetScript string
 
-func reset(ctx context.Context, h ssh.Known, config *Config, dataDir, call string, args ...string) ([]byte, error) {
+func reset(ctx context.Context, h ssh.Verified, config *Config, dataDir, call string, args ...string) ([]byte, error) {
 	return h.Change(ctx, ssh.Command{
 		Script: timersScript + resetScript + call + ` "$@"`,
 		Args:   append([]string{config.PKI(), dataDir}, args...),
 	})
 }
 
-// SetLeftoversAside moves what an earlier cluster left on a host into aside, and resets the host.
-func SetLeftoversAside(ctx context.Context, h ssh.Known, config *Config, aside string) error {
+// MoveStaleFiles moves what an earlier cluster left on a host into aside, and resets the host.
+func MoveStaleFiles(ctx context.Context, h ssh.Verified, config *Config, aside string) error {
 	_, err := reset(ctx, h, config, config.DataDir(), "set_leftovers_aside", aside)
 	return err
 }
 
 // UndoJoin resets a host whose join failed, and gives it back the files that it had before.
 // dataDir is empty when etcd is external.
-func UndoJoin(ctx context.Context, h ssh.Known, config *Config, dataDir string) error {
+func UndoJoin(ctx context.Context, h ssh.Verified, config *Config, dataDir string) error {
 	_, err := reset(ctx, h, config, dataDir, "undo_join", undoDir, joinDir)
 	return err
 }
@@ -46,7 +46,7 @@ type Removal struct {
 
 // Remove resets a host that has left, and deletes the cluster's keys and data from it.
 // It returns the paths that are left in the data directory.
-func Remove(ctx context.Context, h ssh.Known, config *Config, removal Removal) ([]string, error) {
+func Remove(ctx context.Context, h ssh.Verified, config *Config, removal Removal) ([]string, error) {
 	out, err := reset(ctx, h, config, removal.DataDir, "remove_node",
 		strconv.FormatBool(removal.KeepData),
 		config.timerPattern(),

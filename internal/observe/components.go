@@ -31,19 +31,19 @@ func (p *pass) probe(ctx context.Context, externalEtcd []string) {
 		}
 		ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(s.name))
 		defer cancel()
-		s.kubelet = sync.OnceValue(func() cluster.Answer { return p.askKubelet(ctx, s) })
+		s.kubelet = sync.OnceValue(func() cluster.ProbeResult { return p.askKubelet(ctx, s) })
 		s.shortcut = p.newShortcut(ctx, s)
 		all.Go(func() { node.Kubelet = s.kubelet() })
 		all.Go(func() {
 			reply := p.askAPIServer(ctx, s)
-			if node.APIServer.Live = reply.answer; reply.served != nil {
+			if node.APIServer.Probe = reply.answer; reply.served != nil {
 				node.Certificates = append(node.Certificates, cluster.Certificate{Name: kube.APIServer, NotAfter: reply.served.NotAfter, Served: true})
 			}
 		})
 		all.Go(func() {
-			node.ControllerManager.Live = p.askComponent(ctx, s, kube.ControllerManager, controllerManagerPort)
+			node.ControllerManager.Probe = p.askComponent(ctx, s, kube.ControllerManager, controllerManagerPort)
 		})
-		all.Go(func() { node.Scheduler.Live = p.askComponent(ctx, s, kube.Scheduler, schedulerPort) })
+		all.Go(func() { node.Scheduler.Probe = p.askComponent(ctx, s, kube.Scheduler, schedulerPort) })
 	}
 	p.probeEtcd(ctx, externalEtcd)
 	all.Wait()
@@ -51,13 +51,13 @@ func (p *pass) probe(ctx context.Context, externalEtcd []string) {
 }
 
 type reply struct {
-	answer cluster.Answer
+	answer cluster.ProbeResult
 	served *x509.Certificate
 }
 
 func (p *pass) race(ctx context.Context, s *site, lead hedge.Lead[reply], attempts []hedge.Attempt[reply]) reply {
 	if len(attempts) == 0 {
-		return reply{answer: reach.Unseen(errNoRoute)}
+		return reply{answer: reach.Unknown(errNoRoute)}
 	}
 	rank := func(r reply) int { return reach.Rank(r.answer) }
 	best := hedge.RaceBehind(ctx, lead, p.routeDelay(s.name), rank, attempts...)
@@ -74,11 +74,11 @@ func (p *pass) onLoopback(s *site, ways []doorway, port int, listens bool, name 
 		attempts = append(attempts, func(ctx context.Context) (r reply, settled bool) {
 			dial, err := way.open(ctx, port)
 			if err != nil {
-				return reply{answer: reach.Unseen(err)}, false
+				return reply{answer: reach.Unknown(err)}, false
 			}
 			client, err := kept(link, name+" by "+string(way.kind), func() (*kube.Probe, error) { return probe(dial) })
 			if err != nil {
-				return reply{answer: reach.Unseen(err)}, false
+				return reply{answer: reach.Unknown(err)}, false
 			}
 			began, late := time.Now(), p.startsLate(ctx, s.name)
 			r.answer, r.served = client.Ask(ctx)
@@ -87,9 +87,9 @@ func (p *pass) onLoopback(s *site, ways []doorway, port int, listens bool, name 
 				r.answer = excused(r.answer)
 			}
 			if r.answer.State == cluster.Refused && !listens {
-				r.answer = cluster.Answer{Cause: "it does not listen on the loopback interface"}
+				r.answer = cluster.ProbeResult{Cause: "it does not listen on the loopback interface"}
 			}
-			return r, r.answer.State != cluster.Unseen && r.answer.State != cluster.Silent
+			return r, r.answer.State != cluster.Unknown && r.answer.State != cluster.NoResponse
 		})
 	}
 	return attempts
@@ -103,7 +103,7 @@ func listensOnLoopback(pod *corev1.Pod) bool {
 	return slices.Contains([]string{"", "0.0.0.0", "::", "127.0.0.1"}, kube.Flag(pod, "bind-address"))
 }
 
-func (p *pass) askKubelet(ctx context.Context, s *site) cluster.Answer {
+func (p *pass) askKubelet(ctx context.Context, s *site) cluster.ProbeResult {
 	var attempts []hedge.Attempt[reply]
 	byProxy := p.conn != nil && s.object != nil
 	if s.ssh != nil { // Its health port can be turned off, so a refusal there is final only for want of another route.
@@ -133,7 +133,7 @@ func (p *pass) askAPIServer(ctx context.Context, s *site) reply {
 			if late {
 				answer = excused(answer)
 			}
-			return reply{answer: answer}, answer.State != cluster.Unseen && answer.State != cluster.Silent
+			return reply{answer: answer}, answer.State != cluster.Unknown && answer.State != cluster.NoResponse
 		})
 	}
 	q, lead := question{s.name, topicAPIServer}, s.shortcut.toAPIServer()
@@ -143,7 +143,7 @@ func (p *pass) askAPIServer(ctx context.Context, s *site) reply {
 	return p.askReadyz(ctx, q, func() reply { return p.race(ctx, s, lead, attempts) })
 }
 
-func (p *pass) askComponent(ctx context.Context, s *site, component string, port int) cluster.Answer {
+func (p *pass) askComponent(ctx context.Context, s *site, component string, port int) cluster.ProbeResult {
 	pod := s.spec(component)
 	attempts := p.onLoopback(s, p.doorways(ctx, s), portOf(pod, port), listensOnLoopback(pod), component, anonymous("https://localhost/healthz"))
 	return p.race(ctx, s, s.shortcut.toComponent(component), attempts).answer

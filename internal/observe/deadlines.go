@@ -59,9 +59,9 @@ func (p *pass) startsLate(ctx context.Context, host string) bool {
 }
 
 // excused does not hold silence against a program whose question started late.
-func excused(answer cluster.Answer) cluster.Answer {
-	if answer.State == cluster.Silent && answer.Reason == cluster.ReasonTimeout {
-		return cluster.Answer{Reason: cluster.ReasonTimeout, Cause: "the route to it took too long to open"}
+func excused(answer cluster.ProbeResult) cluster.ProbeResult {
+	if answer.State == cluster.NoResponse && answer.Reason == cluster.ReasonTimeout {
+		return cluster.ProbeResult{Reason: cluster.ReasonTimeout, Cause: "the route to it took too long to open"}
 	}
 	return answer
 }

@@ -43,7 +43,7 @@ func (s *site) describe(apiPort int) cluster.Node {
 		node.UID, node.Created, node.Zone = string(object.UID), object.CreationTimestamp.Time, object.Labels[corev1.LabelTopologyZone]
 		node.KubeletVersion, node.MachineID = object.Status.NodeInfo.KubeletVersion, object.Status.NodeInfo.MachineID
 		node.Cordoned, node.MaxAge = object.Spec.Unschedulable, object.Annotations[rollout.MaxAgeAnnotation]
-		_, node.Drained = object.Annotations[lb.DrainedAnnotation]
+		_, node.BackendDrained = object.Annotations[lb.DrainedAnnotation]
 		node.NotReady, node.Pressure = conditions(object)
 	}
 	if machine := s.machine; machine != nil {
@@ -52,7 +52,7 @@ func (s *site) describe(apiPort int) cluster.Node {
 		if node.Created.IsZero() || machine.Created.Before(node.Created) {
 			node.Created = machine.Created
 		}
-		node.Drained = node.Drained || machine.Drained
+		node.BackendDrained = node.BackendDrained || machine.BackendDrained
 	}
 	if s.facts != nil {
 		node.Certificates = slices.Clone(s.facts.Certificates)

@@ -42,16 +42,16 @@ type verdict struct {
 }
 
 // answers returns the answers in a Snapshot that a longer deadline could change.
-func answers(s *cluster.Snapshot) map[question]*cluster.Answer {
-	all := map[question]*cluster.Answer{}
+func answers(s *cluster.Snapshot) map[question]*cluster.ProbeResult {
+	all := map[question]*cluster.ProbeResult{}
 	if s.API != nil {
 		all[question{topic: topicAPI}] = &s.API.Answer
 	}
 	if s.API != nil && s.API.Readyz.State == cluster.Failed {
 		all[question{topic: topicReadyz}] = &s.API.Readyz
 	}
-	for i := range s.Gaps {
-		gap := &s.Gaps[i]
+	for i := range s.ReadErrors {
+		gap := &s.ReadErrors[i]
 		listed := gap.Source == cluster.SourceNodes || gap.Source == cluster.SourcePods
 		if listed && s.API != nil && s.API.Answer.OK() {
 			all[question{topic: string(gap.Source)}] = &gap.Answer
@@ -63,9 +63,9 @@ func answers(s *cluster.Snapshot) map[question]*cluster.Answer {
 	for i := range s.Nodes {
 		node := &s.Nodes[i]
 		all[question{node.Name, topicKubelet}] = &node.Kubelet
-		all[question{node.Name, topicAPIServer}] = &node.APIServer.Live
-		all[question{node.Name, topicControllerManager}] = &node.ControllerManager.Live
-		all[question{node.Name, topicScheduler}] = &node.Scheduler.Live
+		all[question{node.Name, topicAPIServer}] = &node.APIServer.Probe
+		all[question{node.Name, topicControllerManager}] = &node.ControllerManager.Probe
+		all[question{node.Name, topicScheduler}] = &node.Scheduler.Probe
 	}
 	for i := range s.Etcd.Endpoints {
 		e := &s.Etcd.Endpoints[i]
@@ -76,7 +76,7 @@ func answers(s *cluster.Snapshot) map[question]*cluster.Answer {
 }
 
 // transient reports whether an answer may say no more than that something was slow at that moment.
-func transient(a cluster.Answer) bool {
+func transient(a cluster.ProbeResult) bool {
 	// An apiserver fails its check of etcd when one read takes two seconds.
 	reasons := []cluster.Reason{cluster.ReasonTimeout, cluster.ReasonInterrupted, cluster.ReasonEtcdCheckFailed}
 	return slices.Contains(reasons, a.Reason)
@@ -93,7 +93,7 @@ func (p *pass) weigh() {
 		}
 		earlier, known := p.standing[q]
 		switch {
-		case known && (answer.State == earlier.state || answer.State == cluster.Unseen):
+		case known && (answer.State == earlier.state || answer.State == cluster.Unknown):
 			p.verdicts[q] = earlier
 		case p.confirmedByPeer(q, *answer), p.doubted[q] && fairTry:
 			p.verdicts[q] = verdict{state: answer.State, at: time.Now()}
@@ -107,13 +107,13 @@ func (p *pass) weigh() {
 }
 
 // confirmedByPeer reports whether something other than our own deadline says that the answer is right.
-func (p *pass) confirmedByPeer(q question, answer cluster.Answer) bool {
+func (p *pass) confirmedByPeer(q question, answer cluster.ProbeResult) bool {
 	switch {
 	case answer.Reason == cluster.ReasonEtcdCheckFailed:
 		return p.etcdIsTroubled()
 	case q.host == "":
 		return p.lacksLeader()
-	case !p.snapshot.Dark(q.host):
+	case !p.snapshot.Unreachable(q.host):
 		return false
 	}
 	s := p.site(q.host)
@@ -122,7 +122,7 @@ func (p *pass) confirmedByPeer(q question, answer cluster.Answer) bool {
 
 // etcdIsTroubled reports whether the members show a reason for an apiserver's check of etcd to fail.
 func (p *pass) etcdIsTroubled() bool {
-	faulty := func(a cluster.Answer) bool { return a.Broken() && !transient(a) }
+	faulty := func(a cluster.ProbeResult) bool { return a.Unhealthy() && !transient(a) }
 	return slices.ContainsFunc(p.snapshot.Etcd.Endpoints, func(e cluster.Endpoint) bool {
 		return faulty(e.Answer) || faulty(e.Quorum) || e.Learner || len(e.Alarms) > 0
 	})
@@ -157,7 +157,7 @@ func (p *pass) askReadyz(ctx context.Context, q question, ask func() reply) repl
 	giveUp := time.Now().Add(p.deadline / 2)
 	latest := ask()
 	for p.doubted[q] && latest.answer.Reason == cluster.ReasonEtcdCheckFailed && time.Now().Before(giveUp) {
-		if !clock.Pause(ctx, pause) {
+		if !clock.Sleep(ctx, pause) {
 			break
 		}
 		if next := ask(); kube.Replied(next.answer) {
@@ -168,7 +168,7 @@ func (p *pass) askReadyz(ctx context.Context, q question, ask func() reply) repl
 }
 
 // timed notes how long a good answer took, from the moment that its route was up.
-func (p *pass) timed(began time.Time, answer cluster.Answer) {
+func (p *pass) timed(began time.Time, answer cluster.ProbeResult) {
 	if !answer.OK() {
 		return
 	}
@@ -189,16 +189,16 @@ func (p *pass) busy() bool {
 // withdrawDoubts makes Unseen of each answer that nothing has confirmed.
 func (p *pass) withdrawDoubts() {
 	reachedByLogin := slices.ContainsFunc(p.snapshot.Hosts, func(h cluster.Host) bool {
-		return h.SSH.State != cluster.Silent && h.SSH.State != cluster.Unseen
+		return h.SSH.State != cluster.NoResponse && h.SSH.State != cluster.Unknown
 	})
 	for q, answer := range answers(p.snapshot) {
 		if q.topic == topicSSH && answer.State == cluster.Failed { // It proves that the host is up, and is no fault.
 			continue
 		}
 		// When no host answers SSH, the fault is more likely in our own network or in a jump host.
-		unreached := q.topic == topicSSH && answer.State == cluster.Silent && !reachedByLogin
+		unreached := q.topic == topicSSH && answer.State == cluster.NoResponse && !reachedByLogin
 		if p.doubts[q] || unreached {
-			answer.State = cluster.Unseen
+			answer.State = cluster.Unknown
 		}
 	}
 }

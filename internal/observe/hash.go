@@ -23,8 +23,8 @@ func (p *pass) hashData(ctx context.Context) {
 	var followers, leaders []*cluster.Endpoint
 	// After a quorum read a sound member has the newest revision that any member has shown.
 	var revision int64
-	for _, seat := range p.snapshot.Membership().Seats {
-		if !seat.Live() {
+	for _, seat := range p.snapshot.Membership().Members {
+		if !seat.IsHealthyVoter() {
 			continue
 		}
 		revision = max(revision, seat.Endpoint.Revision)
@@ -42,7 +42,7 @@ func (p *pass) hashData(ctx context.Context) {
 	}
 	// The apiservers compact every five minutes, and a hash from before that cannot be compared with one from after.
 	for _, member := range members {
-		if member.Hash.Answer.OK() && !member.Hash.Short && member.Hash.CompactRevision < compacted {
+		if member.Hash.Answer.OK() && !member.Hash.Behind && member.Hash.CompactRevision < compacted {
 			member.Hash = hashMember(ctx, p.clients[member.ID], member.DBInUse, revision)
 		}
 	}
@@ -52,19 +52,19 @@ func hashMember(ctx context.Context, client etcd.Client, size, revision int64) *
 	ctx, cancel := context.WithTimeout(ctx, hashTimeout)
 	defer cancel()
 	if err := etcd.Preload(ctx, client, size); err != nil {
-		return &cluster.Hash{Answer: reach.Unseen(err), Revision: revision}
+		return &cluster.Hash{Answer: reach.Unknown(err), Revision: revision}
 	}
 	if _, err := client.Members(ctx, true); err != nil {
-		return &cluster.Hash{Answer: reach.Judge(err), Revision: revision}
+		return &cluster.Hash{Answer: reach.Classify(err), Revision: revision}
 	}
 	reply, err := client.Hash(ctx, revision)
 	// etcdctl gives only the text of etcd's error.
 	lostWrites := err != nil && strings.Contains(err.Error(), rpctypes.ErrFutureRev.Error())
 	if lostWrites {
-		return &cluster.Hash{Answer: reach.Judge(nil), Revision: revision, Short: true}
+		return &cluster.Hash{Answer: reach.Classify(nil), Revision: revision, Behind: true}
 	}
 	return &cluster.Hash{
-		Answer:          reach.Judge(err),
+		Answer:          reach.Classify(err),
 		Value:           reply.GetHash(),
 		Revision:        revision,
 		CompactRevision: max(reply.GetCompactRevision(), 0),

@@ -34,7 +34,7 @@ func (own *ownExec) after(r route) route {
 			}
 		}
 		if ctx.Err() != nil {
-			return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(ctx.Err())}}, false
+			return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unknown(ctx.Err())}}, false
 		}
 		return r(ctx)
 	}
@@ -51,14 +51,14 @@ func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context)
 			own.listening.Store(err == nil && forward != nil)
 			peeked <- err
 		}()
-		seen, settled := sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(errNoRoute)}}, false
+		seen, settled := sighting{Endpoint: cluster.Endpoint{Answer: reach.Unknown(errNoRoute)}}, false
 		if pod != nil {
 			seen, settled = p.byEtcdctl(pod, pl, true)(ctx)
 		}
-		switch port := reach.Judge(<-peeked); {
+		switch port := reach.Classify(<-peeked); {
 		case !settled && port.State == cluster.Refused:
 			seen.Answer, settled = port, true
-		case seen.Answer.State == cluster.Unseen && port.State == cluster.Silent:
+		case seen.Answer.State == cluster.Unknown && port.State == cluster.NoResponse:
 			seen.Answer = port
 		}
 		if !settled {
@@ -87,7 +87,7 @@ func (l *link) peek(ctx context.Context, lead hedge.Lead[handshake], forward fun
 	h := hedge.RaceBehind(ctx, lead, 0, func(handshake) int { return 0 }, func(context.Context) (h handshake, _ bool) {
 		var dial reach.DialFunc
 		if dial, h.err = forward(ctx); h.err == nil {
-			h.served, h.err = reach.Peek(ctx, dial)
+			h.served, h.err = reach.ServedCertificate(ctx, dial)
 		}
 		return h, h.err == nil || reach.IsRefused(h.err)
 	})
@@ -111,7 +111,7 @@ func (p *pass) byEtcdctl(pod *corev1.Pod, pl place, inRollCall bool) route {
 			},
 		}
 		if client.CertFile == "" {
-			return sighting{Endpoint: cluster.Endpoint{Answer: cluster.Answer{Cause: "the arguments of pod " + pod.Name + " name no certificates"}}}, false
+			return sighting{Endpoint: cluster.Endpoint{Answer: cluster.ProbeResult{Cause: "the arguments of pod " + pod.Name + " name no certificates"}}}, false
 		}
 		via := cluster.Route{Kind: cluster.RouteExec, Host: pod.Spec.NodeName, Pod: pod.Name}
 		if !inRollCall {

@@ -65,7 +65,7 @@ func (l *link) lostTunnel() bool {
 	return l.tunnel != nil && l.tunnel.Closed()
 }
 
-func (l *link) note(answer cluster.Answer) cluster.Answer {
+func (l *link) note(answer cluster.ProbeResult) cluster.ProbeResult {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.suspect = l.suspect || !answer.OK()
@@ -159,8 +159,8 @@ func (l *link) openTunnel(ctx context.Context, api *kube.API, pods []string) (*k
 
 // mayDependOnPod is false for a failure of the network, or of our rights, which another pod would share.
 func mayDependOnPod(err error) bool {
-	answer := reach.Judge(errors.Unwrap(err)) // Within the RouteError.
-	unrecognised := answer.State == cluster.Unseen && answer.Reason == "" && answer.Denied == ""
+	answer := reach.Classify(errors.Unwrap(err)) // Within the RouteError.
+	unrecognised := answer.State == cluster.Unknown && answer.Reason == "" && answer.Denied == ""
 	return unrecognised || answer.State == cluster.Failed
 }
 

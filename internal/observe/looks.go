@@ -37,9 +37,9 @@ func (o *Observer) lookUntilSure(ctx context.Context) *pass {
 
 // look fills a pass. If alone is true, no observer that shares o.Turns looks meanwhile.
 func (o *Observer) look(ctx context.Context, p *pass, alone bool) *pass {
-	p.alone = alone || o.Turns == nil
-	if o.Turns != nil {
-		defer o.Turns.take(ctx, alone)()
+	p.alone = alone || o.Limiter == nil
+	if o.Limiter != nil {
+		defer o.Limiter.take(ctx, alone)()
 	}
 	o.dropSuspectLinks()
 	o.last = p
@@ -49,7 +49,7 @@ func (o *Observer) look(ctx context.Context, p *pass, alone bool) *pass {
 }
 
 func (p *pass) looksUnhealthy() bool {
-	return health.Judge(p.snapshot, health.Options{}).Status == health.Unhealthy
+	return health.Evaluate(p.snapshot, health.Options{}).Status == health.Unhealthy
 }
 
 // mayBeStale reports whether a kept connection may have died with some other host, or whether
@@ -62,7 +62,7 @@ func (p *pass) mayBeStale() bool {
 	}
 	members := p.snapshot.Membership()
 	leader := members.Leader()
-	return len(members.Views) > 1 || slices.ContainsFunc(members.Seats, func(s cluster.Seat) bool {
-		return s.Live() && leader != nil && s.Endpoint.Leader != leader.ID
+	return len(members.Views) > 1 || slices.ContainsFunc(members.Members, func(s cluster.MemberStatus) bool {
+		return s.IsHealthyVoter() && leader != nil && s.Endpoint.Leader != leader.ID
 	})
 }

@@ -30,8 +30,8 @@ func TestALateAnswerIsNoFault(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			s := (&mockAPI{delay: delay}).observer(t).Observe(t.Context())
 			node := s.Node("cp2")
-			if errorsIn(s) != "" || len(s.Gaps) > 0 || !node.Kubelet.OK() || !node.APIServer.Live.OK() {
-				t.Errorf("%s: errors %q, gaps %+v, cp2 %+v", name, errorsIn(s), s.Gaps, node)
+			if errorsIn(s) != "" || len(s.ReadErrors) > 0 || !node.Kubelet.OK() || !node.APIServer.Probe.OK() {
+				t.Errorf("%s: errors %q, gaps %+v, cp2 %+v", name, errorsIn(s), s.ReadErrors, node)
 			}
 		})
 	}
@@ -90,7 +90,7 @@ func TestSilenceThatCannotBeConfirmedIsUnknown(t *testing.T) {
 			return 0
 		}}
 		s := api.observer(t).Observe(t.Context())
-		if errorsIn(s) != "" || s.Dark("cp2") || s.Node("cp2").Kubelet.Reason != cluster.ReasonTimeout {
+		if errorsIn(s) != "" || s.Unreachable("cp2") || s.Node("cp2").Kubelet.Reason != cluster.ReasonTimeout {
 			t.Errorf("errors %q; cp2: %+v", errorsIn(s), s.Node("cp2"))
 		}
 	})
@@ -111,8 +111,8 @@ func TestAListThatHangsIsNoFaultOfEtcd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := &mockAPI{delay: taking(never, "pods")}
 		s := api.observer(t).Observe(t.Context())
-		if errorsIn(s) != "" || !s.API.Answer.OK() || s.Saw(cluster.SourcePods) || api.count("pods") != 2 {
-			t.Errorf("errors %q, API %+v, gaps %+v, %d lists", errorsIn(s), s.API.Answer, s.Gaps, api.count("pods"))
+		if errorsIn(s) != "" || !s.API.Answer.OK() || s.Observed(cluster.SourcePods) || api.count("pods") != 2 {
+			t.Errorf("errors %q, API %+v, gaps %+v, %d lists", errorsIn(s), s.API.Answer, s.ReadErrors, api.count("pods"))
 		}
 	})
 }
@@ -121,7 +121,7 @@ func TestObserversThatLoadEachOtherTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
 			all     sync.WaitGroup
-			turns   = NewTurns()
+			turns   = NewLimiter()
 			crowded atomic.Int64
 		)
 		for i := range 8 {
@@ -137,7 +137,7 @@ func TestObserversThatLoadEachOtherTakeTurns(t *testing.T) {
 				return time.Second
 			}}
 			observer := api.observer(t)
-			observer.Turns = turns
+			observer.Limiter = turns
 			all.Go(func() {
 				if s := observer.Observe(t.Context()); errorsIn(s) != "" || !s.Node("cp2").Kubelet.OK() {
 					t.Errorf("cluster %d: errors %q; kubelet %+v", i, errorsIn(s), s.Node("cp2").Kubelet)

@@ -125,7 +125,7 @@ func (p *pass) askMember(ctx context.Context, pl place) cluster.Endpoint {
 	best := p.raceRoutes(ctx, pl)
 	e := best.Endpoint
 	e.URL = pl.url
-	e.Given = slices.Contains(p.EtcdEndpoints, pl.url)
+	e.UserSpecified = slices.Contains(p.EtcdEndpoints, pl.url)
 	if pl.site != nil {
 		e.Host = pl.site.name
 		pl.site.heard(e.Answer)
@@ -153,12 +153,12 @@ func (p *pass) raceRoutes(ctx context.Context, pl place) sighting {
 	return hedge.RaceBehind(ctx, p.memberShortcut(pl), p.routeDelay(pl.key()), rank, routes...)
 }
 
-func (p *pass) whyNoRoute() cluster.Answer {
+func (p *pass) whyNoRoute() cluster.ProbeResult {
 	switch {
 	case p.credentials.missing != nil:
-		return reach.Unseen(p.credentials.missing)
+		return reach.Unknown(p.credentials.missing)
 	case p.snapshot.Etcd.External && p.credentials.tls == nil:
-		return cluster.Answer{Cause: "etcd is external, and a kubeconfig gives no access to it"}
+		return cluster.ProbeResult{Cause: "etcd is external, and a kubeconfig gives no access to it"}
 	}
-	return reach.Unseen(errNoRoute)
+	return reach.Unknown(errNoRoute)
 }

@@ -55,7 +55,7 @@ func (p *pass) merge(ctx context.Context, objects survey, machines capi.State, h
 	p.fetchUnlabelled(ctx, nodes)
 	// A deleted Node's mirror pods linger for a minute, and prove nothing.
 	nodes = slices.DeleteFunc(nodes, func(s *site) bool {
-		gone := s.object == nil && s.machine == nil && s.facts.StaticPod(kube.APIServer) == nil && p.snapshot.Saw(cluster.SourceNodes)
+		gone := s.object == nil && s.machine == nil && s.facts.StaticPod(kube.APIServer) == nil && p.snapshot.Observed(cluster.SourceNodes)
 		if gone {
 			clear(s.pods)
 		}
@@ -70,7 +70,7 @@ func (p *pass) merge(ctx context.Context, objects survey, machines capi.State, h
 
 // fetchUnlabelled gets the Nodes that lack the control-plane label, as one does while it joins.
 func (p *pass) fetchUnlabelled(ctx context.Context, nodes []*site) {
-	if p.conn == nil || !p.snapshot.Saw(cluster.SourceNodes) {
+	if p.conn == nil || !p.snapshot.Observed(cluster.SourceNodes) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.deadline)
@@ -121,14 +121,14 @@ func (p *pass) attachHost(h *hostFacts) *site {
 	}
 	s.learn(stated...)
 	described := cluster.Host{InventoryName: h.Name, SSH: h.answer}
-	inv := p.Fleet.Inventory
+	inv := p.Hosts.Inventory
 	described.ControlPlaneGroup, described.WorkerGroup, described.EtcdGroup = slices.Contains(inv.ControlPlane, h.Name), slices.Contains(inv.Workers, h.Name), slices.Contains(inv.Etcd, h.Name)
 	if f := h.facts; f != nil {
 		s.ssh, described.Renewal = h.ssh, f.Renewal
 		described.APIServerStopped = f.APIServerStopped
 		described.MachineID, described.CA, described.Joined, described.StaticPods = f.MachineID, f.CA, f.KubeletServer != "", slices.Sorted(maps.Keys(f.Manifests))
 		if f.Etcd != nil {
-			described.EtcdService = &cluster.EtcdService{Active: f.Etcd.Active, Born: f.Etcd.Born}
+			described.EtcdService = &cluster.EtcdService{Active: f.Etcd.Active, CreatedAt: f.Etcd.CreatedAt}
 			s.learn(hostsOf(slices.Concat(f.Etcd.PeerURLs(), f.Etcd.ClientURLs()))...)
 		}
 	}

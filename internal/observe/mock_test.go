@@ -146,7 +146,7 @@ func taking(d time.Duration, names ...string) func(string, int) time.Duration {
 // errorsIn lists the findings that make a Snapshot Unhealthy, as check@subject.
 func errorsIn(s *cluster.Snapshot) string {
 	var found []string
-	for _, f := range health.Judge(s, health.Options{}).Findings {
+	for _, f := range health.Evaluate(s, health.Options{}).Findings {
 		if f.Severity == health.SeverityError {
 			found = append(found, f.Check+"@"+f.Subject)
 		}

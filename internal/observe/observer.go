@@ -30,8 +30,8 @@ type Observer struct {
 	API *kube.API
 	// Cluster is nil unless Cluster API manages the cluster. A cluster that manages itself is found out.
 	Cluster *capi.Cluster
-	// Fleet is nil without an inventory.
-	Fleet *host.Fleet
+	// Hosts is nil without an inventory.
+	Hosts *host.Hosts
 	// FindBalancer, if set, returns the cluster's load balancer and its kind, or nil if it has none.
 	// It is asked until it gives no error.
 	FindBalancer func(context.Context, *capi.Cluster) (lb.Balancer, string, error)
@@ -45,8 +45,8 @@ type Observer struct {
 
 	// Timeout bounds each question the first time that it is put. One that is late is put again, with more time.
 	Timeout time.Duration
-	// Turns is shared by observers that run side by side, and nil for one that runs alone.
-	Turns *Turns
+	// Limiter is shared by observers that run side by side, and nil for one that runs alone.
+	Limiter *Limiter
 	// Deep has the members hash their data.
 	Deep bool
 	// Shortcuts tries the nodes' own addresses before any port-forward. A change gains nothing by
@@ -126,7 +126,7 @@ func (o *Observer) Observe(ctx context.Context) *cluster.Snapshot {
 func (o *Observer) connectOnly(ctx context.Context) *cluster.Snapshot {
 	p := &pass{Observer: o, snapshot: &cluster.Snapshot{Target: o.Target}}
 	if err := p.connect(ctx); err != nil {
-		p.snapshot.API = &cluster.API{Answer: reach.Unseen(err)}
+		p.snapshot.API = &cluster.API{Answer: reach.Unknown(err)}
 		return p.snapshot
 	}
 	o.API.Login(ctx)
@@ -148,7 +148,9 @@ func (p *pass) collect(ctx context.Context) {
 	sources.Go(func() { machines = readMachines() })
 	sources.Go(func() { hosts = readHosts() })
 	sources.Go(func() { p.readGroups(ctx) })
-	sources.Go(func() { objects = p.survey(ctx, func() []kube.Detour { return detours(readMachines(), readHosts()) }) })
+	sources.Go(func() {
+		objects = p.survey(ctx, func() []kube.DirectEndpoint { return detours(readMachines(), readHosts()) })
+	})
 	sources.Wait()
 	if p.findSelf(ctx, objects) {
 		machines = p.readMachines(ctx)
@@ -164,7 +166,7 @@ func (p *pass) collect(ctx context.Context) {
 	side.Wait()
 
 	p.snapshot.Time = p.now()
-	slices.SortFunc(p.snapshot.Gaps, byGapSource)
+	slices.SortFunc(p.snapshot.ReadErrors, byGapSource)
 }
 
 func (p *pass) now() time.Time {
@@ -180,7 +182,7 @@ func (p *pass) now() time.Time {
 func (p *pass) gap(source cluster.Source, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.snapshot.Gaps = append(p.snapshot.Gaps, cluster.Gap{Source: source, Answer: reach.Unseen(err)})
+	p.snapshot.ReadErrors = append(p.snapshot.ReadErrors, cluster.ReadError{Source: source, Answer: reach.Unknown(err)})
 }
 
 // Journal returns the place of the cluster's lock, or nil if there is no API to keep one.
@@ -208,7 +210,7 @@ func (o *Observer) Facts(name string) *host.Facts {
 // Reconnect has the next observation open every connection to a host anew.
 func (o *Observer) Reconnect() {
 	for _, link := range o.links {
-		link.note(cluster.Answer{})
+		link.note(cluster.ProbeResult{})
 	}
 }
 

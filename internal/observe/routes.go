@@ -34,7 +34,7 @@ type route = hedge.Attempt[sighting]
 // settled reports whether another route could add nothing.
 func (s sighting) settled() bool {
 	if s.Answer.OK() {
-		return s.Learner || s.Quorum.State != cluster.Unseen
+		return s.Learner || s.Quorum.State != cluster.Unknown
 	}
 	return s.Answer.State == cluster.Refused || s.Answer.State == cluster.Failed
 }
@@ -137,7 +137,7 @@ func (p *pass) byGRPC(pl place, u *url.URL, via cluster.Route, open opener) rout
 			client, err = kept(link, "etcd by "+via.String(), connect)
 		}
 		if err != nil {
-			return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(err)}}, false
+			return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unknown(err)}}, false
 		}
 		seen, settled := p.ask(ctx, pl, client, via)
 		seen.metrics = &metricsPage{member: u, dial: dial, tls: config}
@@ -162,6 +162,6 @@ func onlyIfOK(r route) route {
 		if seen, settled := r(ctx); seen.Answer.OK() {
 			return seen, settled
 		}
-		return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unseen(errNoRoute)}}, false
+		return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unknown(errNoRoute)}}, false
 	}
 }

@@ -32,7 +32,7 @@ type shortcut struct {
 
 // newShortcut returns nil for a node that is to be asked by the usual routes alone.
 func (p *pass) newShortcut(ctx context.Context, s *site) *shortcut {
-	if !p.Shortcuts || s.listed != nil || p.conn == nil || len(s.addresses) == 0 || !p.API.MayGoDirect() {
+	if !p.Shortcuts || s.listed != nil || p.conn == nil || len(s.addresses) == 0 || !p.API.AllowsDirectDial() {
 		return nil
 	}
 	host := cmp.Or(kube.Flag(s.spec(kube.APIServer), "advertise-address"), s.addresses[0])
@@ -89,7 +89,7 @@ func (c *shortcut) toAPIServer() hedge.Lead[reply] {
 // toComponent goes through the node's apiserver, since the component listens on loopback only.
 func (c *shortcut) toComponent(component string) hedge.Lead[reply] {
 	return lead(c, func(ctx context.Context) (reply, bool) {
-		return reply{answer: reach.Judge(nil)}, c.probe() != nil && c.probe().Vouches(ctx, component)
+		return reply{answer: reach.Classify(nil)}, c.probe() != nil && c.probe().Vouches(ctx, component)
 	})
 }
 
@@ -105,7 +105,7 @@ func (c *shortcut) toCertificate(member string) hedge.Lead[handshake] {
 			return h, false
 		}
 		if dial := c.open(u.Port()); dial != nil {
-			h.served, h.err = reach.Peek(ctx, dial)
+			h.served, h.err = reach.ServedCertificate(ctx, dial)
 		}
 		return h, h.served != nil
 	})

@@ -28,7 +28,7 @@ type site struct {
 	// node is its entry in the Snapshot, and nil for a spare or an external etcd host.
 	node *cluster.Node
 	// kubelet asks a node's kubelet, once. shortcut is nil where none may be tried.
-	kubelet  func() cluster.Answer
+	kubelet  func() cluster.ProbeResult
 	shortcut *shortcut
 	// up is set once anything on it has answered. lostToPeers is true if a peer cannot connect to it.
 	up          atomic.Bool
@@ -36,7 +36,7 @@ type site struct {
 }
 
 func (s *site) silentOverSSH() bool {
-	return s.listed != nil && s.listed.answer.State == cluster.Silent
+	return s.listed != nil && s.listed.answer.State == cluster.NoResponse
 }
 
 // notReady is the node controller's verdict, for which it waits most of a minute.

@@ -27,7 +27,7 @@ const (
 	balancerTimeout = 15 * time.Second
 )
 
-func byGapSource(a, b cluster.Gap) int { return cmp.Compare(a.Source, b.Source) }
+func byGapSource(a, b cluster.ReadError) int { return cmp.Compare(a.Source, b.Source) }
 
 func (p *pass) readMachines(ctx context.Context) capi.State {
 	if p.Cluster == nil {
@@ -54,7 +54,7 @@ func (p *pass) readGroups(ctx context.Context) {
 // findSelf reports whether the cluster has just turned out to hold its own Cluster object.
 // It costs nothing unless a Node carries Cluster API's annotations.
 func (p *pass) findSelf(ctx context.Context, objects survey) bool {
-	if p.Cluster != nil || p.soughtSelf || p.conn == nil || p.Fleet != nil || !slices.ContainsFunc(objects.nodes, capi.MadeByClusterAPI) {
+	if p.Cluster != nil || p.soughtSelf || p.conn == nil || p.Hosts != nil || !slices.ContainsFunc(objects.nodes, capi.MadeByClusterAPI) {
 		return false
 	}
 	p.soughtSelf = true
@@ -76,15 +76,15 @@ func (p *pass) findSelf(ctx context.Context, objects survey) bool {
 type hostFacts struct {
 	inventory.Host
 	ssh    *ssh.Host
-	answer cluster.Answer
+	answer cluster.ProbeResult
 	facts  *host.Facts
 }
 
 func (p *pass) readHosts(ctx context.Context) []hostFacts {
-	if p.Fleet == nil {
+	if p.Hosts == nil {
 		return nil
 	}
-	concerned := p.Fleet.Concerned()
+	concerned := p.Hosts.Relevant()
 	hosts := make([]hostFacts, len(concerned))
 	var all sync.WaitGroup
 	for i, listed := range concerned {
@@ -100,7 +100,7 @@ func (p *pass) readHost(ctx context.Context, listed inventory.Host) hostFacts {
 		name = p.previous.Host(name).Name // It may go by its Node's name.
 	}
 	limit := p.limitFor(name, p.deadline)
-	h := hostFacts{Host: listed, ssh: p.Fleet.SSH(listed.Name)}
+	h := hostFacts{Host: listed, ssh: p.Hosts.SSH(listed.Name)}
 	// A silent host gets no more time than any question, but a login and sudo come on top of one.
 	reading, cancel := context.WithTimeout(ctx, limit+limit/3)
 	defer cancel()
@@ -109,14 +109,14 @@ func (p *pass) readHost(ctx context.Context, listed inventory.Host) hostFacts {
 	if loggedIn {
 		h.facts, err = host.Gather(reading, h.ssh)
 	}
-	h.answer = reach.Judge(err)
+	h.answer = reach.Classify(err)
 	switch {
 	case err == nil, ctx.Err() != nil:
 	case reading.Err() == nil && !errors.Is(err, ssh.ErrUnreachable): // sshd spoke, so the host is up.
-		h.answer = cluster.Answer{State: cluster.Failed, Cause: strings.TrimPrefix(err.Error(), h.Name+": ")}
+		h.answer = cluster.ProbeResult{State: cluster.Failed, Cause: strings.TrimPrefix(err.Error(), h.Name+": ")}
 	case loggedIn && p.doubtedOn(name) && sshdAnswers(ctx, h.ssh, p.Timeout):
 		const cause = "it is up, but did not finish a command in time"
-		h.answer = cluster.Answer{State: cluster.Failed, Reason: cluster.ReasonTimeout, Cause: cause}
+		h.answer = cluster.ProbeResult{State: cluster.Failed, Reason: cluster.ReasonTimeout, Cause: cause}
 	}
 	return h
 }
@@ -124,11 +124,11 @@ func (p *pass) readHost(ctx context.Context, listed inventory.Host) hostFacts {
 // widen reports whether a node or a member has turned out to run on a host that the inventory
 // describes but lists in neither group, as one does that is meant to leave. The next look reads it.
 func (p *pass) widen() bool {
-	if p.Fleet == nil {
+	if p.Hosts == nil {
 		return false
 	}
 	var urls []string
-	for _, seat := range p.snapshot.Membership().Seats {
+	for _, seat := range p.snapshot.Membership().Members {
 		if p.snapshot.Host(seat.Host) == nil {
 			urls = append(urls, seat.PeerURLs...)
 		}
@@ -140,24 +140,24 @@ func (p *pass) widen() bool {
 			}
 		}
 	}
-	return len(urls) > 0 && p.Fleet.IncludeAt(urls)
+	return len(urls) > 0 && p.Hosts.IncludeAt(urls)
 }
 
 // detours lists the apiservers that can be asked without the endpoint.
-func detours(machines capi.State, hosts []hostFacts) []kube.Detour {
-	var ways []kube.Detour
+func detours(machines capi.State, hosts []hostFacts) []kube.DirectEndpoint {
+	var ways []kube.DirectEndpoint
 	for _, h := range hosts {
 		if pod := h.facts.StaticPod(kube.APIServer); pod != nil {
 			address := net.JoinHostPort(cmp.Or(kube.Flag(pod, "advertise-address"), "127.0.0.1"), strconv.Itoa(portOf(pod, defaultAPIPort)))
-			ways = append(ways, kube.Detour{Node: h.Name, Address: address, Dial: host.DialFrom(h.ssh, address)})
+			ways = append(ways, kube.DirectEndpoint{Node: h.Name, Address: address, Dial: host.DialFrom(h.ssh, address)})
 		}
 	}
 	// Every Machine is tried at its likeliest address before any is tried at its next.
-	var later []kube.Detour
+	var later []kube.DirectEndpoint
 	for _, port := range machines.APIPorts {
 		for _, machine := range machines.Machines {
 			for i, address := range slices.Concat(firstOf(machine.Addresses), firstOf(machine.OtherAddresses)) {
-				way := kube.Detour{
+				way := kube.DirectEndpoint{
 					Node:    cmp.Or(machine.Node, machine.Name),
 					Address: net.JoinHostPort(address, strconv.Itoa(port)),
 				}
@@ -218,7 +218,7 @@ func (p *pass) readBalancer(ctx context.Context) {
 		balancer, err = p.Balancer.Read(ctx)
 	}
 	if err != nil {
-		balancer = &cluster.Balancer{Kind: p.balancerKind, Answer: reach.Unseen(err)}
+		balancer = &cluster.Balancer{Kind: p.balancerKind, Answer: reach.Unknown(err)}
 	}
 	slices.SortStableFunc(balancer.Backends, func(a, b cluster.Backend) int { return cmp.Compare(a.Name, b.Name) })
 	p.snapshot.Balancer = balancer

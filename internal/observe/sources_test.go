@@ -55,7 +55,7 @@ func sshd(t *testing.T, delay time.Duration) int {
 			}
 			go func() {
 				defer func() { _ = conn.Close() }()
-				if clock.Pause(t.Context(), delay) {
+				if clock.Sleep(t.Context(), delay) {
 					_, _, _, _ = cryptossh.NewServerConn(conn, config)
 				}
 			}()
@@ -85,14 +85,14 @@ func etcdHosts(t *testing.T, timeout time.Duration, delays ...time.Duration) *Ob
 	}
 	pool := ssh.NewPool(ssh.Options{Home: home, AgentSocket: "none", ConnectTimeout: time.Minute})
 	t.Cleanup(func() { _ = pool.Close() })
-	return &Observer{Fleet: &host.Fleet{Inventory: hosts, Pool: pool}, Timeout: timeout}
+	return &Observer{Hosts: &host.Hosts{Inventory: hosts, Pool: pool}, Timeout: timeout}
 }
 
 func TestOneSlowSSHReplyDoesNotMakeAHostDark(t *testing.T) {
 	t.Parallel()
 	const timeout = 2 * time.Second
 	s := etcdHosts(t, timeout, 0, timeout*5/4, never).Observe(t.Context())
-	if s.Dark("e2") || !s.Dark("e3") {
+	if s.Unreachable("e2") || !s.Unreachable("e3") {
 		t.Errorf("want only e3 to be dark: %+v", s.Hosts)
 	}
 }
@@ -100,7 +100,7 @@ func TestOneSlowSSHReplyDoesNotMakeAHostDark(t *testing.T) {
 func TestNoHostIsDarkWhenNoneCanBeReached(t *testing.T) {
 	t.Parallel()
 	s := etcdHosts(t, 100*time.Millisecond, never, never).Observe(t.Context())
-	if s.Dark("e1") || s.Dark("e2") {
+	if s.Unreachable("e1") || s.Unreachable("e2") {
 		t.Errorf("the fault may be in our own network: %+v", s.Hosts)
 	}
 }

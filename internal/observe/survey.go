@@ -28,7 +28,7 @@ type survey struct {
 	nodes  []corev1.Node
 	pods   []corev1.Pod
 	leases []cluster.Lease
-	readyz cluster.Answer
+	readyz cluster.ProbeResult
 
 	nodesErr, podsErr, leasesErr error
 }
@@ -82,11 +82,11 @@ func (p *pass) takeSurvey(ctx context.Context, conn *kube.Conn) (survey, error) 
 	case failure != nil: // This attempt got further than one that has no Nodes.
 		return s, &apierrors.StatusError{ErrStatus: metav1.Status{Message: failure.Error()}}
 	case gap != nil && !kube.Rejected(gap): // Only a list is late, from an apiserver that works.
-		return s, fmt.Errorf("%w: %w", kube.ErrDoubtful, gap)
+		return s, fmt.Errorf("%w: %w", kube.ErrInconclusive, gap)
 	case gap != nil:
 		return s, gap
-	case len(s.nodes) == 0 || s.readyz.Broken():
-		return s, kube.ErrDoubtful
+	case len(s.nodes) == 0 || s.readyz.Unhealthy():
+		return s, kube.ErrInconclusive
 	}
 	return s, nil
 }
@@ -129,7 +129,7 @@ func (s survey) failure() error {
 		if err == nil || apierrors.IsForbidden(err) {
 			continue
 		}
-		reason := reach.Judge(err).Reason
+		reason := reach.Classify(err).Reason
 		delayed := reason == cluster.ReasonTimeout || reason == cluster.ReasonThrottled
 		if !delayed || s.leasesErr != nil {
 			return err
@@ -139,10 +139,10 @@ func (s survey) failure() error {
 }
 
 // answer says whether the apiserver serves reads.
-func (s survey) answer() cluster.Answer {
-	answer := reach.Judge(s.failure())
+func (s survey) answer() cluster.ProbeResult {
+	answer := reach.Classify(s.failure())
 	// /readyz reads from etcd as well, so if that passes, something else holds the Leases up.
-	etcdHangs := reach.Judge(s.leasesErr).State == cluster.Silent && !s.readyz.OK()
+	etcdHangs := reach.Classify(s.leasesErr).State == cluster.NoResponse && !s.readyz.OK()
 	if etcdHangs && (s.nodesErr == nil || s.podsErr == nil) {
 		answer.State = cluster.Failed
 		answer.Cause = "it answers from its cache, but its reads from etcd hang"
@@ -166,9 +166,9 @@ func readLease(ctx context.Context, conn *kube.Conn, component string) (*cluster
 }
 
 // survey reads through the endpoint, and around it if it serves nothing.
-func (p *pass) survey(ctx context.Context, detours func() []kube.Detour) survey {
+func (p *pass) survey(ctx context.Context, detours func() []kube.DirectEndpoint) survey {
 	if err := p.connect(ctx); err != nil {
-		p.snapshot.API = &cluster.API{Answer: reach.Unseen(err)}
+		p.snapshot.API = &cluster.API{Answer: reach.Unknown(err)}
 		p.gap(cluster.SourceNodes, err)
 		p.gap(cluster.SourcePods, err)
 		return survey{}
@@ -185,15 +185,15 @@ func (p *pass) survey(ctx context.Context, detours func() []kube.Detour) survey 
 	p.surveyTook = time.Since(began)
 	api := &cluster.API{Answer: s.answer(), Readyz: s.readyz}
 	// An error that we do not recognise may be the balancer's. Another way would not help with our login or our load.
-	unrecognised := api.Answer.State == cluster.Unseen && api.Answer.Reason == ""
-	if api.Answer.Broken() || unrecognised {
+	unrecognised := api.Answer.State == cluster.Unknown && api.Answer.Reason == ""
+	if api.Answer.Unhealthy() || unrecognised {
 		if ways := detours(); len(ways) > 0 {
 			around := within(ctx, p.Timeout, func(ctx context.Context) survey {
-				s, _ := kube.ReadAround(ctx, p.API, ways, p.takeSurvey)
+				s, _ := kube.ReadWithFallback(ctx, p.API, ways, p.takeSurvey)
 				return s
 			})
 			if around.conn != nil && around.failure() == nil {
-				s, api.Detour = around, around.conn.Detour
+				s, api.Detour = around, around.conn.DirectNode
 			} else if len(around.nodes) > len(s.nodes) {
 				s = around
 			}

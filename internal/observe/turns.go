@@ -7,14 +7,14 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// Turns lets one of several observers make a second try without the load of the others.
-type Turns struct{ looking *semaphore.Weighted }
+// Limiter lets one of several observers make a second try without the load of the others.
+type Limiter struct{ looking *semaphore.Weighted }
 
-// NewTurns returns the Turns for one group of observers.
-func NewTurns() *Turns { return &Turns{looking: semaphore.NewWeighted(math.MaxInt32)} }
+// NewLimiter returns the Turns for one group of observers.
+func NewLimiter() *Limiter { return &Limiter{looking: semaphore.NewWeighted(math.MaxInt32)} }
 
 // take waits until a look may begin, or ctx ends. It returns the function that ends the turn.
-func (t *Turns) take(ctx context.Context, alone bool) (end func()) {
+func (t *Limiter) take(ctx context.Context, alone bool) (end func()) {
 	weight := int64(1)
 	if alone {
 		weight = math.MaxInt32

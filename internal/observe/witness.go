@@ -28,8 +28,8 @@ const leastControls = 2
 type connectFunc func(ctx context.Context, s *site) (replied bool)
 
 // heard notes an answer that shows a host to be up.
-func (s *site) heard(answer cluster.Answer) {
-	if s != nil && answer.State != cluster.Unseen && answer.State != cluster.Silent {
+func (s *site) heard(answer cluster.ProbeResult) {
+	if s != nil && answer.State != cluster.Unknown && answer.State != cluster.NoResponse {
 		s.up.Store(true)
 	}
 }
@@ -49,7 +49,7 @@ func (p *pass) startWitnesses(ctx context.Context) (wait func()) {
 	}
 	return func() {
 		for q, answer := range answers(p.snapshot) {
-			if answer.Reason == cluster.ReasonTimeout && p.snapshot.Dark(q.host) {
+			if answer.Reason == cluster.ReasonTimeout && p.snapshot.Unreachable(q.host) {
 				delete(callOff, q.host)
 			}
 		}
@@ -69,7 +69,7 @@ func (p *pass) askPeersAbout(ctx context.Context, s *site) {
 	if !s.silentOverSSH() { // Most hosts answer before a peer need be troubled.
 		headStart := p.routeDelay(s.name)
 		window -= headStart
-		if !clock.Pause(ctx, headStart) {
+		if !clock.Sleep(ctx, headStart) {
 			return
 		}
 	}
@@ -88,7 +88,7 @@ func (p *pass) askPeersAbout(ctx context.Context, s *site) {
 		pending <- !replied && errors.Is(ctx.Err(), context.DeadlineExceeded)
 	}()
 	// The controls go later than the question, so their replies show that the peer has got round to it.
-	controlled := clock.Pause(ctx, window/2) && p.reachesOthers(ctx, connect, s)
+	controlled := clock.Sleep(ctx, window/2) && p.reachesOthers(ctx, connect, s)
 	s.lostToPeers = <-pending && controlled
 }
 

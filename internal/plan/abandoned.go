@@ -28,7 +28,7 @@ func (i *Intent) ChangesMachineControlPlane() bool {
 // Recover decides on an abandoned operation. own is true if the same command began it. Another command's is
 // finished only where it cannot be taken back, since whoever killed it may have meant to stop it.
 func Recover(intent *Intent, s *cluster.Snapshot, options health.Options, own bool) Recovery {
-	if !intent.ChangesMachineControlPlane() || s.ControlPlane == nil || !s.Saw(cluster.SourceMachines) {
+	if !intent.ChangesMachineControlPlane() || s.ControlPlane == nil || !s.Observed(cluster.SourceMachines) {
 		if own {
 			return Finish
 		}
@@ -57,7 +57,7 @@ func RequireBalancerToUndo(intent *Intent, s *cluster.Snapshot, options health.O
 		return nil
 	}
 	return refuse("Give the same --lb flags as before. To leave it disabled: "+
-		options.Spell("scale", "--abort", "--lb", "none"),
+		options.CommandLine("scale", "--abort", "--lb", "none"),
 		"%q has disabled %s in a load balancer (%s) that this run does not know, so any hook stays",
 		intent.Summary, disabled[0].Name, intent.Through)
 }
@@ -75,7 +75,7 @@ func RemoveHooksIntent(s *cluster.Snapshot) *Intent {
 			continue
 		}
 		intent.Staying = append(intent.Staying, Bind(s, node.Name))
-		if !machine.Hooked && !machine.Held {
+		if !machine.HasPreTerminateHook && !machine.HasPreDrainHook {
 			continue
 		}
 		hooked = true
@@ -110,7 +110,7 @@ func (h hookRemoval) Remaining() ([]Step, error) {
 	var steps []Step
 	for _, t := range h.Staying {
 		node := h.Node(t.Name)
-		if h.present(t) && node != nil && !node.Drained && h.backend(t) != nil && !h.enabled(t) {
+		if h.present(t) && node != nil && !node.BackendDrained && h.backend(t) != nil && !h.enabled(t) {
 			steps = append(steps, h.restoreBackend(t)...)
 		}
 	}

@@ -32,7 +32,7 @@ func corrupt(s *cluster.Snapshot, member cluster.ID) bool {
 }
 
 // mayBeCorrupt is true if a CORRUPT alarm names the member or the whole cluster.
-func (b base) mayBeCorrupt(seat *cluster.Seat) bool {
+func (b base) mayBeCorrupt(seat *cluster.MemberStatus) bool {
 	return corrupt(b.Snapshot, seat.ID) || corrupt(b.Snapshot, wholeCluster)
 }
 
@@ -56,27 +56,27 @@ func (b base) stopAndRemove(member string) string {
 	if b.Etcd.External || len(b.Nodes) == 0 {
 		stop = "systemctl disable --now etcd"
 	}
-	return "Stop it on its host (" + stop + "), and then run " + b.Spell("etcd remove", member)
+	return "Stop it on its host (" + stop + "), and then run " + b.CommandLine("etcd remove", member)
 }
 
 // requireNoCorruption refuses to reopen writes on data that may differ between the members.
 func (r etcdRepair) requireNoCorruption() error {
 	for _, alarm := range r.alarms() {
 		if seat := r.members.ByID(alarm.Member); alarm.Type != alarmNoSpace && seat != nil {
-			return refuse(r.stopAndRemove(seat.Label()),
-				"%s has raised a %s alarm and is still a member", seat.Label(), alarm.Type)
+			return refuse(r.stopAndRemove(seat.DisplayName()),
+				"%s has raised a %s alarm and is still a member", seat.DisplayName(), alarm.Type)
 		}
 	}
 	if !corrupt(r.Snapshot, wholeCluster) {
 		return nil
 	}
 	const alarm = "the whole cluster has a CORRUPT alarm"
-	differs := "See which member differs: " + r.Spell("health", "--deep") + ". " + r.stopAndRemove("MEMBER")
+	differs := "See which member differs: " + r.CommandLine("health", "--deep") + ". " + r.stopAndRemove("MEMBER")
 	var first *cluster.Hash
-	for _, seat := range r.members.Seats {
-		if !seat.Live() || seat.Endpoint.Hash == nil || !seat.Endpoint.Hash.Answer.OK() {
-			return refuse("Bring it back, or remove it: "+r.Spell("etcd remove", seat.Label()),
-				"%s, and the data of %s could not be compared", alarm, seat.Label())
+	for _, seat := range r.members.Members {
+		if !seat.IsHealthyVoter() || seat.Endpoint.Hash == nil || !seat.Endpoint.Hash.Answer.OK() {
+			return refuse("Bring it back, or remove it: "+r.CommandLine("etcd remove", seat.DisplayName()),
+				"%s, and the data of %s could not be compared", alarm, seat.DisplayName())
 		}
 		hash := seat.Endpoint.Hash
 		if first == nil {
@@ -84,7 +84,7 @@ func (r etcdRepair) requireNoCorruption() error {
 		}
 		// Nothing is written or compacted under this alarm, so equal members agree on all of these.
 		sameRange := hash.Revision == first.Revision && hash.CompactRevision == first.CompactRevision
-		if hash.Short || !sameRange || hash.Value != first.Value {
+		if hash.Behind || !sameRange || hash.Value != first.Value {
 			return refuse(differs, "%s, and the members still hold different data", alarm)
 		}
 	}

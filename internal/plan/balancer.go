@@ -75,7 +75,7 @@ func (b base) promote(t Target, foreseen bool) []Step {
 	}
 	var steps []Step
 	backend, node := b.backend(t), b.Node(t.Name)
-	if foreseen || !b.enabled(t) || backend.Partial || node != nil && node.Drained {
+	if foreseen || !b.enabled(t) || backend.Partial || node != nil && node.BackendDrained {
 		steps = append(steps, do(Promote, t, "Promote %s in the load balancer"))
 	} else if backend.Health == cluster.Failed {
 		steps = append(steps, await("serving", t, "Wait until the load balancer sends requests to %s", "its monitor has yet to pass it").within(monitorLimit))

@@ -21,8 +21,8 @@ const (
 	livenessLimit = 80 * time.Second
 )
 
-func expectedPause(seat cluster.Seat) time.Duration {
-	if !seat.Answered() {
+func expectedPause(seat cluster.MemberStatus) time.Duration {
+	if !seat.Responded() {
 		return 0
 	}
 	data := cmp.Or(seat.Endpoint.DBInUse, seat.Endpoint.DBSize)
@@ -40,7 +40,7 @@ func (r Repairs) Defragment() (*Intent, string, error) {
 		// The apiservers' own compaction begins with a write, which the alarm forbids.
 		steps = append(steps, Step{Action: Compact, Title: "Compact etcd's history"})
 		r.Notes = append(r.Notes, "Compacting discards old revisions, so clients that watch will list again.")
-		r.Afterwards = []string{"The alarm stays until you clear it: " + r.Spell("etcd disarm")}
+		r.Afterwards = []string{"The alarm stays until you clear it: " + r.CommandLine("etcd disarm")}
 	}
 	obstacle := r.whyClientsStay()
 	if obstacle == "" && r.Balancer != nil && r.Balancer.Answer.OK() {
@@ -70,8 +70,8 @@ func (r Repairs) Defragment() (*Intent, string, error) {
 	return r.gated("defragment etcd", steps...)
 }
 
-func describeDatabase(seat cluster.Seat) string {
-	if !seat.Answered() {
+func describeDatabase(seat cluster.MemberStatus) string {
+	if !seat.Responded() {
 		return ""
 	}
 	pause := "under a second"
@@ -83,10 +83,10 @@ func describeDatabase(seat cluster.Seat) string {
 }
 
 // defragOrder puts the leader last, and first a node that is already out of service.
-func (r Repairs) defragOrder() []cluster.Seat {
-	var first, followers, last []cluster.Seat
+func (r Repairs) defragOrder() []cluster.MemberStatus {
+	var first, followers, last []cluster.MemberStatus
 	leader := r.members.Leader()
-	for _, seat := range r.members.Seats {
+	for _, seat := range r.members.Members {
 		switch {
 		case seat.Learner:
 		case r.leftStopped(seat.Host):
@@ -100,7 +100,7 @@ func (r Repairs) defragOrder() []cluster.Seat {
 	return slices.Concat(first, followers, last)
 }
 
-func (r Repairs) defragTarget(seat cluster.Seat) Target {
+func (r Repairs) defragTarget(seat cluster.MemberStatus) Target {
 	node := r.Node(seat.Host)
 	if r.Etcd.External || node == nil {
 		return memberTarget(seat)
@@ -126,7 +126,7 @@ func (r Repairs) whyClientsStay() string {
 		return "its clients choose among the members themselves"
 	case ready < 2:
 		return "there is no other apiserver to serve them"
-	case r.Operation != nil || !r.Saw(cluster.SourceOperation):
+	case r.Operation != nil || !r.Observed(cluster.SourceOperation):
 		return "another operation may be unfinished, and the nodes are left to it"
 	}
 	return ""
@@ -134,7 +134,7 @@ func (r Repairs) whyClientsStay() string {
 
 func (r Repairs) canStopAPIServer(name string) bool {
 	host, node := r.Host(name), r.Node(name)
-	if host == nil || !host.SSH.OK() || node == nil || !node.APIServer.Live.OK() {
+	if host == nil || !host.SSH.OK() || node == nil || !node.APIServer.Probe.OK() {
 		return false
 	}
 	// If the kubeconfig names this very node, its clients have nowhere else to go.
@@ -202,7 +202,7 @@ func (r etcdRepair) defragmentation(errand Step, later []Step) []Step {
 	if pending || !r.ready(t) {
 		why := "it cannot be seen"
 		if node := r.Node(t.Name); node != nil {
-			why = node.APIServer.Live.Cause
+			why = node.APIServer.Probe.Cause
 		}
 		steps = append(steps, await("ready", t, "Wait until the apiserver on %s is ready", why).within(settleLimit))
 	}
@@ -275,7 +275,7 @@ func (r etcdRepair) InFlight() string {
 	var facts []string
 	for _, t := range r.defragTargets() {
 		if r.outByUs(t) && !r.enabled(t) {
-			facts = append(facts, t.Name+" is out of the load balancer until you run "+r.Spell("lb promote", t.Name))
+			facts = append(facts, t.Name+" is out of the load balancer until you run "+r.CommandLine("lb promote", t.Name))
 		}
 	}
 	return strings.Join(facts, "; ")

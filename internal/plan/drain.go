@@ -52,7 +52,7 @@ func DrainIntent(drains []NodeDrain) *Intent {
 // ControlPlaneWarnings tells whoever drains these control-plane nodes that another is down, or may be.
 // A drain stops no static pod, so this is no refusal. The reboot that mostly follows it does.
 func ControlPlaneWarnings(s *cluster.Snapshot, options health.Options, draining []string) []string {
-	report := health.Judge(s, options)
+	report := health.Evaluate(s, options)
 	var down, unseen []string
 	note := func(name string, results ...health.Result) {
 		switch {
@@ -73,7 +73,7 @@ func ControlPlaneWarnings(s *cluster.Snapshot, options health.Options, draining 
 	}
 	const warning = "Warning: this drains the control plane's %s while %s. " +
 		"Stopping or rebooting it could take the API down. See %s."
-	targets, command := strings.Join(draining, ", "), options.Spell("health")
+	targets, command := strings.Join(draining, ", "), options.CommandLine("health")
 	switch {
 	case len(down) == 1:
 		return []string{fmt.Sprintf(warning, targets, down[0]+" is down", command)}

@@ -42,7 +42,7 @@ func TestDefragStartsTheAPIServerThatAKilledRunStopped(t *testing.T) {
 	c := scenario.Build("stacked 3", "inventory", "remove-pod cp3 apiserver").Edit(func(s *cluster.Snapshot) {
 		s.Host("cp3").APIServerStopped = true
 	})
-	findings := health.Judge(c.Snapshot(), health.Options{}).Findings
+	findings := health.Evaluate(c.Snapshot(), health.Options{}).Findings
 	if !slices.ContainsFunc(findings, func(f health.Finding) bool { return strings.Contains(f.Hint, "defrag") }) {
 		t.Errorf("no finding names the command: %v", findings)
 	}

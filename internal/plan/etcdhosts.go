@@ -33,8 +33,8 @@ func ScaleEtcdIntent(s *cluster.Snapshot, d scale.Decision, save bool) *Intent {
 
 // bindHostless binds the members that run on no known host, and so go by their own names.
 func bindHostless(targets []Target, members cluster.Membership) {
-	for _, seat := range members.Seats {
-		at := slices.IndexFunc(targets, func(t Target) bool { return t.Member == 0 && t.Name == seat.Label() })
+	for _, seat := range members.Members {
+		at := slices.IndexFunc(targets, func(t Target) bool { return t.Member == 0 && t.Name == seat.DisplayName() })
 		if seat.Host == "" && at >= 0 {
 			targets[at] = memberTarget(seat)
 		}
@@ -62,7 +62,7 @@ func (i *Intent) Serve(s *cluster.Snapshot, joining []string, options health.Opt
 	for _, t := range i.Staying {
 		seat := t.Seat(members)
 		if seat == nil {
-			return false, refuse("See the members: "+options.Spell("etcd members"),
+			return false, refuse("See the members: "+options.CommandLine("etcd members"),
 				"%s is to stay, and has no member", t.Name)
 		}
 		i.EtcdServers = append(i.EtcdServers, clientURL(s, members, seat))
@@ -71,8 +71,8 @@ func (i *Intent) Serve(s *cluster.Snapshot, joining []string, options health.Opt
 	for _, node := range s.Nodes {
 		switch t := Bind(s, node.Name); {
 		case sameSet(node.EtcdServers, i.EtcdServers):
-		case s.Dark(node.Name):
-			i.Notes = append(i.Notes, "The apiserver on "+node.Name+" keeps its old --etcd-servers, since its host does not answer. If it returns, run "+options.Spell("scale", "--etcd")+".")
+		case s.Unreachable(node.Name):
+			i.Notes = append(i.Notes, "The apiserver on "+node.Name+" keeps its old --etcd-servers, since its host does not answer. If it returns, run "+options.CommandLine("scale", "--etcd")+".")
 		case t.Host == "":
 			return false, refuse("Add it to the inventory.", "the apiserver on %s must learn of the change, and the inventory does not list that host", node.Name)
 		default:
@@ -89,7 +89,7 @@ func (i *Intent) Serve(s *cluster.Snapshot, joining []string, options health.Opt
 }
 
 // clientURL keeps the name by which the apiservers already know a member, since its certificate has that one.
-func clientURL(s *cluster.Snapshot, members cluster.Membership, seat *cluster.Seat) string {
+func clientURL(s *cluster.Snapshot, members cluster.Membership, seat *cluster.MemberStatus) string {
 	for _, node := range s.Nodes {
 		for _, url := range node.EtcdServers {
 			if at := s.MemberAt(members, node.Name, url); at != nil && at.ID == seat.ID && !cluster.IsLoopback(url) {
@@ -105,7 +105,7 @@ func sameSet(a, b []string) bool {
 }
 
 func severalReady(s *cluster.Snapshot) bool {
-	return len(slices.DeleteFunc(slices.Clone(s.Nodes), func(n cluster.Node) bool { return !n.APIServer.Live.OK() })) > 1
+	return len(slices.DeleteFunc(slices.Clone(s.Nodes), func(n cluster.Node) bool { return !n.APIServer.Probe.OK() })) > 1
 }
 
 type etcdHosts struct{ base }
@@ -172,7 +172,7 @@ func (e etcdHosts) arrival(t Target) []Step {
 		steps = append(steps, do(StartEtcd, t, "Start etcd on %s"))
 	}
 	// etcd would promote a learner that was cut off long ago, if it has nine tenths of the log.
-	if leader := e.members.Leader(); leader != nil && seat != nil && seat.Answered() && seat.Endpoint.CommitIndex+lagLimit < leader.Endpoint.CommitIndex {
+	if leader := e.members.Leader(); leader != nil && seat != nil && seat.Responded() && seat.Endpoint.CommitIndex+lagLimit < leader.Endpoint.CommitIndex {
 		behind := fmt.Sprintf("it is %d updates behind the leader", leader.Endpoint.CommitIndex-seat.Endpoint.CommitIndex)
 		steps = append(steps, await("synced", t, "Wait until %s has caught up", behind).within(3*settleLimit))
 	}
@@ -224,7 +224,7 @@ func (e etcdHosts) retire(t Target) Step {
 func (i *Intent) KeepsData(t Target, members cluster.Membership) bool {
 	down := func(staying Target) bool {
 		seat := staying.Seat(members)
-		return seat == nil || !seat.Live()
+		return seat == nil || !seat.IsHealthyVoter()
 	}
 	return t.Member != 0 && (!i.Removal.DeleteData || slices.ContainsFunc(i.Staying, down))
 }

@@ -12,12 +12,12 @@ func (b base) gateQuorum(step Step) error {
 	voters, live := b.members.Voters()
 	switch step.Action {
 	case Join, AddLearner, PromoteMember:
-		for _, seat := range b.members.Seats {
-			if own := b.seat(*step.On); !seat.Live() && (own == nil || own.ID != seat.ID) {
-				return refuse("Mend or remove it first.", "etcd member %s is not live, so no other may join", seat.Label())
+		for _, seat := range b.members.Members {
+			if own := b.seat(*step.On); !seat.IsHealthyVoter() && (own == nil || own.ID != seat.ID) {
+				return refuse("Mend or remove it first.", "etcd member %s is not live, so no other may join", seat.DisplayName())
 			}
 		}
-		if seat := b.seat(*step.On); step.Action == PromoteMember && (seat == nil || !seat.Answered()) {
+		if seat := b.seat(*step.On); step.Action == PromoteMember && (seat == nil || !seat.Responded()) {
 			return refuse("Read journalctl -u etcd there.", "the learner on %s does not answer", step.On.Name)
 		}
 	case RemoveMember:
@@ -28,7 +28,7 @@ func (b base) gateQuorum(step Step) error {
 		if seat == nil || seat.Learner {
 			return nil
 		}
-		if seat.Live() {
+		if seat.IsHealthyVoter() {
 			live--
 		}
 		if live < cluster.Majority(voters-1) {
@@ -42,18 +42,18 @@ func (b base) gateQuorum(step Step) error {
 func (b base) gateAPIServers(step Step) error {
 	switch step.Action {
 	case StopAPIServer:
-		if b.ready(*step.On) && !slices.ContainsFunc(b.Nodes, func(n cluster.Node) bool { return n.Name != step.On.Name && n.APIServer.Live.OK() }) {
+		if b.ready(*step.On) && !slices.ContainsFunc(b.Nodes, func(n cluster.Node) bool { return n.Name != step.On.Name && n.APIServer.Probe.OK() }) {
 			return refuse("Mend another first.", "%s has the only ready apiserver", step.On.Name)
 		}
 	case RemoveMember:
 		seat := b.seat(*step.On)
-		if !b.Etcd.External || seat == nil || !seat.Live() {
+		if !b.Etcd.External || seat == nil || !seat.IsHealthyVoter() {
 			return nil
 		}
 		for _, node := range b.Nodes {
-			if node.APIServer.Live.OK() && !slices.ContainsFunc(node.EtcdServers, func(url string) bool {
+			if node.APIServer.Probe.OK() && !slices.ContainsFunc(node.EtcdServers, func(url string) bool {
 				other := b.MemberAt(b.members, node.Name, url)
-				return other != nil && other.ID != seat.ID && other.Live()
+				return other != nil && other.ID != seat.ID && other.IsHealthyVoter()
 			}) {
 				return refuse("Add the others to its --etcd-servers.", "the apiserver on %s lists no live member but %s", node.Name, step.On.Name)
 			}
@@ -66,15 +66,15 @@ func (b base) gateAPIServers(step Step) error {
 func (b base) gatePool(step Step) error {
 	switch t := step.On; {
 	case step.Action == Promote && !b.ready(*t):
-		return refuse("See why: "+b.Spell("health"), "the apiserver on %s is not ready", t.Name)
+		return refuse("See why: "+b.CommandLine("health"), "the apiserver on %s is not ready", t.Name)
 	case step.Action == SetCount && b.Through != "" && len(b.Leaving) > 0 && !lb.ServesAny(b.Snapshot, Names(b.Staying)):
-		return refuse("Promote a node that stays: "+b.Spell("lb status"), "the load balancer has no other serving apiserver than on the nodes that leave")
+		return refuse("Promote a node that stays: "+b.CommandLine("lb status"), "the load balancer has no other serving apiserver than on the nodes that leave")
 	case step.Action == Withdraw, step.Action == Disconnect, step.Action == Drop, step.Action == Admit:
 		own := b.backend(*t)
 		if own != nil && own.Enabled && !slices.ContainsFunc(lb.Compare(b.Snapshot, lb.Policy{}), func(e lb.Entry) bool {
 			return e.Serving() && (e.Backend.Address != own.Address || e.Backend.Port != own.Port)
 		}) {
-			return refuse("Promote another node first: "+b.Spell("lb status"), "the load balancer has no other serving apiserver than %s", t.Name)
+			return refuse("Promote another node first: "+b.CommandLine("lb status"), "the load balancer has no other serving apiserver than %s", t.Name)
 		}
 	}
 	return nil

@@ -8,7 +8,7 @@ import "slices"
 func (m machines) hooks() []Step {
 	var steps []Step
 	for _, t := range m.Leaving {
-		if m.present(t) && !m.machine(t).Hooked && m.backend(t) != nil {
+		if m.present(t) && !m.machine(t).HasPreTerminateHook && m.backend(t) != nil {
 			steps = append(steps, do(Hook, t, "Hook %s, so that it lives until it has left the load balancer"))
 		}
 	}
@@ -17,7 +17,7 @@ func (m machines) hooks() []Step {
 
 func (m machines) handOff(t Target) []Step {
 	machine := m.machine(t)
-	if machine.Deleting && !machine.Hooked || !machine.Hooked && m.backend(t) == nil {
+	if machine.Deleting && !machine.HasPreTerminateHook || !machine.HasPreTerminateHook && m.backend(t) == nil {
 		return nil
 	}
 	var steps []Step
@@ -59,7 +59,7 @@ func unhook(t Target) Step { return do(Unhook, t, "Take the hook off %s") }
 func (m machines) unhooks() []Step {
 	var steps []Step
 	for _, t := range m.Leaving {
-		if machine := m.machine(t); machine != nil && machine.Hooked {
+		if machine := m.machine(t); machine != nil && machine.HasPreTerminateHook {
 			steps = append(steps, unhook(t))
 		}
 	}
@@ -71,7 +71,7 @@ func (m machines) abandonedHooks() []Step {
 	steps := m.removeHooks(m.Staying)
 	for i, t := range m.Leaving {
 		heldByUs := i == 0 && m.staged()
-		if machine := m.machine(t); machine != nil && machine.Held && !heldByUs {
+		if machine := m.machine(t); machine != nil && machine.HasPreDrainHook && !heldByUs {
 			steps = append(steps, release(t))
 		}
 	}
@@ -83,10 +83,10 @@ func (m machines) removeHooks(targets []Target) []Step {
 	var steps []Step
 	for _, t := range targets {
 		machine := m.machine(t)
-		if machine != nil && machine.Held {
+		if machine != nil && machine.HasPreDrainHook {
 			steps = append(steps, release(t))
 		}
-		if machine != nil && machine.Hooked {
+		if machine != nil && machine.HasPreTerminateHook {
 			steps = append(steps, unhook(t))
 		}
 	}

@@ -54,7 +54,7 @@ func (m machines) restoreBackend(t Target) []Step {
 		return optionalWaits(m.promote(t, false))
 	}
 	var steps []Step
-	if m.present(t) && m.Node(t.Name) != nil && m.Node(t.Name).Drained {
+	if m.present(t) && m.Node(t.Name) != nil && m.Node(t.Name).BackendDrained {
 		steps = append(steps, do(Forget, t, "Clear the record that %s is drained"))
 	}
 	backend := m.backend(t)
@@ -77,7 +77,7 @@ func (m machines) restoreBackend(t Target) []Step {
 func (m machines) awaitNewcomersServing() []Step {
 	held := slices.ContainsFunc(m.Leaving, func(t Target) bool {
 		machine := m.machine(t)
-		return machine != nil && machine.Hooked && machine.Deleting
+		return machine != nil && machine.HasPreTerminateHook && machine.Deleting
 	})
 	var steps []Step
 	for _, node := range m.newcomers() {

@@ -60,7 +60,7 @@ func (m machines) newcomers() []cluster.Node {
 	return nodes
 }
 
-func (m machines) visible() bool { return m.ControlPlane != nil && m.Saw(cluster.SourceMachines) }
+func (m machines) visible() bool { return m.ControlPlane != nil && m.Observed(cluster.SourceMachines) }
 
 func (m machines) written() bool { return m.ControlPlane.Replicas == m.To }
 
@@ -96,7 +96,7 @@ func (m machines) Remaining() ([]Step, error) {
 		first, later = m.Leaving[:1], m.Leaving[1:]
 	}
 	steps := slices.Concat(m.abandonedHooks(), m.handOverPods(m.present))
-	if m.staged() && m.present(first[0]) && !m.machine(first[0]).Held {
+	if m.staged() && m.present(first[0]) && !m.machine(first[0]).HasPreDrainHook {
 		steps = append(steps, do(Hold, first[0], "Hold %s, so that the controller chooses nobody else"))
 	}
 	steps = append(steps, m.hooks()...)
@@ -113,7 +113,7 @@ func (m machines) Remaining() ([]Step, error) {
 			steps = append(steps, m.awaitChoice())
 		}
 		steps = append(steps, m.marks(later)...)
-		if machine := m.machine(first[0]); machine != nil && (machine.Held || !machine.Deleting) {
+		if machine := m.machine(first[0]); machine != nil && (machine.HasPreDrainHook || !machine.Deleting) {
 			steps = append(steps, release(first[0]))
 		}
 	}
@@ -134,7 +134,7 @@ func release(t Target) Step {
 func (m machines) marks(targets []Target) []Step {
 	var steps []Step
 	for _, t := range targets {
-		if m.present(t) && !m.machine(t).Marked {
+		if m.present(t) && !m.machine(t).MarkedForDeletion {
 			steps = append(steps, do(Mark, t, "Mark %s for deletion"))
 		}
 	}
@@ -179,7 +179,7 @@ func (m machines) arrivals() []Step {
 			name := newcomers[i].Name
 			step.Title, step.Waiting = "Wait until "+name+" has joined", m.faultOf(name)
 			// The controller makes the next Machine only once this one is healthy.
-			if step.Waiting == "" && m.Saw(cluster.SourceNodes) || i+1 < len(newcomers) {
+			if step.Waiting == "" && m.Observed(cluster.SourceNodes) || i+1 < len(newcomers) {
 				continue
 			}
 		}
@@ -194,7 +194,7 @@ func (m machines) controller() string {
 
 func (m machines) unsettled() string {
 	for _, node := range m.Nodes {
-		if seat := m.members.On(node.Name); seat != nil && seat.Learner {
+		if seat := m.members.OnHost(node.Name); seat != nil && seat.Learner {
 			return node.Name + " is still an etcd learner"
 		}
 	}
@@ -203,7 +203,7 @@ func (m machines) unsettled() string {
 
 // diverged reports what makes the confirmed plan impossible.
 func (m machines) diverged() error {
-	plane, again := m.ControlPlane, "See where it stands: "+m.Spell("health")
+	plane, again := m.ControlPlane, "See where it stands: "+m.CommandLine("health")
 	switch {
 	case plane.Field.UID != m.Field.UID || plane.Field.Path != m.Field.Path:
 		return refuse(again, "the count no longer lives in the %s %s that was confirmed", m.Field.Kind, m.Field.Name)
@@ -238,7 +238,7 @@ func (m machines) Gate(step Step) error {
 		return nil // These keep the controller to the plan, however the cluster fares.
 	}
 	for _, t := range m.Staying {
-		if machine := m.machine(t); machine != nil && machine.Marked {
+		if machine := m.machine(t); machine != nil && machine.MarkedForDeletion {
 			return refuse("Remove its cluster.x-k8s.io/delete-machine annotation.", "someone has marked %s for deletion, although it was confirmed to stay", t.Name)
 		}
 	}
@@ -262,7 +262,7 @@ func (m machines) Gate(step Step) error {
 // gateEndpoint looks again before the controller is told, since a provider reports a floating IP late.
 func (m machines) gateEndpoint(step Step) error {
 	for _, t := range m.Leaving {
-		if step.Commits && m.present(t) && m.machine(t).TakesEndpointAlong() {
+		if step.Commits && m.present(t) && m.machine(t).DeletionLosesEndpoint() {
 			return refuse("Put a load balancer in front of the control plane.",
 				"the cluster's API endpoint is an address of Machine %s, and would go with it", t.Machine)
 		}
@@ -295,7 +295,7 @@ func (m machines) Unwind() []Step {
 		return append(restore, m.awaitChoice())
 	}
 	steps := m.marks(m.Leaving[1:])
-	if machine := m.machine(sick); machine != nil && machine.Held {
+	if machine := m.machine(sick); machine != nil && machine.HasPreDrainHook {
 		steps = append(steps, release(sick))
 	}
 	return append(steps, restore...)
@@ -305,10 +305,10 @@ func (m machines) unmarks() []Step {
 	var steps []Step
 	for _, t := range m.Leaving {
 		machine := m.machine(t)
-		if m.present(t) && machine.OurMark {
+		if m.present(t) && machine.MarkedByUs {
 			steps = append(steps, do(Unmark, t, "Take the mark off %s"))
 		}
-		if machine != nil && machine.Held {
+		if machine != nil && machine.HasPreDrainHook {
 			steps = append(steps, release(t))
 		}
 	}

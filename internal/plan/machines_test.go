@@ -39,10 +39,10 @@ func askOfMachines(t *testing.T, c *scenario.Cluster, intent **plan.Intent, verb
 	case "replace":
 		c.Edit(addGroup)
 		s = c.Snapshot()
-		estate := rollout.EstateOf(s, "", health.Options{})
-		verdicts := rollout.Decide([]rollout.Estate{estate}, rollout.Policy{Nodes: args}, s.Time)
+		estate := rollout.MachinesOf(s, "", health.Options{})
+		verdicts := rollout.Decide([]rollout.ClusterMachines{estate}, rollout.Policy{Nodes: args}, s.Time)
 		verdict := verdicts[slices.IndexFunc(verdicts, func(v rollout.Verdict) bool { return v.Node == args[0] })]
-		if !verdict.Goes() {
+		if !verdict.Selected() {
 			return "skipped: " + verdict.Reason
 		}
 		*intent = plan.ReplaceMachinesIntent(s, []rollout.Verdict{verdict})

@@ -27,7 +27,7 @@ func hostsIntent(kind Kind, s *cluster.Snapshot, d scale.Decision) *Intent {
 	}
 }
 
-func (b base) seat(t Target) *cluster.Seat { return t.Seat(b.members) }
+func (b base) seat(t Target) *cluster.MemberStatus { return t.Seat(b.members) }
 
 func (b base) host(t Target) *cluster.Host {
 	if i := slices.IndexFunc(b.Hosts, func(h cluster.Host) bool { return h.InventoryName == t.Host }); i >= 0 {
@@ -41,11 +41,11 @@ func (b base) reachable(t Target) bool { host := b.host(t); return host != nil &
 // unseen says what keeps the remaining steps from being known. involved is true for the targets
 // whose hosts have yet to be dealt with.
 func (b base) unseen(involved func(Target) bool) string {
-	if !b.Saw(cluster.SourceNodes) || len(b.members.Seats) == 0 || !b.members.Views[0].Confirmed {
+	if !b.Observed(cluster.SourceNodes) || len(b.members.Members) == 0 || !b.members.Views[0].Confirmed {
 		return cmp.Or(firstFault(b.report.Blockers()), "etcd gives no member list")
 	}
 	for _, t := range slices.Concat(b.Leaving, b.Joining) {
-		if host := b.host(t); host != nil && !host.SSH.OK() && !b.Dark(host.Name) && involved(t) {
+		if host := b.host(t); host != nil && !host.SSH.OK() && !b.Unreachable(host.Name) && involved(t) {
 			return t.Name + " cannot be read over SSH: " + host.SSH.Cause
 		}
 	}
@@ -59,7 +59,7 @@ func (b base) byUrgency() (first, later []Target) {
 	var voting []Target
 	for _, t := range b.Leaving {
 		switch seat := b.seat(t); {
-		case t.Member != 0 && (seat == nil || !seat.Live()):
+		case t.Member != 0 && (seat == nil || !seat.IsHealthyVoter()):
 			first = append(first, t)
 		case t.Unhealthy && b.Kind != ScaleEtcd:
 			voting = append(voting, t)
@@ -94,14 +94,14 @@ func removal(t Target) Step {
 }
 
 // handOver prefers a member that stays. When no such member is live yet, one that leaves later must do.
-func (b base) handOver(t Target, leader *cluster.Seat) Step {
-	leaver := func(seat cluster.Seat) int {
+func (b base) handOver(t Target, leader *cluster.MemberStatus) Step {
+	leaver := func(seat cluster.MemberStatus) int {
 		return slices.IndexFunc(b.Leaving, func(l Target) bool { return l.Member == seat.ID })
 	}
 	// A sound leaver's turn comes after the joins, which bring its heir.
 	foreseen := t.Member != 0 && (!t.Unhealthy || b.Kind == ScaleEtcd)
-	if Heir(b.Snapshot, b.members, func(seat cluster.Seat) bool { return seat.ID != leader.ID && leaver(seat) < 0 }) == nil {
-		if heir := Heir(b.Snapshot, b.members, func(seat cluster.Seat) bool { return seat.ID != leader.ID }); heir != nil && !foreseen {
+	if Heir(b.Snapshot, b.members, func(seat cluster.MemberStatus) bool { return seat.ID != leader.ID && leaver(seat) < 0 }) == nil {
+		if heir := Heir(b.Snapshot, b.members, func(seat cluster.MemberStatus) bool { return seat.ID != leader.ID }); heir != nil && !foreseen {
 			return do(TakeLead, b.Leaving[leaver(*heir)], "Make %s etcd's leader for now")
 		}
 	}

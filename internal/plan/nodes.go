@@ -47,7 +47,7 @@ func (n nodes) node(t Target) *cluster.Node {
 	return nil
 }
 
-func (n nodes) member(t Target) *cluster.Seat {
+func (n nodes) member(t Target) *cluster.MemberStatus {
 	if n.Etcd.External {
 		return nil
 	}
@@ -198,9 +198,9 @@ func (n nodes) diverged() error {
 	for _, node := range n.Nodes {
 		switch t := n.Intent.Target(node.Name); {
 		case t == nil || slices.Contains(Names(n.Joining), t.Name) && !n.begun(*t, Join):
-			return refuse("See where it stands: "+n.Spell("health"), "the control-plane node %s has appeared since the plan was confirmed", node.Name)
+			return refuse("See where it stands: "+n.CommandLine("health"), "the control-plane node %s has appeared since the plan was confirmed", node.Name)
 		case n.otherNode(*t):
-			return refuse("See where it stands: "+n.Spell("health"), "the Node %s is not the one that was confirmed", node.Name)
+			return refuse("See where it stands: "+n.CommandLine("health"), "the Node %s is not the one that was confirmed", node.Name)
 		}
 	}
 	if n.Etcd.External {
@@ -227,7 +227,7 @@ func (n nodes) Gate(step Step) error {
 	}
 	for _, t := range n.Staying {
 		if n.node(t) == nil {
-			return refuse("See where it stands: "+n.Spell("health"), "the Node %s is gone, although it was confirmed to stay", t.Name)
+			return refuse("See where it stands: "+n.CommandLine("health"), "the Node %s is gone, although it was confirmed to stay", t.Name)
 		}
 	}
 	if n.Etcd.External {

@@ -107,7 +107,7 @@ type base struct {
 
 func newBase(intent *Intent, s *cluster.Snapshot, options health.Options) base {
 	s = intent.WithoutOutcasts(s)
-	return base{Intent: intent, Snapshot: s, Options: options, report: health.Judge(s, options), members: s.Membership()}
+	return base{Intent: intent, Snapshot: s, Options: options, report: health.Evaluate(s, options), members: s.Membership()}
 }
 
 func wait(subject, title, waiting string) Step {
@@ -151,7 +151,7 @@ func (b base) faultOf(host string) string {
 			return finding.Message
 		}
 	}
-	if seat := b.members.On(host); seat != nil && seat.Learner {
+	if seat := b.members.OnHost(host); seat != nil && seat.Learner {
 		return "its etcd member is still a learner"
 	}
 	return ""

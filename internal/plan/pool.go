@@ -29,11 +29,11 @@ func (p pool) Gate(step Step) error {
 	}
 	// A drain that was recorded since the plan was made must not be undone.
 	if t := step.On; t != nil && (step.Action == Promote || step.Action == Enable) {
-		if node := p.Node(t.Name); node != nil && node.Drained && !t.Drained {
+		if node := p.Node(t.Name); node != nil && node.BackendDrained && !t.Drained {
 			return refuse("", "%s has been drained since the plan was made", t.Name)
 		}
 	}
-	if t := step.On; step.Action == Admit && t.Drained && p.Node(t.Name) != nil && !p.Node(t.Name).Drained {
+	if t := step.On; step.Action == Admit && t.Drained && p.Node(t.Name) != nil && !p.Node(t.Name).BackendDrained {
 		return refuse("", "%s has been promoted since the plan was made", t.Name)
 	}
 	if step.Action == Drop {
@@ -60,7 +60,7 @@ func PoolChangesFor(s *cluster.Snapshot, options health.Options) (PoolChanges, e
 
 // Sync makes the pool match the control plane. Backends come in before any goes out.
 func (p PoolChanges) Sync(policy lb.Policy) (*Intent, string, error) {
-	if len(p.Nodes) == 0 && !p.Saw(cluster.SourceNodes) && p.ControlPlane == nil {
+	if len(p.Nodes) == 0 && !p.Observed(cluster.SourceNodes) && p.ControlPlane == nil {
 		return nil, "", &health.Refusal{Reason: "the control plane's nodes cannot be seen", Findings: p.report.Blockers()}
 	}
 	var in, out []Step
@@ -74,7 +74,7 @@ func (p PoolChanges) Sync(policy lb.Policy) (*Intent, string, error) {
 			in = append(in, do(Promote, t, "Promote %s in the load balancer"))
 		case e.Want == lb.Up:
 			in = append(in, do(Enable, t, "Add %s to the load balancer, enabled although it is not ready"))
-		case e.Want == lb.Down && e.Pooled:
+		case e.Want == lb.Down && e.InPool:
 			out = append(out, do(Admit, t, "Disable %s in the load balancer"))
 		case e.Want == lb.Down:
 			out = append(out, do(Admit, t, "Add %s to the load balancer, as down"))
@@ -134,7 +134,7 @@ func (p PoolChanges) Drain(name string) (*Intent, string, error) {
 	if t.Drained && !p.enabled(t) {
 		return nil, t.Name + " is already drained", nil
 	}
-	p.Afterwards = []string{"Open connections go on. It stays drained until: " + p.Spell("lb promote", t.Name)}
+	p.Afterwards = []string{"Open connections go on. It stays drained until: " + p.CommandLine("lb promote", t.Name)}
 	return p.one("drain "+t.Name, do(Withdraw, t, "Drain %s in the load balancer"))
 }
 
@@ -145,7 +145,7 @@ func (p PoolChanges) SetMonitor(monitor cluster.Monitor) (*Intent, string, error
 	}
 	p.Monitor, p.Notes = &monitor, []string{"The present monitor is " + Describe(p.Balancer.Monitor) + ". It is put back if the new one fails a ready node."}
 	if !slices.ContainsFunc(p.Nodes, func(n cluster.Node) bool { return lb.Ready(&n) }) {
-		return nil, "", refuse("See why: "+p.Spell("health"), "no apiserver is ready, so a new monitor cannot be tried")
+		return nil, "", refuse("See why: "+p.CommandLine("health"), "no apiserver is ready, so a new monitor cannot be tried")
 	}
 	return p.one("set the load balancer's monitor", Step{Action: SetMonitor, Title: "Set the monitor to " + Describe(&monitor)})
 }

@@ -28,7 +28,7 @@ type RenewalPolicy struct {
 // RenewIntent binds those of the named nodes that a renewal would help. Unhealthy ones come first,
 // since restarting them costs nothing.
 func RenewIntent(s *cluster.Snapshot, names []string, policy RenewalPolicy, options health.Options) (*Intent, error) {
-	longest := policy.Lifetime - rollout.ShortestAge
+	longest := policy.Lifetime - rollout.MinimumLifetime
 	if policy.Within > longest && !policy.AllowShort {
 		return nil, refuse("Lower --certs-within. To renew them once all the same, add --allow-short-max-age.",
 			"kubeadm makes certificates for %s, so a new one would expire within %s too, and every run would restart the nodes",
@@ -45,8 +45,8 @@ func RenewIntent(s *cluster.Snapshot, names []string, policy RenewalPolicy, opti
 			intent.Staying = append(intent.Staying, t)
 			continue
 		}
-		t.Unhealthy = !node.APIServer.Live.OK()
-		if host.Renewal != nil && host.Renewal.Pooled && t.Backend != nil {
+		t.Unhealthy = !node.APIServer.Probe.OK()
+		if host.Renewal != nil && host.Renewal.BackendEnabled && t.Backend != nil {
 			t.Backend.Enabled, t.Drained = true, false // The drain is that of the run that was killed.
 		}
 		intent.Repointed = append(intent.Repointed, t)
@@ -90,7 +90,7 @@ func cannotRenew(node *cluster.Node, before time.Time) error {
 	}
 	return refuse("See which: kubeadm certs check-expiration, there. A file that kubeadm does not manage needs its own tool.",
 		"a certificate on %s expires on %s, and kubeadm does not renew it",
-		node.Name, rollout.Renewable(node).UTC().Format(time.DateOnly))
+		node.Name, rollout.EarliestRenewableExpiry(node).UTC().Format(time.DateOnly))
 }
 
 // servedCertificate is what a program presents, and the end of the path of the file that it should present.
@@ -142,7 +142,7 @@ func (r renewal) Remaining() ([]Step, error) {
 	}
 	for _, t := range slices.Concat(r.Repointed, r.Staying) {
 		node := r.Node(t.Name)
-		if node != nil && !rollout.Renewable(node).IsZero() && rollout.Renewable(node).Before(r.After) {
+		if node != nil && !rollout.EarliestRenewableExpiry(node).IsZero() && rollout.EarliestRenewableExpiry(node).Before(r.After) {
 			return nil, cannotRenew(node, r.After)
 		}
 	}
@@ -178,10 +178,10 @@ func (r renewal) unrenewed(t Target) string {
 		{"kube-controller-manager", node.ControllerManager},
 		{"kube-scheduler", node.Scheduler},
 	} {
-		if c.Live.OK() {
+		if c.Probe.OK() {
 			continue
 		}
-		fault := c.name + " is not ready: " + c.Live.Cause
+		fault := c.name + " is not ready: " + c.Probe.Cause
 		if c.Pod != nil && c.Pod.Waiting != "" {
 			fault += fmt.Sprintf(" (%s, last exit code %d)", c.Pod.Waiting, c.Pod.ExitCode)
 		}
@@ -189,7 +189,7 @@ func (r renewal) unrenewed(t Target) string {
 	}
 	all := []servedCertificate{servedByAPIServer(node)}
 	// etcd reads its files at each handshake, and needs no restart.
-	if member := r.members.On(t.Name); member != nil && member.Endpoint != nil && !r.Etcd.External {
+	if member := r.members.OnHost(t.Name); member != nil && member.Endpoint != nil && !r.Etcd.External {
 		all = append(all, servedCertificate{"etcd", "/etcd/server.crt", member.Endpoint.Certificate})
 	}
 	for _, served := range all {
@@ -215,7 +215,7 @@ func (r renewal) Gate(step Step) error {
 	if step.Action == Restart && len(r.Nodes) > 1 {
 		return r.gateAPIServers(do(StopAPIServer, *step.On, "%s"))
 	}
-	if step.Action == Withdraw && !slices.ContainsFunc(r.Nodes, func(n cluster.Node) bool { return n.APIServer.Live.OK() }) {
+	if step.Action == Withdraw && !slices.ContainsFunc(r.Nodes, func(n cluster.Node) bool { return n.APIServer.Probe.OK() }) {
 		return nil
 	}
 	return r.gatePool(step)

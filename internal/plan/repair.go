@@ -44,21 +44,21 @@ func (b base) requireQuorum() error {
 	return &health.Refusal{Reason: "etcd has no one quorum that can be seen, so nothing may be changed", Findings: b.report.Blockers()}
 }
 
-func memberTarget(seat cluster.Seat) Target {
-	return Target{Name: seat.Label(), Member: seat.ID, PeerURLs: seat.PeerURLs}
+func memberTarget(seat cluster.MemberStatus) Target {
+	return Target{Name: seat.DisplayName(), Member: seat.ID, PeerURLs: seat.PeerURLs}
 }
 
 // find takes a member's ID, or its host's or its own name if that is unambiguous.
-func (r Repairs) find(name string) (*cluster.Seat, error) {
+func (r Repairs) find(name string) (*cluster.MemberStatus, error) {
 	var matches, all []string
-	var found *cluster.Seat
-	for i, seat := range r.members.Seats {
+	var found *cluster.MemberStatus
+	for i, seat := range r.members.Members {
 		if seat.ID.String() == strings.TrimLeft(strings.ToLower(name), "0") {
-			return &r.members.Seats[i], nil
+			return &r.members.Members[i], nil
 		}
-		all = append(all, fmt.Sprintf("%s (%s)", seat.ID, seat.Label()))
+		all = append(all, fmt.Sprintf("%s (%s)", seat.ID, seat.DisplayName()))
 		if name != "" && (seat.Host == name || seat.Name == name) {
-			found, matches = &r.members.Seats[i], append(matches, seat.ID.String())
+			found, matches = &r.members.Members[i], append(matches, seat.ID.String())
 		}
 	}
 	switch len(matches) {
@@ -87,14 +87,14 @@ func (r Repairs) Remove(name string, save bool) (*Intent, string, error) {
 		r.noteSnapshotPod(Source(r.Snapshot, ""))
 	}
 	if r.hasAlarm(alarmCorrupt) {
-		r.Afterwards = append(r.Afterwards, "The alarm stays until you clear it: "+r.Spell("etcd disarm"))
+		r.Afterwards = append(r.Afterwards, "The alarm stays until you clear it: "+r.CommandLine("etcd disarm"))
 	}
 	if !r.Etcd.External && r.mayBeCorrupt(seat) && r.Node(seat.Host) != nil {
-		replace := r.Spell("scale", "--replicas", "N", "--remove", seat.Host)
+		replace := r.CommandLine("scale", "--replicas", "N", "--remove", seat.Host)
 		r.Afterwards = append(r.Afterwards, "Then replace the node, which has no member now: "+replace)
 	}
 	if r.Etcd.External && !seat.Learner {
-		r.Afterwards = append(r.Afterwards, "The apiservers may still list it; "+r.Spell("health")+" says so if they do.")
+		r.Afterwards = append(r.Afterwards, "The apiservers may still list it; "+r.CommandLine("health")+" says so if they do.")
 	}
 	summary := fmt.Sprintf("remove etcd member %s (%s)", seat.ID, strings.Join(seat.PeerURLs, ", "))
 	return r.gated(summary, append(r.save(), removal(t))...)
@@ -109,7 +109,7 @@ func (r Repairs) MoveLeader(to string) (*Intent, string, error) {
 	if leader == nil {
 		return nil, "", refuse("Try again in some seconds.", "etcd's leader cannot be reached")
 	}
-	heir := Heir(r.Snapshot, r.members, func(seat cluster.Seat) bool { return seat.ID != leader.ID })
+	heir := Heir(r.Snapshot, r.members, func(seat cluster.MemberStatus) bool { return seat.ID != leader.ID })
 	if to != "" {
 		var err error
 		if heir, err = r.find(to); err != nil {
@@ -118,24 +118,24 @@ func (r Repairs) MoveLeader(to string) (*Intent, string, error) {
 	}
 	switch {
 	case heir == nil:
-		return nil, "", refuse("", "%s is the only live voter", leader.Label())
+		return nil, "", refuse("", "%s is the only live voter", leader.DisplayName())
 	case heir.ID == leader.ID:
-		return nil, leader.Label() + " already leads", nil
+		return nil, leader.DisplayName() + " already leads", nil
 	}
 	r.Notes = []string{"etcd drops a write that is on its way to the leader at that instant."}
-	return r.gated(fmt.Sprintf("move etcd's leadership from %s to %s", leader.Label(), heir.Label()), do(TakeLead, memberTarget(*heir), "Make %s the leader"))
+	return r.gated(fmt.Sprintf("move etcd's leadership from %s to %s", leader.DisplayName(), heir.DisplayName()), do(TakeLead, memberTarget(*heir), "Make %s the leader"))
 }
 
 // Heir returns the eligible live voter that is newest, and so will be the last to leave, or nil.
-func Heir(s *cluster.Snapshot, members cluster.Membership, eligible func(cluster.Seat) bool) *cluster.Seat {
-	var heir *cluster.Seat
-	newer := func(a, b *cluster.Seat) bool {
+func Heir(s *cluster.Snapshot, members cluster.Membership, eligible func(cluster.MemberStatus) bool) *cluster.MemberStatus {
+	var heir *cluster.MemberStatus
+	newer := func(a, b *cluster.MemberStatus) bool {
 		x, y := s.Node(a.Host), s.Node(b.Host)
 		return x != nil && y != nil && x.Created.After(y.Created)
 	}
-	for i, seat := range members.Seats {
-		if seat.Live() && eligible(seat) && (heir == nil || newer(&seat, heir)) {
-			heir = &members.Seats[i]
+	for i, seat := range members.Members {
+		if seat.IsHealthyVoter() && eligible(seat) && (heir == nil || newer(&seat, heir)) {
+			heir = &members.Members[i]
 		}
 	}
 	return heir
@@ -170,7 +170,7 @@ func (r Repairs) noteSnapshotPod(source *cluster.Endpoint) {
 // it talks to its own apiserver.
 func cannotStartPod(s *cluster.Snapshot, e *cluster.Endpoint) bool {
 	node := s.Node(e.Route.Host)
-	return e.Route.Kind == cluster.RouteExec && node != nil && (node.NotReady != "" || node.APIServer.Live.Broken())
+	return e.Route.Kind == cluster.RouteExec && node != nil && (node.NotReady != "" || node.APIServer.Probe.Unhealthy())
 }
 
 // Source returns the endpoint to take a snapshot from: the named one, or the one with the newest data

@@ -42,7 +42,7 @@ func (r etcdRepair) Gate(step Step) error {
 	case RemoveMember:
 		return cmp.Or(r.requireLifeless(r.seat(*step.On)), r.gateQuorum(step))
 	case TakeLead:
-		if seat := r.seat(*step.On); seat == nil || !seat.Live() {
+		if seat := r.seat(*step.On); seat == nil || !seat.IsHealthyVoter() {
 			return refuse("Choose another.", "%s is no live voter", step.On.Name)
 		}
 	case Withdraw, Disconnect, StopAPIServer, MoveLeader, Defragment:
@@ -55,23 +55,23 @@ func (r etcdRepair) Gate(step Step) error {
 
 // requireLifeless passes a member that is known to be dead, if it has no node or may be corrupt, and
 // a learner that no run is waiting for.
-func (r etcdRepair) requireLifeless(seat *cluster.Seat) error {
+func (r etcdRepair) requireLifeless(seat *cluster.MemberStatus) error {
 	if seat == nil {
 		return nil
 	}
-	properly := r.Spell("scale", "--replicas", "N", "--remove", seat.Label())
+	properly := r.CommandLine("scale", "--replicas", "N", "--remove", seat.DisplayName())
 	if r.Etcd.External {
-		properly = r.Spell("scale", "--etcd", "--remove", seat.Label())
+		properly = r.CommandLine("scale", "--etcd", "--remove", seat.DisplayName())
 	}
 	switch e := seat.Endpoint; {
 	case seat.Learner && r.Operation != nil && r.Operation.Running:
-		return refuse("Let it finish, or stop it.", "%s is a learner, and %q is running", seat.Label(), r.Operation.Summary)
+		return refuse("Let it finish, or stop it.", "%s is a learner, and %q is running", seat.DisplayName(), r.Operation.Summary)
 	case seat.Learner, !seat.Started():
-	case seat.Answered() && r.mayBeCorrupt(seat):
-		return refuse(r.stopAndRemove(seat.Label()), "member %s on %s is running", seat.ID, seat.Label())
-	case seat.Answered():
-		return refuse("Take it out in good order: "+properly, "member %s on %s is running", seat.ID, seat.Label())
-	case e == nil || e.Answer.State == cluster.Unseen && !r.Dark(seat.Host):
+	case seat.Responded() && r.mayBeCorrupt(seat):
+		return refuse(r.stopAndRemove(seat.DisplayName()), "member %s on %s is running", seat.ID, seat.DisplayName())
+	case seat.Responded():
+		return refuse("Take it out in good order: "+properly, "member %s on %s is running", seat.ID, seat.DisplayName())
+	case e == nil || e.Answer.State == cluster.Unknown && !r.Unreachable(seat.Host):
 		return refuse("Reach it another way: -i INVENTORY, or etcd's certificates.", "member %s could not be asked, so it may be running", seat.ID)
 	case r.mayBeCorrupt(seat): // cp-scale could not write its lock under the alarm.
 	case !r.Etcd.External && r.Node(seat.Host) != nil && len(seat.Candidates) == 0:
@@ -81,9 +81,9 @@ func (r etcdRepair) requireLifeless(seat *cluster.Seat) error {
 }
 
 func (r etcdRepair) requireAllLive() error {
-	for _, seat := range r.members.Seats {
-		if !seat.Learner && !seat.Live() {
-			return refuse("Mend or remove it first.", "etcd member %s is not live, and a defragmentation would stall another", seat.Label())
+	for _, seat := range r.members.Members {
+		if !seat.Learner && !seat.IsHealthyVoter() {
+			return refuse("Mend or remove it first.", "etcd member %s is not live, and a defragmentation would stall another", seat.DisplayName())
 		}
 	}
 	return nil
@@ -94,15 +94,15 @@ func (r etcdRepair) requireCausesGone() error {
 	if err := r.requireNoCorruption(); err != nil {
 		return err
 	}
-	for _, seat := range r.members.Seats {
-		if !seat.Answered() {
+	for _, seat := range r.members.Members {
+		if !seat.Responded() {
 			continue
 		}
 		// The write that raised the alarm did not fit, so the database stops a little short of the quota.
 		// Where the quota is not known, etcd is left to judge: it raises the alarm again at the next write.
 		size, quota := seat.Endpoint.DBSize, seat.Endpoint.Quota
 		if quota > 0 && size >= quota/100*95 {
-			return refuse("Free space first: "+r.Spell("etcd defrag"), "the database of %s still fills %d%% of its quota", seat.Label(), size*100/quota)
+			return refuse("Free space first: "+r.CommandLine("etcd defrag"), "the database of %s still fills %d%% of its quota", seat.DisplayName(), size*100/quota)
 		}
 	}
 	return nil

@@ -140,7 +140,7 @@ func (r planeRoll) arrival(i int) []Step {
 		return []Step{made, joined}
 	}
 	name := newcomers[i].Name
-	if joined.Title, joined.Waiting = "Wait until "+name+" has joined", r.faultOf(name); joined.Waiting == "" && r.Saw(cluster.SourceNodes) {
+	if joined.Title, joined.Waiting = "Wait until "+name+" has joined", r.faultOf(name); joined.Waiting == "" && r.Observed(cluster.SourceNodes) {
 		return nil
 	}
 	return []Step{joined}
@@ -169,7 +169,7 @@ func (r planeRoll) condemn() []Step {
 // kubeletIsLost reports whether the kubelet cannot finish a drain. A sick apiserver cuts it off only if it talks to
 // its own node's, and its Node is then not ready.
 func kubeletIsLost(node *cluster.Node) bool {
-	return node == nil || !node.Kubelet.OK() || !node.APIServer.Live.OK() && node.NotReady != ""
+	return node == nil || !node.Kubelet.OK() || !node.APIServer.Probe.OK() && node.NotReady != ""
 }
 
 func (r planeRoll) removals() []Step {
@@ -189,7 +189,7 @@ func (r planeRoll) removals() []Step {
 }
 
 func (r planeRoll) diverged() error {
-	again := "See where it stands: " + r.Spell("health")
+	again := "See where it stands: " + r.CommandLine("health")
 	switch {
 	case r.group() == nil:
 		return refuse(again, "the KubeadmControlPlane that was confirmed is gone")
@@ -230,8 +230,8 @@ func (r planeRoll) Gate(step Step) error {
 		return refuse("Set its maxSurge to 1.", "%s would now delete before it creates", r.ControlPlane.Name)
 	}
 	for _, t := range r.Staying {
-		if machine := r.group().Machine(t.MachineUID); machine != nil && (machine.Marked || machine.Created.Before(r.After)) {
-			return refuse("See why: "+r.Spell("rollout", "--expired", "--dry-run"), "the controller would take %s, which was confirmed to stay", t.Name)
+		if machine := r.group().Machine(t.MachineUID); machine != nil && (machine.MarkedForDeletion || machine.Created.Before(r.After)) {
+			return refuse("See why: "+r.CommandLine("rollout", "--expired", "--dry-run"), "the controller would take %s, which was confirmed to stay", t.Name)
 		}
 	}
 	return blocked(r.report.Blockers())

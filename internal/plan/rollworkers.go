@@ -70,7 +70,7 @@ type workerRoll struct {
 }
 
 func (r workerRoll) blind() []Step {
-	if r.Saw(cluster.SourceMachines) {
+	if r.Observed(cluster.SourceMachines) {
 		return nil
 	}
 	return []Step{Blind(firstFault(r.report.Blockers()))}
@@ -195,9 +195,9 @@ func (r workerRoll) markOnly(chosen []cluster.Machine) []Step {
 	for _, m := range r.group.Machines {
 		switch wanted := slices.ContainsFunc(chosen, func(c cluster.Machine) bool { return c.UID == m.UID }); {
 		case m.Deleting:
-		case wanted && !m.Marked:
+		case wanted && !m.MarkedForDeletion:
 			steps = append(steps, do(Mark, workerTarget(m), "Mark %s for deletion"))
-		case !wanted && m.OurMark:
+		case !wanted && m.MarkedByUs:
 			steps = append(steps, do(Unmark, workerTarget(m), "Take the mark off %s"))
 		}
 	}
@@ -259,10 +259,12 @@ func (r workerRoll) Gate(step Step) error {
 	case step.Action == DeleteMachine && r.available(r.group) < min(r.group.Replicas, r.Count)-r.Short-len(r.Leaving):
 		return refuse("Mend it first.", "another Machine of %s has fallen sick", r.group.Name)
 	}
-	if strays := r.where(func(m cluster.Machine) bool { return m.Marked && !m.OurMark && !m.Deleting && !r.leaves(m) }); len(strays) > 0 && r.Method == rollout.Surge {
+	if strays := r.where(func(m cluster.Machine) bool {
+		return m.MarkedForDeletion && !m.MarkedByUs && !m.Deleting && !r.leaves(m)
+	}); len(strays) > 0 && r.Method == rollout.Surge {
 		return refuse("Remove its cluster.x-k8s.io/delete-machine annotation.", "someone has marked %s for deletion, although it was confirmed to stay", strays[0].Name)
 	}
-	return blocked(rollout.Faults(r.Snapshot, &r.report))
+	return blocked(rollout.Blockers(r.Snapshot, &r.report))
 }
 
 // Unwind gives the surge up, unless the run was only interrupted: then the next one finishes it.
@@ -277,7 +279,7 @@ func (r workerRoll) Unwind() []Step {
 		if !r.present(t) {
 			return false
 		}
-		chosen := r.group.Machine(t.MachineUID).Marked && r.surplus() && r.wrote(LowerCount)
+		chosen := r.group.Machine(t.MachineUID).MarkedForDeletion && r.surplus() && r.wrote(LowerCount)
 		return !chosen
 	})
 	if !r.raised() {
@@ -295,7 +297,7 @@ func (r workerRoll) InFlight() string {
 		return ""
 	case r.raised():
 		return fmt.Sprintf("the count of %s is raised from %d to %d", r.group.Name, r.Count, r.Surged())
-	case len(r.where(func(m cluster.Machine) bool { return r.leaves(m) && (m.Deleting || m.Marked && r.surplus()) })) > 0:
+	case len(r.where(func(m cluster.Machine) bool { return r.leaves(m) && (m.Deleting || m.MarkedForDeletion && r.surplus()) })) > 0:
 		return "the controller goes on removing the old Machines"
 	case r.rolling() && len(r.where(r.leaves)) > 0:
 		return "the controller goes on with the rollout of " + r.group.Name

@@ -43,10 +43,10 @@ type Target struct {
 }
 
 // Seat returns the target's etcd member, or nil if it has none.
-func (t *Target) Seat(members cluster.Membership) *cluster.Seat {
-	for i, seat := range members.Seats {
+func (t *Target) Seat(members cluster.Membership) *cluster.MemberStatus {
+	for i, seat := range members.Members {
 		if seat.ID == t.Member || t.Member == 0 && t.Address != "" && cluster.PointsAt(seat.PeerURLs, []string{t.Address}) {
-			return &members.Seats[i]
+			return &members.Members[i]
 		}
 	}
 	return nil
@@ -70,14 +70,14 @@ func Bind(s *cluster.Snapshot, name string) Target {
 		target.Host, target.MachineID, place.Addresses = host.InventoryName, host.MachineID, host.Addresses
 	}
 	if node := s.Node(name); node != nil {
-		place, target.NodeUID, target.Cordoned, target.Drained = node, node.UID, node.Cordoned, node.Drained
+		place, target.NodeUID, target.Cordoned, target.Drained = node, node.UID, node.Cordoned, node.BackendDrained
 		if node.Machine != nil {
 			target.Machine, target.MachineUID = node.Machine.Name, node.Machine.UID
 		}
 	} else if len(s.Nodes) > 0 {
 		place.APIPort = s.Nodes[0].APIPort
 	}
-	if seat := s.Membership().On(name); seat != nil {
+	if seat := s.Membership().OnHost(name); seat != nil {
 		target.Member, target.PeerURLs = seat.ID, seat.PeerURLs
 	}
 	if len(place.Addresses) > 0 {

@@ -30,17 +30,17 @@ func (b base) whileSafe(steps []Step) []Step {
 // reinstate puts a node that we drained back in the balancer. If foreseen, it is about to start again.
 func (b base) reinstate(t Target, foreseen bool) []Step {
 	node := b.Node(t.Name)
-	if !b.balanced(t) || !t.Backend.Enabled || !b.outByUs(t) || node == nil || b.enabled(t) && !node.Drained {
+	if !b.balanced(t) || !t.Backend.Enabled || !b.outByUs(t) || node == nil || b.enabled(t) && !node.BackendDrained {
 		return nil
 	}
 	if b.ready(t) && !foreseen {
 		return b.promote(t, false)
 	}
 	var steps []Step
-	if !t.Unhealthy && !b.Dark(t.Name) {
-		steps = append(steps, await("ready", t, "Wait until the apiserver on %s is ready", node.APIServer.Live.Cause).optional())
+	if !t.Unhealthy && !b.Unreachable(t.Name) {
+		steps = append(steps, await("ready", t, "Wait until the apiserver on %s is ready", node.APIServer.Probe.Cause).optional())
 	}
-	if node.Drained && !t.Drained && !foreseen {
+	if node.BackendDrained && !t.Drained && !foreseen {
 		steps = append(steps, do(Forget, t, "Let %s back into the load balancer at its next sync"))
 	}
 	return steps

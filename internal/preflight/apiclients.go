@@ -153,7 +153,7 @@ func (c *Check) checkAPIClients(ctx context.Context, nodes []corev1.Node, config
 // its removal takes nothing away, and must not be held up.
 func (c *Check) depends(check, leaver, cure, fact string) {
 	node := c.Snapshot.Node(leaver)
-	serves := node != nil && (node.APIServer.Live.OK() || check != "endpoint" && node.Kubelet.OK())
+	serves := node != nil && (node.APIServer.Probe.OK() || check != "endpoint" && node.Kubelet.OK())
 	if serves {
 		c.fail(check, leaver, cure, "%s", fact)
 		return
@@ -218,7 +218,7 @@ func (c *Check) askNodes(
 	var mu sync.Mutex
 	var all errgroup.Group
 	all.SetLimit(nodesAskedAtOnce)
-	hosts := hostsByAddress(c.Observer.Fleet.Inventory)
+	hosts := hostsByAddress(c.Observer.Hosts.Inventory)
 	for _, node := range nodes {
 		all.Go(func() error {
 			found, err := c.askNode(ctx, &node, hosts, kubeProxyHost)
@@ -263,7 +263,7 @@ func (c *Check) askNode(
 	}
 	ctx, cancel := context.WithTimeout(ctx, askNodeLimit)
 	defer cancel()
-	out, err := c.Observer.Fleet.SSH(name).Run(ctx, ssh.Command{Script: apiClientsScript, Args: []string{kubeProxyHost}})
+	out, err := c.Observer.Hosts.SSH(name).Run(ctx, ssh.Command{Script: apiClientsScript, Args: []string{kubeProxyHost}})
 	found := parseAnswers(out)
 	if err == nil && len(found["kubelet"]) == 0 {
 		err = fmt.Errorf("%s: the server in /etc/kubernetes/kubelet.conf is missing, or does not resolve", name)

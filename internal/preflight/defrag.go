@@ -27,7 +27,7 @@ func (c *Check) Defragmentation(ctx context.Context) error {
 			return err
 		}
 		if !known {
-			unknown = append(unknown, seat.Label())
+			unknown = append(unknown, seat.DisplayName())
 		}
 	}
 	if len(unknown) > 0 {
@@ -39,7 +39,7 @@ func (c *Check) Defragmentation(ctx context.Context) error {
 
 // RoomToDefragment refuses a member whose disk would fill up, which stops etcd. known is false if
 // the free space cannot be read.
-func (c *Check) RoomToDefragment(ctx context.Context, seat *cluster.Seat) (known bool, err error) {
+func (c *Check) RoomToDefragment(ctx context.Context, seat *cluster.MemberStatus) (known bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*c.Observer.Timeout)
 	defer cancel()
 	hint := "Free some space there."
@@ -54,7 +54,7 @@ func (c *Check) RoomToDefragment(ctx context.Context, seat *cluster.Seat) (known
 	needed := seat.Endpoint.DBInUse + seat.Endpoint.DBInUse/10 + walSegment
 	if known && free < needed {
 		const reason = "defragmenting %s needs %d MiB for a second copy of its data, and %s there has %d MiB free"
-		return true, &health.Refusal{Reason: fmt.Sprintf(reason, seat.Label(), needed>>20, place, free>>20), Hint: hint}
+		return true, &health.Refusal{Reason: fmt.Sprintf(reason, seat.DisplayName(), needed>>20, place, free>>20), Hint: hint}
 	}
 	return known, nil
 }
@@ -73,7 +73,7 @@ func (c *Check) freeInDataDir(ctx context.Context, name string) (free int64, dir
 		return 0, "", false
 	}
 	const script = `df -Pk -- "$1/member" | awk 'NR == 2 { print $(NF - 2) }'`
-	out, err := c.Observer.Fleet.SSH(host.InventoryName).Run(ctx, ssh.Command{Script: script, Args: []string{dir}})
+	out, err := c.Observer.Hosts.SSH(host.InventoryName).Run(ctx, ssh.Command{Script: script, Args: []string{dir}})
 	if err != nil {
 		return 0, "", false
 	}

@@ -39,8 +39,8 @@ func TestWhoReachesTheAPIOnlyThroughALeaver(t *testing.T) {
 }
 
 func TestANodeThatIsDownIsRemovedWhoeverNeededIt(t *testing.T) {
-	for state, refused := range map[cluster.State]bool{cluster.OK: true, cluster.Silent: false} {
-		node := cluster.Node{Name: "cp1", APIServer: cluster.Component{Live: cluster.Answer{State: state}}}
+	for state, refused := range map[cluster.State]bool{cluster.OK: true, cluster.NoResponse: false} {
+		node := cluster.Node{Name: "cp1", APIServer: cluster.Component{Probe: cluster.ProbeResult{State: state}}}
 		check := &Check{Intent: &plan.Intent{}, Snapshot: &cluster.Snapshot{Nodes: []cluster.Node{node}}}
 		check.depends("endpoint", "cp1", "Repoint it.", "w1 needs it")
 		if (check.verdict() != nil) != refused || !strings.Contains(check.said(), "w1 needs it") {

@@ -44,7 +44,7 @@ func (c *Check) Etcd(ctx context.Context) (clientURLs []string, err error) {
 }
 
 func (c *Check) checkNewMember(ctx context.Context, t *plan.Target) (clientURL string) {
-	kit, peer, err := c.Kit(ctx, *t)
+	kit, peer, err := c.MemberTemplate(ctx, *t)
 	if err != nil {
 		hint := "Mend that, or add the member by hand."
 		if errors.Is(err, etcdhost.ErrNoCAKey) {
@@ -87,15 +87,15 @@ func (c *Check) checkNewMember(ctx context.Context, t *plan.Target) (clientURL s
 	return service.ClientURLs()[0]
 }
 
-// Kit learns from a running member what a new one on the target needs, and returns that member too.
-func (c *Check) Kit(ctx context.Context, t plan.Target) (*etcdhost.Kit, plan.Target, error) {
+// MemberTemplate learns from a running member what a new one on the target needs, and returns that member too.
+func (c *Check) MemberTemplate(ctx context.Context, t plan.Target) (*etcdhost.MemberTemplate, plan.Target, error) {
 	peer, err := c.model(ctx, t)
 	if err != nil {
 		return nil, peer, err
 	}
 	facts := c.Observer.Facts(peer.Name)
-	likeness := etcdhost.Likeness{PeerNames: []string{peer.Host, facts.Hostname}, Name: t.Host, Addresses: map[string]string{}}
-	for _, seat := range c.Snapshot.Membership().Seats {
+	likeness := etcdhost.HostMapping{PeerNames: []string{peer.Host, facts.Hostname}, Name: t.Host, Addresses: map[string]string{}}
+	for _, seat := range c.Snapshot.Membership().Members {
 		likeness.Taken = append(likeness.Taken, seat.Name)
 	}
 	found, err := inspect(ctx, c.ssh(t), ask("source", facts.Etcd.Addresses()...)...)
@@ -108,7 +108,7 @@ func (c *Check) Kit(ctx context.Context, t plan.Target) (*etcdhost.Kit, plan.Tar
 			likeness.Addresses[address] = c.Observer.Facts(t.Name).Hostname
 		}
 	}
-	kit, err := etcdhost.NewKit(ctx, c.ssh(peer), facts.Etcd, likeness, c.keySearch())
+	kit, err := etcdhost.NewMemberTemplate(ctx, c.ssh(peer), facts.Etcd, likeness, c.keySearch())
 	return kit, peer, err
 }
 

@@ -15,7 +15,7 @@ func (c *Check) Members(targets ...plan.Target) []etcdhost.Member {
 	var members []etcdhost.Member
 	for _, t := range targets {
 		if facts := c.Observer.Facts(t.Name); facts != nil && facts.Etcd != nil {
-			host := ssh.Known{Host: c.ssh(t), MachineID: t.MachineID}
+			host := ssh.Verified{Host: c.ssh(t), MachineID: t.MachineID}
 			members = append(members, etcdhost.Member{Service: facts.Etcd, Host: host})
 		}
 	}
@@ -58,7 +58,7 @@ func (c *Check) noteLeavingMember(ctx context.Context, t plan.Target) error {
 }
 
 // noteNewMember says in the plan what the target gets besides its own member.
-func (c *Check) noteNewMember(t plan.Target, kit *etcdhost.Kit, peer plan.Target) {
+func (c *Check) noteNewMember(t plan.Target, kit *etcdhost.MemberTemplate, peer plan.Target) {
 	if kit.PKI.CAKey != "" {
 		c.note("%s gets the certificate folder of %s, with the CA's key, and its peers get its certificates.",
 			t.Name, peer.Name)

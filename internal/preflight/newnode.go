@@ -140,7 +140,7 @@ func (c *Check) templateInput(
 func (c *Check) initialCluster(t plan.Target) []string {
 	var entries []string
 	taken := []string{"", t.Name}
-	for _, member := range c.Snapshot.Membership().Seats {
+	for _, member := range c.Snapshot.Membership().Members {
 		if cluster.PointsAt(member.PeerURLs, []string{t.Address}) {
 			continue
 		}

@@ -77,7 +77,7 @@ func (c *Check) checkLeaver(ctx context.Context, t plan.Target, config *kubeadm.
 	if facts == nil {
 		return
 	}
-	if _, err := (&handover.Runner{API: c.Observer.API}).Survey(ctx, t.Name, c.Drain); errors.Is(err, kube.ErrUndrainable) {
+	if _, err := (&handover.Runner{API: c.Observer.API}).ListPods(ctx, t.Name, c.Drain); errors.Is(err, kube.ErrUndrainable) {
 		c.fail("drain", t.Name, "Move those pods, or add the flag that is named.", "%v", err)
 	} else if err != nil {
 		c.fail("drain", t.Name, "Run it again.", "could not list its pods: %v", err)
@@ -180,7 +180,7 @@ func (c *Check) checkEtcdWays(ctx context.Context, t, peer plan.Target, found an
 	if config.Etcd.External != nil {
 		for _, url := range slices.DeleteFunc(slices.Clone(config.EtcdEndpoints()), func(url string) bool {
 			seat := c.Snapshot.MemberAt(c.Snapshot.Membership(), "", url)
-			return cluster.IsLoopback(url) || seat != nil && !seat.Live()
+			return cluster.IsLoopback(url) || seat != nil && !seat.IsHealthyVoter()
 		}) {
 			c.checkRoute(ctx, t.Name, t, hostPorts([]string{url})[0], true)
 		}

@@ -110,7 +110,7 @@ func merged(findings []health.Finding) []health.Finding {
 	return out
 }
 
-func (c *Check) ssh(t plan.Target) *ssh.Host { return c.Observer.Fleet.SSH(t.Host) }
+func (c *Check) ssh(t plan.Target) *ssh.Host { return c.Observer.Hosts.SSH(t.Host) }
 
 // readable returns those of the targets whose hosts answered and are sound.
 func (c *Check) readable(targets ...[]plan.Target) []plan.Target {
@@ -180,7 +180,7 @@ func (c *Check) checkRoute(ctx context.Context, subject string, from plan.Target
 	if err == nil {
 		_ = conn.Close()
 	} else if listens || !reach.IsRefused(err) {
-		cause := reach.Judge(err).Cause
+		cause := reach.Classify(err).Cause
 		if ctx.Err() != nil {
 			cause = "no answer"
 		}
@@ -234,7 +234,7 @@ func (c *Check) keySearch() etcdhost.KeySearch {
 	search := etcdhost.KeySearch{Dirs: c.CADirs}
 	for _, h := range c.Snapshot.Hosts {
 		if h.SSH.OK() {
-			search.Hosts = append(search.Hosts, c.Observer.Fleet.SSH(h.InventoryName))
+			search.Hosts = append(search.Hosts, c.Observer.Hosts.SSH(h.InventoryName))
 		}
 	}
 	return search

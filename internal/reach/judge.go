@@ -13,28 +13,28 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// Judge classifies the outcome of a call. An error counts against the addressee only if it is known
+// Classify classifies the outcome of a call. An error counts against the addressee only if it is known
 // to come from there, or from the network about it. Any other is Unseen.
 //
 // Errors that an apiserver, a kubelet, sshd or etcdctl relays arrive as nothing but text, so this
 // is the one place that matches the words of other programs.
-func Judge(err error) cluster.Answer {
+func Classify(err error) cluster.ProbeResult {
 	if err == nil {
-		return cluster.Answer{State: cluster.OK}
+		return cluster.ProbeResult{State: cluster.OK}
 	}
 	if failedOnTheWay(err) {
-		return Unseen(err)
+		return Unknown(err)
 	}
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		return judgeStatus(status)
 	}
 	switch {
 	case mentions(err, "connection refused", "actively refused"):
-		return cluster.Answer{State: cluster.Refused, Cause: "connection refused"}
+		return cluster.ProbeResult{State: cluster.Refused, Cause: "connection refused"}
 	case mentions(err, "no route to host", "network is unreachable", "host is down"):
-		return cluster.Answer{State: cluster.Silent, Reason: cluster.ReasonNoRoute, Cause: "no route to host"}
+		return cluster.ProbeResult{State: cluster.NoResponse, Reason: cluster.ReasonNoRoute, Cause: "no route to host"}
 	case timedOut(err):
-		return cluster.Answer{State: cluster.Silent, Reason: cluster.ReasonTimeout, Cause: "no answer in time"}
+		return cluster.ProbeResult{State: cluster.NoResponse, Reason: cluster.ReasonTimeout, Cause: "no answer in time"}
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), mentions(err, "connection reset"):
 		return failed(cluster.ReasonInterrupted, "the connection was closed without a reply")
 	case mentions(err, "certificate has expired"):
@@ -46,11 +46,11 @@ func Judge(err error) cluster.Answer {
 	case mentions(err, "etcdserver: no leader", "etcdserver: server stopped", "etcdserver: corrupt cluster"):
 		return failed("", brief(err))
 	}
-	return Unseen(err)
+	return Unknown(err)
 }
 
-func failed(reason cluster.Reason, cause string) cluster.Answer {
-	return cluster.Answer{State: cluster.Failed, Reason: reason, Cause: cause}
+func failed(reason cluster.Reason, cause string) cluster.ProbeResult {
+	return cluster.ProbeResult{State: cluster.Failed, Reason: reason, Cause: cause}
 }
 
 // failedOnTheWay reports whether the question stopped short of the addressee, whatever else the error says.
@@ -62,15 +62,15 @@ func failedOnTheWay(err error) bool {
 }
 
 // judgeStatus reads an error reply of the Kubernetes API.
-func judgeStatus(err *apierrors.StatusError) cluster.Answer {
+func judgeStatus(err *apierrors.StatusError) cluster.ProbeResult {
 	if mentions(err, "error dialing backend") { // The apiserver relays what became of its call to a kubelet.
-		return Judge(errors.New(err.Error()))
+		return Classify(errors.New(err.Error()))
 	}
 	// client-go makes up a Status for a reply that has none, such as a proxy's error page.
 	fromAPIServer := !apierrors.HasStatusCause(err, metav1.CauseTypeUnexpectedServerResponse)
 	switch {
 	case !fromAPIServer, err.Status().Code < http.StatusInternalServerError:
-		return Unseen(err)
+		return Unknown(err)
 	case apierrors.IsTimeout(err), apierrors.IsServerTimeout(err), mentions(err, "request timed out"):
 		return failed(cluster.ReasonTimeout, brief(err))
 	case mentions(err, "etcdserver: leader changed"):

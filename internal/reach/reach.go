@@ -43,9 +43,9 @@ func (e *LoginError) Error() string {
 
 var forbidden = regexp.MustCompile(`cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?`)
 
-// Unseen is the answer of a question that err kept from being put.
-func Unseen(err error) cluster.Answer {
-	answer := cluster.Answer{Reason: reasonFor(err), Cause: brief(err)}
+// Unknown is the answer of a question that err kept from being put.
+func Unknown(err error) cluster.ProbeResult {
+	answer := cluster.ProbeResult{Reason: reasonFor(err), Cause: brief(err)}
 	if answer.Reason == cluster.ReasonUnauthenticated {
 		// Every request fails alike, so which one it was is left out.
 		login, _ := errors.AsType[*LoginError](err)
@@ -64,7 +64,7 @@ func Unseen(err error) cluster.Answer {
 }
 
 // Rank orders answers by how much they tell about the addressee.
-func Rank(a cluster.Answer) int {
+func Rank(a cluster.ProbeResult) int {
 	switch a.State {
 	case cluster.OK:
 		return 5
@@ -72,7 +72,7 @@ func Rank(a cluster.Answer) int {
 		return 4
 	case cluster.Refused:
 		return 3
-	case cluster.Silent:
+	case cluster.NoResponse:
 		return 2
 	}
 	if a.Denied != "" || a.Reason == cluster.ReasonUnauthenticated {
@@ -101,7 +101,7 @@ func brief(err error) string {
 }
 
 // IsRefused reports whether err says that nothing listens on the port.
-func IsRefused(err error) bool { return Judge(err).State == cluster.Refused }
+func IsRefused(err error) bool { return Classify(err).State == cluster.Refused }
 
 // oneLine keeps joined errors apart.
 func oneLine(err error) string {

@@ -21,19 +21,19 @@ func TestJudge(t *testing.T) {
 	for err, want := range map[error]cluster.State{
 		nil:                                     cluster.OK,
 		refused:                                 cluster.Refused,
-		&RouteError{Err: refused}:               cluster.Unseen,
-		context.Canceled:                        cluster.Unseen,
-		context.DeadlineExceeded:                cluster.Silent,
-		errors.New("connect: no route to host"): cluster.Silent,
-		errors.New("lookup e1: no such host"):   cluster.Unseen,
-		errors.New("x509: certificate signed by unknown authority"):     cluster.Unseen,
-		errors.New("remote error: tls: bad certificate"):                cluster.Unseen,
-		errors.New("Unauthorized"):                                      cluster.Unseen,
+		&RouteError{Err: refused}:               cluster.Unknown,
+		context.Canceled:                        cluster.Unknown,
+		context.DeadlineExceeded:                cluster.NoResponse,
+		errors.New("connect: no route to host"): cluster.NoResponse,
+		errors.New("lookup e1: no such host"):   cluster.Unknown,
+		errors.New("x509: certificate signed by unknown authority"):     cluster.Unknown,
+		errors.New("remote error: tls: bad certificate"):                cluster.Unknown,
+		errors.New("Unauthorized"):                                      cluster.Unknown,
 		errors.New("x509: certificate has expired or is not yet valid"): cluster.Failed,
 		errors.New("etcdserver: no leader"):                             cluster.Failed,
 		fmt.Errorf("read: %w", io.EOF):                                  cluster.Failed,
 	} {
-		if got := Judge(err); got.State != want || (got.Cause == "") != (err == nil) {
+		if got := Classify(err); got.State != want || (got.Cause == "") != (err == nil) {
 			t.Errorf("%v: %+v, want %q", err, got, want)
 		}
 	}
@@ -60,7 +60,7 @@ func TestOnlyTheAddresseesOwnErrorIsAFailure(t *testing.T) {
 		errors.New("etcdserver: leader changed"):            {cluster.Failed, cluster.ReasonInterrupted},
 		apierrors.NewInternalError(errors.New("no leader")): {state: cluster.Failed},
 	} {
-		if got := Judge(err); (judged{got.State, got.Reason}) != want {
+		if got := Classify(err); (judged{got.State, got.Reason}) != want {
 			t.Errorf("%v: %+v, want %+v", err, got, want)
 		}
 	}
@@ -72,14 +72,14 @@ func TestADenialNamesTheRight(t *testing.T) {
 		`User "ana" cannot create resource "pods/exec" in API group "" in the namespace "kube-system"`:    "create pods/exec in kube-system",
 		`User "ana" cannot get resource "leases" in API group "coordination.k8s.io" in the namespace "a"`: "get leases.coordination.k8s.io in a",
 	} {
-		if got := Judge(errors.New(text)); got.Denied != want || got.State != cluster.Unseen {
+		if got := Classify(errors.New(text)); got.Denied != want || got.State != cluster.Unknown {
 			t.Errorf("%s: %+v, want %q", text, got, want)
 		}
 	}
 }
 
 func TestACauseIsOneShortLine(t *testing.T) {
-	cause := Judge(errors.New(`Get "https://api/readyz": ` + strings.Repeat("très\nlong ", 500))).Cause
+	cause := Classify(errors.New(`Get "https://api/readyz": ` + strings.Repeat("très\nlong ", 500))).Cause
 	if !strings.HasPrefix(cause, "très; long très") || len([]rune(cause)) > 301 {
 		t.Error(cause)
 	}
@@ -88,7 +88,7 @@ func TestACauseIsOneShortLine(t *testing.T) {
 func TestPeekReadsACertificateThatItDoesNotTrust(t *testing.T) {
 	server := httptest.NewTLSServer(http.NotFoundHandler())
 	defer server.Close()
-	if got, err := Peek(t.Context(), Direct(server.Listener.Addr().String())); err != nil || !got.Equal(server.Certificate()) {
+	if got, err := ServedCertificate(t.Context(), Direct(server.Listener.Addr().String())); err != nil || !got.Equal(server.Certificate()) {
 		t.Errorf("another certificate, or %v", err)
 	}
 }

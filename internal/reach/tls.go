@@ -20,9 +20,9 @@ func RejectedCertificate(err error) *x509.Certificate {
 // CheapCurves are for a handshake after which no secret is sent, and so needs no post-quantum key.
 func CheapCurves() []tls.CurveID { return []tls.CurveID{tls.X25519, tls.CurveP256} }
 
-// Peek returns the certificate served at the end of dial, for a caller that has no credentials
+// ServedCertificate returns the certificate served at the end of dial, for a caller that has no credentials
 // there. It trusts nothing and sends nothing but the handshake.
-func Peek(ctx context.Context, dial DialFunc) (*x509.Certificate, error) {
+func ServedCertificate(ctx context.Context, dial DialFunc) (*x509.Certificate, error) {
 	conn, err := dial(ctx)
 	if err != nil {
 		return nil, err

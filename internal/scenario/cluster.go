@@ -40,7 +40,7 @@ type Host struct {
 	Machine                         *cluster.Machine
 	// ControlPlane hosts run an apiserver, Registered ones have a Node, and Member ones run etcd.
 	ControlPlane, Registered, Member, Learner bool
-	Off, Cut, Vanished                        bool
+	Off, Partitioned, Vanished                bool
 	// Reset hosts have nothing of Kubernetes on their disks, though their Nodes may be left.
 	Reset, Cordoned, Drained bool
 	// Alone is the cluster ID under which its member leads only itself.
@@ -137,7 +137,7 @@ func (h *Host) runs(program string) bool {
 }
 
 func (h *Host) votes() bool {
-	return h.Member && !h.Learner && h.runs("etcd") && !h.Cut && h.Alone == 0
+	return h.Member && !h.Learner && h.runs("etcd") && !h.Partitioned && h.Alone == 0
 }
 
 func (h *Host) url(port int) string { return fmt.Sprintf("https://%s:%d", h.Address, port) }

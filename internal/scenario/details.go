@@ -95,7 +95,7 @@ func details() map[string]func(sight) {
 		// etcd-servers HOST URL...
 		"etcd-servers": func(v sight) { v.node.EtcdServers = v.args[1:] },
 		// unready HOST CHECK: that check of its apiserver's /readyz fails.
-		"unready": func(v sight) { v.node.APIServer.Live = unready(v.args[1]) },
+		"unready": func(v sight) { v.node.APIServer.Probe = unready(v.args[1]) },
 		// not-ready HOST, pressure HOST, other-ca HOST
 		"not-ready": func(v sight) { v.node.NotReady = "Kubelet stopped posting node status." },
 		"pressure":  func(v sight) { v.node.Pressure = []string{"DiskPressure"} },
@@ -107,14 +107,14 @@ func details() map[string]func(sight) {
 		// deny RIGHT: the way to etcd takes a right that we lack.
 		"deny": func(v sight) {
 			for i, e := range v.Etcd.Endpoints {
-				v.Etcd.Endpoints[i] = cluster.Endpoint{Host: e.Host, URL: e.URL, Answer: cluster.Answer{Denied: strings.Join(v.args, " ")}}
+				v.Etcd.Endpoints[i] = cluster.Endpoint{Host: e.Host, URL: e.URL, Answer: cluster.ProbeResult{Denied: strings.Join(v.args, " ")}}
 			}
 		},
 		// no-endpoints: no place to ask etcd was found.
 		"no-endpoints": func(v sight) { v.Etcd.Endpoints = nil },
 		// machines-unread: the management cluster does not answer.
 		"machines-unread": func(v sight) {
-			v.ControlPlane, v.Gaps = nil, append(v.Gaps, cluster.Gap{Source: cluster.SourceMachines, Answer: cluster.Answer{Cause: "no answer in time"}})
+			v.ControlPlane, v.ReadErrors = nil, append(v.ReadErrors, cluster.ReadError{Source: cluster.SourceMachines, Answer: cluster.ProbeResult{Cause: "no answer in time"}})
 			for i := range v.Nodes {
 				v.Nodes[i].Machine = nil
 			}
@@ -159,14 +159,14 @@ func details() map[string]func(sight) {
 }
 
 func logOut(v sight) {
-	rejected := cluster.Answer{Reason: cluster.ReasonUnauthenticated, Cause: "the API rejects the kubeconfig's credentials"}
+	rejected := cluster.ProbeResult{Reason: cluster.ReasonUnauthenticated, Cause: "the API rejects the kubeconfig's credentials"}
 	v.API = &cluster.API{Answer: rejected, Readyz: rejected}
 	if len(v.args) > 0 {
 		v.API.Certificates = []cluster.Certificate{{Name: "its client certificate", NotAfter: inDays(v.args[0])}}
 	}
 	v.Nodes, v.Etcd.Endpoints = nil, nil
 	for _, source := range []cluster.Source{cluster.SourceNodes, cluster.SourcePods, cluster.SourceLeases} {
-		v.Gaps = append(v.Gaps, cluster.Gap{Source: source, Answer: rejected})
+		v.ReadErrors = append(v.ReadErrors, cluster.ReadError{Source: source, Answer: rejected})
 	}
 }
 

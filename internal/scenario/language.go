@@ -90,12 +90,12 @@ func (h *Host) apply(verb string, args []string) bool {
 	case "off":
 		h.Off = true
 	case "cut":
-		h.Cut = true
+		h.Partitioned = true
 	case "stop", "remove-pod", "crash", "unseen":
 		h.Faults[args[0]] = verb
 		return slices.Contains([]string{"etcd", "kubelet", "apiserver", "controller-manager", "scheduler", "sshd"}, args[0])
 	case "mend":
-		h.Off, h.Cut, h.Faults = false, false, map[string]string{}
+		h.Off, h.Partitioned, h.Faults = false, false, map[string]string{}
 	case "vanish":
 		h.Off, h.Vanished, h.Machine = true, true, nil
 	case "no-node":
@@ -113,17 +113,17 @@ func (h *Host) apply(verb string, args []string) bool {
 	case "drained", "undrained":
 		h.Drained = verb == "drained"
 	case "hook":
-		h.Machine.Hooked = true
+		h.Machine.HasPreTerminateHook = true
 	case "learner":
 		h.Learner = true
 	case "wipe":
 		h.Alone = clusterID + cluster.ID(len(args))
 	case "mark":
-		h.Machine.Marked, h.Machine.OurMark = true, len(args) == 0
+		h.Machine.MarkedForDeletion, h.Machine.MarkedByUs = true, len(args) == 0
 	case "hold":
-		h.Machine.Held = true
+		h.Machine.HasPreDrainHook = true
 	case "release":
-		h.Machine.Held = false
+		h.Machine.HasPreDrainHook = false
 	case "deleting":
 		h.Machine.Deleting = true
 	default:

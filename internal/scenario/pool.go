@@ -25,7 +25,7 @@ func (c *Cluster) applyToPool(verb string, args []string) bool {
 			c.Pool.Monitor = &cluster.Monitor{Type: args[0]}
 		}
 	case "balancer-unread":
-		c.Pool = &cluster.Balancer{Kind: "haproxy", Answer: answer(cluster.Silent)}
+		c.Pool = &cluster.Balancer{Kind: "haproxy", Answer: answer(cluster.NoResponse)}
 	default:
 		return false
 	}

@@ -14,23 +14,25 @@ const (
 	version   = "v1.34.3"
 )
 
-func ok() cluster.Answer { return cluster.Answer{State: cluster.OK} }
+func ok() cluster.ProbeResult { return cluster.ProbeResult{State: cluster.OK} }
 
-func answer(state cluster.State) cluster.Answer {
-	causes := map[cluster.State]string{cluster.Silent: "no answer in time", cluster.Refused: "connection refused", cluster.Unseen: "no route to it is known"}
-	return cluster.Answer{State: state, Cause: causes[state]}
+func answer(state cluster.State) cluster.ProbeResult {
+	causes := map[cluster.State]string{cluster.NoResponse: "no answer in time", cluster.Refused: "connection refused", cluster.Unknown: "no route to it is known"}
+	return cluster.ProbeResult{State: state, Cause: causes[state]}
 }
 
 // unready is the answer of a program whose own check of that name fails.
-func unready(check string) cluster.Answer {
-	answer := cluster.Answer{State: cluster.Failed, Reason: cluster.ReasonCheckFailed, Cause: "failing: " + check}
+func unready(check string) cluster.ProbeResult {
+	answer := cluster.ProbeResult{State: cluster.Failed, Reason: cluster.ReasonCheckFailed, Cause: "failing: " + check}
 	if check == "etcd" {
 		answer.Reason = cluster.ReasonEtcdCheckFailed
 	}
 	return answer
 }
 
-func failed(cause string) cluster.Answer { return cluster.Answer{State: cluster.Failed, Cause: cause} }
+func failed(cause string) cluster.ProbeResult {
+	return cluster.ProbeResult{State: cluster.Failed, Cause: cause}
+}
 
 // Snapshot is what an observer sees now. It shares no memory with the Cluster.
 func (c *Cluster) Snapshot() *cluster.Snapshot {
@@ -49,7 +51,7 @@ func (c *Cluster) Snapshot() *cluster.Snapshot {
 		if listed {
 			s.Hosts = append(s.Hosts, h.listing(c.External))
 		}
-		isNode := h.ControlPlane && !h.Vanished && (h.Registered && s.Saw(cluster.SourceNodes) || h.Machine != nil || listed && !h.Off && !h.Reset)
+		isNode := h.ControlPlane && !h.Vanished && (h.Registered && s.Observed(cluster.SourceNodes) || h.Machine != nil || listed && !h.Off && !h.Reset)
 		if isNode {
 			s.Nodes = append(s.Nodes, c.node(h, s))
 		}
@@ -77,14 +79,14 @@ func (c *Cluster) survey(s *cluster.Snapshot) {
 	case serving >= 0 || c.Endpoint != cluster.OK:
 	case slices.ContainsFunc(c.Hosts, func(h *Host) bool { return h.ControlPlane && h.runs("apiserver") }):
 		s.API.Answer, s.API.Readyz = failed("it answers from its cache, but its reads from etcd hang"), unready("etcd")
-		s.Gaps = []cluster.Gap{{Source: cluster.SourceLeases, Answer: cluster.Answer{Cause: "no answer in time"}}}
+		s.ReadErrors = []cluster.ReadError{{Source: cluster.SourceLeases, Answer: cluster.ProbeResult{Cause: "no answer in time"}}}
 		return
 	default:
 		s.API.Answer, s.API.Readyz = answer(cluster.Refused), answer(cluster.Refused)
 	}
 	if !connected(s) {
 		for _, source := range []cluster.Source{cluster.SourceNodes, cluster.SourcePods, cluster.SourceLeases} {
-			s.Gaps = append(s.Gaps, cluster.Gap{Source: source, Answer: cluster.Answer{Cause: s.API.Answer.Cause}})
+			s.ReadErrors = append(s.ReadErrors, cluster.ReadError{Source: source, Answer: cluster.ProbeResult{Cause: s.API.Answer.Cause}})
 		}
 	}
 }
@@ -99,12 +101,12 @@ func (c *Cluster) reachesEtcd(h *Host) bool {
 }
 
 // ask is the answer of a program to a question that has a route to it.
-func (h *Host) ask(program string) cluster.Answer {
+func (h *Host) ask(program string) cluster.ProbeResult {
 	switch {
 	case h.Off:
-		return answer(cluster.Silent)
+		return answer(cluster.NoResponse)
 	case h.Faults[program] == "unseen":
-		return answer(cluster.Unseen)
+		return answer(cluster.Unknown)
 	case h.Faults[program] != "", h.Reset && program != "sshd" && program != "etcd":
 		return answer(cluster.Refused)
 	}
@@ -125,17 +127,17 @@ func (h *Host) listing(external bool) cluster.Host {
 	if h.Member && !external {
 		host.StaticPods = slices.Insert(host.StaticPods, 0, "etcd.yaml")
 	} else if h.Member {
-		host.EtcdService = &cluster.EtcdService{Active: h.runs("etcd"), Born: h.Created}
+		host.EtcdService = &cluster.EtcdService{Active: h.runs("etcd"), CreatedAt: h.Created}
 	}
 	return host
 }
 
 func (c *Cluster) node(h *Host, s *cluster.Snapshot) cluster.Node {
 	node := cluster.Node{Name: h.Name, Addresses: []string{h.Address}, Zone: h.Zone, Created: h.Created, APIPort: 6443}
-	inAPI := h.Registered && s.Saw(cluster.SourceNodes)
+	inAPI := h.Registered && s.Observed(cluster.SourceNodes)
 	if inAPI {
 		node.UID, node.MachineID, node.KubeletVersion = "node-"+h.ID.String(), "id-"+h.Name, version
-		node.Cordoned, node.Drained = h.Cordoned, h.Drained
+		node.Cordoned, node.BackendDrained = h.Cordoned, h.Drained
 	}
 	if h.Machine != nil {
 		machine := *h.Machine
@@ -145,21 +147,21 @@ func (c *Cluster) node(h *Host, s *cluster.Snapshot) cluster.Node {
 	byProxy := c.overSSH(h) || inAPI && connected(s)
 	byTunnel := c.overSSH(h) || byProxy && h.runs("kubelet")
 	component := func(program string, routed bool) cluster.Component {
-		seen := cluster.Component{Live: answer(cluster.Unseen)}
+		seen := cluster.Component{Probe: answer(cluster.Unknown)}
 		if routed {
-			seen.Live = h.ask(program)
+			seen.Probe = h.ask(program)
 		}
 		if inAPI {
 			seen.Pod = h.pod(program)
 		}
 		return seen
 	}
-	node.Kubelet, node.APIServer = component("kubelet", byProxy).Live, component("apiserver", byProxy)
+	node.Kubelet, node.APIServer = component("kubelet", byProxy).Probe, component("apiserver", byProxy)
 	node.ControllerManager, node.Scheduler = component("controller-manager", byTunnel), component("scheduler", byTunnel)
-	if node.APIServer.Live.OK() {
+	if node.APIServer.Probe.OK() {
 		node.Certificates = []cluster.Certificate{{Name: "kube-apiserver", NotAfter: Now().Add(300 * day), Served: true}}
 		if !c.reachesEtcd(h) {
-			node.APIServer.Live = unready("etcd")
+			node.APIServer.Probe = unready("etcd")
 		}
 	}
 	if !c.External {
@@ -191,7 +193,7 @@ func (c *Cluster) endpoint(h *Host, s *cluster.Snapshot, known bool) cluster.End
 	}
 	switch {
 	case !c.External && !c.Inventory && !connected(s):
-		e.Answer = answer(cluster.Unseen)
+		e.Answer = answer(cluster.Unknown)
 	case !h.Member && e.Answer.OK():
 		e.Answer = answer(cluster.Refused)
 	}
@@ -205,7 +207,7 @@ func (c *Cluster) endpoint(h *Host, s *cluster.Snapshot, known bool) cluster.End
 	case h.Learner: // It serves neither a quorum read nor its list.
 	case h.Alone != 0:
 		e.ClusterID, e.Leader, e.Quorum, e.Members = h.Alone, h.ID, ok(), []cluster.Member{h.member()}
-	case h.Cut || !c.Quorum():
+	case h.Partitioned || !c.Quorum():
 		e.Quorum, e.Members = failed("it has no leader"), c.members()
 	default:
 		e.Leader, e.Quorum, e.Members = c.leader(), ok(), c.members()

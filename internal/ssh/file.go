@@ -55,11 +55,11 @@ sync "$folder"`
 // WriteFile replaces an absolute path atomically, under the host's lock, with
 // a file that root owns. Missing parents are created with mode 0755.
 func (h *Host) WriteFile(ctx context.Context, file string, data []byte, mode fs.FileMode) error {
-	return Known{Host: h}.WriteFile(ctx, file, data, mode)
+	return Verified{Host: h}.WriteFile(ctx, file, data, mode)
 }
 
 // WriteFile is [Host.WriteFile], if the host is still the same machine.
-func (k Known) WriteFile(ctx context.Context, file string, data []byte, mode fs.FileMode) error {
+func (k Verified) WriteFile(ctx context.Context, file string, data []byte, mode fs.FileMode) error {
 	if err := k.checkPath(file); err != nil {
 		return err
 	}

@@ -180,7 +180,7 @@ func TestFiles(t *testing.T) {
 }
 
 func TestNoFileIsWrittenToAnotherMachine(t *testing.T) {
-	other := Known{Host: newPool(t, testOptions(t)).Host(newServer(t).target()), MachineID: "another"}
+	other := Verified{Host: newPool(t, testOptions(t)).Host(newServer(t).target()), MachineID: "another"}
 	file := filepath.Join(t.TempDir(), "ca.key")
 	wantError(t, other.WriteFile(t.Context(), file, []byte("key"), 0o600), nil, "not the machine that was confirmed")
 	_, err := os.Stat(file)

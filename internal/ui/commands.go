@@ -19,7 +19,7 @@ func drawCommands(commands []plan.Command) string {
 			label += ", with the token in the Secret " + command.TokenFrom
 		}
 		if command.Expect != "" {
-			label += ", expecting " + health.Quote(command.Expect)
+			label += ", expecting " + health.ShellQuote(command.Expect)
 		}
 		text.WriteString("    " + Clean(label) + ":\n")
 		for line := range strings.SplitSeq(commandLine(command), "\n") {
@@ -35,7 +35,7 @@ func commandLine(command plan.Command) string {
 	}
 	words := make([]string, len(command.Args))
 	for i, word := range command.Args {
-		words[i] = health.Quote(word)
+		words[i] = health.ShellQuote(word)
 	}
 	return strings.Join(words, " ")
 }

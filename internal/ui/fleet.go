@@ -45,7 +45,7 @@ func (l *ReportList) counts() map[health.Status]int {
 // PrintReports writes a row for each cluster.
 func (t Terminal) PrintReports(format Format, list *ReportList) error {
 	if list.Error != "" {
-		if t.Say("error: " + list.Error); format.ForPeople() {
+		if t.Notify("error: " + list.Error); format.ForPeople() {
 			return nil
 		}
 	}

@@ -5,29 +5,29 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
-// Ending is how a command that changes something ended.
-type Ending string
+// Status is how a command that changes something ended.
+type Status string
 
 // The endings.
 const (
-	Planned   Ending = "Planned"
-	Unchanged Ending = "Unchanged"
-	Done      Ending = "Done"
-	Aborted   Ending = "Aborted"
-	Refused   Ending = "Refused"
-	Declined  Ending = "Declined"
-	Stopped   Ending = "Stopped"
+	Planned   Status = "Planned"
+	Unchanged Status = "Unchanged"
+	Done      Status = "Done"
+	Aborted   Status = "Aborted"
+	Refused   Status = "Refused"
+	Declined  Status = "Declined"
+	Stopped   Status = "Stopped"
 )
 
 // Succeeded reports whether the exit code is 0.
-func (e Ending) Succeeded() bool { return e != Refused && e != Declined && e != Stopped }
+func (e Status) Succeeded() bool { return e != Refused && e != Declined && e != Stopped }
 
 // Outcome is the one document that a command that changes something prints.
 type Outcome struct {
 	APIVersion string           `json:"apiVersion"`
 	Kind       string           `json:"kind"`
 	Target     cluster.Target   `json:"target"`
-	Status     Ending           `json:"status"`
+	Status     Status           `json:"status"`
 	Message    string           `json:"message"`
 	Findings   []health.Finding `json:"findings,omitempty"`
 	// InFlight says what goes on, or stays half done, after a stop.
@@ -50,7 +50,7 @@ func (t Terminal) ShowOutcome(o Outcome) {
 		o.Target = cluster.Target{}
 	}
 	_ = t.PrintOutcome(Table, o)
-	t.Say("")
+	t.Notify("")
 }
 
 // PrintOutcome writes the outcome. As text, a failure goes to standard error.

@@ -42,7 +42,7 @@ func (t Terminal) followPlainly(ctx context.Context, work Work) error {
 		case <-stop:
 			stop = nil
 			p.mu.Lock()
-			t.Say(stopping)
+			t.Notify(stopping)
 			p.mu.Unlock()
 		}
 	}

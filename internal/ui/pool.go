@@ -52,7 +52,7 @@ func poolTable(entries []lb.Entry) string {
 			node, ready = doubtful("(stray)"), "-"
 		}
 		switch {
-		case !e.Pooled:
+		case !e.InPool:
 			name, state = "-", bad("missing")
 		case b.Partial:
 			state = bad("mixed")

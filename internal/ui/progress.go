@@ -16,8 +16,8 @@ import (
 var (
 	// ErrInterrupted is the cause with which Ctrl-C cancels the work.
 	ErrInterrupted = errors.New("interrupted")
-	// ErrLeft means that a second Ctrl-C did not wait for the work to stop.
-	ErrLeft = errors.New("interrupted in the middle of a step")
+	// ErrStepAbandoned means that a second Ctrl-C did not wait for the work to stop.
+	ErrStepAbandoned = errors.New("interrupted in the middle of a step")
 )
 
 // Work is an operation that reports its steps through show.
@@ -43,7 +43,7 @@ func (t Terminal) Follow(ctx context.Context, work Work) error {
 	shown, _ := final.(liveProgress)
 	_ = t.show(t.Err, shown.record)
 	if shown.interrupts > 1 {
-		return ErrLeft
+		return ErrStepAbandoned
 	}
 	return <-result
 }

@@ -19,7 +19,7 @@ type Proposal struct {
 	// Health is the verdict before the change, and empty where none is needed.
 	Health         health.Status `json:"health,omitempty"`
 	FaultTolerance *Tolerance    `json:"faultTolerance,omitempty"`
-	Nodes          []Fate        `json:"nodes,omitempty"`
+	Nodes          []NodeChange  `json:"nodes,omitempty"`
 	Steps          []plan.Step   `json:"steps"`
 	Notes          []string      `json:"notes,omitempty"`
 	// Destructive asks for the cluster's name rather than for a y.
@@ -42,8 +42,8 @@ const (
 	Joins  Change = "joins"
 )
 
-// Fate is one host before and after. Name is empty for a Machine that is yet to be made.
-type Fate struct {
+// NodeChange is one host before and after. Name is empty for a Machine that is yet to be made.
+type NodeChange struct {
 	Name      string    `json:"name,omitempty"`
 	Change    Change    `json:"change"`
 	Role      string    `json:"etcdRole,omitempty"`

@@ -19,7 +19,7 @@ type RolloutReport struct {
 	Target     cluster.Target `json:"target"`
 	// Time is the moment for which the ages are given.
 	Time     time.Time      `json:"time"`
-	Status   Ending         `json:"status"`
+	Status   Status         `json:"status"`
 	Message  string         `json:"message,omitempty"`
 	Summary  RolloutSummary `json:"summary"`
 	Machines []MachineRow   `json:"machines"`
@@ -69,7 +69,7 @@ func (r *RolloutReport) Count() {
 			s.Renewed++
 		case m.Done:
 			s.Replaced++
-		case m.Goes():
+		case m.Selected():
 			s.Due++
 		case m.Action == rollout.Defer:
 			s.Deferred++
@@ -183,7 +183,7 @@ func (m MachineRow) action() string {
 		return good("renewed")
 	case m.Done:
 		return good("replaced")
-	case m.Goes():
+	case m.Selected():
 		return strong(fmt.Sprintf("%s #%d", m.Action, m.Batch))
 	case m.Overdue:
 		return bad("overdue")

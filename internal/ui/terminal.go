@@ -47,8 +47,8 @@ func (t Terminal) show(w io.Writer, draw func(width int) string) error {
 	return err
 }
 
-// Say writes a line of progress.
-func (t Terminal) Say(message string) {
+// Notify writes a line of progress.
+func (t Terminal) Notify(message string) {
 	if t.Log != nil {
 		t.Log.Info(message)
 		return

@@ -18,14 +18,14 @@ import (
 )
 
 func judge(c *scenario.Cluster) *health.Report {
-	report := health.Judge(c.Snapshot(), health.Options{})
+	report := health.Evaluate(c.Snapshot(), health.Options{})
 	return &report
 }
 
 func proposal(name string) *Proposal {
 	return &Proposal{
 		Target: cluster.Target{Name: name, Namespace: "default", Context: "mgmt"}, Summary: "scale from 3 to 1", Health: health.Healthy, FaultTolerance: &Tolerance{Before: 1},
-		Nodes: []Fate{{Name: name, Change: Leaves, Role: "follower", Zone: "eu-central-1a", Unhealthy: true}},
+		Nodes: []NodeChange{{Name: name, Change: Leaves, Role: "follower", Zone: "eu-central-1a", Unhealthy: true}},
 		Steps: []plan.Step{{Title: "Hold " + name + ", so that the controller chooses nobody else", Commits: true}}, Notes: []string{strings.Repeat(name+" ", 9)},
 	}
 }
@@ -46,7 +46,7 @@ func TestTerminalEscapesStayText(t *testing.T) {
 	if err := terminal.PrintOutcome(Wide, Outcome{Message: odd, Hint: odd, InFlight: odd, Notes: []string{odd}, Findings: report.Findings, Plan: proposal(odd)}); err != nil {
 		t.Fatal(err)
 	}
-	terminal.Say(odd)
+	terminal.Notify(odd)
 	_ = terminal.Follow(t.Context(), func(_ context.Context, show func([]plan.Progress)) error {
 		show([]plan.Progress{{Step: plan.Step{Title: odd, Waiting: odd}, State: plan.Running}})
 		return nil

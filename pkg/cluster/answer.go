@@ -5,11 +5,11 @@ type State string
 
 // "Could not look" is the zero State, so a question that was never asked cannot pass for a good answer.
 const (
-	// Unseen means that the question did not reach its addressee. It says nothing about health.
-	Unseen State = ""
-	// Silent means that the question was sent and nothing came back. In a Snapshot from the observer,
+	// Unknown means that the question did not reach its addressee. It says nothing about health.
+	Unknown State = ""
+	// NoResponse means that the question was sent and nothing came back. In a Snapshot from the observer,
 	// a second try or a peer has confirmed that; an answer that was merely late is Unseen.
-	Silent State = "silent"
+	NoResponse State = "silent"
 	// Refused means that the host answered, and nothing listens on the port.
 	Refused State = "refused"
 	// Failed means that the addressee answered with an error.
@@ -41,8 +41,8 @@ const (
 	ReasonEtcdCheckFailed Reason = "EtcdCheckFailed"
 )
 
-// Answer is a State with its cause.
-type Answer struct {
+// ProbeResult is a State with its cause.
+type ProbeResult struct {
 	State  State  `json:"state,omitempty"`
 	Reason Reason `json:"reason,omitempty"`
 	// Cause is for people, and its wording may change.
@@ -52,8 +52,8 @@ type Answer struct {
 }
 
 // OK reports whether the answer was good.
-func (a Answer) OK() bool { return a.State == OK }
+func (a ProbeResult) OK() bool { return a.State == OK }
 
-// Broken reports whether the question was put and the outcome was bad.
-// An Unseen answer is neither OK nor Broken.
-func (a Answer) Broken() bool { return a.State != OK && a.State != Unseen }
+// Unhealthy reports whether the question was put and the outcome was bad.
+// An Unseen answer is neither OK nor Unhealthy.
+func (a ProbeResult) Unhealthy() bool { return a.State != OK && a.State != Unknown }

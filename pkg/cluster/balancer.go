@@ -9,8 +9,8 @@ type Balancer struct {
 	// Name says which balancer and pool it is, for display.
 	Name string `json:"name,omitempty"`
 	// Answer says whether it could be read. The fields below are set when it is OK.
-	Answer   Answer    `json:"answer"`
-	Backends []Backend `json:"backends"`
+	Answer   ProbeResult `json:"answer"`
+	Backends []Backend   `json:"backends"`
 	// Monitor is nil when the balancer checks nothing.
 	Monitor *Monitor `json:"monitor,omitempty"`
 }

@@ -45,13 +45,13 @@ type Endpoint struct {
 	// Host is the node or inventory host that was asked. It is empty for a bare URL.
 	Host string `json:"host,omitempty"`
 	URL  string `json:"url,omitempty"`
-	// Given is true when the operator named the URL.
-	Given bool `json:"given,omitempty"`
+	// UserSpecified is true when the operator named the URL.
+	UserSpecified bool `json:"given,omitempty"`
 	// Route is the way by which the answer came, and Via describes it for people.
 	Route Route  `json:"route,omitzero"`
 	Via   string `json:"via,omitempty"`
 	// Answer is the outcome of the Status call. The fields below it are set when it is OK.
-	Answer Answer `json:"answer"`
+	Answer ProbeResult `json:"answer"`
 
 	ID        ID     `json:"id,omitempty"`
 	ClusterID ID     `json:"clusterID,omitempty"`
@@ -71,7 +71,7 @@ type Endpoint struct {
 	Alarms []Alarm `json:"alarms,omitempty"`
 
 	// Quorum is the outcome of a linearizable read through this member. A learner serves none.
-	Quorum Answer `json:"quorum"`
+	Quorum ProbeResult `json:"quorum"`
 	// Members is this member's own list, ordered by ID.
 	Members []Member `json:"members,omitempty"`
 	// Hash is set by a deep observation.
@@ -109,10 +109,10 @@ type Alarm struct {
 
 // Hash is a digest of a member's keys. Two are comparable when both revisions are equal.
 type Hash struct {
-	Answer          Answer `json:"answer"`
-	Value           uint32 `json:"value"`
-	Revision        int64  `json:"revision"`
-	CompactRevision int64  `json:"compactRevision"`
-	// Short is true, and there is no Value, when the member lacks that revision even after a quorum read.
-	Short bool `json:"short,omitempty"`
+	Answer          ProbeResult `json:"answer"`
+	Value           uint32      `json:"value"`
+	Revision        int64       `json:"revision"`
+	CompactRevision int64       `json:"compactRevision"`
+	// Behind is true, and there is no Value, when the member lacks that revision even after a quorum read.
+	Behind bool `json:"short,omitempty"`
 }

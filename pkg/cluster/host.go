@@ -18,8 +18,8 @@ type Host struct {
 	EtcdGroup         bool `json:"etcdGroup,omitempty"`
 
 	// SSH says whether the host could be read. The fields below are set when it is OK.
-	SSH       Answer `json:"ssh"`
-	MachineID string `json:"machineID,omitempty"`
+	SSH       ProbeResult `json:"ssh"`
+	MachineID string      `json:"machineID,omitempty"`
 	// CA is the fingerprint of the Kubernetes CA on its disk, comparable with [API.CAs].
 	CA string `json:"ca,omitempty"`
 	// Joined is true when its kubelet has credentials for a cluster.
@@ -36,18 +36,18 @@ type Host struct {
 
 // Renewal is the note that a renewal of certificates keeps on a host.
 type Renewal struct {
-	// Pooled is true if the load balancer had the node enabled before.
-	Pooled bool `json:"pooled,omitempty"`
+	// BackendEnabled is true if the load balancer had the node enabled before.
+	BackendEnabled bool `json:"pooled,omitempty"`
 }
 
-// Dark reports whether nothing on a host answers, not even with a refusal.
-func (s *Snapshot) Dark(name string) bool {
-	var answers []Answer
+// Unreachable reports whether nothing on a host answers, not even with a refusal.
+func (s *Snapshot) Unreachable(name string) bool {
+	var answers []ProbeResult
 	if host := s.Host(name); host != nil {
 		answers = append(answers, host.SSH)
 	}
 	if node := s.Node(name); node != nil {
-		answers = append(answers, node.Kubelet, node.APIServer.Live)
+		answers = append(answers, node.Kubelet, node.APIServer.Probe)
 	}
 	for _, e := range s.Etcd.Endpoints {
 		if e.Host == name {
@@ -55,16 +55,16 @@ func (s *Snapshot) Dark(name string) bool {
 		}
 	}
 	has := func(states ...State) bool {
-		return slices.ContainsFunc(answers, func(a Answer) bool { return slices.Contains(states, a.State) })
+		return slices.ContainsFunc(answers, func(a ProbeResult) bool { return slices.Contains(states, a.State) })
 	}
-	return has(Silent) && !has(Refused, Failed, OK)
+	return has(NoResponse) && !has(Refused, Failed, OK)
 }
 
 // EtcdService is an etcd that systemd runs.
 type EtcdService struct {
 	Active bool `json:"active"`
-	// Born is when its data folder was made, if the file system records that.
-	Born time.Time `json:"born,omitzero"`
+	// CreatedAt is when its data folder was made, if the file system records that.
+	CreatedAt time.Time `json:"born,omitzero"`
 }
 
 // Host returns the inventory host that goes by that name, as a Node or in the inventory, or nil.

@@ -35,13 +35,13 @@ type Machine struct {
 	Phase string `json:"phase,omitempty"`
 	// Deleting is true once the Machine has a deletion timestamp.
 	Deleting bool `json:"deleting,omitempty"`
-	// Marked is true when it carries cluster.x-k8s.io/delete-machine, and OurMark when kubectl-cp put that there.
-	Marked  bool `json:"marked,omitempty"`
-	OurMark bool `json:"ourMark,omitempty"`
-	// Held is true while a kubectl-cp hook keeps its deletion from starting.
-	Held bool `json:"held,omitempty"`
-	// Hooked is true while a kubectl-cp hook keeps its etcd member and its host from being removed.
-	Hooked bool `json:"hooked,omitempty"`
+	// MarkedForDeletion is true when it carries cluster.x-k8s.io/delete-machine, and OurMark when kubectl-cp put that there.
+	MarkedForDeletion bool `json:"marked,omitempty"`
+	MarkedByUs        bool `json:"ourMark,omitempty"`
+	// HasPreDrainHook is true while a kubectl-cp hook keeps its deletion from starting.
+	HasPreDrainHook bool `json:"held,omitempty"`
+	// HasPreTerminateHook is true while a kubectl-cp hook keeps its etcd member and its host from being removed.
+	HasPreTerminateHook bool `json:"hooked,omitempty"`
 	// Infrastructure names the provider's object for its host.
 	Infrastructure string `json:"infrastructure,omitempty"`
 	// APIServerHealthy is the controller's verdict on its apiserver's pod.
@@ -87,5 +87,5 @@ func (m Machine) RunningSince() time.Time {
 	return m.NodeCreated
 }
 
-// TakesEndpointAlong reports whether deleting the Machine would leave the cluster without its API endpoint for good.
-func (m Machine) TakesEndpointAlong() bool { return m.HoldsEndpoint && !m.EndpointReattaches }
+// DeletionLosesEndpoint reports whether deleting the Machine would leave the cluster without its API endpoint for good.
+func (m Machine) DeletionLosesEndpoint() bool { return m.HoldsEndpoint && !m.EndpointReattaches }

@@ -10,9 +10,9 @@ import (
 type Membership struct {
 	// Views are the distinct member lists. Those that a quorum read confirmed come first.
 	Views []View
-	// Seats are the members of the first view. There are none when etcd is [Membership.Split],
+	// Members are the members of the first view. There are none when etcd is [Membership.Split],
 	// since any choice of list would pick a winner.
-	Seats []Seat
+	Members []MemberStatus
 }
 
 // View is one member list, and who holds it.
@@ -27,8 +27,8 @@ type View struct {
 	holderIDs []ID
 }
 
-// Seat is a listed member with what is known about the place where it runs.
-type Seat struct {
+// MemberStatus is a listed member with what is known about the place where it runs.
+type MemberStatus struct {
 	Member
 	// Host is the node or inventory host that runs it, and empty when none is known.
 	Host string
@@ -38,17 +38,19 @@ type Seat struct {
 	Endpoint *Endpoint
 }
 
-// Label is the name by which an operator knows the member. Member names can be empty or repeat,
+// DisplayName is the name by which an operator knows the member. Member names can be empty or repeat,
 // so a label is for display only.
-func (s Seat) Label() string { return cmp.Or(s.Host, s.Name, s.ID.String()) }
+func (s MemberStatus) DisplayName() string { return cmp.Or(s.Host, s.Name, s.ID.String()) }
 
-// Answered reports whether this very member answered a Status call.
-func (s Seat) Answered() bool {
+// Responded reports whether this very member answered a Status call.
+func (s MemberStatus) Responded() bool {
 	return s.Endpoint != nil && s.Endpoint.Answer.OK() && s.Endpoint.ID == s.ID
 }
 
-// Live reports whether the member votes and has just proved that it is part of a quorum.
-func (s Seat) Live() bool { return !s.Learner && s.Answered() && s.Endpoint.Quorum.OK() }
+// IsHealthyVoter reports whether the member votes and has just proved that it is part of a quorum.
+func (s MemberStatus) IsHealthyVoter() bool {
+	return !s.Learner && s.Responded() && s.Endpoint.Quorum.OK()
+}
 
 // Split reports whether the views belong to more than one cluster. A list that merely lags, on a
 // member that has lost touch with the one quorum, is no split.
@@ -69,11 +71,11 @@ func (m Membership) Split() bool {
 
 // Voters counts the voting members, and those of them that are live.
 func (m Membership) Voters() (total, live int) {
-	for _, seat := range m.Seats {
+	for _, seat := range m.Members {
 		if !seat.Learner {
 			total++
 		}
-		if seat.Live() {
+		if seat.IsHealthyVoter() {
 			live++
 		}
 	}
@@ -81,23 +83,23 @@ func (m Membership) Voters() (total, live int) {
 }
 
 // Leader returns the member that leads by its own live answer, or nil.
-func (m Membership) Leader() *Seat {
-	return m.find(func(s Seat) bool { return s.Live() && s.Endpoint.Leader == s.ID })
+func (m Membership) Leader() *MemberStatus {
+	return m.find(func(s MemberStatus) bool { return s.IsHealthyVoter() && s.Endpoint.Leader == s.ID })
 }
 
-// On returns the member that runs on host, or nil.
-func (m Membership) On(host string) *Seat {
-	return m.find(func(s Seat) bool { return host != "" && s.Host == host })
+// OnHost returns the member that runs on host, or nil.
+func (m Membership) OnHost(host string) *MemberStatus {
+	return m.find(func(s MemberStatus) bool { return host != "" && s.Host == host })
 }
 
 // ByID returns the member with that ID, or nil.
-func (m Membership) ByID(id ID) *Seat {
-	return m.find(func(s Seat) bool { return s.ID == id })
+func (m Membership) ByID(id ID) *MemberStatus {
+	return m.find(func(s MemberStatus) bool { return s.ID == id })
 }
 
-func (m Membership) find(match func(Seat) bool) *Seat {
-	if i := slices.IndexFunc(m.Seats, match); i >= 0 {
-		return &m.Seats[i]
+func (m Membership) find(match func(MemberStatus) bool) *MemberStatus {
+	if i := slices.IndexFunc(m.Members, match); i >= 0 {
+		return &m.Members[i]
 	}
 	return nil
 }
@@ -112,10 +114,10 @@ func (s *Snapshot) Membership() Membership {
 		return m
 	}
 	for _, member := range m.Views[0].Members {
-		m.Seats = append(m.Seats, s.seat(member))
+		m.Members = append(m.Members, s.seat(member))
 	}
 	m.settleSharedHosts()
-	slices.SortStableFunc(m.Seats, func(a, b Seat) int { return cmp.Compare(a.Label(), b.Label()) })
+	slices.SortStableFunc(m.Members, func(a, b MemberStatus) int { return cmp.Compare(a.DisplayName(), b.DisplayName()) })
 	return m
 }
 
@@ -154,8 +156,8 @@ func sameMember(a, b Member) bool {
 
 // seat believes a host that answered with the member's ID, and otherwise the peer URL. It never
 // goes by name.
-func (s *Snapshot) seat(member Member) Seat {
-	seat := Seat{Member: member}
+func (s *Snapshot) seat(member Member) MemberStatus {
+	seat := MemberStatus{Member: member}
 	for i := range s.Etcd.Endpoints {
 		e := &s.Etcd.Endpoints[i]
 		if e.Answer.OK() && e.ID == member.ID && (seat.Endpoint == nil || seat.Host == "") {
@@ -196,9 +198,9 @@ func (s *Snapshot) hostsAt(urls []string) []string {
 // settleSharedHosts gives a host that several members point at to the one that answered there.
 // When none did, nobody gets it.
 func (m Membership) settleSharedHosts() {
-	claims := map[string][]*Seat{}
-	for i := range m.Seats {
-		if seat := &m.Seats[i]; seat.Host != "" {
+	claims := map[string][]*MemberStatus{}
+	for i := range m.Members {
+		if seat := &m.Members[i]; seat.Host != "" {
 			claims[seat.Host] = append(claims[seat.Host], seat)
 		}
 	}
@@ -206,9 +208,9 @@ func (m Membership) settleSharedHosts() {
 		if len(seats) == 1 {
 			continue
 		}
-		decided := slices.ContainsFunc(seats, func(s *Seat) bool { return s.Answered() })
+		decided := slices.ContainsFunc(seats, func(s *MemberStatus) bool { return s.Responded() })
 		for _, seat := range seats {
-			if !seat.Answered() {
+			if !seat.Responded() {
 				seat.Host = ""
 			}
 			if !decided {
@@ -219,9 +221,9 @@ func (m Membership) settleSharedHosts() {
 }
 
 // MemberAt returns the member that a program on host reaches at a client URL, or nil.
-func (s *Snapshot) MemberAt(m Membership, host, clientURL string) *Seat {
+func (s *Snapshot) MemberAt(m Membership, host, clientURL string) *MemberStatus {
 	if IsLoopback(clientURL) {
-		return m.On(host)
+		return m.OnHost(host)
 	}
 	for _, e := range s.Etcd.Endpoints { // The URL may use a name that the member does not advertise.
 		if e.URL == clientURL && e.Answer.OK() {
@@ -232,8 +234,8 @@ func (s *Snapshot) MemberAt(m Membership, host, clientURL string) *Seat {
 	if err != nil {
 		return nil
 	}
-	if seat := m.find(func(seat Seat) bool { return slices.Contains(seat.ClientURLs, clientURL) }); seat != nil {
+	if seat := m.find(func(seat MemberStatus) bool { return slices.Contains(seat.ClientURLs, clientURL) }); seat != nil {
 		return seat
 	}
-	return m.find(func(seat Seat) bool { return PointsAt(seat.ClientURLs, []string{u.Hostname()}) })
+	return m.find(func(seat MemberStatus) bool { return PointsAt(seat.ClientURLs, []string{u.Hostname()}) })
 }

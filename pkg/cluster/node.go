@@ -21,8 +21,8 @@ type Node struct {
 	Pressure []string `json:"pressure,omitempty"`
 	// Cordoned is true when the Node takes no new pods.
 	Cordoned bool `json:"cordoned,omitempty"`
-	// Drained is true when the node is recorded as being out of the load balancer on purpose.
-	Drained bool `json:"drained,omitempty"`
+	// BackendDrained is true when the node is recorded as being out of the load balancer on purpose.
+	BackendDrained bool `json:"drained,omitempty"`
 
 	// MaxAge is the Node's kubectl-cp/max-age annotation.
 	MaxAge string `json:"maxAge,omitempty"`
@@ -30,10 +30,10 @@ type Node struct {
 	Machine *Machine `json:"machine,omitempty"`
 
 	// Kubelet is the kubelet's live answer.
-	Kubelet           Answer    `json:"kubelet"`
-	APIServer         Component `json:"apiServer"`
-	ControllerManager Component `json:"controllerManager"`
-	Scheduler         Component `json:"scheduler"`
+	Kubelet           ProbeResult `json:"kubelet"`
+	APIServer         Component   `json:"apiServer"`
+	ControllerManager Component   `json:"controllerManager"`
+	Scheduler         Component   `json:"scheduler"`
 	// EtcdPod is the node's etcd pod. The member's own answers are in [Etcd.Endpoints].
 	EtcdPod *Pod `json:"etcdPod,omitempty"`
 	// APIPort is the port of its apiserver.
@@ -50,8 +50,8 @@ type Node struct {
 type Component struct {
 	// Pod is nil when the API has no such pod.
 	Pod *Pod `json:"pod,omitempty"`
-	// Live is the program's own answer: /readyz for an apiserver, /healthz for the others.
-	Live Answer `json:"live"`
+	// Probe is the program's own answer: /readyz for an apiserver, /healthz for the others.
+	Probe ProbeResult `json:"live"`
 }
 
 // Pod is a static pod's status as the API holds it, which can be a minute old.

@@ -30,8 +30,8 @@ type Snapshot struct {
 	Groups []Group `json:"groups,omitempty"`
 	// Operation is the change that is running or was interrupted, if any.
 	Operation *Operation `json:"operation,omitempty"`
-	// Gaps lists the objects that could not be read.
-	Gaps []Gap `json:"gaps,omitempty"`
+	// ReadErrors lists the objects that could not be read.
+	ReadErrors []ReadError `json:"gaps,omitempty"`
 }
 
 // Target names the cluster that was observed.
@@ -48,9 +48,9 @@ type Target struct {
 // API is what the cluster's API endpoint gave.
 type API struct {
 	// Answer says whether the endpoint served reads.
-	Answer Answer `json:"answer"`
+	Answer ProbeResult `json:"answer"`
 	// Readyz is the endpoint's own /readyz.
-	Readyz Answer `json:"readyz"`
+	Readyz ProbeResult `json:"readyz"`
 	// Detour names the node whose apiserver was asked directly because the endpoint failed.
 	Detour string `json:"detour,omitempty"`
 	// CAs are the fingerprints of the authorities that the kubeconfig trusts, or that the cluster publishes.
@@ -94,15 +94,15 @@ const (
 	SourceOperation Source = "operation record"
 )
 
-// Gap is a source that could not be read, with the cause.
-type Gap struct {
-	Source Source `json:"source"`
-	Answer Answer `json:"answer"`
+// ReadError is a source that could not be read, with the cause.
+type ReadError struct {
+	Source Source      `json:"source"`
+	Answer ProbeResult `json:"answer"`
 }
 
-// Saw reports whether source was read, so that an object absent from the Snapshot does not exist.
-func (s *Snapshot) Saw(source Source) bool {
-	for _, gap := range s.Gaps {
+// Observed reports whether source was read, so that an object absent from the Snapshot does not exist.
+func (s *Snapshot) Observed(source Source) bool {
+	for _, gap := range s.ReadErrors {
 		if gap.Source == source {
 			return false
 		}

@@ -10,16 +10,16 @@ import (
 // signsOfLife sorts out what a host gave: whether anything on it answered, if only with a refusal,
 // and else why a question that was sent there got nothing back.
 func (j *judge) signsOfLife(name string) (alive bool, silence string) {
-	var answers []cluster.Answer
+	var answers []cluster.ProbeResult
 	if node := j.Node(name); node != nil {
-		answers = append(answers, node.Kubelet, node.APIServer.Live)
+		answers = append(answers, node.Kubelet, node.APIServer.Probe)
 	}
 	if host := j.Host(name); host != nil {
 		answers = append(answers, host.SSH)
 	}
 	silent := 0
 	for _, answer := range answers {
-		if answer.State == cluster.Silent {
+		if answer.State == cluster.NoResponse {
 			silence = cmp.Or(silence, answer.Cause)
 			silent++
 		}
@@ -29,7 +29,7 @@ func (j *judge) signsOfLife(name string) (alive bool, silence string) {
 			answers = append(answers, e.Answer)
 		}
 	}
-	alive = slices.ContainsFunc(answers, func(a cluster.Answer) bool { return a.State != cluster.Silent && a.State != cluster.Unseen })
+	alive = slices.ContainsFunc(answers, func(a cluster.ProbeResult) bool { return a.State != cluster.NoResponse && a.State != cluster.Unknown })
 	if alive || silent == 0 {
 		return alive, ""
 	}
@@ -42,7 +42,7 @@ func (j *judge) hostsInUse() []string {
 	for _, node := range j.Nodes {
 		names = append(names, node.Name)
 	}
-	for _, seat := range j.members.Seats {
+	for _, seat := range j.members.Members {
 		if seat.Host != "" && seat.Started() && j.Etcd.External && !slices.Contains(names, seat.Host) {
 			names = append(names, seat.Host)
 		}
@@ -54,7 +54,7 @@ func (j *judge) hostsInUse() []string {
 // us, so it is the route to them that is broken.
 func (j *judge) cutOffFromEveryNode() bool {
 	return j.API != nil && j.API.Answer.OK() && len(j.Nodes) > 0 && !slices.ContainsFunc(j.Nodes, func(n cluster.Node) bool {
-		return n.Kubelet.State != cluster.Silent && n.UID != "" || n.APIServer.Live.OK()
+		return n.Kubelet.State != cluster.NoResponse && n.UID != "" || n.APIServer.Probe.OK()
 	})
 }
 
@@ -71,8 +71,8 @@ func (j *judge) hostDown(name string) bool {
 
 func (j *judge) checkHostsDown() {
 	names := j.hostsInUse()
-	if !j.Saw(cluster.SourceNodes) { // Without the API, only its member tells of a dead node.
-		for _, seat := range j.members.Seats {
+	if !j.Observed(cluster.SourceNodes) { // Without the API, only its member tells of a dead node.
+		for _, seat := range j.members.Members {
 			if seat.Host != "" && !slices.Contains(names, seat.Host) {
 				names = append(names, seat.Host)
 			}
@@ -143,7 +143,7 @@ func (j *judge) checkInventory() {
 // unprovenHosts names the hosts that run an apiserver, if not one of them can be held against the
 // kubeconfig's cluster, either by its CA or by the machine ID that its Node reports.
 func (j *judge) unprovenHosts() []string {
-	if len(j.API.CAs) == 0 && !j.Saw(cluster.SourceNodes) { // Nothing was learnt through the kubeconfig.
+	if len(j.API.CAs) == 0 && !j.Observed(cluster.SourceNodes) { // Nothing was learnt through the kubeconfig.
 		return nil
 	}
 	var unproven []string

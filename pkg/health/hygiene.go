@@ -23,7 +23,7 @@ func (j *judge) checkCertificates() {
 	for i := range j.Nodes {
 		node := &j.Nodes[i]
 		first := j.firstToExpire(node)
-		renew := j.Spell("rollout", "--expired", "--certs-within", "30d")
+		renew := j.CommandLine("rollout", "--expired", "--certs-within", "30d")
 		hint := "On " + node.Name + ": kubeadm certs renew all, then restart its control-plane pods."
 		if len(j.Hosts) > 0 {
 			hint = "Renew it: " + renew
@@ -36,9 +36,9 @@ func (j *judge) checkCertificates() {
 		}
 		j.checkExpiry(node.Name, first, hint)
 	}
-	for _, seat := range j.members.Seats {
+	for _, seat := range j.members.Members {
 		if seat.Endpoint != nil && j.Node(seat.Host) == nil {
-			j.checkExpiry(seat.Label(), seat.Endpoint.Certificate, "Sign a new certificate with etcd's CA, and restart the member.")
+			j.checkExpiry(seat.DisplayName(), seat.Endpoint.Certificate, "Sign a new certificate with etcd's CA, and restart the member.")
 		}
 	}
 	if j.API != nil {
@@ -82,9 +82,9 @@ func (j *judge) certificatesNotRead() []string {
 			missing.add("certificates and kubeconfigs on disk", node.Name)
 		}
 	}
-	for _, seat := range j.members.Seats {
+	for _, seat := range j.members.Members {
 		if seat.Endpoint == nil || seat.Endpoint.Certificate == nil {
-			missing.add("the certificate that etcd serves", seat.Label())
+			missing.add("the certificate that etcd serves", seat.DisplayName())
 		}
 	}
 	var lines []string
@@ -95,7 +95,7 @@ func (j *judge) certificatesNotRead() []string {
 }
 
 func (j *judge) checkEtcdServers() {
-	if len(j.members.Seats) == 0 {
+	if len(j.members.Members) == 0 {
 		return
 	}
 	for _, node := range j.Nodes {
@@ -114,8 +114,8 @@ func (j *judge) checkEtcdOverrides() {
 	for _, node := range j.Nodes {
 		for _, url := range node.EtcdOverrides {
 			// A second etcd often shares the first one's hosts, so only the whole URL tells them apart.
-			advertises := func(s cluster.Seat) bool { return slices.Contains(s.ClientURLs, url) }
-			checked := slices.Contains(node.EtcdServers, url) || slices.ContainsFunc(j.members.Seats, advertises)
+			advertises := func(s cluster.MemberStatus) bool { return slices.Contains(s.ClientURLs, url) }
+			checked := slices.Contains(node.EtcdServers, url) || slices.ContainsFunc(j.members.Members, advertises)
 			if !checked && !slices.Contains(others, url) {
 				others = append(others, url)
 			}
@@ -127,7 +127,7 @@ func (j *judge) checkEtcdOverrides() {
 	slices.Sort(others)
 	message := "--etcd-servers-overrides names a separate etcd, which is neither checked nor scaled: " + list(others)
 	hint := "Check it alone, with its certificates: KUBECONFIG=/dev/null " +
-		Options{}.Spell("health", "--etcd-endpoints", strings.Join(others, ","))
+		Options{}.CommandLine("health", "--etcd-endpoints", strings.Join(others, ","))
 	j.add(SeverityWarning, CheckEtcdOverrides, subjectControlPlane, message, hint)
 }
 
@@ -141,9 +141,9 @@ func (j *judge) checkDrift(subject, place string, urls []string, mayOmit bool) {
 			strays = append(strays, url)
 		}
 	}
-	for _, seat := range j.members.Seats {
+	for _, seat := range j.members.Members {
 		if !mayOmit && !seat.Learner && seat.Started() && !listed[seat.ID] {
-			unlisted = append(unlisted, seat.Label())
+			unlisted = append(unlisted, seat.DisplayName())
 		}
 	}
 	if len(strays) > 0 {
@@ -155,10 +155,10 @@ func (j *judge) checkDrift(subject, place string, urls []string, mayOmit bool) {
 	hint := "Make it list the voters, one apiserver at a time."
 	if j.Etcd.External && len(j.Hosts) > 0 {
 		voters, _ := j.members.Voters()
-		hint = "Bring it in step: " + j.Spell("scale", "--etcd", "--replicas", strconv.Itoa(voters))
+		hint = "Bring it in step: " + j.CommandLine("scale", "--etcd", "--replicas", strconv.Itoa(voters))
 	}
 	switch {
-	case len(strays) > 0 && len(listed) == 0 && subject != subjectControlPlane && !j.Dark(subject): // A host that is off uses no etcd.
+	case len(strays) > 0 && len(listed) == 0 && subject != subjectControlPlane && !j.Unreachable(subject): // A host that is off uses no etcd.
 		j.add(SeverityUnknown, CheckEtcdServers, subjectEtcd, "the apiserver on "+subject+" uses "+list(strays)+", which is not the etcd that was checked",
 			"Check --etcd-endpoints, ETCDCTL_ENDPOINTS and the inventory.")
 	case len(facts) > 0:
@@ -172,7 +172,7 @@ func (j *judge) checkShape() {
 		j.add(SeverityWarning, CheckEtcdEvenCount, subjectEtcd, fmt.Sprintf("%d voters tolerate no more failures than %d would", voters, voters-1), "Add or remove one, for an odd count.")
 	}
 	var zones grouped
-	for _, seat := range j.members.Seats {
+	for _, seat := range j.members.Members {
 		if node := j.Node(seat.Host); !seat.Learner && node != nil && node.Zone != "" {
 			zones.add(node.Zone, node.Name)
 		}
@@ -188,9 +188,9 @@ func (j *judge) checkShape() {
 func (j *judge) checkVersions() {
 	const finish = "Finish the upgrade."
 	var etcds, apiServers grouped
-	for _, seat := range j.members.Seats {
-		if seat.Answered() {
-			etcds.add(seat.Endpoint.Version, seat.Label())
+	for _, seat := range j.members.Members {
+		if seat.Responded() {
+			etcds.add(seat.Endpoint.Version, seat.DisplayName())
 		}
 	}
 	if len(etcds.keys) > 1 {
@@ -218,13 +218,13 @@ func (j *judge) checkVersions() {
 func (j *judge) checkOperation() {
 	for _, host := range j.Hosts {
 		if host.Renewal != nil {
-			j.add(SeverityWarning, CheckOperation, host.Name, "a renewal of its certificates is running, or was interrupted", "If it was, finish it: "+j.Spell("rollout", "--expired"))
+			j.add(SeverityWarning, CheckOperation, host.Name, "a renewal of its certificates is running, or was interrupted", "If it was, finish it: "+j.CommandLine("rollout", "--expired"))
 		}
 		// Any other operation that stops an apiserver keeps a record.
-		if host.APIServerStopped && j.Operation == nil && j.members.On(host.Name) != nil {
+		if host.APIServerStopped && j.Operation == nil && j.members.OnHost(host.Name) != nil {
 			j.add(SeverityWarning, CheckOperation, host.Name,
 				"its apiserver is stopped for a defragmentation that is running, or was killed",
-				"If it was killed, run it again: "+j.Spell("etcd defrag"))
+				"If it was killed, run it again: "+j.CommandLine("etcd defrag"))
 		}
 	}
 	op := j.Operation

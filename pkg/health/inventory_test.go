@@ -32,7 +32,7 @@ func TestTheSameClusterIsNotAssumedWithoutProof(t *testing.T) {
 				s.Nodes[i].MachineID = node.Name
 			}
 		}
-		report := health.Judge(s, health.Options{})
+		report := health.Evaluate(s, health.Options{})
 		blocked := slices.ContainsFunc(report.Blockers(), func(f health.Finding) bool {
 			return f.Check == health.CheckInventory
 		})

@@ -17,22 +17,22 @@ type Options struct {
 	Command func(verb string) string
 }
 
-// Spell returns the command line of a kubectl-cp verb, followed by args.
-func (o Options) Spell(verb string, args ...string) string {
+// CommandLine returns the command line of a kubectl-cp verb, followed by args.
+func (o Options) CommandLine(verb string, args ...string) string {
 	command := "kubectl cp-" + verb
 	if o.Command != nil {
 		command = o.Command(verb)
 	}
 	for _, arg := range args {
-		command += " " + Quote(arg)
+		command += " " + ShellQuote(arg)
 	}
 	return command
 }
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-// Quote makes a word safe to paste into a POSIX shell, and leaves a plain one as it is.
-func Quote(word string) string {
+// ShellQuote makes a word safe to paste into a POSIX shell, and leaves a plain one as it is.
+func ShellQuote(word string) string {
 	if plainWord.MatchString(word) {
 		return word
 	}
@@ -61,9 +61,9 @@ type judge struct {
 	alarm *Finding
 }
 
-// Judge runs every check. The order matters: a check reports its fault as a symptom when an
+// Evaluate runs every check. The order matters: a check reports its fault as a symptom when an
 // earlier one has found the cause.
-func Judge(s *cluster.Snapshot, options Options) Report {
+func Evaluate(s *cluster.Snapshot, options Options) Report {
 	j := &judge{Snapshot: s, Options: options, members: s.Membership(), causes: map[string]*Finding{}}
 
 	j.checkInventory()
@@ -153,7 +153,7 @@ func (j *judge) faultTolerance() int {
 	if len(j.Nodes) > 0 {
 		serving := 0
 		for _, node := range j.Nodes {
-			if node.APIServer.Live.OK() {
+			if node.APIServer.Probe.OK() {
 				serving++
 			}
 		}

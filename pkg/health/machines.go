@@ -9,7 +9,7 @@ import (
 
 func (j *judge) checkMachines() {
 	plane := j.ControlPlane
-	if plane == nil || !j.Saw(cluster.SourceMachines) {
+	if plane == nil || !j.Observed(cluster.SourceMachines) {
 		return
 	}
 	machines := 0
@@ -28,6 +28,6 @@ func (j *judge) checkMachines() {
 	}
 	if machines != plane.Replicas {
 		j.add(SeverityError, CheckMachineCount, subjectControlPlane, fmt.Sprintf("%s should have %s and has %d", plane.Name, count(plane.Replicas, "Machine"), machines),
-			"If it is scaling or rolling out, wait: "+j.Spell("health", "--wait", "15m")+". Otherwise: kubectl -n "+j.Target.Namespace+" describe kubeadmcontrolplane "+plane.Name)
+			"If it is scaling or rolling out, wait: "+j.CommandLine("health", "--wait", "15m")+". Otherwise: kubectl -n "+j.Target.Namespace+" describe kubeadmcontrolplane "+plane.Name)
 	}
 }

@@ -34,39 +34,39 @@ func (j *judge) checkViews() {
 func memberNames(members []cluster.Member) string {
 	var names []string
 	for _, m := range members {
-		names = append(names, cluster.Seat{Member: m}.Label())
+		names = append(names, cluster.MemberStatus{Member: m}.DisplayName())
 	}
 	slices.Sort(names)
 	return list(names)
 }
 
 // lost reports whether a member is known not to be serving, as opposed to not seen.
-func (j *judge) lost(seat cluster.Seat) bool {
-	if seat.Answered() {
-		return seat.Endpoint.Quorum.Broken()
+func (j *judge) lost(seat cluster.MemberStatus) bool {
+	if seat.Responded() {
+		return seat.Endpoint.Quorum.Unhealthy()
 	}
 	if j.hostDown(seat.Host) {
 		return true
 	}
 	// An endpoint that answered under another ID is not this member.
-	return !seat.Started() || seat.Endpoint != nil && seat.Endpoint.Answer.State != cluster.Unseen
+	return !seat.Started() || seat.Endpoint != nil && seat.Endpoint.Answer.State != cluster.Unknown
 }
 
 func (j *judge) checkQuorum() {
 	voters, live := j.members.Voters()
 	var gone, leaderless []string
-	for _, seat := range j.members.Seats {
+	for _, seat := range j.members.Members {
 		switch {
 		case seat.Learner || !j.lost(seat):
-		case seat.Answered():
-			leaderless = append(leaderless, seat.Label())
+		case seat.Responded():
+			leaderless = append(leaderless, seat.DisplayName())
 		default:
-			gone = append(gone, seat.Label())
+			gone = append(gone, seat.DisplayName())
 		}
 	}
 	if len(j.members.Views) == 0 { // etcdctl 3.5 gives no list without a quorum.
 		for _, e := range j.Etcd.Endpoints {
-			if e.Quorum.Broken() {
+			if e.Quorum.Unhealthy() {
 				leaderless = append(leaderless, e.Name())
 			}
 		}
@@ -84,13 +84,13 @@ func (j *judge) checkQuorum() {
 }
 
 func (j *judge) checkMembers() {
-	for _, seat := range j.members.Seats {
+	for _, seat := range j.members.Members {
 		j.checkSeat(seat)
 	}
-	if len(j.members.Seats) == 0 {
+	if len(j.members.Members) == 0 {
 		for _, e := range j.Etcd.Endpoints {
 			// Silence from everyone is more likely our own network.
-			if e.Answer.Broken() && (e.Answer.State != cluster.Silent || len(j.members.Views) > 0) {
+			if e.Answer.Unhealthy() && (e.Answer.State != cluster.NoResponse || len(j.members.Views) > 0) {
 				j.memberDown(e.Name(), e.Answer)
 			}
 		}
@@ -103,36 +103,36 @@ func (j *judge) checkMembers() {
 		}
 	}
 	for _, e := range j.Etcd.Endpoints {
-		advertises := func(s cluster.Seat) bool { return slices.Contains(s.ClientURLs, e.URL) }
-		listed := slices.ContainsFunc(j.members.Seats, advertises) || j.MemberAt(j.members, "", e.URL) != nil
-		if e.Given && !e.Answer.OK() && !listed {
+		advertises := func(s cluster.MemberStatus) bool { return slices.Contains(s.ClientURLs, e.URL) }
+		listed := slices.ContainsFunc(j.members.Members, advertises) || j.MemberAt(j.members, "", e.URL) != nil
+		if e.UserSpecified && !e.Answer.OK() && !listed {
 			j.add(SeverityWarning, CheckEtcdUnreachable, e.URL, "this endpoint does not answer, and no member lists it ("+e.Answer.Cause+")", "Check --etcd-endpoints.")
 		}
 	}
 	for _, node := range j.Nodes {
-		claimed := slices.ContainsFunc(j.members.Seats, func(s cluster.Seat) bool { return slices.Contains(s.Candidates, node.Name) })
-		if !j.Etcd.External && j.members.On(node.Name) == nil && !claimed {
+		claimed := slices.ContainsFunc(j.members.Members, func(s cluster.MemberStatus) bool { return slices.Contains(s.Candidates, node.Name) })
+		if !j.Etcd.External && j.members.OnHost(node.Name) == nil && !claimed {
 			j.blameUnlessExplained(CheckEtcdNoMember, node.Name, "the node has no etcd member",
 				"If it is joining or leaving, wait. Otherwise remove it: "+j.removal(node.Name))
 		}
 	}
 }
 
-func (j *judge) checkSeat(seat cluster.Seat) {
-	label, remove := seat.Label(), j.Spell("etcd remove", seat.ID.String())
-	hostless := j.Node(seat.Host) == nil && !j.Etcd.External && len(j.Nodes) > 0 && j.Saw(cluster.SourceNodes)
+func (j *judge) checkSeat(seat cluster.MemberStatus) {
+	label, remove := seat.DisplayName(), j.CommandLine("etcd remove", seat.ID.String())
+	hostless := j.Node(seat.Host) == nil && !j.Etcd.External && len(j.Nodes) > 0 && j.Observed(cluster.SourceNodes)
 	switch {
 	case len(seat.Candidates) > 0:
 		j.blame(CheckEtcdAmbiguous, label, fmt.Sprintf("member %s at %s cannot be matched to one host (it shares that address with %s)", seat.ID, list(seat.PeerURLs), list(seat.Candidates)),
-			"Find out which host runs it, and delete the Node or member that is stale: "+j.Spell("etcd members"))
-	case !seat.Started() && !seat.Answered():
+			"Find out which host runs it, and delete the Node or member that is stale: "+j.CommandLine("etcd members"))
+	case !seat.Started() && !seat.Responded():
 		kind := "voter"
 		if seat.Learner {
 			kind = "learner"
 		}
 		j.blameUnlessExplained(CheckEtcdUnstarted, label, fmt.Sprintf("%s %s was added for %s and has never started", kind, seat.ID, list(seat.PeerURLs)),
 			"If a join is under way, wait. Otherwise it blocks the next join; remove it: "+remove)
-	case seat.Answered():
+	case seat.Responded():
 		if hostless {
 			j.blame(CheckNodeMissing, label, "its etcd member answers, but Kubernetes has no control-plane Node for it",
 				"Do not remove the member. Restart the kubelet on that host so that it registers again, and label the Node node-role.kubernetes.io/control-plane.")
@@ -150,7 +150,7 @@ func (j *judge) checkSeat(seat cluster.Seat) {
 }
 
 // memberDown is a cause even without a quorum, since it is why there is none.
-func (j *judge) memberDown(host string, answer cluster.Answer) {
+func (j *judge) memberDown(host string, answer cluster.ProbeResult) {
 	message, node := "etcd does not answer ("+answer.Cause+")", j.Node(host)
 	hint := "Read its log on the host: crictl logs for a static pod, journalctl -u etcd for a service."
 	switch {
@@ -166,8 +166,8 @@ func (j *judge) memberDown(host string, answer cluster.Answer) {
 	j.blame(CheckEtcdUnreachable, host, message, hint)
 }
 
-func (j *judge) checkAnswering(seat cluster.Seat) {
-	e, label := seat.Endpoint, seat.Label()
+func (j *judge) checkAnswering(seat cluster.MemberStatus) {
+	e, label := seat.Endpoint, seat.DisplayName()
 	var behind uint64
 	leader := j.members.Leader()
 	if leader != nil && leader.Endpoint.CommitIndex > e.AppliedIndex {
@@ -177,13 +177,13 @@ func (j *judge) checkAnswering(seat cluster.Seat) {
 	switch {
 	case seat.Learner:
 		j.add(SeverityWarning, CheckEtcdLearner, label, fmt.Sprintf("member %s is a learner, %s behind the leader, and has no vote", seat.ID, count(int(behind), "update")),
-			"If a join is under way, wait. Otherwise run that join again, or remove the learner: "+j.Spell("etcd remove", seat.ID.String()))
+			"If a join is under way, wait. Otherwise run that join again, or remove the learner: "+j.CommandLine("etcd remove", seat.ID.String()))
 	case e.Quorum.OK():
 		// A quorum read proves that it had caught up, so members sampled at different moments are not compared.
 		if e.CommitIndex > e.AppliedIndex+lagEntries {
 			j.add(SeverityWarning, CheckEtcdLag, label, fmt.Sprintf("etcd has %d committed updates yet to apply", e.CommitIndex-e.AppliedIndex), slowHint)
 		}
-	case !e.Quorum.Broken():
+	case !e.Quorum.Unhealthy():
 	case len(e.Members) > 0 && !slices.Contains(j.members.Views[0].Holders, e.Name()):
 		j.blame(CheckEtcdMemberList, label, "etcd is out of touch with its peers and holds an old member list: "+memberNames(e.Members), peerHint(label))
 	case leader != nil && e.Leader == leader.ID && behind > lagEntries:
@@ -200,23 +200,23 @@ func peerHint(host string) string {
 // removal is the command that takes a sick node out.
 func (j *judge) removal(node string) string {
 	if j.Node(node) == nil && j.Etcd.External {
-		return j.Spell("scale", "--etcd", "--remove", node)
+		return j.CommandLine("scale", "--etcd", "--remove", node)
 	}
 	if j.ControlPlane != nil {
-		return j.Spell("rollout", "--node", node)
+		return j.CommandLine("rollout", "--node", node)
 	}
-	return j.Spell("scale", "--replicas", "N", "--remove", node)
+	return j.CommandLine("scale", "--replicas", "N", "--remove", node)
 }
 
 func (j *judge) checkLeader() {
 	var leaders grouped
-	for _, seat := range j.members.Seats {
-		if seat.Live() {
+	for _, seat := range j.members.Members {
+		if seat.IsHealthyVoter() {
 			leader := seat.Endpoint.Leader.String()
 			if known := j.members.ByID(seat.Endpoint.Leader); known != nil {
-				leader = known.Label()
+				leader = known.DisplayName()
 			}
-			leaders.add(leader, seat.Label())
+			leaders.add(leader, seat.DisplayName())
 		}
 	}
 	if len(leaders.keys) > 1 {

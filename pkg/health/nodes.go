@@ -20,7 +20,7 @@ const (
 
 // podsVisible is false for a distribution that does not run its components as pods.
 func (j *judge) podsVisible() bool {
-	return j.Saw(cluster.SourcePods) && slices.ContainsFunc(j.Nodes, func(n cluster.Node) bool {
+	return j.Observed(cluster.SourcePods) && slices.ContainsFunc(j.Nodes, func(n cluster.Node) bool {
 		return cmp.Or(n.APIServer.Pod, n.ControllerManager.Pod, n.Scheduler.Pod) != nil
 	})
 }
@@ -69,7 +69,7 @@ func (j *judge) checkNodes() {
 }
 
 func (j *judge) unregistered(node *cluster.Node) bool {
-	return node.UID == "" && j.Saw(cluster.SourceNodes)
+	return node.UID == "" && j.Observed(cluster.SourceNodes)
 }
 
 func (j *judge) checkRegistration() {
@@ -89,7 +89,7 @@ func phase(machine *cluster.Machine) string {
 }
 
 func (j *judge) checkKubelet(node *cluster.Node) {
-	if !node.Kubelet.Broken() {
+	if !node.Kubelet.Unhealthy() {
 		return
 	}
 	message, hint := "the kubelet does not answer ("+node.Kubelet.Cause+")", "On "+node.Name+": systemctl status kubelet; journalctl -u kubelet"
@@ -113,10 +113,10 @@ func (j *judge) checkComponent(node *cluster.Node, name string, c cluster.Compon
 		logs = "On " + node.Name + ": crictl logs $(crictl ps -aq --latest --name kube-apiserver)"
 	}
 	switch pod := c.Pod; {
-	case j.alarm != nil && !isAPIServer && pod != nil && (crashLooping(pod) || c.Live.OK() && j.keepsRestarting(pod)):
+	case j.alarm != nil && !isAPIServer && pod != nil && (crashLooping(pod) || c.Probe.OK() && j.keepsRestarting(pod)):
 		// It ends itself when it cannot write its Lease.
 		j.alarm.Symptoms = append(j.alarm.Symptoms, name+" on "+node.Name+" keeps restarting")
-	case c.Live.OK():
+	case c.Probe.OK():
 		if pod != nil && j.keepsRestarting(pod) && !j.explained(node.Name, name+" keeps restarting") {
 			j.add(SeverityWarning, CheckComponentCrashLoop, node.Name, name+" answers now, but "+crashes(pod), logs)
 		}
@@ -125,10 +125,10 @@ func (j *judge) checkComponent(node *cluster.Node, name string, c cluster.Compon
 		j.causeIf(isAPIServer, finding)
 	case pod != nil && crashLooping(pod):
 		j.componentFault(isAPIServer, CheckComponentCrashLoop, node.Name, name+" is down: "+crashes(pod), logs)
-	case isAPIServer && c.Live.State == cluster.Failed:
+	case isAPIServer && c.Probe.State == cluster.Failed:
 		j.apiServerUnready(node, logs)
-	case c.Live.Broken():
-		j.componentFault(isAPIServer, CheckComponentDown, node.Name, name+" does not answer ("+c.Live.Cause+")", logs)
+	case c.Probe.Unhealthy():
+		j.componentFault(isAPIServer, CheckComponentDown, node.Name, name+" does not answer ("+c.Probe.Cause+")", logs)
 	case pod != nil && !pod.Ready:
 		j.componentFault(isAPIServer, CheckComponentDown, node.Name, name+"'s pod is not ready"+strings.TrimSuffix(": "+pod.Waiting, ": "), logs)
 	}
@@ -148,8 +148,8 @@ func (j *judge) causeIf(explains bool, finding *Finding) {
 }
 
 func (j *judge) apiServerUnready(node *cluster.Node, logs string) {
-	message := "kube-apiserver is not ready (" + node.APIServer.Live.Cause + ")"
-	forEtcd := node.APIServer.Live.Reason == cluster.ReasonEtcdCheckFailed
+	message := "kube-apiserver is not ready (" + node.APIServer.Probe.Cause + ")"
+	forEtcd := node.APIServer.Probe.Reason == cluster.ReasonEtcdCheckFailed
 	if j.alarm != nil && j.causes[node.Name] == nil && forEtcd {
 		j.alarm.Symptoms = append(j.alarm.Symptoms, node.Name+": "+message)
 		return
@@ -159,7 +159,7 @@ func (j *judge) apiServerUnready(node *cluster.Node, logs string) {
 
 // checkEtcdPod covers a member that could not be asked; one that could has been judged by its answer.
 func (j *judge) checkEtcdPod(node *cluster.Node) {
-	if seat := j.members.On(node.Name); j.Etcd.External || seat != nil && (seat.Answered() || j.lost(*seat)) {
+	if seat := j.members.OnHost(node.Name); j.Etcd.External || seat != nil && (seat.Responded() || j.lost(*seat)) {
 		return
 	}
 	someoneHasOne := slices.ContainsFunc(j.Nodes, func(n cluster.Node) bool { return n.EtcdPod != nil })

@@ -32,7 +32,7 @@ func forFaultyClusters(t *testing.T, check func(c *scenario.Cluster, sick []stri
 
 func TestAFaultIsNoticedAndNoHealthyHostIsBlamed(t *testing.T) {
 	forFaultyClusters(t, func(c *scenario.Cluster, sick []string, _ *rand.Rand) error {
-		report := health.Judge(c.Snapshot(), health.Options{})
+		report := health.Evaluate(c.Snapshot(), health.Options{})
 		if report.Status == health.Healthy {
 			return fmt.Errorf("it is %s", report.Status)
 		}
@@ -47,7 +47,7 @@ func TestAFaultIsNoticedAndNoHealthyHostIsBlamed(t *testing.T) {
 
 func TestOrderDoesNotChangeTheVerdict(t *testing.T) {
 	verdict := func(s *cluster.Snapshot) []string {
-		report := health.Judge(s, health.Options{})
+		report := health.Evaluate(s, health.Options{})
 		facts := []string{fmt.Sprint(report.Status, report.FaultTolerance)}
 		for _, f := range report.Findings {
 			facts = append(facts, fmt.Sprint(f.Severity, " ", f.Check, " ", f.Subject))
@@ -70,15 +70,15 @@ func shuffle[T any](random *rand.Rand, list []T) {
 	random.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
 }
 
-func answers(s *cluster.Snapshot) map[string]*cluster.Answer {
-	all := map[string]*cluster.Answer{}
+func answers(s *cluster.Snapshot) map[string]*cluster.ProbeResult {
+	all := map[string]*cluster.ProbeResult{}
 	if s.API != nil {
 		all["api"] = &s.API.Answer
 	}
 	for i := range s.Nodes {
 		n := &s.Nodes[i]
-		all[n.Name+" kubelet"], all[n.Name+" apiserver"] = &n.Kubelet, &n.APIServer.Live
-		all[n.Name+" scheduler"], all[n.Name+" controller-manager"] = &n.Scheduler.Live, &n.ControllerManager.Live
+		all[n.Name+" kubelet"], all[n.Name+" apiserver"] = &n.Kubelet, &n.APIServer.Probe
+		all[n.Name+" scheduler"], all[n.Name+" controller-manager"] = &n.Scheduler.Probe, &n.ControllerManager.Probe
 	}
 	for i := range s.Etcd.Endpoints {
 		e := &s.Etcd.Endpoints[i]
@@ -94,10 +94,10 @@ func TestNoBadAnswerAddsUpToHealthy(t *testing.T) {
 	for _, shape := range shapes() {
 		c := scenario.Build(shape...)
 		for question := range answers(c.Snapshot()) {
-			for _, bad := range []cluster.Answer{{}, {Denied: "get nodes/proxy"}, {State: cluster.Silent}, {State: cluster.Refused}, {State: cluster.Failed}} {
+			for _, bad := range []cluster.ProbeResult{{}, {Denied: "get nodes/proxy"}, {State: cluster.NoResponse}, {State: cluster.Refused}, {State: cluster.Failed}} {
 				s := c.Snapshot()
 				*answers(s)[question] = bad
-				if health.Judge(s, health.Options{}).Status == health.Healthy {
+				if health.Evaluate(s, health.Options{}).Status == health.Healthy {
 					t.Errorf("%q is Healthy although %s gave %+v", shape, question, bad)
 				}
 			}
@@ -112,7 +112,7 @@ func TestAnEtcdThatWasNotSeenIsUnknown(t *testing.T) {
 		"another etcd answered": scenario.Build("external 2 3",
 			"etcd-servers cp1 https://10.9.0.1:2379 https://10.9.0.2:2379", "etcd-servers cp2 https://10.9.0.1:2379 https://10.9.0.2:2379").Snapshot(),
 	} {
-		if report := health.Judge(s, health.Options{}); report.Status != health.Unknown {
+		if report := health.Evaluate(s, health.Options{}); report.Status != health.Unknown {
 			t.Errorf("%s: %s, want Unknown; findings: %+v", name, report.Status, report.Findings)
 		}
 	}

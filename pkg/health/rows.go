@@ -7,11 +7,11 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-func resultOf(answer cluster.Answer) Result {
+func resultOf(answer cluster.ProbeResult) Result {
 	switch {
 	case answer.OK():
 		return ResultOK
-	case answer.Broken():
+	case answer.Unhealthy():
 		return ResultFailed
 	}
 	return ResultUnknown
@@ -23,7 +23,7 @@ func (j *judge) etcdReport() EtcdReport {
 	if len(j.members.Views) > 1 {
 		r.Views = j.members.Views
 	}
-	seats := j.members.Seats
+	seats := j.members.Members
 	if len(seats) == 0 { // With no agreed list, each member speaks for itself.
 		for i := range j.Etcd.Endpoints {
 			if e := &j.Etcd.Endpoints[i]; e.Answer.OK() {
@@ -37,19 +37,19 @@ func (j *judge) etcdReport() EtcdReport {
 	return r
 }
 
-func ownSeat(e *cluster.Endpoint) cluster.Seat {
-	seat := cluster.Seat{Member: cluster.Member{ID: e.ID, Learner: e.Learner, ClientURLs: []string{e.URL}}, Host: e.Host, Endpoint: e}
+func ownSeat(e *cluster.Endpoint) cluster.MemberStatus {
+	seat := cluster.MemberStatus{Member: cluster.Member{ID: e.ID, Learner: e.Learner, ClientURLs: []string{e.URL}}, Host: e.Host, Endpoint: e}
 	if i := slices.IndexFunc(e.Members, func(m cluster.Member) bool { return m.ID == e.ID }); i >= 0 {
 		seat.Member = e.Members[i]
 	}
 	return seat
 }
 
-func (j *judge) memberReport(seat cluster.Seat) MemberReport {
+func (j *judge) memberReport(seat cluster.MemberStatus) MemberReport {
 	r := MemberReport{Member: seat.Member, Host: seat.Host, Role: "voter", Result: ResultUnknown}
 	e := seat.Endpoint
 	switch {
-	case seat.Answered():
+	case seat.Responded():
 		r.Via, r.Version, r.Certificate = e.Via, e.Version, e.Certificate
 		r.DBSize, r.DBInUse = e.DBSize, e.DBInUse
 		r.Quota = max(cmp.Or(e.Quota, cluster.DefaultQuota), 0)
@@ -98,7 +98,7 @@ func (j *judge) nodeReports(members []MemberReport) []NodeReport {
 			r.EtcdRole, r.Etcd = members[at].Role, members[at].Result
 		} else if !j.Etcd.External {
 			r.Etcd = ResultUnknown
-			if len(j.members.Seats) > 0 {
+			if len(j.members.Members) > 0 {
 				r.Etcd = ResultFailed
 			}
 		}
@@ -109,10 +109,10 @@ func (j *judge) nodeReports(members []MemberReport) []NodeReport {
 
 // componentResult never passes a component on its pod's status alone.
 func (j *judge) componentResult(node *cluster.Node, c cluster.Component) Result {
-	if !c.Live.OK() && (j.hostDown(node.Name) || j.podMissing(node, c.Pod) || c.Pod != nil && !c.Pod.Ready) {
+	if !c.Probe.OK() && (j.hostDown(node.Name) || j.podMissing(node, c.Pod) || c.Pod != nil && !c.Pod.Ready) {
 		return ResultFailed
 	}
-	return resultOf(c.Live)
+	return resultOf(c.Probe)
 }
 
 func (j *judge) firstToExpire(node *cluster.Node) *cluster.Certificate {

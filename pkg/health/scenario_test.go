@@ -16,7 +16,7 @@ import (
 // The question is "> health", followed by any of messages, hints and symptoms.
 func TestScenarios(t *testing.T) {
 	scenario.Run(t, "testdata/*.txt", func(t *testing.T, c *scenario.Cluster, words []string) string {
-		report := health.Judge(c.Snapshot(), health.Options{})
+		report := health.Evaluate(c.Snapshot(), health.Options{})
 		text := fmt.Sprintf("%s, tolerates %d\n", report.Status, report.FaultTolerance)
 		for _, f := range report.Findings {
 			if f.Message == "" || f.Hint == "" {

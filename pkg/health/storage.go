@@ -30,16 +30,16 @@ func (j *judge) checkAlarms() {
 	for _, alarm := range seen {
 		name := subjectEtcd
 		if seat := j.members.ByID(alarm.Member); seat != nil {
-			name = seat.Label()
+			name = seat.DisplayName()
 		}
 		raisers.add(alarm.Type, name)
 	}
 	for _, kind := range raisers.keys {
 		names := slices.Sorted(slices.Values(raisers.names[kind]))
-		message, hint := "a member's data is damaged", "Replace that member, then clear the alarm: "+j.Spell("etcd disarm")
+		message, hint := "a member's data is damaged", "Replace that member, then clear the alarm: "+j.CommandLine("etcd disarm")
 		if kind == "NOSPACE" {
 			message = "etcd has reached its quota and refuses writes"
-			hint = "Free space with " + j.Spell("etcd defrag") + " (or raise --quota-backend-bytes), then " + j.Spell("etcd disarm")
+			hint = "Free space with " + j.CommandLine("etcd defrag") + " (or raise --quota-backend-bytes), then " + j.CommandLine("etcd disarm")
 		}
 		// An alarm stops the whole cluster, so it is never one node's fault to be waved through a gate.
 		finding := j.add(SeverityError, CheckEtcdAlarm, subjectEtcd, fmt.Sprintf("%s alarm on %s: %s", kind, list(names), message), hint)
@@ -48,8 +48,8 @@ func (j *judge) checkAlarms() {
 }
 
 func (j *judge) checkStorage() {
-	for _, seat := range j.members.Seats {
-		if !seat.Answered() {
+	for _, seat := range j.members.Members {
+		if !seat.Responded() {
 			continue
 		}
 		switch e := seat.Endpoint; {
@@ -57,14 +57,14 @@ func (j *judge) checkStorage() {
 			message := fmt.Sprintf("the database fills %s of its %s quota (%s in use)",
 				mebibytes(e.DBSize), mebibytes(e.Quota), mebibytes(e.DBInUse))
 			if j.alarm != nil {
-				j.alarm.Symptoms = append(j.alarm.Symptoms, seat.Label()+": "+message)
+				j.alarm.Symptoms = append(j.alarm.Symptoms, seat.DisplayName()+": "+message)
 				continue
 			}
-			j.add(SeverityWarning, CheckEtcdSize, seat.Label(), message,
-				"At the quota etcd refuses writes. Run "+j.Spell("etcd defrag")+"; if most is in use, delete objects or raise --quota-backend-bytes.")
+			j.add(SeverityWarning, CheckEtcdSize, seat.DisplayName(), message,
+				"At the quota etcd refuses writes. Run "+j.CommandLine("etcd defrag")+"; if most is in use, delete objects or raise --quota-backend-bytes.")
 		case e.DBInUse > 0 && e.DBSize-e.DBInUse >= fragmentedBytes && e.DBInUse*2 < e.DBSize:
-			j.add(SeverityWarning, CheckEtcdFragmentation, seat.Label(), fmt.Sprintf("only %s of the %s database is in use", mebibytes(e.DBInUse), mebibytes(e.DBSize)),
-				"Give the space back: "+j.Spell("etcd defrag"))
+			j.add(SeverityWarning, CheckEtcdFragmentation, seat.DisplayName(), fmt.Sprintf("only %s of the %s database is in use", mebibytes(e.DBInUse), mebibytes(e.DBSize)),
+				"Give the space back: "+j.CommandLine("etcd defrag"))
 		}
 	}
 }
@@ -78,21 +78,21 @@ func (j *judge) checkData() {
 	var values, revisions grouped
 	var why string
 	var short []string
-	for _, seat := range j.members.Seats {
-		if !seat.Live() {
+	for _, seat := range j.members.Members {
+		if !seat.IsHealthyVoter() {
 			continue
 		}
-		hash := cmp.Or(seat.Endpoint.Hash, &cluster.Hash{Answer: cluster.Answer{Cause: "not asked"}})
+		hash := cmp.Or(seat.Endpoint.Hash, &cluster.Hash{Answer: cluster.ProbeResult{Cause: "not asked"}})
 		if !hash.Answer.OK() {
-			why = seat.Label() + " gave no hash (" + hash.Answer.Cause + ")"
+			why = seat.DisplayName() + " gave no hash (" + hash.Answer.Cause + ")"
 			continue
 		}
-		if hash.Short {
-			short = append(short, seat.Label())
+		if hash.Behind {
+			short = append(short, seat.DisplayName())
 			continue
 		}
-		values.add(fmt.Sprintf("%08x", hash.Value), seat.Label())
-		revisions.add(fmt.Sprintf("revisions %d to %d", hash.CompactRevision, hash.Revision), seat.Label())
+		values.add(fmt.Sprintf("%08x", hash.Value), seat.DisplayName())
+		revisions.add(fmt.Sprintf("revisions %d to %d", hash.CompactRevision, hash.Revision), seat.DisplayName())
 	}
 	if len(revisions.keys) > 1 {
 		why = "the hashes cover " + revisions.String()

@@ -13,18 +13,18 @@ func (j *judge) checkAPI() {
 		return
 	}
 	message := "the API endpoint serves no reads (" + api.Answer.Cause + ")"
-	if !api.Answer.Broken() {
+	if !api.Answer.Unhealthy() {
 		message = "could not read from the API endpoint (" + api.Answer.Cause + ")"
 	}
 	if api.Readyz.State == cluster.Failed && api.Readyz.Cause != api.Answer.Cause {
 		message += "; /readyz: " + api.Readyz.Cause
 	}
-	noneReady := len(j.Nodes) > 0 && !slices.ContainsFunc(j.Nodes, func(n cluster.Node) bool { return !n.APIServer.Live.Broken() })
-	lookCloser := "See what is behind it without the API: " + j.Spell("health", "--etcd-endpoints", "URL,...") + " with etcd's certificates, or with -i INVENTORY."
+	noneReady := len(j.Nodes) > 0 && !slices.ContainsFunc(j.Nodes, func(n cluster.Node) bool { return !n.APIServer.Probe.Unhealthy() })
+	lookCloser := "See what is behind it without the API: " + j.CommandLine("health", "--etcd-endpoints", "URL,...") + " with etcd's certificates, or with -i INVENTORY."
 	switch {
 	case j.outage != nil:
 		j.outage.Symptoms = append(j.outage.Symptoms, message)
-	case api.Detour != "" && api.Answer.Broken():
+	case api.Detour != "" && api.Answer.Unhealthy():
 		message += ", although the apiserver on " + api.Detour + " does"
 		j.add(SeverityError, CheckAPIEndpoint, subjectAPI, message, "Check the load balancer, and its health check.")
 	case api.Detour != "":
@@ -46,18 +46,18 @@ func (j *judge) apiDown() bool {
 }
 
 // apiAnswers returns the answers that may have needed the kubeconfig's credentials.
-func (j *judge) apiAnswers() []cluster.Answer {
-	var answers []cluster.Answer
+func (j *judge) apiAnswers() []cluster.ProbeResult {
+	var answers []cluster.ProbeResult
 	if j.API != nil {
 		answers = append(answers, j.API.Answer)
 	}
-	for _, gap := range j.Gaps {
+	for _, gap := range j.ReadErrors {
 		if gap.Source != cluster.SourceOperation { // The record says nothing about health.
 			answers = append(answers, gap.Answer)
 		}
 	}
 	for _, node := range j.Nodes {
-		answers = append(answers, node.Kubelet, node.APIServer.Live, node.ControllerManager.Live, node.Scheduler.Live)
+		answers = append(answers, node.Kubelet, node.APIServer.Probe, node.ControllerManager.Probe, node.Scheduler.Probe)
 	}
 	for _, e := range j.Etcd.Endpoints {
 		answers = append(answers, e.Answer)
@@ -65,7 +65,7 @@ func (j *judge) apiAnswers() []cluster.Answer {
 	return answers
 }
 
-func unauthenticated(answer cluster.Answer) bool {
+func unauthenticated(answer cluster.ProbeResult) bool {
 	return answer.Reason == cluster.ReasonUnauthenticated
 }
 
@@ -80,7 +80,7 @@ func (j *judge) checkLogin() {
 		return
 	}
 	hint := LoginHint
-	if j.Target.Name != "" && j.Saw(cluster.SourceMachines) { // Our own login to the management cluster works.
+	if j.Target.Name != "" && j.Observed(cluster.SourceMachines) { // Our own login to the management cluster works.
 		hint = "Have Cluster API renew the Secret " + j.Target.Name + "-kubeconfig, or check the apiservers' client CA."
 	}
 	j.add(SeverityUnknown, CheckLogin, subjectAPI, answers[at].Cause, hint)
@@ -109,14 +109,14 @@ func (j *judge) checkAccess() {
 // checkVisibility makes sure that whatever was not seen, and has no finding yet, gets one.
 // "Could not look" must never add up to Healthy.
 func (j *judge) checkVisibility() {
-	for _, gap := range j.Gaps {
+	for _, gap := range j.ReadErrors {
 		fromWorkloadAPI := gap.Source != cluster.SourceMachines
 		named := gap.Answer.Denied != "" || unauthenticated(gap.Answer)
 		if !named && gap.Source != cluster.SourceOperation && j.outage == nil && (!fromWorkloadAPI || !j.apiDown()) {
 			j.add(SeverityUnknown, CheckAPIObjects, subjectAPI, "could not read the "+string(gap.Source)+" ("+gap.Answer.Cause+")", "Run it again, with a longer --probe-timeout if the API is slow.")
 		}
 	}
-	if j.API != nil && j.Saw(cluster.SourceNodes) && j.Saw(cluster.SourcePods) && !j.podsVisible() && !j.anyComponentAnswered() {
+	if j.API != nil && j.Observed(cluster.SourceNodes) && j.Observed(cluster.SourcePods) && !j.podsVisible() && !j.anyComponentAnswered() {
 		j.reportHidden()
 		if len(j.members.Views) == 0 {
 			return
@@ -128,7 +128,7 @@ func (j *judge) checkVisibility() {
 }
 
 func (j *judge) anyComponentAnswered() bool {
-	return slices.ContainsFunc(j.Nodes, func(n cluster.Node) bool { return n.Scheduler.Live.OK() || n.ControllerManager.Live.OK() })
+	return slices.ContainsFunc(j.Nodes, func(n cluster.Node) bool { return n.Scheduler.Probe.OK() || n.ControllerManager.Probe.OK() })
 }
 
 func (j *judge) reportHidden() {
@@ -157,9 +157,9 @@ func (j *judge) checkUnseenNodes() {
 		var unseen grouped
 		for _, probe := range []struct {
 			name   string
-			answer cluster.Answer
-		}{{"kubelet", node.Kubelet}, {"kube-apiserver", node.APIServer.Live}, {"kube-controller-manager", node.ControllerManager.Live}, {"kube-scheduler", node.Scheduler.Live}} {
-			if probe.answer.State == cluster.Unseen && probe.answer.Denied == "" && !unauthenticated(probe.answer) {
+			answer cluster.ProbeResult
+		}{{"kubelet", node.Kubelet}, {"kube-apiserver", node.APIServer.Probe}, {"kube-controller-manager", node.ControllerManager.Probe}, {"kube-scheduler", node.Scheduler.Probe}} {
+			if probe.answer.State == cluster.Unknown && probe.answer.Denied == "" && !unauthenticated(probe.answer) {
 				unseen.add(cmp.Or(probe.answer.Cause, "not asked"), probe.name)
 			}
 		}
@@ -190,19 +190,19 @@ func (j *judge) checkUnseenMembers() {
 		}
 		return
 	}
-	for _, seat := range j.members.Seats {
-		if seat.Live() || seat.Learner && seat.Answered() || j.lost(seat) {
+	for _, seat := range j.members.Members {
+		if seat.IsHealthyVoter() || seat.Learner && seat.Responded() || j.lost(seat) {
 			continue
 		}
-		answer := cluster.Answer{Cause: "no route to it is known"}
+		answer := cluster.ProbeResult{Cause: "no route to it is known"}
 		if e := seat.Endpoint; e != nil {
-			if answer = e.Answer; seat.Answered() {
+			if answer = e.Answer; seat.Responded() {
 				answer = e.Quorum
 			}
 		}
 		message := "could not ask its etcd member (" + cmp.Or(answer.Cause, "no quorum read") + ")"
-		if (answer.Denied == "" || seat.Answered()) && !j.explained(seat.Label(), message) {
-			j.add(SeverityUnknown, CheckEtcdAccess, seat.Label(), message, hint)
+		if (answer.Denied == "" || seat.Responded()) && !j.explained(seat.DisplayName(), message) {
+			j.add(SeverityUnknown, CheckEtcdAccess, seat.DisplayName(), message, hint)
 		}
 	}
 }

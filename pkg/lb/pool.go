@@ -22,7 +22,7 @@ type Entry struct {
 	Node string `json:"node,omitempty"`
 	// Backend is the pool's if Pooled, and otherwise the one that the node would get.
 	Backend cluster.Backend `json:"backend"`
-	Pooled  bool            `json:"pooled"`
+	InPool  bool            `json:"pooled"`
 	// Ready is true when the node's apiserver is.
 	Ready bool `json:"ready"`
 	// Drained is true when the node is out on purpose, or its Machine is being deleted.
@@ -33,7 +33,7 @@ type Entry struct {
 
 // Serving reports whether the balancer sends requests to a ready apiserver here.
 func (e Entry) Serving() bool {
-	return e.Pooled && e.Ready && e.Backend.Enabled && !e.Backend.Partial && e.Backend.Health != cluster.Failed
+	return e.InPool && e.Ready && e.Backend.Enabled && !e.Backend.Partial && e.Backend.Health != cluster.Failed
 }
 
 // ServesAny reports whether the balancer sends requests to a ready apiserver on one of the nodes.
@@ -43,10 +43,10 @@ func ServesAny(s *cluster.Snapshot, nodes []string) bool {
 
 // Ready goes by the apiserver's own /readyz, and by Cluster API's verdict where that cannot be asked.
 func Ready(node *cluster.Node) bool {
-	if node.APIServer.Live.State == cluster.Unseen && node.Machine != nil {
+	if node.APIServer.Probe.State == cluster.Unknown && node.Machine != nil {
 		return node.Machine.APIServerHealthy
 	}
-	return node.APIServer.Live.OK()
+	return node.APIServer.Probe.OK()
 }
 
 // BackendOf returns the node's backend and true, or the one to add for it and false.
@@ -75,8 +75,8 @@ func Compare(s *cluster.Snapshot, policy Policy) []Entry {
 	var entries []Entry
 	for i := range s.Nodes {
 		node := &s.Nodes[i]
-		e := Entry{Node: node.Name, Ready: Ready(node), Drained: node.Drained || node.Machine != nil && node.Machine.Deleting}
-		if e.Backend, e.Pooled = BackendOf(s.Balancer, node); e.Backend.Address != "" {
+		e := Entry{Node: node.Name, Ready: Ready(node), Drained: node.BackendDrained || node.Machine != nil && node.Machine.Deleting}
+		if e.Backend, e.InPool = BackendOf(s.Balancer, node); e.Backend.Address != "" {
 			e.Want = want(s, node, e, policy)
 			entries = append(entries, e)
 		}
@@ -87,10 +87,10 @@ func Compare(s *cluster.Snapshot, policy Policy) []Entry {
 			entries[i].Want = Up
 		}
 	}
-	sawAll := len(s.Nodes) > 0 && s.Saw(cluster.SourceNodes) && s.Saw(cluster.SourceMachines)
+	sawAll := len(s.Nodes) > 0 && s.Observed(cluster.SourceNodes) && s.Observed(cluster.SourceMachines)
 	for _, backend := range s.Balancer.Backends {
 		if !slices.ContainsFunc(s.Nodes, func(node cluster.Node) bool { return leadsTo(backend, &node) }) {
-			stray := Entry{Backend: backend, Pooled: true}
+			stray := Entry{Backend: backend, InPool: true}
 			if policy.Prune && sawAll {
 				stray.Want = Absent
 			}
@@ -102,16 +102,16 @@ func Compare(s *cluster.Snapshot, policy Policy) []Entry {
 }
 
 func want(s *cluster.Snapshot, node *cluster.Node, e Entry, policy Policy) State {
-	enabled := e.Pooled && e.Backend.Enabled
+	enabled := e.InPool && e.Backend.Enabled
 	// Without the Node's record, a backend that is out may be out on purpose.
-	recordUnseen := node.Machine == nil && !s.Saw(cluster.SourceNodes)
+	recordUnseen := node.Machine == nil && !s.Observed(cluster.SourceNodes)
 	switch {
 	case e.Drained && enabled:
 		return Down
-	case e.Drained, e.Pooled && recordUnseen:
-	case e.Ready && (!enabled || e.Backend.Partial), !e.Pooled && policy.JoinEnabled:
+	case e.Drained, e.InPool && recordUnseen:
+	case e.Ready && (!enabled || e.Backend.Partial), !e.InPool && policy.JoinEnabled:
 		return Up
-	case !e.Pooled, enabled && !e.Ready && !policy.JoinEnabled && unborn(s, node):
+	case !e.InPool, enabled && !e.Ready && !policy.JoinEnabled && unborn(s, node):
 		return Down
 	}
 	return ""
@@ -123,7 +123,7 @@ func unborn(s *cluster.Snapshot, node *cluster.Node) bool {
 	if node.Machine == nil {
 		return false
 	}
-	return slices.Contains([]string{"Pending", "Provisioning"}, node.Machine.Phase) || node.UID == "" && s.Saw(cluster.SourceNodes)
+	return slices.Contains([]string{"Pending", "Provisioning"}, node.Machine.Phase) || node.UID == "" && s.Observed(cluster.SourceNodes)
 }
 
 // keepOneEnabled disables nothing unless a ready node serves, or is about to.
@@ -132,7 +132,7 @@ func keepOneEnabled(entries []Entry) {
 		return
 	}
 	for i, e := range entries {
-		if e.Pooled && e.Backend.Enabled && e.Want != Up {
+		if e.InPool && e.Backend.Enabled && e.Want != Up {
 			entries[i].Want = ""
 		}
 	}

@@ -9,25 +9,25 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
-// Faults returns the findings that forbid a replacement. A hosted control plane is hidden by design,
+// Blockers returns the findings that forbid a replacement. A hosted control plane is hidden by design,
 // and its workers can be replaced all the same.
-func Faults(s *cluster.Snapshot, report *health.Report) []health.Finding {
+func Blockers(s *cluster.Snapshot, report *health.Report) []health.Finding {
 	return slices.DeleteFunc(report.Blockers(), func(f health.Finding) bool {
 		return f.Check == health.CheckHidden && f.Severity != health.SeverityError && s.ControlPlane == nil
 	})
 }
 
-// EstateOf returns a cluster's groups, or, if it has an inventory, its control-plane nodes as one group.
+// MachinesOf returns a cluster's groups, or, if it has an inventory, its control-plane nodes as one group.
 // maxAge is the inventory's own [MaxAgeAnnotation], if it has one.
-func EstateOf(s *cluster.Snapshot, maxAge string, options health.Options) Estate {
-	report := health.Judge(s, options)
-	estate := Estate{Target: s.Target, Groups: s.Groups, Faults: Faults(s, &report)}
+func MachinesOf(s *cluster.Snapshot, maxAge string, options health.Options) ClusterMachines {
+	report := health.Evaluate(s, options)
+	estate := ClusterMachines{Target: s.Target, Groups: s.Groups, Blockers: Blockers(s, &report)}
 	if len(s.Hosts) == 0 {
 		return estate
 	}
 	group := cluster.Group{Kind: cluster.KindHosts, Name: "kube_control_plane", Replicas: len(s.Nodes)}
 	for i, node := range s.Nodes {
-		m := cluster.Machine{Name: node.Name, UID: node.UID, Node: node.Name, Created: node.Created, CertificatesExpire: Renewable(&s.Nodes[i])}
+		m := cluster.Machine{Name: node.Name, UID: node.UID, Node: node.Name, Created: node.Created, CertificatesExpire: EarliestRenewableExpiry(&s.Nodes[i])}
 		if host := s.Host(node.Name); host != nil {
 			m.Renewing = host.Renewal != nil
 		}
@@ -48,9 +48,9 @@ func EstateOf(s *cluster.Snapshot, maxAge string, options health.Options) Estate
 	return estate
 }
 
-// Renewable returns the first end among a node's certificates that kubeadm renews, or the zero time.
+// EarliestRenewableExpiry returns the first end among a node's certificates that kubeadm renews, or the zero time.
 // A CA needs another procedure, and the kubelet rotates its own.
-func Renewable(node *cluster.Node) (first time.Time) {
+func EarliestRenewableExpiry(node *cluster.Node) (first time.Time) {
 	for _, c := range node.Certificates {
 		foreign := strings.HasSuffix(c.Name, "ca.crt") || strings.HasSuffix(c.Name, "/kubelet.conf") || strings.HasPrefix(c.Name, "/var/lib/kubelet/")
 		if !foreign && !c.Unmanaged && (first.IsZero() || c.NotAfter.Before(first)) {
@@ -61,8 +61,8 @@ func Renewable(node *cluster.Node) (first time.Time) {
 }
 
 // HasPolicy reports whether anything could ever expire.
-func HasPolicy(estates []Estate, policy Policy) bool {
-	return policy.MaxAge > 0 || policy.CertsWithin > 0 || slices.ContainsFunc(estates, func(e Estate) bool {
+func HasPolicy(estates []ClusterMachines, policy Policy) bool {
+	return policy.MaxAge > 0 || policy.CertsWithin > 0 || slices.ContainsFunc(estates, func(e ClusterMachines) bool {
 		return slices.ContainsFunc(e.Groups, func(g cluster.Group) bool {
 			return slices.ContainsFunc(g.Machines, func(m cluster.Machine) bool { return m.MaxAgeFrom != "" || m.Renewing })
 		})

@@ -70,7 +70,7 @@ func (d decider) maxAge(c *candidate) (age time.Duration, err error) {
 	}
 	// A host's certificates are younger than the host, so its age tells nothing of their life.
 	life := m.CertificatesExpire.Sub(m.RunningSince())
-	if d.CertsWithin > 0 && c.group.Kind == cluster.KindControlPlane && !m.CertificatesExpire.IsZero() && life-d.CertsWithin-d.LeadTime < ShortestAge && !d.AllowShort {
+	if d.CertsWithin > 0 && c.group.Kind == cluster.KindControlPlane && !m.CertificatesExpire.IsZero() && life-d.CertsWithin-d.LeadTime < MinimumLifetime && !d.AllowShort {
 		return 0, fmt.Errorf("--certs-within: its certificates were made for %s, so a new Machine would be due as well", FormatAge(life))
 	}
 	return age, nil
@@ -78,12 +78,12 @@ func (d decider) maxAge(c *candidate) (age time.Duration, err error) {
 
 // CheckAge refuses a maximum age under which machines would be replaced without end.
 func (p Policy) CheckAge(age time.Duration) error {
-	if age == 0 || p.AllowShort || age-p.LeadTime >= ShortestAge {
+	if age == 0 || p.AllowShort || age-p.LeadTime >= MinimumLifetime {
 		return nil
 	}
 	text := FormatAge(age)
 	if p.LeadTime > 0 {
 		text += " less a lead time of " + FormatAge(p.LeadTime)
 	}
-	return fmt.Errorf("%s is under %s, and would roll for ever; --allow-short-max-age accepts it", text, FormatAge(ShortestAge))
+	return fmt.Errorf("%s is under %s, and would roll for ever; --allow-short-max-age accepts it", text, FormatAge(MinimumLifetime))
 }

@@ -13,7 +13,7 @@ func (d decider) admit(due []*candidate) {
 	if len(due) == 0 {
 		return
 	}
-	group, faults := due[0].group, due[0].estate.Faults
+	group, faults := due[0].group, due[0].estate.Blockers
 	exempt := d.namedAndSick(due[0].estate)
 	if len(exempt) > 0 {
 		faults = slices.DeleteFunc(slices.Clone(faults), func(f health.Finding) bool {
@@ -41,7 +41,7 @@ func (d decider) admitMachines(due []*candidate) {
 	for _, c := range due {
 		refusal := c.refusal()
 		switch {
-		case c.machine.TakesEndpointAlong():
+		case c.machine.DeletionLosesEndpoint():
 			d.skip([]*candidate{c}, "the cluster's API endpoint is an address of this Machine, and would go with it; "+
 				"put a load balancer in front, or on OpenStack name the floating IP in the OpenStackCluster")
 		case refusal != "":
@@ -68,11 +68,11 @@ func unhealthy(faults []health.Finding) string {
 
 // namedAndSick lists the control-plane machines whose faults stop nothing, since they are to go first.
 // One that could merely not be seen is not among them.
-func (d decider) namedAndSick(estate *Estate) []string {
+func (d decider) namedAndSick(estate *ClusterMachines) []string {
 	var names []string
 	for _, group := range estate.Groups {
 		for i := range group.Machines {
-			if m := &group.Machines[i]; group.IsControlPlane() && d.names(m) && slices.ContainsFunc(estate.Faults, func(f health.Finding) bool {
+			if m := &group.Machines[i]; group.IsControlPlane() && d.names(m) && slices.ContainsFunc(estate.Blockers, func(f health.Finding) bool {
 				return f.Subject == subject(m) && f.Severity == health.SeverityError
 			}) {
 				names = append(names, subject(m))
@@ -115,7 +115,7 @@ func (c *candidate) refusal() string {
 // strayMark returns a Machine that the controller would take before any of ours, or nil.
 func strayMark(group *cluster.Group, goes func(*cluster.Machine) bool) *cluster.Machine {
 	for i := range group.Machines {
-		if m := &group.Machines[i]; m.Marked && !m.Deleting && !goes(m) {
+		if m := &group.Machines[i]; m.MarkedForDeletion && !m.Deleting && !goes(m) {
 			return m
 		}
 	}

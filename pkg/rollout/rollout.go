@@ -19,8 +19,8 @@ const (
 	MaxAgeAnnotation = "kubectl-cp/max-age"
 	// Never is the value of [MaxAgeAnnotation] that opts out.
 	Never = "never"
-	// ShortestAge is the least life that a policy may leave a machine, unless [Policy.AllowShort] is set.
-	ShortestAge = 2 * time.Hour
+	// MinimumLifetime is the least life that a policy may leave a machine, unless [Policy.AllowShort] is set.
+	MinimumLifetime = 2 * time.Hour
 )
 
 // Policy is what the operator asked for. A zero duration or count is no limit.
@@ -44,12 +44,12 @@ type Policy struct {
 	Started time.Time
 }
 
-// Estate is one cluster's machines.
-type Estate struct {
+// ClusterMachines is one cluster's machines.
+type ClusterMachines struct {
 	Target cluster.Target
 	Groups []cluster.Group
-	// Faults are the control plane's, as [Faults] gives them.
-	Faults []health.Finding
+	// Blockers are the control plane's, as [Blockers] gives them.
+	Blockers []health.Finding
 	// Spares counts the inventory's hosts that could join.
 	Spares int
 	// Refused holds why the checks of an action on a machine have failed.
@@ -118,8 +118,8 @@ type Verdict struct {
 	InvalidPolicy bool `json:"invalidPolicy,omitempty"`
 }
 
-// Goes reports whether the run is to act on the machine.
-func (v *Verdict) Goes() bool { return v.Action == Replace || v.Action == Renew }
+// Selected reports whether the run is to act on the machine.
+func (v *Verdict) Selected() bool { return v.Action == Replace || v.Action == Renew }
 
 // Expired reports whether the machine is past its maximum at now.
 func (v *Verdict) Expired(now time.Time) bool { return !v.Expires.IsZero() && !now.Before(v.Expires) }
@@ -127,7 +127,7 @@ func (v *Verdict) Expired(now time.Time) bool { return !v.Expires.IsZero() && !n
 // candidate is a machine that is due.
 type candidate struct {
 	*Verdict
-	estate  *Estate
+	estate  *ClusterMachines
 	group   *cluster.Group
 	machine *cluster.Machine
 	// certificatesDue is true when renewing would be of use, should it not be replaced.
@@ -144,7 +144,7 @@ type decider struct {
 }
 
 // Decide returns a verdict on every machine, in the order of the estates, their groups and their machines.
-func Decide(estates []Estate, policy Policy, now time.Time) []Verdict {
+func Decide(estates []ClusterMachines, policy Policy, now time.Time) []Verdict {
 	d, total := decider{policy, now}, 0
 	d.MaxInFlight = max(d.MaxInFlight, 1)
 	for _, estate := range estates {
@@ -167,14 +167,14 @@ func Decide(estates []Estate, policy Policy, now time.Time) []Verdict {
 					Created: machine.RunningSince(), Action: Keep,
 				})
 				c := &candidate{Verdict: &verdicts[len(verdicts)-1], estate: estate, group: group, machine: machine}
-				if d.expire(c); c.Goes() && closed != "" {
+				if d.expire(c); c.Selected() && closed != "" {
 					c.Action, c.Reason = Defer, closed
-				} else if c.Goes() {
+				} else if c.Selected() {
 					own = append(own, c)
 				}
 			}
 			d.admit(own)
-			due = append(due, slices.DeleteFunc(own, func(c *candidate) bool { return !c.Goes() })...)
+			due = append(due, slices.DeleteFunc(own, func(c *candidate) bool { return !c.Selected() })...)
 		}
 	}
 	d.schedule(due)

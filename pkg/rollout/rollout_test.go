@@ -30,12 +30,12 @@ func group(kind, name string, ages ...int) cluster.Group {
 
 type setup struct {
 	*rollout.Policy
-	*rollout.Estate
+	*rollout.ClusterMachines
 	plane, workers *cluster.Group
 }
 
 func (s setup) down(node string) {
-	s.Faults = append(s.Faults, health.Finding{Check: health.CheckNodeDown, Severity: health.SeverityError, Subject: node, Message: "it is off"})
+	s.Blockers = append(s.Blockers, health.Finding{Check: health.CheckNodeDown, Severity: health.SeverityError, Subject: node, Message: "it is off"})
 }
 
 func (s setup) hosts() { s.plane.Kind, s.Groups = cluster.KindHosts, s.Groups[:1] }
@@ -111,7 +111,9 @@ func TestDecide(t *testing.T) {
 		{"twins that no run could take", func(s setup) { *s.plane, s.MaxReplacements = group(cluster.KindControlPlane, "cp", 40, 40, 10), 1 }, "cp1:overdue cp2:overdue w1:surge#1 w2:defer", "only go together"},
 		{"a time to come", func(s setup) { s.plane.Rollout.After, s.Groups = now().Add(day), s.Groups[:1] }, "cp1:overdue", "never moved back"},
 		{"maxSurge 0", func(s setup) { s.plane.Rollout.DeletesFirst, s.Groups = true, s.Groups[:1] }, "cp1:overdue", "maxSurge"},
-		{"another's mark", func(s setup) { s.plane.Machines[2].Marked, s.workers.Machines[2].Marked = true, true }, "cp1:overdue w1:overdue w2:overdue", "delete-machine"},
+		{"another's mark", func(s setup) {
+			s.plane.Machines[2].MarkedForDeletion, s.workers.Machines[2].MarkedForDeletion = true, true
+		}, "cp1:overdue w1:overdue w2:overdue", "delete-machine"},
 		{"the autoscaler's go one by one", func(s setup) { s.workers.Scaler, s.MaxInFlight = "the autoscaler", 3 }, plane + " w1:delete-first#2 w2:delete-first#3", "the autoscaler owns"},
 		{"a count in Git is not undercut", func(s setup) { s.inGit() },
 			"w1:overdue w2:overdue", "clusterctl alpha rollout restart machinedeployment/w"},
@@ -162,16 +164,20 @@ func TestDecide(t *testing.T) {
 			*s.plane, s.Nodes = group(cluster.KindControlPlane, "cp", 9), []string{"cp1"}
 			s.down("cp1")
 		}, "cp1:skip", "last one"},
-		{"one that was not seen is not dead", func(s setup) { s.Nodes = []string{"cp3"}; s.down("cp3"); s.Faults[0].Severity = health.SeverityUnknown }, "cp3:skip", ""},
+		{"one that was not seen is not dead", func(s setup) {
+			s.Nodes = []string{"cp3"}
+			s.down("cp3")
+			s.Blockers[0].Severity = health.SeverityUnknown
+		}, "cp3:skip", ""},
 		{"a host is swapped", func(s setup) { s.hosts(); s.Spares = 1 }, "cp1:swap#1", ""},
 		{"with no spare it is overdue", func(s setup) { s.hosts() }, "cp1:overdue", "no spare host"},
 		{"a sick cluster's certificates are renewed", func(s setup) { s.hosts(); s.CertsWithin = 350 * day; s.down("cp3") }, "cp1:renew cp2:renew", ""},
 		{"an interrupted renewal is finished", func(s setup) { s.hosts(); s.MaxAge, s.plane.Machines[2].Renewing = 0, true }, "cp3:renew", "interrupted"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			policy, estate := rollout.Policy{MaxAge: 30 * day}, rollout.Estate{Groups: []cluster.Group{group(cluster.KindControlPlane, "cp", 40, 20, 10), group(cluster.KindMachineDeployment, "w", 50, 35, 5)}}
+			policy, estate := rollout.Policy{MaxAge: 30 * day}, rollout.ClusterMachines{Groups: []cluster.Group{group(cluster.KindControlPlane, "cp", 40, 20, 10), group(cluster.KindMachineDeployment, "w", 50, 35, 5)}}
 			test.change(setup{&policy, &estate, &estate.Groups[0], &estate.Groups[1]})
-			if got, reasons := brief(rollout.Decide([]rollout.Estate{estate}, policy, now())); got != test.want || !strings.Contains(reasons, test.reason) {
+			if got, reasons := brief(rollout.Decide([]rollout.ClusterMachines{estate}, policy, now())); got != test.want || !strings.Contains(reasons, test.reason) {
 				t.Errorf("got  %s\nwant %s, for %q\n%s", got, test.want, test.reason, reasons)
 			}
 		})
@@ -183,7 +189,7 @@ func TestNoYoungMachineGoesAndNoLimitIsPassed(t *testing.T) {
 	for seed := range uint64(3000) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		policy := rollout.Policy{MaxAge: 4 * day, MaxReplacements: random.IntN(5), MaxInFlight: 1 + random.IntN(3)}
-		var estate rollout.Estate
+		var estate rollout.ClusterMachines
 		for i, kind := range []string{cluster.KindControlPlane, cluster.KindMachineDeployment, cluster.KindMachineSet} {
 			ages := make([]int, 1+random.IntN(6))
 			for i := range ages {
@@ -198,9 +204,9 @@ func TestNoYoungMachineGoesAndNoLimitIsPassed(t *testing.T) {
 			}
 			estate.Groups = append(estate.Groups, g)
 		}
-		verdicts, going, short := rollout.Decide([]rollout.Estate{estate}, policy, now()), 0, map[int]int{}
+		verdicts, going, short := rollout.Decide([]rollout.ClusterMachines{estate}, policy, now()), 0, map[int]int{}
 		for _, v := range verdicts {
-			if !v.Goes() {
+			if !v.Selected() {
 				continue
 			}
 			going++
@@ -212,10 +218,10 @@ func TestNoYoungMachineGoesAndNoLimitIsPassed(t *testing.T) {
 			}
 			sick := 0
 			for _, other := range verdicts {
-				if v.ControlPlane && other.ControlPlane && !other.Created.After(v.Created) && (!other.Goes() || other.Batch > v.Batch) {
+				if v.ControlPlane && other.ControlPlane && !other.Created.After(v.Created) && (!other.Selected() || other.Batch > v.Batch) {
 					t.Fatalf("seed %d: the time that selects %s selects %s too", seed, v.Machine, other.Machine)
 				}
-				if other.Group == v.Group && !g.Machine(other.UID).Available && (!other.Goes() || other.Batch >= v.Batch) {
+				if other.Group == v.Group && !g.Machine(other.UID).Available && (!other.Selected() || other.Batch >= v.Batch) {
 					sick++
 				}
 			}

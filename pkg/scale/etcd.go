@@ -9,11 +9,11 @@ import (
 
 // etcdHosts decides for an external etcd that runs under systemd.
 func (d *decider) etcdHosts() (Decision, error) {
-	if len(d.members.Seats) == 0 || !d.Saw(cluster.SourceNodes) {
+	if len(d.members.Members) == 0 || !d.Observed(cluster.SourceNodes) {
 		return Decision{}, d.requireHealthy(d.report.Blockers(), false)
 	}
 	if !d.Etcd.External {
-		return Decision{}, refuse("Scale the nodes: "+d.Spell("scale", "--replicas", "N"), "etcd runs on the control-plane nodes, as static pods")
+		return Decision{}, refuse("Scale the nodes: "+d.CommandLine("scale", "--replicas", "N"), "etcd runs on the control-plane nodes, as static pods")
 	}
 	all, agesKnown := d.memberCandidates()
 	named, count, err := d.wantedMembers(all)
@@ -48,10 +48,10 @@ func (d *decider) etcdHosts() (Decision, error) {
 
 func (d *decider) memberCandidates() (all []candidate, agesKnown bool) {
 	agesKnown = true
-	for _, seat := range d.members.Seats {
-		c := candidate{name: seat.Label(), sick: d.sick(seat.Label())}
+	for _, seat := range d.members.Members {
+		c := candidate{name: seat.DisplayName(), sick: d.sick(seat.DisplayName())}
 		if host := d.Host(seat.Host); host != nil && host.EtcdService != nil {
-			c.created = host.EtcdService.Born
+			c.created = host.EtcdService.CreatedAt
 		}
 		agesKnown = agesKnown && (c.sick || !c.created.IsZero())
 		all = append(all, c)
@@ -105,16 +105,16 @@ func (d *decider) unfitAsMember(host cluster.Host) (spare bool, why string) {
 	if host.EtcdService != nil && host.EtcdService.Active {
 		why = "etcd runs there, and is no member of this cluster"
 	}
-	return host.EtcdGroup && d.members.On(host.Name) == nil, why
+	return host.EtcdGroup && d.members.OnHost(host.Name) == nil, why
 }
 
 func (d *decider) requireRemovableMember(name string) error {
 	host := d.Host(name)
 	if host == nil {
-		return refuse("List its host in the inventory. If the host is gone for good: "+d.Spell("etcd remove", name), "member %s runs on no host of the inventory", name)
+		return refuse("List its host in the inventory. If the host is gone for good: "+d.CommandLine("etcd remove", name), "member %s runs on no host of the inventory", name)
 	}
 	if host.SSH.OK() && host.EtcdService == nil {
-		return refuse("If it no longer runs: "+d.Spell("etcd remove", name), "%s has no etcd.service with an environment file", name)
+		return refuse("If it no longer runs: "+d.CommandLine("etcd remove", name), "%s has no etcd.service with an environment file", name)
 	}
 	return d.requireKnownHost(name)
 }

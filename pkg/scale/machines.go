@@ -59,7 +59,7 @@ func (d *decider) machines() (Decision, error) {
 func (d *decider) requireIdleController() error {
 	plane := d.ControlPlane
 	switch {
-	case plane == nil && !d.Saw(cluster.SourceMachines):
+	case plane == nil && !d.Observed(cluster.SourceMachines):
 		return d.requireHealthy(d.report.Blockers(), false)
 	case plane == nil:
 		return refuse("Scale it with its own provider's tools.", "the control plane of %s is not a KubeadmControlPlane", d.Target.Name)
@@ -76,8 +76,8 @@ func (d *decider) requireIdleController() error {
 		if machine == nil || !machine.Deleting {
 			continue
 		}
-		if machine.Hooked || machine.Held {
-			return refuse("Let the controller go on: "+d.Spell("scale", "--abort"),
+		if machine.HasPreTerminateHook || machine.HasPreDrainHook {
+			return refuse("Let the controller go on: "+d.CommandLine("scale", "--abort"),
 				"Machine %s is being deleted, and waits at a hook that an earlier run has left", machine.Name)
 		}
 		return refuse(d.waitHint(), "Machine %s is being deleted", machine.Name)
@@ -87,7 +87,7 @@ func (d *decider) requireIdleController() error {
 
 func (d *decider) requireEndpointStays(decision Decision) error {
 	for _, name := range decision.Leaving {
-		if machine := d.Node(name).Machine; machine.TakesEndpointAlong() {
+		if machine := d.Node(name).Machine; machine.DeletionLosesEndpoint() {
 			return refuse("Let other nodes leave with --remove, or put a load balancer in front of the control plane.",
 				"the cluster's API endpoint is an address of Machine %s, and would go with it", machine.Name)
 		}
@@ -115,7 +115,9 @@ func EndpointGapNote(machine string) string {
 		"The API is out of reach from its deletion until the provider gives that address to another Machine."
 }
 
-func (d *decider) waitHint() string { return "Wait for it: " + d.Spell("health", "--wait", "30m") }
+func (d *decider) waitHint() string {
+	return "Wait for it: " + d.CommandLine("health", "--wait", "30m")
+}
 
 func (d *decider) requireHealthySurvivors(decision Decision) error {
 	var exempt []string
@@ -141,7 +143,7 @@ func (d *decider) requireHealthySurvivors(decision Decision) error {
 
 func (d *decider) requireNoStrayMark(decision Decision) error {
 	for _, name := range decision.Staying {
-		if machine := d.Node(name).Machine; machine.Marked && !decision.Empty() {
+		if machine := d.Node(name).Machine; machine.MarkedForDeletion && !decision.Empty() {
 			return refuse(fmt.Sprintf("Remove the mark, or name the node with --remove: kubectl -n %s annotate machine %s cluster.x-k8s.io/delete-machine-", d.Target.Namespace, machine.Name),
 				"Machine %s carries cluster.x-k8s.io/delete-machine, so the controller would take it first", machine.Name)
 		}
@@ -159,7 +161,7 @@ func (d *decider) requireWritableCount(decision Decision) error {
 	case field.GitOps != "" && !d.MarkOnly && !d.IgnoreGitOps:
 		hint := "In Git, " + GitEdit(field, d.Replicas) + "."
 		if len(decision.Leaving) > 0 {
-			hint = "Mark the Machines that are to leave: " + d.Spell("scale", "--replicas", strconv.Itoa(d.Replicas), "--mark-only") + ". Then, in Git, " + GitEdit(field, d.Replicas) + "."
+			hint = "Mark the Machines that are to leave: " + d.CommandLine("scale", "--replicas", strconv.Itoa(d.Replicas), "--mark-only") + ". Then, in Git, " + GitEdit(field, d.Replicas) + "."
 		}
 		return refuse(hint+" --ignore-gitops writes the count anyway.", "%s owns %s of %s %s, and would put it back", field.GitOps, field.Path, field.Kind, field.Name)
 	}

@@ -12,7 +12,7 @@ import (
 
 // nodes decides for a kubeadm control plane, whose spare hosts an inventory lists.
 func (d *decider) nodes() (Decision, error) {
-	if !d.Saw(cluster.SourceNodes) {
+	if !d.Observed(cluster.SourceNodes) {
 		return Decision{}, d.requireHealthy(d.report.Blockers(), false)
 	}
 	named, err := d.namedNodes()
@@ -55,7 +55,7 @@ func (d *decider) requireSoundRest(decision Decision, named []string) error {
 	exempt := slices.DeleteFunc(slices.Clone(decision.Unhealthy), func(name string) bool { return !d.PreferUnhealthy && !slices.Contains(named, name) })
 	// Losing its external member mends nothing else on a node, whose apiserver must still restart.
 	blockers := slices.DeleteFunc(d.report.Blockers(), func(f health.Finding) bool {
-		return slices.Contains(exempt, f.Subject) && (!d.ExternalEtcd || strings.HasPrefix(f.Check, "etcd.") || d.Node(f.Subject) == nil || d.Dark(f.Subject))
+		return slices.Contains(exempt, f.Subject) && (!d.ExternalEtcd || strings.HasPrefix(f.Check, "etcd.") || d.Node(f.Subject) == nil || d.Unreachable(f.Subject))
 	})
 	if err := d.requireHealthy(blockers, !slices.ContainsFunc(blockers, func(f health.Finding) bool { return slices.Contains(exempt, f.Subject) })); err != nil {
 		return err
@@ -115,7 +115,7 @@ func (d *decider) spares(n int, group string, unfit func(cluster.Host) (bool, st
 func (d *decider) requireKnownHost(name string) error {
 	host, node := d.Host(name), d.Node(name)
 	switch {
-	case d.Dark(name):
+	case d.Unreachable(name):
 	case host == nil:
 		return refuse("Add it to the inventory's hosts, or power it off.", "%s is running, and the inventory does not list it", name)
 	case !host.SSH.OK():
@@ -136,7 +136,7 @@ func (d *decider) requireOtherEndpoint(name string) error {
 // losses lists every role that a leaving node has.
 func (d *decider) losses(name string) string {
 	roles, kept := []string{"control plane"}, ""
-	if member := d.members.On(name) != nil; member && d.Etcd.External {
+	if member := d.members.OnHost(name) != nil; member && d.Etcd.External {
 		kept = " Its etcd member and data stay."
 	} else if member {
 		roles = append(roles, "etcd member")
@@ -144,7 +144,7 @@ func (d *decider) losses(name string) string {
 	if host := d.Host(name); host != nil && host.WorkerGroup {
 		roles = append(roles, "worker")
 	}
-	if d.Dark(name) {
+	if d.Unreachable(name) {
 		kept += " It does not answer, so it cannot be drained or wiped."
 	}
 	return fmt.Sprintf("%s loses its roles: %s.%s", name, strings.Join(roles, ", "), kept)

@@ -76,7 +76,7 @@ type decider struct {
 
 // Decide returns what the request means for this cluster. Its error is a [*health.Refusal].
 func Decide(s *cluster.Snapshot, request Request, options health.Options) (Decision, error) {
-	d := &decider{Snapshot: s, Request: request, Options: options, report: health.Judge(s, options), members: s.Membership()}
+	d := &decider{Snapshot: s, Request: request, Options: options, report: health.Evaluate(s, options), members: s.Membership()}
 	switch {
 	case request.Replicas < 0, request.Replicas == 0 && !request.ExternalEtcd:
 		return Decision{}, refuse("Give --replicas 1 or more.", "a control plane of %d nodes is no cluster", request.Replicas)
@@ -109,7 +109,7 @@ func (d *decider) requireHealthy(blockers []health.Finding, shrinking bool) erro
 	}
 	var sick []string
 	for _, finding := range blockers {
-		if d.ExternalEtcd && d.members.On(finding.Subject) == nil || !d.ExternalEtcd && d.Node(finding.Subject) == nil {
+		if d.ExternalEtcd && d.members.OnHost(finding.Subject) == nil || !d.ExternalEtcd && d.Node(finding.Subject) == nil {
 			return refusal
 		}
 		if !slices.Contains(sick, finding.Subject) {
@@ -126,9 +126,9 @@ func (d *decider) requireHealthy(blockers []health.Finding, shrinking bool) erro
 
 // requireNoLearner refuses beside a join that is half done: etcd admits one learner at a time.
 func (d *decider) requireNoLearner(leaving []string) error {
-	for _, seat := range d.members.Seats {
+	for _, seat := range d.members.Members {
 		if seat.Learner && !slices.Contains(leaving, seat.Host) {
-			return refuse("Wait for its promotion, or remove it: "+d.Spell("etcd remove", seat.ID.String()), "%s is still an etcd learner", seat.Label())
+			return refuse("Wait for its promotion, or remove it: "+d.CommandLine("etcd remove", seat.ID.String()), "%s is still an etcd learner", seat.DisplayName())
 		}
 	}
 	return nil
@@ -140,7 +140,7 @@ func (d *decider) requireServingSurvivor(decision Decision) error {
 	if d.Balancer == nil || len(decision.Leaving) == 0 || len(decision.Joining) > 0 || lb.ServesAny(d.Snapshot, decision.Staying) {
 		return nil
 	}
-	return refuse("Promote a node that stays: "+d.Spell("lb promote", decision.Staying[0]),
+	return refuse("Promote a node that stays: "+d.CommandLine("lb promote", decision.Staying[0]),
 		"the load balancer has no other serving apiserver than on %s, which would leave", strings.Join(decision.Leaving, ", "))
 }
 

@@ -59,7 +59,7 @@ func (r rig) due(args string) []string {
 	slices.SortStableFunc(report.Machines, func(a, b rollout.Verdict) int { return a.Batch - b.Batch })
 	var names []string
 	for _, v := range report.Machines {
-		if v.Goes() {
+		if v.Selected() {
 			names = append(names, v.Machine)
 		}
 	}

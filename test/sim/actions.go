@@ -81,11 +81,11 @@ func (t task) annotate() error {
 	case m == nil:
 		return apply.Final{Err: errors.New("no such Machine")}
 	case t.Action == plan.Mark, t.Action == plan.Unmark:
-		m.Marked, m.OurMark = t.Action == plan.Mark, t.Action == plan.Mark
+		m.MarkedForDeletion, m.MarkedByUs = t.Action == plan.Mark, t.Action == plan.Mark
 	case t.Action == plan.Hold, t.Action == plan.Release:
-		m.Held = t.Action == plan.Hold
+		m.HasPreDrainHook = t.Action == plan.Hold
 	default:
-		m.Hooked = t.Action == plan.Hook
+		m.HasPreTerminateHook = t.Action == plan.Hook
 	}
 	return nil
 }
@@ -96,7 +96,7 @@ func (t task) changePool() error {
 	}
 	record := func(drained bool) func() error {
 		return func() error {
-			if seen := t.seen.Node(t.on.name); seen == nil || seen.Drained == drained && (drained || !t.intent.Withdrew(*t.On)) {
+			if seen := t.seen.Node(t.on.name); seen == nil || seen.BackendDrained == drained && (drained || !t.intent.Withdrew(*t.On)) {
 				return nil
 			} else if !t.storeInReach() {
 				return errUnreachable
@@ -106,7 +106,7 @@ func (t task) changePool() error {
 		}
 	}
 	// A sync believes a drain that a stale Node still shows, and so renews it.
-	if seen := t.seen.Node(t.on.name); t.errand && (t.Action == plan.Withdraw || t.Action == plan.Admit && seen.Drained && t.on.cached != t.on.node) {
+	if seen := t.seen.Node(t.on.name); t.errand && (t.Action == plan.Withdraw || t.Action == plan.Admit && seen.BackendDrained && t.on.cached != t.on.node) {
 		t.edited = true
 		t.on.editNode(func(n *node) { n.byHand = true })
 	}
@@ -156,7 +156,7 @@ func (t task) changeMembers() error {
 	case plan.TakeLead:
 		err = t.etcd.MoveLeader(seat.ID)
 	default:
-		heir := plan.Heir(t.seen, members, func(other cluster.Seat) bool {
+		heir := plan.Heir(t.seen, members, func(other cluster.MemberStatus) bool {
 			return other.ID != seat.ID && !slices.Contains(plan.Names(t.intent.Leaving), other.Host)
 		})
 		if heir == nil {

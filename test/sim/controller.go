@@ -46,7 +46,7 @@ func (w *world) preflight(victim *host) bool {
 
 // chooseVictim chooses at random among the marked, since the real order rests on failure domains.
 func (w *world) chooseVictim(machines []*host) {
-	if marked := w.hostsWhere(func(h *host) bool { return h.machine != nil && h.machine.Marked }); len(marked) > 0 {
+	if marked := w.hostsWhere(func(h *host) bool { return h.machine != nil && h.machine.MarkedForDeletion }); len(marked) > 0 {
 		machines = marked
 	} else if outdated := w.outdated(); len(outdated) > 0 {
 		machines = outdated
@@ -62,7 +62,7 @@ func (w *world) chooseVictim(machines []*host) {
 }
 
 func (w *world) tearDown(h *host) {
-	if h.machine.Held || h.machine.Hooked {
+	if h.machine.HasPreDrainHook || h.machine.HasPreTerminateHook {
 		return
 	}
 	w.changes++

@@ -173,8 +173,8 @@ func (p *process) edit(moment) bool {
 	case p.plane != nil && choice == 0:
 		p.plane.Replicas = pick(p.world, []int{1, 3, 5})
 		p.logf("someone sets the count to %d", p.plane.Replicas)
-	case p.plane != nil && h.machine != nil && !h.machine.Marked:
-		h.machine.Marked = true
+	case p.plane != nil && h.machine != nil && !h.machine.MarkedForDeletion:
+		h.machine.MarkedForDeletion = true
 		p.logf("someone marks %s", h.name)
 	case p.plane != nil:
 		return false

@@ -200,10 +200,10 @@ func (w *world) requireNoTraces() {
 func (w *world) traceOn(h *host) string {
 	m, sound := w.memberOn(h), h.ailment == ""
 	switch {
-	case h.machine != nil && (h.machine.Held || h.machine.Hooked):
+	case h.machine != nil && (h.machine.HasPreDrainHook || h.machine.HasPreTerminateHook):
 		return "a hook"
 	// Marks stay while the controller has Machines to remove. Whoever raises the count after an abort inherits them.
-	case h.machine != nil && h.machine.OurMark && !h.machine.Deleting && (!w.abandoned || !w.edited):
+	case h.machine != nil && h.machine.MarkedByUs && !h.machine.Deleting && (!w.abandoned || !w.edited):
 		return "a mark"
 	case h.machine != nil && h.machine.SkipsDrain && !h.machine.Deleting:
 		return "leave to skip its drain"

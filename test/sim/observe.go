@@ -16,17 +16,17 @@ const (
 	writeEvery = 20 * time.Millisecond
 )
 
-func answer(state cluster.State) cluster.Answer {
-	return cluster.Answer{State: state, Cause: cmp.Or(string(state), "no route")}
+func answer(state cluster.State) cluster.ProbeResult {
+	return cluster.ProbeResult{State: state, Cause: cmp.Or(string(state), "no route")}
 }
 
 // ask is what a program on a host says to a question that may have no route to it.
-func (h *host) ask(routed, runs bool) cluster.Answer {
+func (h *host) ask(routed, runs bool) cluster.ProbeResult {
 	switch {
 	case !routed:
-		return answer(cluster.Unseen)
+		return answer(cluster.Unknown)
 	case h.ailment == off:
-		return answer(cluster.Silent)
+		return answer(cluster.NoResponse)
 	case !runs:
 		return answer(cluster.Refused)
 	}
@@ -47,7 +47,7 @@ func (w *world) snapshot() *cluster.Snapshot {
 		s.Etcd.KubeadmEndpoints = w.kubeadmServers
 	} else {
 		s.API.Answer = answer(cluster.Refused)
-		s.Gaps = []cluster.Gap{{Source: cluster.SourceNodes}, {Source: cluster.SourcePods}, {Source: cluster.SourceLeases}}
+		s.ReadErrors = []cluster.ReadError{{Source: cluster.SourceNodes}, {Source: cluster.SourcePods}, {Source: cluster.SourceLeases}}
 	}
 	if w.plane != nil {
 		s.ControlPlane, s.Groups = new(*w.plane), []cluster.Group{w.group()}
@@ -91,7 +91,7 @@ func (w *world) listing(h *host) cluster.Host {
 		seen.StaticPods = []string{"kube-apiserver.yaml"}
 	}
 	if h.installed {
-		seen.EtcdService = &cluster.EtcdService{Active: w.etcdRuns(h), Born: h.born}
+		seen.EtcdService = &cluster.EtcdService{Active: w.etcdRuns(h), CreatedAt: h.born}
 	}
 	return seen
 }
@@ -99,7 +99,7 @@ func (w *world) listing(h *host) cluster.Host {
 func (w *world) describe(h *host, object *node) cluster.Node {
 	routed, runs := object != nil || w.overSSH(h), h.joined && !h.stopped
 	component := func(works bool) cluster.Component {
-		c := cluster.Component{Live: h.ask(routed, runs && works)}
+		c := cluster.Component{Probe: h.ask(routed, runs && works)}
 		if object != nil && runs {
 			c.Pod = &cluster.Pod{Ready: true}
 		}
@@ -109,17 +109,17 @@ func (w *world) describe(h *host, object *node) cluster.Node {
 		Name: h.name, Addresses: []string{h.address}, APIPort: apiPort, Created: h.born, Kubelet: h.ask(routed, h.joined),
 		APIServer: component(true), ControllerManager: component(true), Scheduler: component(h.ailment != crashing),
 	}
-	if seen.APIServer.Live.OK() && !w.ready(h) {
-		seen.APIServer.Live = answer(cluster.Failed)
+	if seen.APIServer.Probe.OK() && !w.ready(h) {
+		seen.APIServer.Probe = answer(cluster.Failed)
 	}
 	if runs {
 		seen.EtcdServers = h.servers
 	}
 	if object != nil {
-		seen.UID, seen.MachineID, seen.Cordoned, seen.Drained = object.uid, object.machineID, object.cordoned, object.drained
+		seen.UID, seen.MachineID, seen.Cordoned, seen.BackendDrained = object.uid, object.machineID, object.cordoned, object.drained
 	}
 	if h.machine != nil {
-		seen.Drained = h.node != nil && h.node.drained // The record is on the Machine.
+		seen.BackendDrained = h.node != nil && h.node.drained // The record is on the Machine.
 		seen.Machine = new(*h.machine)
 		seen.Machine.APIServerHealthy = w.ready(h)
 	}

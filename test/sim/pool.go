@@ -61,7 +61,7 @@ func (w *world) readPool() *cluster.Balancer {
 		return nil
 	}
 	if w.now.Before(w.poolCut) {
-		return &cluster.Balancer{Kind: "model", Answer: answer(cluster.Silent)}
+		return &cluster.Balancer{Kind: "model", Answer: answer(cluster.NoResponse)}
 	}
 	seen := &cluster.Balancer{Kind: "model", Answer: answer(cluster.OK)}
 	if w.pool.monitored {

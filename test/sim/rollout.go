@@ -25,8 +25,8 @@ func (w *world) buildRollout() {
 	}
 	w.target = w.plane.Replicas
 	w.command = command{words: "rollout --node " + victim.name, remove: []string{victim.name}, decide: func(s *cluster.Snapshot) (*plan.Intent, error) {
-		for _, v := range rollout.Decide([]rollout.Estate{rollout.EstateOf(s, "", health.Options{})}, rollout.Policy{Nodes: []string{victim.name}}, s.Time) {
-			if v.Goes() {
+		for _, v := range rollout.Decide([]rollout.ClusterMachines{rollout.MachinesOf(s, "", health.Options{})}, rollout.Policy{Nodes: []string{victim.name}}, s.Time) {
+			if v.Selected() {
 				return plan.ReplaceMachinesIntent(s, []rollout.Verdict{v}), nil
 			} else if v.Machine == victim.name {
 				return nil, errors.New(v.Reason)

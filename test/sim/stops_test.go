@@ -87,7 +87,9 @@ func (w *world) scheduledRun(own bool) {
 }
 
 func (w *world) hooked() *host {
-	return w.hostWhere(func(h *host) bool { return h.machine != nil && (h.machine.Hooked || h.machine.Held) })
+	return w.hostWhere(func(h *host) bool {
+		return h.machine != nil && (h.machine.HasPreTerminateHook || h.machine.HasPreDrainHook)
+	})
 }
 
 // leftDisabled describes a backend that is needed and that no operator has disabled, or returns "".
@@ -134,7 +136,7 @@ func TestASignalAtEveryStepLeavesNoHookAndNothingDisabled(t *testing.T) {
 func TestAHookStaysWhileTheBalancerCannotBeRestored(t *testing.T) {
 	var hooked *host
 	atEveryPoint(t, func(p *process) {
-		hooked = p.hostWhere(func(h *host) bool { return h.machine != nil && h.machine.Hooked })
+		hooked = p.hostWhere(func(h *host) bool { return h.machine != nil && h.machine.HasPreTerminateHook })
 		if hooked != nil && slices.Contains(p.record.Intent.Begun, string(plan.Unhook)+"/"+hooked.name) {
 			hooked = nil // That step was let through while all was well.
 		}
@@ -143,7 +145,7 @@ func TestAHookStaysWhileTheBalancerCannotBeRestored(t *testing.T) {
 	}, func(w *world) {
 		if disabled := w.leftDisabled(); disabled != "" {
 			w.require(w.record != nil, "%s, and the record is gone", disabled)
-			kept := hooked == nil || hooked.machine != nil && hooked.machine.Hooked
+			kept := hooked == nil || hooked.machine != nil && hooked.machine.HasPreTerminateHook
 			w.require(kept, "%s, and the hook is off", disabled)
 		}
 		w.advance(time.Hour)

@@ -59,7 +59,7 @@ func (m *machineSet) control() {
 	}
 	order := m.random.Perm(len(m.Machines))
 	rank := func(i int) int {
-		return slices.Index([]bool{m.Machines[i].Deleting, m.Machines[i].Marked, !m.Machines[i].Available, true}, true)
+		return slices.Index([]bool{m.Machines[i].Deleting, m.Machines[i].MarkedForDeletion, !m.Machines[i].Available, true}, true)
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return rank(a) - rank(b) })
 	for _, i := range order[:len(m.Machines)-m.Replicas] {
@@ -156,7 +156,7 @@ func (m *machineSet) Do(_ context.Context, intent *plan.Intent, step plan.Step, 
 		case step.Action == plan.DeleteMachine:
 			m.delete(machine)
 		default:
-			machine.Marked, machine.OurMark = step.Action == plan.Mark, step.Action == plan.Mark
+			machine.MarkedForDeletion, machine.MarkedByUs = step.Action == plan.Mark, step.Action == plan.Mark
 		}
 	}
 	return m.strike()
@@ -194,7 +194,7 @@ func (m *machineSet) tick(policy rollout.Policy, abort bool) {
 	m.stop = stop
 	s, intent := m.Observe(ctx), &plan.Intent{}
 	if json.Unmarshal(m.stored, intent) != nil || !abort && obsolete(intent, s) {
-		batch := slices.DeleteFunc(rollout.Decide([]rollout.Estate{rollout.EstateOf(s, "", health.Options{})}, policy, m.now), func(v rollout.Verdict) bool { return v.Batch != 1 })
+		batch := slices.DeleteFunc(rollout.Decide([]rollout.ClusterMachines{rollout.MachinesOf(s, "", health.Options{})}, policy, m.now), func(v rollout.Verdict) bool { return v.Batch != 1 })
 		if m.stored = nil; len(batch) == 0 {
 			return
 		}
@@ -247,6 +247,6 @@ func (m *machineSet) playWorkers() {
 		}
 	}
 	left := fmt.Sprintf("count %d, %d expired, %d marked, record %t", m.Replicas, m.having(func(machine cluster.Machine) bool { return strings.HasPrefix(machine.Name, "old") }),
-		m.having(func(machine cluster.Machine) bool { return machine.Marked }), m.stored != nil)
+		m.having(func(machine cluster.Machine) bool { return machine.MarkedForDeletion }), m.stored != nil)
 	m.require(left == fmt.Sprintf("count %d, 0 expired, 0 marked, record false", m.count), "it ends with %s, and the count is to be %d", left, m.count)
 }

@@ -40,7 +40,7 @@ type Options struct {
 // Balancer is one backend section, on one host or on several that should be alike.
 type Balancer struct {
 	instances []*instance
-	turn      balancer.Turn
+	turn      balancer.Mutex
 }
 
 // New connects to nothing yet.
@@ -59,7 +59,7 @@ func New(options Options) (*Balancer, error) {
 			return nil, err
 		}
 	}
-	b := &Balancer{turn: balancer.NewTurn()}
+	b := &Balancer{turn: balancer.NewMutex()}
 	for _, host := range options.Hosts {
 		b.instances = append(b.instances, &instance{host: host, options: options})
 	}
@@ -73,7 +73,7 @@ func (b *Balancer) Read(ctx context.Context) (*cluster.Balancer, error) {
 	if err := b.each(func(i int, h *instance) (err error) { views[i], err = h.look(ctx); return err }); err != nil {
 		return nil, err
 	}
-	result := &cluster.Balancer{Kind: "haproxy", Answer: cluster.Answer{State: cluster.OK}, Monitor: views[0].backend.monitor()}
+	result := &cluster.Balancer{Kind: "haproxy", Answer: cluster.ProbeResult{State: cluster.OK}, Monitor: views[0].backend.monitor()}
 	pools, hosts := make([][]cluster.Backend, len(views)), make([]string, len(views))
 	for i, v := range views {
 		hosts[i] = b.instances[i].host.Name()

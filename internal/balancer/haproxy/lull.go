@@ -78,7 +78,7 @@ func (h *instance) closeWhenQuiet(ctx context.Context, name string) {
 		if len(orders) > 0 {
 			_, err = h.ask(ctx, strings.Join(orders, "; "))
 		}
-		if err != nil || !clock.Pause(ctx, lullEvery) {
+		if err != nil || !clock.Sleep(ctx, lullEvery) {
 			return
 		}
 	}

@@ -116,7 +116,7 @@ func (c *monitorChange) reload(ctx context.Context) error {
 		if worker, err := c.worker(waiting); err == nil && worker != old {
 			return c.restoreHealth(ctx)
 		}
-		if !clock.Pause(waiting, pollEvery) {
+		if !clock.Sleep(waiting, pollEvery) {
 			return errors.Join(errors.New("no new worker took over after the reload; see HAProxy's log"), ctx.Err(), requestErr)
 		}
 	}

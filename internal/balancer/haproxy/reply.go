@@ -61,7 +61,7 @@ func (s *server) health() cluster.State {
 	case status == "DOWN":
 		return cluster.Failed
 	case status != "UP" && status != "DRAIN":
-		return cluster.Unseen
+		return cluster.Unknown
 	case s.tracking != "":
 		return cluster.OK
 	}
@@ -69,7 +69,7 @@ func (s *server) health() cluster.State {
 	case "L4OK", "L6OK", "L7OK", "L7OKC", "PROCOK":
 		return cluster.OK
 	case "", "INI", "UNK":
-		return cluster.Unseen
+		return cluster.Unknown
 	}
 	return cluster.Failed
 }

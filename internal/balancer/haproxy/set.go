@@ -148,7 +148,7 @@ func (h *instance) deleteServer(ctx context.Context, name string) error {
 		if !strings.Contains(reply, "still has connections") {
 			return fmt.Errorf("del server %s: %q", h.id(name), firstLine(reply))
 		}
-		if time.Now().After(deadline) || !clock.Pause(ctx, pollEvery) {
+		if time.Now().After(deadline) || !clock.Sleep(ctx, pollEvery) {
 			return ctx.Err()
 		}
 	}

@@ -29,7 +29,7 @@ const (
 // Balancer runs its program once for each call.
 type Balancer struct {
 	program string
-	turn    balancer.Turn
+	turn    balancer.Mutex
 }
 
 // New takes a path, or a name to look up on the PATH. The program gets no arguments, and no shell.
@@ -38,7 +38,7 @@ func New(program string) (*Balancer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the balancer's program: %w", err)
 	}
-	return &Balancer{program: path, turn: balancer.NewTurn()}, nil
+	return &Balancer{program: path, turn: balancer.NewMutex()}, nil
 }
 
 // Read asks the program for the pool.

@@ -42,7 +42,7 @@ func TestRead(t *testing.T) {
 	b := program(t, `printf %s '{"apiVersion":"kubectl-cp/v1","name":"a\u001bb","monitor":{"type":"TCP","delaySeconds":2},
 		"backends":[{"name":"cp1","address":"192.0.2.1","port":6443,"enabled":true,"health":"ok","connections":3}]}'`)
 	want := &cluster.Balancer{
-		Kind: "exec", Name: "a b", Answer: cluster.Answer{State: cluster.OK}, Monitor: &cluster.Monitor{Type: "TCP", Delay: 2 * time.Second},
+		Kind: "exec", Name: "a b", Answer: cluster.ProbeResult{State: cluster.OK}, Monitor: &cluster.Monitor{Type: "TCP", Delay: 2 * time.Second},
 		Backends: []cluster.Backend{{Name: "cp1", Address: "192.0.2.1", Port: 6443, Enabled: true, Health: cluster.OK, Connections: new(3)}},
 	}
 	if got, err := b.Read(t.Context()); err != nil || !reflect.DeepEqual(got, want) {

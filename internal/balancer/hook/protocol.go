@@ -92,7 +92,7 @@ func (r *reply) pool() (*cluster.Balancer, error) {
 	if r.Backends == nil {
 		return nil, errors.New(`its reply lacks "backends"; an empty pool is []`)
 	}
-	pool := &cluster.Balancer{Kind: "exec", Name: printable(r.Name), Answer: cluster.Answer{State: cluster.OK}}
+	pool := &cluster.Balancer{Kind: "exec", Name: printable(r.Name), Answer: cluster.ProbeResult{State: cluster.OK}}
 	for _, b := range r.Backends {
 		backend := cluster.Backend{Name: printable(b.Name), Address: b.Address, Port: b.Port, Health: b.Health, Connections: b.Connections}
 		switch err := balancer.ValidateEndpoint(backend); {
@@ -100,7 +100,7 @@ func (r *reply) pool() (*cluster.Balancer, error) {
 			return nil, err
 		case b.Enabled == nil:
 			return nil, fmt.Errorf(`backend %q lacks "enabled"`, b.Name)
-		case b.Health != cluster.OK && b.Health != cluster.Failed && b.Health != cluster.Unseen:
+		case b.Health != cluster.OK && b.Health != cluster.Failed && b.Health != cluster.Unknown:
 			return nil, fmt.Errorf(`backend %q has the health %q; use "ok" or "failed", or leave it out`, b.Name, b.Health)
 		case b.Connections != nil && *b.Connections < 0:
 			return nil, fmt.Errorf("backend %q has a negative number of connections", b.Name)

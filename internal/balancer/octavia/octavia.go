@@ -49,7 +49,7 @@ type Balancer struct {
 	// pools starts with the API's.
 	pools []pool
 	capo  *capo
-	turn  balancer.Turn
+	turn  balancer.Mutex
 }
 
 type pool struct {
@@ -80,7 +80,7 @@ func open(ctx context.Context, c credentials, id string, port int, additional []
 	if err != nil {
 		return nil, fmt.Errorf("load balancer %s: %w", id, err)
 	}
-	b := &Balancer{client: client, id: found.ID, name: cmp.Or(found.Name, found.ID), ovn: found.Provider == "ovn", turn: balancer.NewTurn()}
+	b := &Balancer{client: client, id: found.ID, name: cmp.Or(found.Name, found.ID), ovn: found.Provider == "ovn", turn: balancer.NewMutex()}
 	pages, err := listeners.List(client, listeners.ListOpts{LoadbalancerID: b.id}).AllPages(ctx)
 	if err != nil {
 		return nil, b.blame(err)
@@ -133,7 +133,7 @@ func (b *Balancer) Read(ctx context.Context) (*cluster.Balancer, error) {
 		return nil, b.blame(err)
 	}
 	return &cluster.Balancer{
-		Kind: "octavia", Name: fmt.Sprintf("%s port %d", b.name, b.pools[0].port), Answer: cluster.Answer{State: cluster.OK},
+		Kind: "octavia", Name: fmt.Sprintf("%s port %d", b.name, b.pools[0].port), Answer: cluster.ProbeResult{State: cluster.OK},
 		Backends: balancer.Merge(lists...), Monitor: describeMonitor(monitor),
 	}, nil
 }
@@ -174,7 +174,7 @@ func (b *Balancer) converge(ctx context.Context, step func(context.Context) (don
 				return cmp.Or(err, errors.New("something else keeps undoing the change"))
 			}
 		}
-		if !clock.Pause(ctx, pause) {
+		if !clock.Sleep(ctx, pause) {
 			return errors.Join(err, ctx.Err())
 		}
 	}
