@@ -8,8 +8,8 @@ import (
 	_ "time/tzdata" // A window's zone must load in an image that holds nothing else, and on Windows.
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli"
+	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	_ "github.com/kubectlcp/kubectl-cp/internal/lategc"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
 )
 
 func main() {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/journal"
-	"github.com/kubectlcp/kubectl-cp/internal/scenario"
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/scenario"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 	"github.com/kubectlcp/kubectl-cp/pkg/scale"
 )

@@ -14,8 +14,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kubectlcp/kubectl-cp/internal/gitops"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/kube/gitops"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/kubectlcp/kubectl-cp/internal/gitops"
+	"github.com/kubectlcp/kubectl-cp/internal/kube/gitops"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
 )

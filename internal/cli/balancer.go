@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/kubectlcp/kubectl-cp/internal/balancer/haproxy"
-	"github.com/kubectlcp/kubectl-cp/internal/balancer/hook"
-	"github.com/kubectlcp/kubectl-cp/internal/balancer/octavia"
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/execlb"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/haproxy"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/octavia"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
@@ -148,7 +148,7 @@ func (s *session) findBalancer(ctx context.Context, c *capi.Cluster) (found lb.B
 	case kind == "exec" && settings["lb-exec"] == "":
 		err = errors.New("the load balancer is driven by a program; name it with --lb-exec")
 	case kind == "exec":
-		found, err = hook.New(settings["lb-exec"])
+		found, err = execlb.New(settings["lb-exec"])
 	default:
 		err = fmt.Errorf("%slb must be none, haproxy, octavia or exec, not %q", settingPrefix, kind)
 	}
@@ -165,7 +165,7 @@ func (s *session) haproxy(settings map[string]string) (lb.Balancer, error) {
 			options.Hosts = append(options.Hosts, s.Hosts.SSH(name))
 			continue
 		}
-		target := ssh.Target{Address: name, Local: name == "localhost"}
+		target := host.Target{Address: name, Local: name == "localhost"}
 		if user, rest, ok := strings.Cut(name, "@"); ok {
 			target.User, target.Address = user, rest
 		}

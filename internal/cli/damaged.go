@@ -3,9 +3,9 @@ package cli
 import (
 	"context"
 
+	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/journal"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 

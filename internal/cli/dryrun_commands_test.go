@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
+	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 )
 
 const previewedPolicy = `apiVersion: kubectl-cp/v1

@@ -11,7 +11,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/journal"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -45,7 +45,7 @@ func (op *operation) errandLock(ctx context.Context, s *cluster.Snapshot) (apply
 				"and nobody else is changing the cluster, add --kubeconfig /dev/null.",
 		}
 	}
-	op.Notify("Going on without the lock: " + reach.Unknown(err).Cause + ".")
+	op.Notify("Going on without the lock: " + probe.Unknown(err).Cause + ".")
 	return lock, nil
 }
 

@@ -10,10 +10,10 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
-	"github.com/kubectlcp/kubectl-cp/internal/scenario"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/scenario"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )

@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
+	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 )
 
 // fakeManagement is a read-only API that holds the Cluster team/wl, and is that Cluster's own API too. It has no

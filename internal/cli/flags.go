@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 

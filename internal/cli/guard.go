@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubectlcp/kubectl-cp/internal/guard"
+	"github.com/kubectlcp/kubectl-cp/internal/handover/guard"
 )
 
 func (a *app) guardCommand() *cobra.Command {

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
+	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -28,7 +28,7 @@ func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, err
 		return verdict{}, err
 	}
 	if err != nil {
-		cause := reach.Unknown(err).Cause
+		cause := probe.Unknown(err).Cause
 		list := ui.NewReportList(nil)
 		list.Error = "could not list the Clusters: " + cause
 		if lapsed := s.lapsedLogin(err); lapsed != nil {

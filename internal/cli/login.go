@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -31,7 +31,7 @@ func (s *session) lapsedLogin(err error) *health.Refusal {
 	if onlyByAPI && s.home.LoginError() != nil {
 		err = s.home.LoginError()
 	}
-	if answer := reach.Unknown(err); answer.Reason == cluster.ReasonUnauthenticated {
+	if answer := probe.Unknown(err); answer.Reason == cluster.ReasonUnauthenticated {
 		return &health.Refusal{Reason: answer.Cause, Hint: health.LoginHint}
 	}
 	return nil

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/kubectlcp/kubectl-cp/internal/balancer"
-	"github.com/kubectlcp/kubectl-cp/internal/balancer/octavia"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/octavia"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"

@@ -9,12 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/act"
+	"github.com/kubectlcp/kubectl-cp/internal/action"
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
+	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/journal"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -24,7 +24,7 @@ import (
 type operation struct {
 	*session
 	consent
-	world *act.World
+	world *action.World
 	// verb and request are the command and its arguments, in a form that equal requests share.
 	verb    string
 	request []string

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/kubectlcp/kubectl-cp/internal/act"
+	"github.com/kubectlcp/kubectl-cp/internal/action"
 	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
 )
 
@@ -211,7 +211,7 @@ func (o *rolloutOptions) matchFlags(s *session) error {
 		name, _, _ := strings.Cut(given[0], "=")
 		return usagef("%s needs an inventory: -i FILE", name)
 	}
-	o.hosts.settings.Drain = act.MachineDrain()
+	o.hosts.settings.Drain = action.MachineDrain()
 	if s.capiCluster == "" {
 		return o.refuseFlagsForOne("several Clusters; name one")
 	}
@@ -222,6 +222,6 @@ func (o *rolloutOptions) matchFlags(s *session) error {
 func (r *roller) operation(s *session) *operation {
 	return &operation{
 		session: s, consent: consent{yes: true, timeout: r.timeout}, verb: "rollout", request: r.arguments(), manner: slices.Concat(spell(r.policyFlags), spell(r.hosts.flags)),
-		world: &act.World{Observer: s.Observer, Settings: r.hosts.settings, Snapshots: r.snapshots},
+		world: &action.World{Observer: s.Observer, Settings: r.hosts.settings, Snapshots: r.snapshots},
 	}
 }

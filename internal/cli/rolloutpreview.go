@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kubectlcp/kubectl-cp/internal/act"
+	"github.com/kubectlcp/kubectl-cp/internal/action"
+	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/journal"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
@@ -116,7 +116,7 @@ func refusalsOf(batch []*ui.MachineRow, err error) map[rollout.Attempt]string {
 		sentences = append(sentences, refusal.Hint)
 	}
 	reason := strings.Join(strings.Fields(strings.Join(slices.Compact(sentences), " ")), " ")
-	if pods, ok := errors.AsType[*act.PodsRefusal](err); ok {
+	if pods, ok := errors.AsType[*action.PodsRefusal](err); ok {
 		return map[rollout.Attempt]string{{Action: rollout.Replace, Machine: pods.Machine}: reason}
 	}
 	reasons := map[rollout.Attempt]string{}

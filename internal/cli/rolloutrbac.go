@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kubectlcp/kubectl-cp/internal/balancer/octavia"
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/octavia"
 	"github.com/kubectlcp/kubectl-cp/internal/journal"
 )
 

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 	"github.com/kubectlcp/kubectl-cp/pkg/rollout"

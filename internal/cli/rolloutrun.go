@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/act"
+	"github.com/kubectlcp/kubectl-cp/internal/action"
+	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/prose"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
@@ -22,7 +22,7 @@ import (
 type roller struct {
 	*rolloutOptions
 	root      *session
-	snapshots act.Snapshots
+	snapshots action.Snapshots
 	report    ui.RolloutReport
 	// failed says why nothing more is done on a cluster.
 	failed          map[clusterKey]string

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubectlcp/kubectl-cp/internal/act"
+	"github.com/kubectlcp/kubectl-cp/internal/action"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/scale"
@@ -129,7 +129,7 @@ func (o *scaleOptions) run(ctx context.Context, args []string) error {
 	if err := o.matchFlags(s); err != nil {
 		return err
 	}
-	world := &act.World{Observer: s.Observer, Settings: o.hosts.settings}
+	world := &action.World{Observer: s.Observer, Settings: o.hosts.settings}
 	if world.Snapshots, err = o.hosts.snapshots.place(o.app); err != nil {
 		return err
 	}
@@ -148,7 +148,7 @@ func (o *scaleOptions) matchFlags(s *session) error {
 		}
 		return o.hosts.complete(o.inventory)
 	}
-	o.hosts.settings.Drain = act.MachineDrain()
+	o.hosts.settings.Drain = action.MachineDrain()
 	for _, arg := range slices.Concat(o.arguments(), spell(o.hosts.flags)) {
 		if name, _, _ := strings.Cut(arg, "="); name == "--etcd" || name == "--allow-even" || slices.Contains(spell(o.hosts.flags), arg) {
 			return usagef("%s needs an inventory: -i FILE", name)

@@ -14,7 +14,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli"
-	"github.com/kubectlcp/kubectl-cp/internal/ui"
+	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 )
 
 func TestMain(m *testing.M) {

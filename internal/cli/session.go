@@ -12,8 +12,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -25,14 +24,14 @@ type session struct {
 	// home is the kubeconfig's own cluster, and nil if there is no kubeconfig.
 	home      *kube.API
 	namespace string
-	ssh       *ssh.Pool
+	ssh       *host.Pool
 	// turns is shared by the sessions on several Clusters.
 	turns *observe.Limiter
 }
 
 func (x *access) newSession() *session {
 	s := &session{access: x, Observer: &observe.Observer{Timeout: x.probeTimeout}, turns: observe.NewLimiter()}
-	s.ssh = ssh.NewPool(ssh.Options{KnownHostsFile: x.knownHosts, AcceptNewHostKeys: x.acceptNewHostKeys, Warn: x.Notify})
+	s.ssh = host.NewPool(host.Options{KnownHostsFile: x.knownHosts, AcceptNewHostKeys: x.acceptNewHostKeys, Warn: x.Notify})
 	s.FindBalancer = s.findBalancer
 	return s
 }
@@ -53,7 +52,7 @@ func (x *access) open(args []string) (*session, error) {
 		if err != nil {
 			return nil, usageError{err}
 		}
-		s.Hosts = &host.Hosts{Inventory: hosts, Pool: s.ssh}
+		s.Hosts = &inventory.Connections{Inventory: hosts, Pool: s.ssh}
 	}
 	if err := cmp.Or(s.loadKubeconfig(), s.checkBalancer()); err != nil {
 		return nil, usageError{err}
@@ -114,7 +113,7 @@ func (s *session) report(ctx context.Context) (*health.Report, error) {
 	}
 	snapshot := &cluster.Snapshot{Time: time.Now(), Target: s.Target}
 	if err != nil {
-		snapshot.ReadErrors = []cluster.ReadError{{Source: cluster.SourceMachines, Answer: reach.Unknown(err)}}
+		snapshot.ReadErrors = []cluster.ReadError{{Source: cluster.SourceMachines, Answer: probe.Unknown(err)}}
 	} else {
 		snapshot = s.Observe(ctx)
 	}

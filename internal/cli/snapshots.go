@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/kubectlcp/kubectl-cp/internal/act"
+	"github.com/kubectlcp/kubectl-cp/internal/action"
 )
 
 // keptSnapshots is how many of one cluster's stay in the default folder.
@@ -24,17 +24,17 @@ func (f *snapshotFlags) add(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.none, "no-snapshot", false, "Save no snapshot before changing etcd's membership")
 }
 
-func (f *snapshotFlags) place(a *app) (act.Snapshots, error) {
+func (f *snapshotFlags) place(a *app) (action.Snapshots, error) {
 	switch {
 	case f.none && f.dir != "":
-		return act.Snapshots{}, usagef("--no-snapshot and --snapshot-dir contradict each other")
+		return action.Snapshots{}, usagef("--no-snapshot and --snapshot-dir contradict each other")
 	case f.none, f.dir != "":
-		return act.Snapshots{Dir: f.dir}, nil
+		return action.Snapshots{Dir: f.dir}, nil
 	}
 	state := a.getenv("XDG_STATE_HOME")
 	if !filepath.IsAbs(state) {
 		home, _ := os.UserHomeDir() // With none, the folder cannot be made, and the step says so.
 		state = filepath.Join(cmp.Or(home, os.DevNull), ".local", "state")
 	}
-	return act.Snapshots{Dir: filepath.Join(state, "kubectl-cp", "snapshots"), Keep: keptSnapshots}, nil
+	return action.Snapshots{Dir: filepath.Join(state, "kubectl-cp", "snapshots"), Keep: keptSnapshots}, nil
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubectlcp/kubectl-cp/internal/act"
+	"github.com/kubectlcp/kubectl-cp/internal/action"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -46,7 +46,7 @@ func (a *app) errandCommand(command *cobra.Command, s standing, prepare func(*op
 			return err
 		}
 		defer session.close()
-		op := &operation{session: session, consent: c, world: &act.World{Observer: session.Observer}, standing: s}
+		op := &operation{session: session, consent: c, world: &action.World{Observer: session.Observer}, standing: s}
 		if err := prepare(op, args); err != nil {
 			return err
 		}

@@ -13,7 +13,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -38,7 +38,7 @@ func (e Etcdctl) call(ctx context.Context, readOnly bool, args ...string) ([]byt
 		command = append(command, "--dial-timeout="+limit, "--command-timeout="+limit)
 	}
 	out, err := e.Run(ctx, readOnly, append(command, args...)...)
-	var route *reach.RouteError
+	var route *probe.RouteError
 	if err == nil || errors.As(err, &route) {
 		return out, err
 	}
@@ -59,7 +59,7 @@ func EtcdctlCause(stderr error) error {
 		}
 	}
 	if strings.Contains(last, "unknown flag") || strings.Contains(last, "no such file") {
-		return &reach.RouteError{Err: errors.New("etcdctl: " + last)}
+		return &probe.RouteError{Err: errors.New("etcdctl: " + last)}
 	}
 	return errors.New(last)
 }
@@ -70,7 +70,7 @@ func (e Etcdctl) read(ctx context.Context, into any, args ...string) error {
 		return err
 	}
 	if err := json.Unmarshal(out, into); err != nil {
-		return &reach.RouteError{Err: fmt.Errorf("etcdctl %s printed no JSON: %w", args[0], err)}
+		return &probe.RouteError{Err: fmt.Errorf("etcdctl %s printed no JSON: %w", args[0], err)}
 	}
 	return nil
 }
@@ -89,7 +89,7 @@ func (e Etcdctl) Status(ctx context.Context) (*pb.StatusResponse, error) {
 		return nil, err
 	}
 	if len(rows) != 1 || rows[0].Status == nil {
-		return nil, &reach.RouteError{Err: errNoResult}
+		return nil, &probe.RouteError{Err: errNoResult}
 	}
 	return rows[0].Status, nil
 }
@@ -130,7 +130,7 @@ func (e Etcdctl) Hash(ctx context.Context, revision int64) (*pb.HashKVResponse, 
 		return nil, err
 	}
 	if len(rows) != 1 || rows[0].HashKV == nil {
-		return nil, &reach.RouteError{Err: errNoResult}
+		return nil, &probe.RouteError{Err: errNoResult}
 	}
 	return rows[0].HashKV, nil
 }

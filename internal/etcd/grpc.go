@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -35,7 +35,7 @@ type grpcClient struct {
 
 // Connect returns a client for the member at the end of dial, whose certificate must be valid
 // for serverName. A nil tlsConfig means plain text.
-func Connect(dial reach.DialFunc, serverName string, tlsConfig *tls.Config) (Client, error) {
+func Connect(dial probe.DialFunc, serverName string, tlsConfig *tls.Config) (Client, error) {
 	c := &grpcClient{}
 	security := insecure.NewCredentials()
 	if tlsConfig != nil {
@@ -70,7 +70,7 @@ func (w watchedTLS) ClientHandshake(ctx context.Context, authority string, raw n
 	w.client.broken.Store(&err)
 	if secured, ok := info.(credentials.TLSInfo); ok {
 		w.client.served.Store(secured.State.PeerCertificates[0])
-	} else if rejected := reach.RejectedCertificate(err); rejected != nil {
+	} else if rejected := probe.RejectedCertificate(err); rejected != nil {
 		w.client.served.Store(rejected)
 	}
 	return conn, info, err

@@ -10,8 +10,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/kubectlcp/kubectl-cp/internal/hedge"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
+	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -28,10 +28,10 @@ func Probe(ctx context.Context, client Client) cluster.Endpoint {
 	confirmed := make(chan listing, 1)
 	go func() {
 		members, err := client.Members(ctx, true)
-		confirmed <- listing{members, reach.Classify(err)}
+		confirmed <- listing{members, probe.Classify(err)}
 	}()
 	status, err := client.Status(ctx)
-	endpoint := cluster.Endpoint{Answer: reach.Classify(err)}
+	endpoint := cluster.Endpoint{Answer: probe.Classify(err)}
 	if served := client.Served(); served != nil {
 		endpoint.Certificate = &cluster.Certificate{Name: "etcd", NotAfter: served.NotAfter, Served: true}
 	}

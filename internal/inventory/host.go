@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
@@ -51,8 +51,8 @@ func (p *parser) readSSH(in sshSettings) SSH {
 	s := SSH{
 		Address:    p.address(in.address),
 		Port:       22,
-		Password:   ssh.NewSecret(p.Verbatim(in.password.value, in.password.name)),
-		PrivateKey: ssh.NewSecret(p.Verbatim(in.key.value, in.key.name)),
+		Password:   host.NewSecret(p.Verbatim(in.password.value, in.password.name)),
+		PrivateKey: host.NewSecret(p.Verbatim(in.key.value, in.key.name)),
 	}
 	// KubeKey writes 0 for a port that was not set.
 	if text := p.Text(in.port.value, in.port.name); text != "" && text != "0" {

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
@@ -61,7 +61,7 @@ type Host struct {
 }
 
 // Secret is a value that fmt and JSON never show.
-type Secret = ssh.Secret
+type Secret = host.Secret
 
 // SSH says how to reach a host.
 type SSH struct {
@@ -78,9 +78,9 @@ type SSH struct {
 	Local          bool
 }
 
-// Target returns what ssh.Pool needs to reach the host.
-func (h Host) Target() ssh.Target {
-	t := ssh.Target{
+// Target returns what host.Pool needs to reach the host.
+func (h Host) Target() host.Target {
+	t := host.Target{
 		Name: h.Name, Address: h.SSH.Address, Local: h.SSH.Local,
 		Password: h.SSH.Password, PrivateKey: h.SSH.PrivateKey, PrivateKeyPath: h.SSH.PrivateKeyPath,
 	}

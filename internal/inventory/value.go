@@ -6,7 +6,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
@@ -32,9 +32,9 @@ func (p *parser) flatten(key string, v *yamlfile.Value) {
 		}
 	}
 	if v.Kind == yaml.ScalarNode {
-		p.inv.Vars[key] = ssh.NewSecret(v.Text)
+		p.inv.Vars[key] = host.NewSecret(v.Text)
 	} else if len(texts) > 0 {
-		p.inv.Vars[key] = ssh.NewSecret(strings.Join(texts, ","))
+		p.inv.Vars[key] = host.NewSecret(strings.Join(texts, ","))
 	}
 }
 

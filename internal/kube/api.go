@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 )
 
 const (
@@ -72,7 +72,7 @@ type DirectEndpoint struct {
 	// Address is host:port.
 	Address string
 	// Dial replaces a direct connection to Address, if set.
-	Dial reach.DialFunc
+	Dial probe.DialFunc
 }
 
 // New prepares a client. It connects to nothing yet.

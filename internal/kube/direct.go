@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 )
 
 // AllowsDirectDial reports whether the kubeconfig allows a connection to a node's own address. A proxy
@@ -27,7 +27,7 @@ func (a *API) AllowsDirectDial() bool {
 }
 
 // NodeProbe is [API.APIServerProbe] with one connection for several questions at once.
-func (a *API) NodeProbe(dial reach.DialFunc) (*Probe, error) {
+func (a *API) NodeProbe(dial probe.DialFunc) (*Probe, error) {
 	probe, err := a.APIServerProbe(dial)
 	if err == nil {
 		probe.transport.ForceAttemptHTTP2, probe.transport.MaxConnsPerHost = true, 1

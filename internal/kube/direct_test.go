@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 )
 
 func TestMayGoDirect(t *testing.T) {
@@ -60,7 +60,7 @@ func probeOf(t *testing.T, address string, ca []byte) *Probe {
 	if err != nil {
 		t.Fatal(err)
 	}
-	probe, err := api.NodeProbe(reach.Direct(address))
+	probe, err := api.NodeProbe(probe.Direct(address))
 	if err != nil {
 		t.Fatal(err)
 	}

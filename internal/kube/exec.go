@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
 
-	"github.com/kubectlcp/kubectl-cp/internal/hedge"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
+	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
 )
 
 // Command is a program to run in a container. No shell is involved.
@@ -30,7 +30,7 @@ type Command struct {
 }
 
 // Exec runs the command and returns its output. If the program ran and failed, the error is its
-// standard error; if it could not be run, the error is a [reach.RouteError].
+// standard error; if it could not be run, the error is a [probe.RouteError].
 func (a *API) Exec(ctx context.Context, command Command) ([]byte, error) {
 	type output = outcome[[]byte]
 	delay := time.Hour
@@ -41,13 +41,13 @@ func (a *API) Exec(ctx context.Context, command Command) ([]byte, error) {
 	attempt := func(ctx context.Context) (output, bool) {
 		if running.Load() > 0 { // The program is slow, and another connection would not help.
 			<-ctx.Done()
-			return output{err: &reach.RouteError{Err: ctx.Err()}}, false
+			return output{err: &probe.RouteError{Err: ctx.Err()}}, false
 		}
 		var started atomic.Bool
 		stdout, err := a.Conn().exec(ctx, command, func() { started.Store(true); running.Add(1) })
 		return output{value: stdout, err: err}, started.Load()
 	}
-	best := hedge.Race(ctx, delay, func(o output) int { return reach.Rank(reach.Classify(o.err)) }, repeat(attempt)...)
+	best := hedge.Race(ctx, delay, func(o output) int { return probe.Rank(probe.Classify(o.err)) }, repeat(attempt)...)
 	return best.value, best.err
 }
 
@@ -79,7 +79,7 @@ func (c *Conn) exec(ctx context.Context, command Command, started func()) ([]byt
 	case errors.As(err, &exit) && stderr.Len() > 0:
 		return stdout.Bytes(), errors.New(strings.TrimSpace(stderr.String()))
 	}
-	return nil, &reach.RouteError{Err: fmt.Errorf("exec in %s: %w", command.Pod, err)}
+	return nil, &probe.RouteError{Err: fmt.Errorf("exec in %s: %w", command.Pod, err)}
 }
 
 func (c *Conn) executor(command Command, started func()) (remotecommand.Executor, error) {

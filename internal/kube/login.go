@@ -10,7 +10,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 )
 
 // pluginPause is how long a credential plugin that has failed is not run again. client-go would run
@@ -48,7 +48,7 @@ func (a *API) LoginError() error {
 	a.login.mu.Lock()
 	defer a.login.mu.Unlock()
 	if a.login.failure == nil && a.login.rejected {
-		return &reach.LoginError{}
+		return &probe.LoginError{}
 	}
 	return a.login.failure
 }
@@ -100,7 +100,7 @@ func (l *login) pluginFailed(err error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.obtained = false
-	l.failure = &reach.LoginError{Plugin: err}
+	l.failure = &probe.LoginError{Plugin: err}
 	l.failedAt = time.Now()
 	return l.failure
 }

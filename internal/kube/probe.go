@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -67,7 +67,7 @@ type Probe struct {
 
 // APIServerProbe asks /readyz of the apiserver at the end of dial, with the kubeconfig's
 // credentials and its trust.
-func (a *API) APIServerProbe(dial reach.DialFunc) (*Probe, error) {
+func (a *API) APIServerProbe(dial probe.DialFunc) (*Probe, error) {
 	tlsConfig, err := a.probeTLS()
 	if err != nil {
 		return nil, err
@@ -79,11 +79,11 @@ func (a *API) APIServerProbe(dial reach.DialFunc) (*Probe, error) {
 
 // AnonymousProbe asks url of the program at the end of dial. The controller manager and the
 // scheduler sign their own certificates, so nothing can be verified, and no credential is sent.
-func AnonymousProbe(url string, dial reach.DialFunc) *Probe {
-	return newProbe(url, &tls.Config{InsecureSkipVerify: true, CurvePreferences: reach.CheapCurves()}, dial)
+func AnonymousProbe(url string, dial probe.DialFunc) *Probe {
+	return newProbe(url, &tls.Config{InsecureSkipVerify: true, CurvePreferences: probe.CheapCurves()}, dial)
 }
 
-func newProbe(url string, tlsConfig *tls.Config, dial reach.DialFunc) *Probe {
+func newProbe(url string, tlsConfig *tls.Config, dial probe.DialFunc) *Probe {
 	p := &Probe{url: url}
 	p.transport = &http.Transport{
 		TLSClientConfig: tlsConfig,
@@ -101,7 +101,7 @@ func newProbe(url string, tlsConfig *tls.Config, dial reach.DialFunc) *Probe {
 func (p *Probe) Ask(ctx context.Context) (cluster.ProbeResult, *x509.Certificate) {
 	client := &http.Client{Transport: roundTripFunc(func(request *http.Request) (*http.Response, error) {
 		response, err := p.client.Transport.RoundTrip(request)
-		if rejected := reach.RejectedCertificate(err); rejected != nil {
+		if rejected := probe.RejectedCertificate(err); rejected != nil {
 			p.served.Store(rejected)
 		}
 		return response, err
@@ -116,16 +116,16 @@ func (p *Probe) Close() { p.transport.CloseIdleConnections() }
 func askHealth(ctx context.Context, client *http.Client, url string) cluster.ProbeResult {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
 	if err != nil {
-		return reach.Unknown(err)
+		return probe.Unknown(err)
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return reach.Classify(err)
+		return probe.Classify(err)
 	}
 	defer func() { _ = response.Body.Close() }()
 	body, err := io.ReadAll(io.LimitReader(response.Body, replyLimit))
 	if err != nil || response.StatusCode == http.StatusOK {
-		return reach.Classify(err)
+		return probe.Classify(err)
 	}
 	return judgeReply(response.StatusCode, body)
 }
@@ -157,12 +157,12 @@ func judgeReply(code int, body []byte) cluster.ProbeResult {
 	var status metav1.Status
 	if json.Unmarshal(body, &status) == nil && status.Kind == "Status" {
 		if strings.Contains(status.Message, "error trying to reach service") {
-			return reach.Classify(errors.New(status.Message))
+			return probe.Classify(errors.New(status.Message))
 		}
-		return reach.Unknown(&apierrors.StatusError{ErrStatus: status})
+		return probe.Unknown(&apierrors.StatusError{ErrStatus: status})
 	}
 	// Every health endpoint in Kubernetes names the checks that fail, so this is somebody else's reply.
-	answer := reach.Unknown(fmt.Errorf("HTTP %d: %s", code, body))
+	answer := probe.Unknown(fmt.Errorf("HTTP %d: %s", code, body))
 	if code == http.StatusTooManyRequests {
 		answer.Reason = cluster.ReasonThrottled
 	}

@@ -9,7 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 )
 
 // ErrInconclusive marks an answer that is well formed but may come from a broken apiserver.
@@ -124,7 +124,7 @@ func (r *racer[T]) run(ctx context.Context, ways []DirectEndpoint) outcome[T] {
 // opinion, because an apiserver whose etcd has lost its data knows no object and no role binding.
 // Once two have agreed on a denial, denials are believed at once.
 func (a *API) isFinal(err error, rejections int) bool {
-	_, pluginFailed := errors.AsType[*reach.LoginError](err)
+	_, pluginFailed := errors.AsType[*probe.LoginError](err)
 	switch {
 	case pluginFailed, apierrors.IsTooManyRequests(err):
 		return true

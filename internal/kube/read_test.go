@@ -10,7 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/kubectlcp/kubectl-cp/internal/kube/kubetest"
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/kubetest"
 )
 
 // counted is an API whose /readyz takes so long, and which counts the other requests.

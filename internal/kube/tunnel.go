@@ -21,8 +21,8 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 	streams "k8s.io/streaming/pkg/httpstream/spdy"
 
-	"github.com/kubectlcp/kubectl-cp/internal/hedge"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
+	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -62,10 +62,10 @@ func (a *API) OpenTunnel(ctx context.Context, namespace, pod string) (*Tunnel, e
 			return opened{err: ctx.Err()}, false
 		}
 	}
-	rank := func(o opened) int { return reach.Rank(reach.Unknown(o.err)) }
+	rank := func(o opened) int { return probe.Rank(probe.Unknown(o.err)) }
 	best := hedge.Race(ctx, a.streamDelay(), rank, repeat(attempt)...)
 	if best.err != nil {
-		return nil, &reach.RouteError{Err: fmt.Errorf("port-forward to %s: %w", pod, best.err)}
+		return nil, &probe.RouteError{Err: fmt.Errorf("port-forward to %s: %w", pod, best.err)}
 	}
 	return &Tunnel{conn: best.value}, nil
 }
@@ -80,11 +80,11 @@ func repeat[T any](attempt hedge.Attempt[outcome[T]]) []hedge.Attempt[outcome[T]
 		case slots <- struct{}{}:
 			defer func() { <-slots }()
 		case <-ctx.Done():
-			return outcome[T]{err: &reach.RouteError{Err: ctx.Err()}}, false
+			return outcome[T]{err: &probe.RouteError{Err: ctx.Err()}}, false
 		}
 		result, settled := attempt(ctx)
 		if result.err != nil && !settled {
-			answer := reach.Unknown(result.err)
+			answer := probe.Unknown(result.err)
 			rejected := answer.Denied != "" || answer.Reason == cluster.ReasonUnauthenticated
 			settled = answer.Reason == cluster.ReasonThrottled || rejected && rejections.Add(1) > 1
 		}
@@ -169,7 +169,7 @@ func (t *Tunnel) Dial(ctx context.Context, port int) (net.Conn, error) {
 	if err != nil {
 		_ = near.Close()
 		t.Close() // A tunnel that opens no stream is of no more use.
-		return nil, &reach.RouteError{Err: fmt.Errorf("port-forward: %w", err)}
+		return nil, &probe.RouteError{Err: fmt.Errorf("port-forward: %w", err)}
 	}
 	return conn, nil
 }
@@ -222,8 +222,8 @@ func (f *forwarded) relay(far net.Conn, data, problems httpstream.Stream) {
 		}
 	case <-time.After(time.Second):
 	}
-	if !reach.IsRefused(problem) {
-		problem = &reach.RouteError{Err: problem}
+	if !probe.IsRefused(problem) {
+		problem = &probe.RouteError{Err: problem}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 )
 
 // AskAnonymously returns the status with which a node's apiserver answers a request that has no
@@ -17,8 +17,8 @@ func (o *Observer) AskAnonymously(ctx context.Context, node, path string) (statu
 	if s == nil || s.node == nil || len(s.addresses) == 0 {
 		return 0, errNoRoute
 	}
-	direct := doorway{open: func(_ context.Context, port int) (reach.DialFunc, error) {
-		return reach.Direct(net.JoinHostPort(s.addresses[0], strconv.Itoa(port))), nil
+	direct := doorway{open: func(_ context.Context, port int) (probe.DialFunc, error) {
+		return probe.Direct(net.JoinHostPort(s.addresses[0], strconv.Itoa(port))), nil
 	}}
 	for _, way := range append(o.last.doorways(ctx, s), direct) {
 		if status, err = o.askThrough(ctx, way, s.node.APIPort, path); err == nil {

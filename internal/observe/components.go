@@ -9,9 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectlcp/kubectl-cp/internal/hedge"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
+	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -57,9 +57,9 @@ type reply struct {
 
 func (p *pass) race(ctx context.Context, s *site, lead hedge.Lead[reply], attempts []hedge.Attempt[reply]) reply {
 	if len(attempts) == 0 {
-		return reply{answer: reach.Unknown(errNoRoute)}
+		return reply{answer: probe.Unknown(errNoRoute)}
 	}
-	rank := func(r reply) int { return reach.Rank(r.answer) }
+	rank := func(r reply) int { return probe.Rank(r.answer) }
 	best := hedge.RaceBehind(ctx, lead, p.routeDelay(s.name), rank, attempts...)
 	s.heard(best.answer)
 	p.link(s.name).note(best.answer)
@@ -67,18 +67,18 @@ func (p *pass) race(ctx context.Context, s *site, lead hedge.Lead[reply], attemp
 }
 
 // onLoopback asks through each doorway. A refusal there is final only if the program is known to listen there.
-func (p *pass) onLoopback(s *site, ways []doorway, port int, listens bool, name string, probe func(reach.DialFunc) (*kube.Probe, error)) []hedge.Attempt[reply] {
+func (p *pass) onLoopback(s *site, ways []doorway, port int, listens bool, name string, newProbe func(probe.DialFunc) (*kube.Probe, error)) []hedge.Attempt[reply] {
 	var attempts []hedge.Attempt[reply]
 	link := p.link(s.name) // An attempt that has lost may outlive the pass.
 	for _, way := range ways {
 		attempts = append(attempts, func(ctx context.Context) (r reply, settled bool) {
 			dial, err := way.open(ctx, port)
 			if err != nil {
-				return reply{answer: reach.Unknown(err)}, false
+				return reply{answer: probe.Unknown(err)}, false
 			}
-			client, err := kept(link, name+" by "+string(way.kind), func() (*kube.Probe, error) { return probe(dial) })
+			client, err := kept(link, name+" by "+string(way.kind), func() (*kube.Probe, error) { return newProbe(dial) })
 			if err != nil {
-				return reply{answer: reach.Unknown(err)}, false
+				return reply{answer: probe.Unknown(err)}, false
 			}
 			began, late := time.Now(), p.startsLate(ctx, s.name)
 			r.answer, r.served = client.Ask(ctx)
@@ -95,8 +95,8 @@ func (p *pass) onLoopback(s *site, ways []doorway, port int, listens bool, name 
 	return attempts
 }
 
-func anonymous(url string) func(reach.DialFunc) (*kube.Probe, error) {
-	return func(dial reach.DialFunc) (*kube.Probe, error) { return kube.AnonymousProbe(url, dial), nil }
+func anonymous(url string) func(probe.DialFunc) (*kube.Probe, error) {
+	return func(dial probe.DialFunc) (*kube.Probe, error) { return kube.AnonymousProbe(url, dial), nil }
 }
 
 func listensOnLoopback(pod *corev1.Pod) bool {

@@ -9,7 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -52,19 +52,19 @@ func hashMember(ctx context.Context, client etcd.Client, size, revision int64) *
 	ctx, cancel := context.WithTimeout(ctx, hashTimeout)
 	defer cancel()
 	if err := etcd.Preload(ctx, client, size); err != nil {
-		return &cluster.Hash{Answer: reach.Unknown(err), Revision: revision}
+		return &cluster.Hash{Answer: probe.Unknown(err), Revision: revision}
 	}
 	if _, err := client.Members(ctx, true); err != nil {
-		return &cluster.Hash{Answer: reach.Classify(err), Revision: revision}
+		return &cluster.Hash{Answer: probe.Classify(err), Revision: revision}
 	}
 	reply, err := client.Hash(ctx, revision)
 	// etcdctl gives only the text of etcd's error.
 	lostWrites := err != nil && strings.Contains(err.Error(), rpctypes.ErrFutureRev.Error())
 	if lostWrites {
-		return &cluster.Hash{Answer: reach.Classify(nil), Revision: revision, Behind: true}
+		return &cluster.Hash{Answer: probe.Classify(nil), Revision: revision, Behind: true}
 	}
 	return &cluster.Hash{
-		Answer:          reach.Classify(err),
+		Answer:          probe.Classify(err),
 		Value:           reply.GetHash(),
 		Revision:        revision,
 		CompactRevision: max(reply.GetCompactRevision(), 0),

@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
-	"github.com/kubectlcp/kubectl-cp/internal/hedge"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
+	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -34,7 +34,7 @@ func (own *ownExec) after(r route) route {
 			}
 		}
 		if ctx.Err() != nil {
-			return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unknown(ctx.Err())}}, false
+			return sighting{Endpoint: cluster.Endpoint{Answer: probe.Unknown(ctx.Err())}}, false
 		}
 		return r(ctx)
 	}
@@ -42,7 +42,7 @@ func (own *ownExec) after(r route) route {
 
 // inOwnPod runs etcdctl in the member's pod. A look at its port, beside that, gives what etcdctl
 // cannot: the certificate, and an answer when there is no container to exec into, or no time left.
-func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context) (reach.DialFunc, error), own *ownExec) route {
+func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context) (probe.DialFunc, error), own *ownExec) route {
 	link := p.link(pl.key())
 	return func(ctx context.Context) (sighting, bool) {
 		peeked := make(chan error, 1)
@@ -51,11 +51,11 @@ func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context)
 			own.listening.Store(err == nil && forward != nil)
 			peeked <- err
 		}()
-		seen, settled := sighting{Endpoint: cluster.Endpoint{Answer: reach.Unknown(errNoRoute)}}, false
+		seen, settled := sighting{Endpoint: cluster.Endpoint{Answer: probe.Unknown(errNoRoute)}}, false
 		if pod != nil {
 			seen, settled = p.byEtcdctl(pod, pl, true)(ctx)
 		}
-		switch port := reach.Classify(<-peeked); {
+		switch port := probe.Classify(<-peeked); {
 		case !settled && port.State == cluster.Refused:
 			seen.Answer, settled = port, true
 		case seen.Answer.State == cluster.Unknown && port.State == cluster.NoResponse:
@@ -77,7 +77,7 @@ type handshake struct {
 }
 
 // peek reads etcd's certificate once per link, since etcd logs each handshake that is broken off.
-func (l *link) peek(ctx context.Context, lead hedge.Lead[handshake], forward func(context.Context) (reach.DialFunc, error)) error {
+func (l *link) peek(ctx context.Context, lead hedge.Lead[handshake], forward func(context.Context) (probe.DialFunc, error)) error {
 	l.mu.Lock()
 	known := l.certificate != nil
 	l.mu.Unlock()
@@ -85,11 +85,11 @@ func (l *link) peek(ctx context.Context, lead hedge.Lead[handshake], forward fun
 		return nil
 	}
 	h := hedge.RaceBehind(ctx, lead, 0, func(handshake) int { return 0 }, func(context.Context) (h handshake, _ bool) {
-		var dial reach.DialFunc
+		var dial probe.DialFunc
 		if dial, h.err = forward(ctx); h.err == nil {
-			h.served, h.err = reach.ServedCertificate(ctx, dial)
+			h.served, h.err = probe.ServedCertificate(ctx, dial)
 		}
-		return h, h.err == nil || reach.IsRefused(h.err)
+		return h, h.err == nil || probe.IsRefused(h.err)
 	})
 	if h.served != nil {
 		l.mu.Lock()

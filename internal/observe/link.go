@@ -13,7 +13,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -103,7 +103,7 @@ func kept[T interface{ Close() }](l *link, name string, open func() (T, error)) 
 type doorway struct {
 	kind cluster.RouteKind
 	// open returns a dialer for a port, or why the way is shut.
-	open func(ctx context.Context, port int) (reach.DialFunc, error)
+	open func(ctx context.Context, port int) (probe.DialFunc, error)
 }
 
 // doorways lists the ways onto a host, the more direct first. ctx bounds the opening of a tunnel,
@@ -111,13 +111,13 @@ type doorway struct {
 func (p *pass) doorways(ctx context.Context, s *site) []doorway {
 	var ways []doorway
 	if s.ssh != nil {
-		ways = append(ways, doorway{cluster.RouteSSH, func(_ context.Context, port int) (reach.DialFunc, error) {
+		ways = append(ways, doorway{cluster.RouteSSH, func(_ context.Context, port int) (probe.DialFunc, error) {
 			return host.DialFrom(s.ssh, net.JoinHostPort("127.0.0.1", strconv.Itoa(port))), nil
 		}})
 	}
 	if pods := s.tunnelPods(); len(pods) > 0 && p.conn != nil {
 		link := p.link(s.name)
-		ways = append(ways, doorway{cluster.RoutePortForward, func(_ context.Context, port int) (reach.DialFunc, error) {
+		ways = append(ways, doorway{cluster.RoutePortForward, func(_ context.Context, port int) (probe.DialFunc, error) {
 			tunnel, err := link.openTunnel(ctx, p.API, pods)
 			return func(ctx context.Context) (net.Conn, error) { return tunnel.Dial(ctx, port) }, err
 		}})
@@ -159,7 +159,7 @@ func (l *link) openTunnel(ctx context.Context, api *kube.API, pods []string) (*k
 
 // mayDependOnPod is false for a failure of the network, or of our rights, which another pod would share.
 func mayDependOnPod(err error) bool {
-	answer := reach.Classify(errors.Unwrap(err)) // Within the RouteError.
+	answer := probe.Classify(errors.Unwrap(err)) // Within the RouteError.
 	unrecognised := answer.State == cluster.Unknown && answer.Reason == "" && answer.Denied == ""
 	return unrecognised || answer.State == cluster.Failed
 }

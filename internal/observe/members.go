@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/hedge"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
+	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -149,16 +149,16 @@ func (p *pass) raceRoutes(ctx context.Context, pl place) sighting {
 	if len(routes) == 0 {
 		return sighting{Endpoint: cluster.Endpoint{Answer: p.whyNoRoute()}}
 	}
-	rank := func(s sighting) int { return reach.Rank(s.Answer) + len(s.Members) }
+	rank := func(s sighting) int { return probe.Rank(s.Answer) + len(s.Members) }
 	return hedge.RaceBehind(ctx, p.memberShortcut(pl), p.routeDelay(pl.key()), rank, routes...)
 }
 
 func (p *pass) whyNoRoute() cluster.ProbeResult {
 	switch {
 	case p.credentials.missing != nil:
-		return reach.Unknown(p.credentials.missing)
+		return probe.Unknown(p.credentials.missing)
 	case p.snapshot.Etcd.External && p.credentials.tls == nil:
 		return cluster.ProbeResult{Cause: "etcd is external, and a kubeconfig gives no access to it"}
 	}
-	return reach.Unknown(errNoRoute)
+	return probe.Unknown(errNoRoute)
 }

@@ -10,11 +10,12 @@ import (
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
-	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/journal"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
@@ -31,7 +32,7 @@ type Observer struct {
 	// Cluster is nil unless Cluster API manages the cluster. A cluster that manages itself is found out.
 	Cluster *capi.Cluster
 	// Hosts is nil without an inventory.
-	Hosts *host.Hosts
+	Hosts *inventory.Connections
 	// FindBalancer, if set, returns the cluster's load balancer and its kind, or nil if it has none.
 	// It is asked until it gives no error.
 	FindBalancer func(context.Context, *capi.Cluster) (lb.Balancer, string, error)
@@ -126,7 +127,7 @@ func (o *Observer) Observe(ctx context.Context) *cluster.Snapshot {
 func (o *Observer) connectOnly(ctx context.Context) *cluster.Snapshot {
 	p := &pass{Observer: o, snapshot: &cluster.Snapshot{Target: o.Target}}
 	if err := p.connect(ctx); err != nil {
-		p.snapshot.API = &cluster.API{Answer: reach.Unknown(err)}
+		p.snapshot.API = &cluster.API{Answer: probe.Unknown(err)}
 		return p.snapshot
 	}
 	o.API.Login(ctx)
@@ -182,7 +183,7 @@ func (p *pass) now() time.Time {
 func (p *pass) gap(source cluster.Source, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.snapshot.ReadErrors = append(p.snapshot.ReadErrors, cluster.ReadError{Source: source, Answer: reach.Unknown(err)})
+	p.snapshot.ReadErrors = append(p.snapshot.ReadErrors, cluster.ReadError{Source: source, Answer: probe.Unknown(err)})
 }
 
 // Journal returns the place of the cluster's lock, or nil if there is no API to keep one.
@@ -200,7 +201,7 @@ func (o *Observer) Journal() *journal.Store {
 func (o *Observer) Member(id cluster.ID) etcd.Client { return o.last.clients[id] }
 
 // Facts returns what a host said in the latest observation, or nil.
-func (o *Observer) Facts(name string) *host.Facts {
+func (o *Observer) Facts(name string) *hostfacts.Facts {
 	if s := o.last.site(name); s != nil {
 		return s.facts
 	}

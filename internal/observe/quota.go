@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -90,7 +90,7 @@ func parseQuota(setting string) int64 {
 // metricsPage is the way to the metrics that a member serves on its client port.
 type metricsPage struct {
 	member *url.URL
-	dial   reach.DialFunc
+	dial   probe.DialFunc
 	tls    *tls.Config
 }
 

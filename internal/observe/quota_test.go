@@ -10,10 +10,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectlcp/kubectl-cp/internal/etcdhost"
-	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/etcdservice"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -24,7 +24,7 @@ func TestFindQuota(t *testing.T) {
 	}
 	flagged := func(flag string) *site { return pod(corev1.Container{Command: []string{"etcd", flag}}) }
 	service := func(env string) *site {
-		return &site{facts: &host.Facts{Etcd: &etcdhost.Service{Env: etcdhost.ParseEnv(env)}}}
+		return &site{facts: &hostfacts.Facts{Etcd: &etcdservice.Service{Env: etcdservice.ParseEnv(env)}}}
 	}
 	variables := []corev1.EnvVar{{Name: quotaVariable, Value: "4096"}}
 	const metric = "# TYPE etcd_server_quota_backend_bytes gauge\netcd_server_quota_backend_bytes 8.589934592e+09\n"
@@ -49,7 +49,7 @@ func TestFindQuota(t *testing.T) {
 			}
 		}))
 		address := server.Listener.Addr().String()
-		page := &metricsPage{member: &url.URL{Scheme: "http", Host: address}, dial: reach.Direct(address)}
+		page := &metricsPage{member: &url.URL{Scheme: "http", Host: address}, dial: probe.Direct(address)}
 		p := (&Observer{}).newPass()
 		p.probeTime = time.Minute
 		if got := p.findQuota(t.Context(), place{site: test.site, url: server.URL}, page); got != test.want {

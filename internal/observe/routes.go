@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
-	"github.com/kubectlcp/kubectl-cp/internal/hedge"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
+	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -47,7 +47,7 @@ func (p *pass) routes(ctx context.Context, pl place, own *ownExec) []route {
 		return nil
 	}
 	address := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "2379"))
-	direct := func(context.Context) (reach.DialFunc, error) { return reach.Direct(address), nil }
+	direct := func(context.Context) (probe.DialFunc, error) { return probe.Direct(address), nil }
 	if len(p.EtcdEndpoints) > 0 {
 		return []route{p.byGRPC(pl, u, cluster.Route{Kind: cluster.RouteDirect}, direct)}
 	}
@@ -101,9 +101,9 @@ func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool, own *ownEx
 			loopback = u
 		}
 	}
-	var forward func(context.Context) (reach.DialFunc, error)
+	var forward func(context.Context) (probe.DialFunc, error)
 	if port, _ := strconv.Atoi(loopback.Port()); at >= 0 {
-		forward = func(ctx context.Context) (reach.DialFunc, error) { return ways[at].open(ctx, port) }
+		forward = func(ctx context.Context) (probe.DialFunc, error) { return ways[at].open(ctx, port) }
 	}
 	switch {
 	case haveTLS && forward != nil:
@@ -115,12 +115,12 @@ func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool, own *ownEx
 }
 
 func (p *pass) bySSH(pl place, u *url.URL, from *site, address string) route {
-	open := func(context.Context) (reach.DialFunc, error) { return host.DialFrom(from.ssh, address), nil }
+	open := func(context.Context) (probe.DialFunc, error) { return host.DialFrom(from.ssh, address), nil }
 	return p.byGRPC(pl, u, cluster.Route{Kind: cluster.RouteSSH, Host: from.name}, open)
 }
 
 // opener prepares a route, and returns a dialer for the member at its end.
-type opener = func(context.Context) (reach.DialFunc, error)
+type opener = func(context.Context) (probe.DialFunc, error)
 
 func (p *pass) byGRPC(pl place, u *url.URL, via cluster.Route, open opener) route {
 	link, config := p.link(pl.key()), p.credentials.tls
@@ -137,7 +137,7 @@ func (p *pass) byGRPC(pl place, u *url.URL, via cluster.Route, open opener) rout
 			client, err = kept(link, "etcd by "+via.String(), connect)
 		}
 		if err != nil {
-			return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unknown(err)}}, false
+			return sighting{Endpoint: cluster.Endpoint{Answer: probe.Unknown(err)}}, false
 		}
 		seen, settled := p.ask(ctx, pl, client, via)
 		seen.metrics = &metricsPage{member: u, dial: dial, tls: config}
@@ -162,6 +162,6 @@ func onlyIfOK(r route) route {
 		if seen, settled := r(ctx); seen.Answer.OK() {
 			return seen, settled
 		}
-		return sighting{Endpoint: cluster.Endpoint{Answer: reach.Unknown(errNoRoute)}}, false
+		return sighting{Endpoint: cluster.Endpoint{Answer: probe.Unknown(errNoRoute)}}, false
 	}
 }

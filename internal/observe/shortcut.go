@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/hedge"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
+	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -57,9 +57,9 @@ func (p *pass) newShortcut(ctx context.Context, s *site) *shortcut {
 }
 
 // open returns nil if the port cannot be reached. A link that is kept does not try again.
-func (c *shortcut) open(port string) reach.DialFunc {
+func (c *shortcut) open(port string) probe.DialFunc {
 	address := net.JoinHostPort(c.host, port)
-	path, _ := kept(c.link, "path to "+address, func() (*reach.Path, error) { return reach.NewPath(address), nil })
+	path, _ := kept(c.link, "path to "+address, func() (*probe.Path, error) { return probe.NewPath(address), nil })
 	if !path.Open(c.connectTime) {
 		return nil
 	}
@@ -89,7 +89,7 @@ func (c *shortcut) toAPIServer() hedge.Lead[reply] {
 // toComponent goes through the node's apiserver, since the component listens on loopback only.
 func (c *shortcut) toComponent(component string) hedge.Lead[reply] {
 	return lead(c, func(ctx context.Context) (reply, bool) {
-		return reply{answer: reach.Classify(nil)}, c.probe() != nil && c.probe().Vouches(ctx, component)
+		return reply{answer: probe.Classify(nil)}, c.probe() != nil && c.probe().Vouches(ctx, component)
 	})
 }
 
@@ -105,7 +105,7 @@ func (c *shortcut) toCertificate(member string) hedge.Lead[handshake] {
 			return h, false
 		}
 		if dial := c.open(u.Port()); dial != nil {
-			h.served, h.err = reach.ServedCertificate(ctx, dial)
+			h.served, h.err = probe.ServedCertificate(ctx, dial)
 		}
 		return h, h.served != nil
 	})
@@ -122,7 +122,7 @@ func (p *pass) memberShortcut(pl place) hedge.Lead[sighting] {
 		return hedge.Lead[sighting]{}
 	}
 	direct := cluster.Route{Kind: cluster.RouteDirect}
-	return lead(c, onlyIfOK(p.byGRPC(pl, u, direct, func(context.Context) (reach.DialFunc, error) {
+	return lead(c, onlyIfOK(p.byGRPC(pl, u, direct, func(context.Context) (probe.DialFunc, error) {
 		if dial := c.open(u.Port()); dial != nil {
 			return dial, nil
 		}

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -23,8 +23,8 @@ type site struct {
 	pods map[string]*corev1.Pod
 	// listed is the host's inventory entry. ssh and facts are nil unless it answered.
 	listed *hostFacts
-	ssh    *ssh.Host
-	facts  *host.Facts
+	ssh    *host.Host
+	facts  *hostfacts.Facts
 	// node is its entry in the Snapshot, and nil for a spare or an external etcd host.
 	node *cluster.Node
 	// kubelet asks a node's kubelet, once. shortcut is nil where none may be tried.

@@ -12,12 +12,12 @@ import (
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -75,9 +75,9 @@ func (p *pass) findSelf(ctx context.Context, objects survey) bool {
 // hostFacts is an inventory host and its answer. facts is nil unless answer is OK.
 type hostFacts struct {
 	inventory.Host
-	ssh    *ssh.Host
+	ssh    *host.Host
 	answer cluster.ProbeResult
-	facts  *host.Facts
+	facts  *hostfacts.Facts
 }
 
 func (p *pass) readHosts(ctx context.Context) []hostFacts {
@@ -107,12 +107,12 @@ func (p *pass) readHost(ctx context.Context, listed inventory.Host) hostFacts {
 	err := within(reading, limit, h.ssh.Connect)
 	loggedIn := err == nil
 	if loggedIn {
-		h.facts, err = host.Gather(reading, h.ssh)
+		h.facts, err = hostfacts.Gather(reading, h.ssh)
 	}
-	h.answer = reach.Classify(err)
+	h.answer = probe.Classify(err)
 	switch {
 	case err == nil, ctx.Err() != nil:
-	case reading.Err() == nil && !errors.Is(err, ssh.ErrUnreachable): // sshd spoke, so the host is up.
+	case reading.Err() == nil && !errors.Is(err, host.ErrUnreachable): // sshd spoke, so the host is up.
 		h.answer = cluster.ProbeResult{State: cluster.Failed, Cause: strings.TrimPrefix(err.Error(), h.Name+": ")}
 	case loggedIn && p.doubtedOn(name) && sshdAnswers(ctx, h.ssh, p.Timeout):
 		const cause = "it is up, but did not finish a command in time"
@@ -218,7 +218,7 @@ func (p *pass) readBalancer(ctx context.Context) {
 		balancer, err = p.Balancer.Read(ctx)
 	}
 	if err != nil {
-		balancer = &cluster.Balancer{Kind: p.balancerKind, Answer: reach.Unknown(err)}
+		balancer = &cluster.Balancer{Kind: p.balancerKind, Answer: probe.Unknown(err)}
 	}
 	slices.SortStableFunc(balancer.Backends, func(a, b cluster.Backend) int { return cmp.Compare(a.Name, b.Name) })
 	p.snapshot.Balancer = balancer

@@ -15,7 +15,6 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/inventory"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 )
 
 func TestDetoursUseTheMachinesPortAndAnyAddress(t *testing.T) {
@@ -83,9 +82,9 @@ func etcdHosts(t *testing.T, timeout time.Duration, delays ...time.Duration) *Ob
 	if err != nil {
 		t.Fatal(err)
 	}
-	pool := ssh.NewPool(ssh.Options{Home: home, AgentSocket: "none", ConnectTimeout: time.Minute})
+	pool := host.NewPool(host.Options{Home: home, AgentSocket: "none", ConnectTimeout: time.Minute})
 	t.Cleanup(func() { _ = pool.Close() })
-	return &Observer{Hosts: &host.Hosts{Inventory: hosts, Pool: pool}, Timeout: timeout}
+	return &Observer{Hosts: &inventory.Connections{Inventory: hosts, Pool: pool}, Timeout: timeout}
 }
 
 func TestOneSlowSSHReplyDoesNotMakeAHostDark(t *testing.T) {

@@ -14,9 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -129,7 +129,7 @@ func (s survey) failure() error {
 		if err == nil || apierrors.IsForbidden(err) {
 			continue
 		}
-		reason := reach.Classify(err).Reason
+		reason := probe.Classify(err).Reason
 		delayed := reason == cluster.ReasonTimeout || reason == cluster.ReasonThrottled
 		if !delayed || s.leasesErr != nil {
 			return err
@@ -140,9 +140,9 @@ func (s survey) failure() error {
 
 // answer says whether the apiserver serves reads.
 func (s survey) answer() cluster.ProbeResult {
-	answer := reach.Classify(s.failure())
+	answer := probe.Classify(s.failure())
 	// /readyz reads from etcd as well, so if that passes, something else holds the Leases up.
-	etcdHangs := reach.Classify(s.leasesErr).State == cluster.NoResponse && !s.readyz.OK()
+	etcdHangs := probe.Classify(s.leasesErr).State == cluster.NoResponse && !s.readyz.OK()
 	if etcdHangs && (s.nodesErr == nil || s.podsErr == nil) {
 		answer.State = cluster.Failed
 		answer.Cause = "it answers from its cache, but its reads from etcd hang"
@@ -168,7 +168,7 @@ func readLease(ctx context.Context, conn *kube.Conn, component string) (*cluster
 // survey reads through the endpoint, and around it if it serves nothing.
 func (p *pass) survey(ctx context.Context, detours func() []kube.DirectEndpoint) survey {
 	if err := p.connect(ctx); err != nil {
-		p.snapshot.API = &cluster.API{Answer: reach.Unknown(err)}
+		p.snapshot.API = &cluster.API{Answer: probe.Unknown(err)}
 		p.gap(cluster.SourceNodes, err)
 		p.gap(cluster.SourcePods, err)
 		return survey{}
@@ -241,7 +241,7 @@ func (p *pass) describeKubeconfig(api *cluster.API) {
 	}
 	var lastCA time.Time // A bundle is good for as long as any of its CAs.
 	for _, ca := range authorities {
-		api.CAs = append(api.CAs, host.Fingerprint(ca))
+		api.CAs = append(api.CAs, hostfacts.Fingerprint(ca))
 		if ca.NotAfter.After(lastCA) {
 			lastCA = ca.NotAfter
 		}

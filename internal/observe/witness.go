@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -129,11 +129,11 @@ func (p *pass) peerOf(s *site) connectFunc {
 			return false
 		}
 		err := connectFrom(ctx, p.sites[at].ssh, s.addresses[0])
-		return err == nil || reach.IsRefused(err)
+		return err == nil || probe.IsRefused(err)
 	}
 }
 
-func connectFrom(ctx context.Context, from *ssh.Host, address string) error {
+func connectFrom(ctx context.Context, from *host.Host, address string) error {
 	conn, err := from.DialContext(ctx, "tcp", net.JoinHostPort(address, strconv.Itoa(kubeletHealthPort)))
 	if err == nil {
 		_ = conn.Close()
@@ -142,9 +142,9 @@ func connectFrom(ctx context.Context, from *ssh.Host, address string) error {
 }
 
 // sshdAnswers reports whether a host's sshd replies to a request that starts no program.
-func sshdAnswers(ctx context.Context, h *ssh.Host, limit time.Duration) bool {
+func sshdAnswers(ctx context.Context, h *host.Host, limit time.Duration) bool {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	err := connectFrom(ctx, h, "127.0.0.1")
-	return err == nil || ctx.Err() == nil && !errors.Is(err, ssh.ErrUnreachable)
+	return err == nil || ctx.Err() == nil && !errors.Is(err, host.ErrUnreachable)
 }

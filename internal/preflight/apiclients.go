@@ -18,12 +18,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/prose"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 )
 
 // Who reaches the API through the nodes that leave, and through no other.
@@ -263,7 +263,7 @@ func (c *Check) askNode(
 	}
 	ctx, cancel := context.WithTimeout(ctx, askNodeLimit)
 	defer cancel()
-	out, err := c.Observer.Hosts.SSH(name).Run(ctx, ssh.Command{Script: apiClientsScript, Args: []string{kubeProxyHost}})
+	out, err := c.Observer.Hosts.SSH(name).Run(ctx, host.Command{Script: apiClientsScript, Args: []string{kubeProxyHost}})
 	found := parseAnswers(out)
 	if err == nil && len(found["kubelet"]) == 0 {
 		err = fmt.Errorf("%s: the server in /etc/kubernetes/kubelet.conf is missing, or does not resolve", name)

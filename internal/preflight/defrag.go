@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -60,8 +60,8 @@ func (c *Check) RoomToDefragment(ctx context.Context, seat *cluster.MemberStatus
 }
 
 func (c *Check) freeInDataDir(ctx context.Context, name string) (free int64, dir string, known bool) {
-	facts, host := c.Observer.Facts(name), c.Snapshot.Host(name)
-	if facts == nil || host == nil {
+	facts, memberHost := c.Observer.Facts(name), c.Snapshot.Host(name)
+	if facts == nil || memberHost == nil {
 		return 0, "", false
 	}
 	// kubeadm mounts the data folder at the path that it has on the host.
@@ -73,7 +73,7 @@ func (c *Check) freeInDataDir(ctx context.Context, name string) (free int64, dir
 		return 0, "", false
 	}
 	const script = `df -Pk -- "$1/member" | awk 'NR == 2 { print $(NF - 2) }'`
-	out, err := c.Observer.Hosts.SSH(host.InventoryName).Run(ctx, ssh.Command{Script: script, Args: []string{dir}})
+	out, err := c.Observer.Hosts.SSH(memberHost.InventoryName).Run(ctx, host.Command{Script: script, Args: []string{dir}})
 	if err != nil {
 		return 0, "", false
 	}

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/kubectlcp/kubectl-cp/internal/etcdhost"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/etcdservice"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
 
@@ -47,7 +47,7 @@ func (c *Check) checkNewMember(ctx context.Context, t *plan.Target) (clientURL s
 	kit, peer, err := c.MemberTemplate(ctx, *t)
 	if err != nil {
 		hint := "Mend that, or add the member by hand."
-		if errors.Is(err, etcdhost.ErrNoCAKey) {
+		if errors.Is(err, etcdservice.ErrNoCAKey) {
 			hint = "KubeKey v4 keeps it only in its work folder, on the machine that ran kk. Name that folder with --etcd-ca-dir."
 		}
 		c.fail("layout", t.Name, hint, "%v", err)
@@ -88,13 +88,13 @@ func (c *Check) checkNewMember(ctx context.Context, t *plan.Target) (clientURL s
 }
 
 // MemberTemplate learns from a running member what a new one on the target needs, and returns that member too.
-func (c *Check) MemberTemplate(ctx context.Context, t plan.Target) (*etcdhost.MemberTemplate, plan.Target, error) {
+func (c *Check) MemberTemplate(ctx context.Context, t plan.Target) (*etcdservice.MemberTemplate, plan.Target, error) {
 	peer, err := c.model(ctx, t)
 	if err != nil {
 		return nil, peer, err
 	}
 	facts := c.Observer.Facts(peer.Name)
-	likeness := etcdhost.HostMapping{PeerNames: []string{peer.Host, facts.Hostname}, Name: t.Host, Addresses: map[string]string{}}
+	likeness := etcdservice.HostMapping{PeerNames: []string{peer.Host, facts.Hostname}, Name: t.Host, Addresses: map[string]string{}}
 	for _, seat := range c.Snapshot.Membership().Members {
 		likeness.Taken = append(likeness.Taken, seat.Name)
 	}
@@ -108,7 +108,7 @@ func (c *Check) MemberTemplate(ctx context.Context, t plan.Target) (*etcdhost.Me
 			likeness.Addresses[address] = c.Observer.Facts(t.Name).Hostname
 		}
 	}
-	kit, err := etcdhost.NewMemberTemplate(ctx, c.ssh(peer), facts.Etcd, likeness, c.keySearch())
+	kit, err := etcdservice.NewMemberTemplate(ctx, c.ssh(peer), facts.Etcd, likeness, c.keySearch())
 	return kit, peer, err
 }
 

@@ -5,18 +5,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubectlcp/kubectl-cp/internal/etcdhost"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/etcdservice"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
 )
 
 // Members returns those of the targets whose hosts answered, and have an etcd.service.
-func (c *Check) Members(targets ...plan.Target) []etcdhost.Member {
-	var members []etcdhost.Member
+func (c *Check) Members(targets ...plan.Target) []etcdservice.Member {
+	var members []etcdservice.Member
 	for _, t := range targets {
 		if facts := c.Observer.Facts(t.Name); facts != nil && facts.Etcd != nil {
-			host := ssh.Verified{Host: c.ssh(t), MachineID: t.MachineID}
-			members = append(members, etcdhost.Member{Service: facts.Etcd, Host: host})
+			host := host.Verified{Host: c.ssh(t), MachineID: t.MachineID}
+			members = append(members, etcdservice.Member{Service: facts.Etcd, Host: host})
 		}
 	}
 	return members
@@ -25,7 +25,7 @@ func (c *Check) Members(targets ...plan.Target) []etcdhost.Member {
 // noteLeavingMember says in the plan what becomes of the leaver's timers, and of the CA's key.
 func (c *Check) noteLeavingMember(ctx context.Context, t plan.Target) error {
 	for _, leaver := range c.Members(t) {
-		timers, err := etcdhost.ReadTimers(ctx, leaver.Host.Host, leaver.Service)
+		timers, err := etcdservice.ReadTimers(ctx, leaver.Host.Host, leaver.Service)
 		if err != nil {
 			return err
 		}
@@ -58,7 +58,7 @@ func (c *Check) noteLeavingMember(ctx context.Context, t plan.Target) error {
 }
 
 // noteNewMember says in the plan what the target gets besides its own member.
-func (c *Check) noteNewMember(t plan.Target, kit *etcdhost.MemberTemplate, peer plan.Target) {
+func (c *Check) noteNewMember(t plan.Target, kit *etcdservice.MemberTemplate, peer plan.Target) {
 	if kit.PKI.CAKey != "" {
 		c.note("%s gets the certificate folder of %s, with the CA's key, and its peers get its certificates.",
 			t.Name, peer.Name)

@@ -14,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/nodetemplate"
 	"github.com/kubectlcp/kubectl-cp/internal/handover"
-	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
-	"github.com/kubectlcp/kubectl-cp/internal/nodetemplate"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
@@ -154,7 +154,7 @@ func leftoverPaths(config *kubeadm.Config, template *nodetemplate.Template) []st
 		"/etc/kubernetes/admin.conf",
 	}
 	for _, component := range []string{kube.Etcd, kube.APIServer, kube.ControllerManager, kube.Scheduler} {
-		paths = append(paths, path.Join(host.ManifestDir, component+".yaml"))
+		paths = append(paths, path.Join(hostfacts.ManifestDir, component+".yaml"))
 	}
 	if dataDir := nodetemplate.EtcdDataDir(template.Components[kube.Etcd]); dataDir != "" {
 		paths = append(paths, dataDir)
@@ -221,7 +221,7 @@ func (c *Check) checkVersions(t plan.Target, found answers, config *kubeadm.Conf
 }
 
 // checkLocalProxies demands the static pods of a peer that cannot be copied.
-func (c *Check) checkLocalProxies(t plan.Target, own, peer *host.Facts) {
+func (c *Check) checkLocalProxies(t plan.Target, own, peer *hostfacts.Facts) {
 	for _, file := range slices.Sorted(maps.Keys(peer.Manifests)) {
 		if _, has := own.Manifests[file]; !has && nodetemplate.IsLocalProxy(file) {
 			c.fail("static-pod", t.Name, "Put its manifest and its configuration there first.",

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubectlcp/kubectl-cp/internal/host"
-	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
-	"github.com/kubectlcp/kubectl-cp/internal/nodetemplate"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/nodetemplate"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
 
@@ -30,8 +30,8 @@ func TestVersions(t *testing.T) {
 }
 
 func TestALocalProxyMustBeOnTheJoinerAlready(t *testing.T) {
-	peer := &host.Facts{Manifests: map[string]string{"haproxy.yaml": "{}", "kube-vip.yaml": "{}"}}
-	for own, refused := range map[*host.Facts]bool{{}: true, {Manifests: map[string]string{"haproxy.yaml": "{}"}}: false} {
+	peer := &hostfacts.Facts{Manifests: map[string]string{"haproxy.yaml": "{}", "kube-vip.yaml": "{}"}}
+	for own, refused := range map[*hostfacts.Facts]bool{{}: true, {Manifests: map[string]string{"haproxy.yaml": "{}"}}: false} {
 		check := &Check{Intent: &plan.Intent{}}
 		check.checkLocalProxies(plan.Target{Name: "cp4"}, own, peer)
 		if (check.verdict() != nil) != refused {

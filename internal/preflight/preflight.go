@@ -15,14 +15,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/etcdhost"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/etcdservice"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/reach"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -110,7 +109,7 @@ func merged(findings []health.Finding) []health.Finding {
 	return out
 }
 
-func (c *Check) ssh(t plan.Target) *ssh.Host { return c.Observer.Hosts.SSH(t.Host) }
+func (c *Check) ssh(t plan.Target) *host.Host { return c.Observer.Hosts.SSH(t.Host) }
 
 // readable returns those of the targets whose hosts answered and are sound.
 func (c *Check) readable(targets ...[]plan.Target) []plan.Target {
@@ -122,8 +121,8 @@ type answers map[string][]string
 
 func (a answers) one(question string) string { return cmp.Or(a[question]...) }
 
-func inspect(ctx context.Context, h *ssh.Host, questions ...string) (answers, error) {
-	out, err := h.Run(ctx, ssh.Command{Script: inspectScript, Args: questions})
+func inspect(ctx context.Context, h *host.Host, questions ...string) (answers, error) {
+	out, err := h.Run(ctx, host.Command{Script: inspectScript, Args: questions})
 	return parseAnswers(out), err
 }
 
@@ -146,7 +145,7 @@ func ask(kind string, subjects ...string) []string {
 }
 
 // clockOffset is a host's clock minus ours, give or take doubt.
-func clockOffset(ctx context.Context, h *ssh.Host) (offset, doubt time.Duration, err error) {
+func clockOffset(ctx context.Context, h *host.Host) (offset, doubt time.Duration, err error) {
 	began := time.Now()
 	found, err := inspect(ctx, h, "time")
 	doubt = time.Since(began) / 2
@@ -179,8 +178,8 @@ func (c *Check) checkRoute(ctx context.Context, subject string, from plan.Target
 	conn, err := host.DialFrom(c.ssh(from), address)(ctx)
 	if err == nil {
 		_ = conn.Close()
-	} else if listens || !reach.IsRefused(err) {
-		cause := reach.Classify(err).Cause
+	} else if listens || !probe.IsRefused(err) {
+		cause := probe.Classify(err).Cause
 		if ctx.Err() != nil {
 			cause = "no answer"
 		}
@@ -230,8 +229,8 @@ func (c *Check) checkLeftovers(t *plan.Target, found answers, paths []string) {
 	}
 }
 
-func (c *Check) keySearch() etcdhost.KeySearch {
-	search := etcdhost.KeySearch{Dirs: c.CADirs}
+func (c *Check) keySearch() etcdservice.KeySearch {
+	search := etcdservice.KeySearch{Dirs: c.CADirs}
 	for _, h := range c.Snapshot.Hosts {
 		if h.SSH.OK() {
 			search.Hosts = append(search.Hosts, c.Observer.Hosts.SSH(h.InventoryName))

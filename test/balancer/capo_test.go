@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/dynamic/fake"
 	typed "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/kubectlcp/kubectl-cp/internal/balancer/octavia"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/octavia"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )

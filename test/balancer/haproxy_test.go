@@ -18,9 +18,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/balancer/conformance"
-	"github.com/kubectlcp/kubectl-cp/internal/balancer/haproxy"
-	"github.com/kubectlcp/kubectl-cp/internal/ssh"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/haproxy"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/lbconformance"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
@@ -52,14 +52,14 @@ func newAPIServer(t *testing.T, name string) *apiserver {
 
 // proxy is one HAProxy, as a host whose /etc is a folder of its own.
 type proxy struct {
-	*ssh.Host
+	*host.Host
 	dir     string
 	port    int
 	master  *os.Process
 	relayed bool
 }
 
-func (p *proxy) Run(ctx context.Context, c ssh.Command) ([]byte, error) {
+func (p *proxy) Run(ctx context.Context, c host.Command) ([]byte, error) {
 	if len(c.Args) > 0 && c.Args[0] == "/etc/haproxy/haproxy.cfg" {
 		c.Args[0] = p.dir + "/link"
 	}
@@ -77,7 +77,7 @@ func newProxy(t *testing.T, first *apiserver) *proxy {
 	need(t, "/usr/sbin/haproxy", "haproxy")
 	need(t, "/usr/bin/socat", "socat")
 	p := &proxy{dir: t.TempDir(), port: freePort(t)}
-	p.Host = ssh.NewPool(ssh.Options{LockFile: p.dir + "/lock"}).Host(ssh.Target{Name: "lb", Local: true})
+	p.Host = host.NewPool(host.Options{LockFile: p.dir + "/lock"}).Host(host.Target{Name: "lb", Local: true})
 	must(t, os.WriteFile(p.dir+"/cfg", fmt.Appendf(nil, `global
   maxconn 100
   stats socket %s/admin level admin
@@ -121,13 +121,13 @@ func (p *proxy) reload(t *testing.T) {
 }
 
 func TestHAProxyPair(t *testing.T) {
-	conformance.Run(t, func(t *testing.T) conformance.Subject {
+	lbconformance.Run(t, func(t *testing.T) lbconformance.Subject {
 		first := newAPIServer(t, "cp1")
 		one, two := newProxy(t, first), newProxy(t, first)
 		two.relayed = true
 		b, err := haproxy.New(haproxy.Options{Hosts: []haproxy.Host{one, two}})
 		must(t, err)
-		return conformance.Subject{
+		return lbconformance.Subject{
 			Balancer: b, Spare: [2]cluster.Backend{newAPIServer(t, "cp2").Backend, newAPIServer(t, "cp3").Backend},
 			Restart: func(t *testing.T) { one.reload(t); two.reload(t) },
 		}

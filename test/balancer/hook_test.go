@@ -7,8 +7,8 @@ import (
 	"os"
 	"testing"
 
-	"github.com/kubectlcp/kubectl-cp/internal/balancer/conformance"
-	"github.com/kubectlcp/kubectl-cp/internal/balancer/hook"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/execlb"
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/lbconformance"
 )
 
 func TestNginxExample(t *testing.T) {
@@ -23,9 +23,9 @@ pid %[1]s/pid; error_log %[1]s/log; events {}
 stream { upstream api { include %[1]s/list; } server { listen unix:%[1]s/in; proxy_pass api; } }`, dir), 0o600))
 	start(t, "nginx", "-c", dir+"/conf", "-g", "daemon off;")
 	eventually(t, "nginx", func() bool { _, err := os.Stat(dir + "/pid"); return err == nil })
-	conformance.Run(t, func(t *testing.T) conformance.Subject {
-		b, err := hook.New("../../examples/lb-exec/nginx-upstream")
+	lbconformance.Run(t, func(t *testing.T) lbconformance.Subject {
+		b, err := execlb.New("../../examples/lb-exec/nginx-upstream")
 		must(t, err)
-		return conformance.Subject{Balancer: b, Spare: unprobed(), FixedMonitor: true}
+		return lbconformance.Subject{Balancer: b, Spare: unprobed(), FixedMonitor: true}
 	})
 }

@@ -23,9 +23,9 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/config"
 	"github.com/gophercloud/gophercloud/v2/openstack/config/clouds"
 
-	"github.com/kubectlcp/kubectl-cp/internal/balancer"
-	"github.com/kubectlcp/kubectl-cp/internal/balancer/conformance"
-	"github.com/kubectlcp/kubectl-cp/internal/balancer/octavia"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/octavia"
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/lbconformance"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
@@ -87,7 +87,7 @@ func TestOctavia(t *testing.T) {
 	must(t, err)
 	first := cluster.Backend{Name: "cp1", Address: "192.0.2.1", Port: 6443}
 	must(t, b.Set(t.Context(), first, lb.Up))
-	conformance.Run(t, func(*testing.T) conformance.Subject { return conformance.Subject{Balancer: b, Spare: unprobed()} })
+	lbconformance.Run(t, func(*testing.T) lbconformance.Subject { return lbconformance.Subject{Balancer: b, Spare: unprobed()} })
 
 	t.Run("lost reply", func(t *testing.T) {
 		loseReply.Store(true)

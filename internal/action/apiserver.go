@@ -1,0 +1,83 @@
+package action
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kubectlcp/kubectl-cp/internal/apply"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
+)
+
+func (t task) stopAPIServer(ctx context.Context) error {
+	err := t.stopGracefully(ctx, func() (kubeadm.APIServer, error) { return kubeadm.StopControlPlane(ctx, t.host()) })
+	if err != nil {
+		return err
+	}
+	ctx, cancel := apply.Interruptible(ctx)
+	defer cancel()
+	return t.awaitOutOfService(ctx)
+}
+
+func (t task) startAPIServer(ctx context.Context) error {
+	return kubeadm.StartControlPlane(ctx, t.host())
+}
+
+func (t task) repoint(ctx context.Context) error {
+	err := t.stopGracefully(ctx, func() (kubeadm.APIServer, error) {
+		return kubeadm.SetEtcdServers(ctx, t.host(), t.intent.EtcdServers)
+	})
+	if err != nil {
+		return err
+	}
+	return t.awaitStartup(ctx)
+}
+
+// awaitStartup fails if the kubelet cannot start the target's apiserver again. Whether that becomes
+// ready is for the plan's next step to see.
+func (t task) awaitStartup(ctx context.Context) error {
+	watch, cancel := apply.Interruptible(ctx)
+	defer cancel()
+	startup := kubeadm.Startup{Host: t.host().Host}
+	var crashLoop error
+	_ = until(watch, 2*time.Minute, "the kubelet has started the apiserver", func(ctx context.Context) (bool, error) {
+		started, err := startup.Started(ctx)
+		if errors.Is(err, kubeadm.ErrCrashLoop) {
+			crashLoop = err
+			return true, nil
+		}
+		return started, err
+	})
+	if crashLoop != nil {
+		return apply.Final{Err: crashLoop}
+	}
+	if len(t.snapshot.Nodes) > 1 || t.API == nil || !t.apiServerServes() {
+		return nil
+	}
+	// The lock is in the API, so no other step can be taken before that is back.
+	return until(ctx, 3*time.Minute, "the API is back", func(ctx context.Context) (bool, error) {
+		if answer := t.API.Conn().Readyz(ctx); !answer.OK() {
+			return false, errors.New(answer.Cause)
+		}
+		return true, nil
+	})
+}
+
+func (t task) repointKubeadm(ctx context.Context) error {
+	for _, node := range t.snapshot.Nodes {
+		if host := t.snapshot.Host(node.Name); host != nil && host.SSH.OK() {
+			if err := kubeadm.SetKubeKeyEtcdEndpoints(ctx, t.Hosts.SSH(host.InventoryName), t.intent.EtcdServers); err != nil {
+				return err
+			}
+		}
+	}
+	config, err := t.kubeadmConfig(ctx)
+	if apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return config.SetEtcdEndpoints(ctx, t.API.Conn(), t.intent.EtcdServers)
+}

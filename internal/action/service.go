@@ -1,0 +1,108 @@
+package action
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/apply"
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
+	"github.com/kubectlcp/kubectl-cp/internal/etcd"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+)
+
+const (
+	// An apiserver writes its endpoint lease every 10 s. One that is no older than freshLease leaves
+	// time for kube-proxy to act, and for the apiserver to be told to stop, before the next write.
+	freshLease = 2 * time.Second
+	// proxySyncTime allows for kube-proxy's minSyncPeriod of a second, and for the sync itself.
+	proxySyncTime = 2500 * time.Millisecond
+	// leaveServiceLimit allows for a second attempt.
+	leaveServiceLimit = 25 * time.Second
+)
+
+// leaveService takes the target's apiserver out of the kubernetes Service while it still serves.
+//
+// Left to itself, an apiserver leaves the Service and closes its port in the same instant, and pods
+// that reconnect before kube-proxy has caught up are refused. The Service lists the addresses that
+// have a lease under masterleases in etcd, so that key is deleted. If the apiserver is not stopped
+// after all, it writes the key again within 10 s: there is nothing to undo.
+func (t task) leaveService(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, leaveServiceLimit)
+	defer cancel()
+	manifest := t.apiServerManifest()
+	address := cmp.Or(kube.Flag(manifest, "advertise-address"), t.target.Address)
+	addresses := []string{address}
+	listed, err := kube.Read(ctx, t.API, func(ctx context.Context, conn *kube.Conn) (bool, error) {
+		return conn.InService(ctx, addresses)
+	})
+	if err != nil || !listed {
+		return err
+	}
+	keys := t.leasedKeys()
+	if keys == nil {
+		return errors.New("no etcd member can be reached")
+	}
+	apply.Report(ctx, "taking it out of the kubernetes Service, so that pods connect elsewhere")
+	key := path.Join("/", cmp.Or(kube.Flag(manifest, "etcd-prefix"), "registry"), "masterleases", address)
+	for {
+		if err := deleteWhenFresh(ctx, keys, key); err != nil {
+			return err
+		}
+		if _, err := t.API.Conn().RemoveFromService(ctx, addresses); err != nil {
+			return err
+		}
+		if !clock.Sleep(ctx, proxySyncTime) {
+			return context.Cause(ctx)
+		}
+		// Another apiserver may have read the leases just before the deletion, and put the address back.
+		listed, err := t.API.Conn().InService(ctx, addresses)
+		if err != nil || !listed {
+			return err
+		}
+	}
+}
+
+// deleteWhenFresh deletes a key soon after its owner has written it, which keeps it away the longest.
+func deleteWhenFresh(ctx context.Context, keys etcd.LeasedKeys, key string) error {
+	for {
+		age, found, err := keys.KeyAge(ctx, key)
+		if err != nil || !found {
+			return err
+		}
+		if age <= freshLease {
+			return keys.DeleteKey(ctx, key)
+		}
+		if !clock.Sleep(ctx, 200*time.Millisecond) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// leasedKeys returns a client of a live voter, or nil.
+func (t task) leasedKeys() etcd.LeasedKeys {
+	for _, member := range t.snapshot.Membership().Members {
+		keys, ok := t.Member(member.ID).(etcd.LeasedKeys)
+		if ok && member.IsHealthyVoter() && !member.Learner {
+			return keys
+		}
+	}
+	return nil
+}
+
+// awaitOutOfService waits until pods are no longer sent to the target. A healthy apiserver is out
+// by the time that it has stopped; any other stays until its lease expires.
+func (t task) awaitOutOfService(ctx context.Context) error {
+	addresses := []string{t.target.Address}
+	if node := t.snapshot.Node(t.target.Name); node != nil {
+		addresses = node.Addresses
+	}
+	return until(ctx, time.Minute, "it leaves the kubernetes Service", func(ctx context.Context) (bool, error) {
+		listed, err := kube.Read(ctx, t.API, func(ctx context.Context, conn *kube.Conn) (bool, error) {
+			return conn.InService(ctx, addresses)
+		})
+		return !listed, err
+	})
+}

@@ -1,0 +1,146 @@
+package action
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/apply"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/etcdpod"
+	"github.com/kubectlcp/kubectl-cp/internal/etcd"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+const snapshotStallLimit = time.Minute
+
+// Snapshots says where etcd's snapshots go.
+type Snapshots struct {
+	// Stream, if set, receives the snapshot in place of a file.
+	Stream io.Writer
+	// File is the exact path. If it is empty, they get a name in Dir.
+	File, Dir string
+	// Keep, if set, is how many of one cluster's stay in Dir.
+	Keep int
+}
+
+func size(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }
+
+func (t task) save(ctx context.Context) error {
+	from := ""
+	if t.target != nil {
+		from = t.target.Name
+	}
+	source := plan.Source(t.snapshot, from)
+	if source == nil {
+		return errors.New("no voting etcd member answers")
+	}
+	ctx, cancel := apply.Interruptible(ctx)
+	defer cancel()
+
+	client := t.Member(source.ID)
+	transfer := etcd.Transfer{
+		Source:     client,
+		StallLimit: snapshotStallLimit,
+		Size:       source.DBSize,
+		Quota:      cmp.Or(source.Quota, cluster.DefaultQuota),
+		Status:     client.Status,
+		Interval:   time.Second,
+		Progress:   reportProgress(ctx, source.DBSize),
+	}
+	if source.Route.Kind == cluster.RouteExec {
+		pod, err := etcdpod.Start(ctx, t.API, source.Route.Pod, source.URL)
+		if err != nil {
+			return t.noPodForSnapshot(ctx, err)
+		}
+		defer func() {
+			if err := pod.Delete(ctx); err != nil {
+				t.intent.Trace("The %v.", err)
+			}
+		}()
+		transfer.Source = pod
+		transfer.Interval = 3 * time.Second // Each question starts a program on the node.
+	}
+	if t.Snapshots.Stream != nil {
+		return t.streamSnapshot(ctx, transfer)
+	}
+	return t.saveSnapshot(ctx, transfer, "etcd-"+source.ClusterID.String()+"-")
+}
+
+func (t task) noPodForSnapshot(ctx context.Context, cause error) error {
+	if ctx.Err() != nil {
+		return cause
+	}
+	ways := "give -i INVENTORY, or etcd's certificates with --etcd-cacert, --etcd-cert and --etcd-key"
+	if t.intent.SaveFirst {
+		ways += "; or go on without one, with --no-snapshot"
+	}
+	return apply.Final{Err: fmt.Errorf("with a kubeconfig alone a snapshot needs a pod: %w. Instead, %s", cause, ways)}
+}
+
+// reportProgress reports each tenth of a download that is not over at once.
+func reportProgress(ctx context.Context, total int64) func(int64) {
+	began := time.Now()
+	var reported int64
+	return func(received int64) {
+		tenths := min(received*10/max(total, 1), 10)
+		if tenths > reported && time.Since(began) > 2*time.Second {
+			reported = tenths
+			apply.Report(ctx, fmt.Sprintf("%d%% of %s have arrived", tenths*10, size(total)))
+		}
+	}
+}
+
+func (t task) streamSnapshot(ctx context.Context, transfer etcd.Transfer) error {
+	written, err := transfer.Copy(ctx, t.Snapshots.Stream)
+	if err != nil && written > 0 {
+		// A second try would append to what has been written.
+		return apply.Final{Err: fmt.Errorf("standard output got only part of the snapshot: %w", explainQuota(err))}
+	}
+	if err != nil {
+		return err
+	}
+	t.intent.Trace("A snapshot of etcd (%s) with a verified checksum went to standard output. It holds every Secret.",
+		size(written))
+	return nil
+}
+
+func (t task) saveSnapshot(ctx context.Context, transfer etcd.Transfer, prefix string) error {
+	file := t.Snapshots.File
+	if file == "" {
+		if err := os.MkdirAll(t.Snapshots.Dir, 0o700); err != nil {
+			return apply.Final{Err: err}
+		}
+		file = filepath.Join(t.Snapshots.Dir, prefix+t.snapshot.Time.UTC().Format("20060102T150405Z")+".db")
+	}
+	written, err := transfer.Save(ctx, file)
+	localFault := errors.Is(err, etcd.ErrNoRoom) ||
+		errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError))
+	if localFault || errors.Is(err, etcd.ErrNearQuota) {
+		return apply.Final{Err: explainQuota(err)}
+	}
+	if err != nil {
+		return err
+	}
+	t.intent.Trace("A verified snapshot of etcd (%s), which holds every Secret, is in %s", size(written), file)
+	if t.Snapshots.Keep > 0 {
+		if err := etcd.PruneSnapshots(t.Snapshots.Dir, prefix, t.Snapshots.Keep); err != nil {
+			t.intent.Trace("Older snapshots could not be deleted: %v.", err)
+		}
+	}
+	return nil
+}
+
+func explainQuota(err error) error {
+	if !errors.Is(err, etcd.ErrNearQuota) {
+		return err
+	}
+	return fmt.Errorf("%w, because etcd cannot reuse space during a download. "+
+		"Defragment it, and save the snapshot over a faster link", err)
+}

@@ -1,0 +1,109 @@
+// Package hostfacts reads what is on an inventory's hosts, over SSH.
+package hostfacts
+
+import (
+	"cmp"
+	"context"
+	_ "embed" // For the script.
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubectlcp/kubectl-cp/internal/distro/etcdservice"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+//go:embed facts.sh
+var factsScript string
+
+// ManifestDir is where the kubelet finds static pods.
+const ManifestDir = "/etc/kubernetes/manifests"
+
+// Facts are what a host says about itself.
+type Facts struct {
+	Hostname, MachineID string
+	Addresses           []string
+	// CA is the fingerprint of its Kubernetes CA.
+	CA string
+	// CertificatesDir is kubeadm's certificatesDir, as the apiserver's flags show it. It may be a symbolic link.
+	CertificatesDir string
+	// KubeletServer is the API URL that its kubelet uses, and empty if it has joined no cluster.
+	KubeletServer string
+	// Manifests holds the static pods' files by base name.
+	Manifests map[string]string
+	// Certificates are those that the control plane uses. A file that merely lies beside them is not among them.
+	Certificates []cluster.Certificate
+	Etcd         *etcdservice.Service
+	// Renewal is the note of an unfinished renewal, or nil.
+	Renewal *cluster.Renewal
+	// APIServerStopped is true while we keep its apiserver's manifest out of the kubelet's folder.
+	APIServerStopped bool
+}
+
+// Gather reads the facts in one round trip.
+func Gather(ctx context.Context, h *host.Host) (*Facts, error) {
+	out, err := h.Run(ctx, host.Command{Script: factsScript})
+	if err != nil {
+		return nil, err
+	}
+	return parseFacts(string(out)), nil
+}
+
+func parseFacts(output string) *Facts {
+	values := map[string]string{}
+	for line := range strings.Lines(output) {
+		if name, value, ok := strings.Cut(line, "\x00"); ok {
+			values[name] += value
+		}
+	}
+	one := func(name string) string { return strings.TrimSpace(values[name]) }
+	f := &Facts{Hostname: one("hostname"), MachineID: one("/etc/machine-id"), Addresses: strings.Fields(values["address"]), Manifests: map[string]string{}}
+	for name, content := range values {
+		if path.Dir(name) == ManifestDir {
+			f.Manifests[path.Base(name)] = content
+		}
+	}
+	f.readCertificates(values)
+	if note, found := values["/var/lib/kubectl-cp/renewal"]; found {
+		f.Renewal = &cluster.Renewal{BackendEnabled: strings.TrimSpace(note) == "pooled"}
+	}
+	f.APIServerStopped = one("apiserver-stopped") != ""
+	f.KubeletServer = yamlValue(values["/etc/kubernetes/kubelet.conf"], "server")
+	for file := range strings.Lines(values["etcd-env"]) {
+		file = strings.TrimSpace(file)
+		if env := etcdservice.ParseEnv(values[file]); env.Get("ETCD_NAME") != "" {
+			f.Etcd = &etcdservice.Service{EnvFile: file, Env: env, Active: one("etcd-state") == "active" || one("etcd-state") == "activating"}
+		}
+	}
+	if born, _ := strconv.ParseInt(one("etcd-born"), 10, 64); born > 0 && f.Etcd != nil {
+		f.Etcd.CreatedAt = time.Unix(born, 0)
+	}
+	return f
+}
+
+func yamlValue(lines, key string) string {
+	for line := range strings.Lines(lines) {
+		if value, ok := strings.CutPrefix(strings.TrimSpace(line), key+":"); ok {
+			return strings.Trim(value, ` "'`)
+		}
+	}
+	return ""
+}
+
+// StaticPod returns a component's manifest, or nil if the host has none.
+func (f *Facts) StaticPod(component string) *corev1.Pod {
+	if f == nil {
+		return nil
+	}
+	pod := &corev1.Pod{}
+	manifest := cmp.Or(f.Manifests[component+".yaml"], f.Manifests[component+".yml"])
+	if yaml.Unmarshal([]byte(manifest), pod) != nil || len(pod.Spec.Containers) == 0 {
+		return nil
+	}
+	return pod
+}

@@ -1,0 +1,54 @@
+package hostfacts
+
+import (
+	"encoding/base64"
+	"slices"
+	"strings"
+	"testing"
+
+	certutil "k8s.io/client-go/util/cert"
+)
+
+// said writes pairs of a name and its content as facts.sh does.
+func said(pairs ...string) string {
+	var out strings.Builder
+	for pair := range slices.Chunk(pairs, 2) {
+		for line := range strings.SplitSeq(pair[1], "\n") {
+			out.WriteString(pair[0] + "\x00" + line + "\n")
+		}
+	}
+	return out.String()
+}
+
+func TestParseFactsOfANode(t *testing.T) {
+	pem, _, err := certutil.GenerateSelfSignedCertKey("ca", nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	f := parseFacts("Welcome to cp1!\n" + said(
+		"certificate-flag", "--client-ca-file=/etc/kubernetes/pki/ca.crt\n--tls-cert-file=/etc/kubernetes/pki/broken.crt",
+		"hostname", "cp1", "address", "10.0.0.1\nfd00::1",
+		"/etc/kubernetes/pki/ca.crt", string(pem), "/etc/kubernetes/pki/broken.crt", "junk",
+		"/etc/kubernetes/admin.conf", "    client-certificate-data: "+base64.StdEncoding.EncodeToString(pem),
+		"/etc/kubernetes/kubelet.conf", `    server: "https://10.0.0.1:6443"`,
+		ManifestDir+"/etcd.yaml", "spec:\n  containers:\n  - name: etcd", ManifestDir+"/kube-scheduler.yaml", "{",
+	))
+	if f.Hostname != "cp1" || len(f.Addresses) != 2 || f.KubeletServer != "https://10.0.0.1:6443" || f.Etcd != nil {
+		t.Errorf("facts: %+v", f)
+	}
+	if len(f.Certificates) != 2 || !strings.HasPrefix(f.CA, "sha256:") {
+		t.Errorf("CA %q, certificates %v", f.CA, f.Certificates)
+	}
+	if f.StaticPod("etcd") == nil || f.StaticPod("kube-scheduler") != nil || f.StaticPod("kube-apiserver") != nil {
+		t.Errorf("only etcd has a valid manifest: %v", f.Manifests)
+	}
+}
+
+func TestParseFactsOfAnEtcdHost(t *testing.T) {
+	for state, active := range map[string]bool{"active": true, "activating": true, "inactive": false, "failed": false} {
+		f := parseFacts(said("etcd-env", "/etc/etcd.env\n/etc/default/etcd", "/etc/etcd.env", "ETCD_NAME=e1", "etcd-state", state, "etcd-born", "1900000000"))
+		if e := f.Etcd; e == nil || e.Active != active || e.EnvFile != "/etc/etcd.env" || e.CreatedAt.Unix() != 1900000000 {
+			t.Errorf("%s: %+v", state, e)
+		}
+	}
+}

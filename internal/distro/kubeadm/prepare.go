@@ -1,0 +1,196 @@
+package kubeadm
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubectlcp/kubectl-cp/internal/distro/nodetemplate"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
+)
+
+// What a host is given before kubeadm join, and after it.
+
+// undoDir lets a failed join leave the host's files as it found them. Its file "written" lists the paths
+// that the join writes, one to a line, and "replaced" holds what was at those paths. reset.sh reads it.
+const undoDir = "/var/lib/kubectl-cp/join-undo.v1"
+
+const (
+	// linkPKIScript gives the directory of certificates the second name that it has on the peers.
+	linkPKIScript = `mkdir -p "$1" /etc/kubernetes
+[ ! -L ` + defaultPKI + ` ] || exit 0
+if [ -d ` + defaultPKI + ` ]; then
+	cp -a ` + defaultPKI + `/. "$1/"
+	rm -rf ` + defaultPKI + `
+fi
+ln -s "$1" ` + defaultPKI
+
+	recordWritesScript = `undo=` + undoDir + `
+rm -rf ` + joinDir + `
+(umask 077 && mkdir -p "$undo" ` + joinDir + `)
+for file; do
+	if grep -qsxF -e "$file" "$undo/written"; then continue; fi
+	if [ -f "$file" ]; then
+		mkdir -p "$undo/replaced${file%/*}"
+		cp -p "$file" "$undo/replaced$file"
+	fi
+	echo "$file" >>"$undo/written"
+done`
+
+	createPathsScript = `for item; do
+	case $item in
+	*/) mkdir -p "$item" ;;
+	*) mkdir -p "${item%/*}"; [ -e "$item" ] || (umask 077 && : >"$item") ;;
+	esac
+done`
+
+	// commitScript starts the timers, keeps the replaced files for the operator, and prints their paths.
+	commitScript = `undo=` + undoDir + ` aside=$1
+shift
+if [ $# -gt 0 ]; then
+	systemctl daemon-reload
+	systemctl --quiet enable --now -- "$@"
+fi
+rm -f "$undo/replaced` + hostsFile + `"
+if [ -n "$(find "$undo/replaced" -type f 2>/dev/null)" ]; then
+	(umask 077 && mkdir -p "$aside")
+	cp -a "$undo/replaced" "$aside/"
+fi
+rm -rf "$undo"
+if [ -d "$aside/replaced" ]; then cd "$aside/replaced" && find . -type f | cut -c2-; fi`
+)
+
+func (j Join) prepare(ctx context.Context, token string) error {
+	j.Report("copying files from its peers")
+	if j.Node.PKILink != "" {
+		if err := j.change(ctx, linkPKIScript, j.Node.PKILink); err != nil {
+			return err
+		}
+	}
+	// A KMS plugin must run before the apiserver can. kube-vip must not claim the address until it does.
+	files, err := j.staticPodFiles(func(file string) bool { return !nodetemplate.IsKubeVIP(file) })
+	if err != nil {
+		return err
+	}
+	maps.Copy(files, j.Node.Template.Files)
+	if err := j.install(ctx, files); err != nil {
+		return err
+	}
+	paths := slices.Clone(j.Node.Template.EmptyFiles)
+	for _, dir := range j.Node.Template.Directories {
+		paths = append(paths, dir+"/")
+	}
+	if err := j.change(ctx, createPathsScript, paths...); err != nil {
+		return err
+	}
+	entry := j.Node.HostsEntry
+	if err := entry.write(ctx, j.Host, j.Config.EndpointHost(), entry.WhileJoining); err != nil {
+		return err
+	}
+	inputs, err := j.inputs(token)
+	if err != nil {
+		return err
+	}
+	for name, content := range inputs {
+		if err := j.Host.WriteFile(ctx, path.Join(joinDir, name), content, 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j Join) change(ctx context.Context, script string, args ...string) error {
+	_, err := j.Host.Change(ctx, host.Command{Script: script, Args: args})
+	return err
+}
+
+func (j Join) staticPodFiles(wanted func(file string) bool) (map[string]nodetemplate.File, error) {
+	files := map[string]nodetemplate.File{}
+	for file, pod := range j.Node.Template.StaticPods {
+		if !wanted(file) {
+			continue
+		}
+		content, err := yaml.Marshal(pod)
+		if err != nil {
+			return nil, err
+		}
+		files[manifestDir+file] = nodetemplate.File{Content: content, Mode: 0o600}
+	}
+	return files, nil
+}
+
+// install writes the files that the host lacks, or has with another content.
+func (j Join) install(ctx context.Context, files map[string]nodetemplate.File) error {
+	names := slices.Sorted(maps.Keys(files))
+	present, err := ReadFiles(ctx, j.Host.Host, names)
+	if err != nil {
+		return err
+	}
+	names = slices.DeleteFunc(names, func(name string) bool {
+		own, found := present[name]
+		return found && bytes.Equal(own.Content, files[name].Content)
+	})
+	recorded := names
+	if len(j.Node.HostsEntry.Joined) > 0 {
+		recorded = append([]string{hostsFile}, names...)
+	}
+	if err := j.change(ctx, recordWritesScript, recorded...); err != nil {
+		return err
+	}
+	for _, name := range names {
+		file := files[name]
+		err := j.Host.WriteFile(ctx, name, file.Content, file.Mode)
+		if err == nil && (file.UID != 0 || file.GID != 0) {
+			err = j.change(ctx, `chown "$1" "$2"`, fmt.Sprintf("%d:%d", file.UID, file.GID), name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j Join) finish(ctx context.Context) (replaced []string, err error) {
+	if err := j.labelNode(ctx); err != nil {
+		return nil, fmt.Errorf("label the Node: %w", err)
+	}
+	kubeVIP, err := j.staticPodFiles(nodetemplate.IsKubeVIP)
+	if err != nil {
+		return nil, err
+	}
+	if err := j.install(ctx, kubeVIP); err != nil {
+		return nil, err
+	}
+	entry := j.Node.HostsEntry
+	if err := entry.write(ctx, j.Host, j.Config.EndpointHost(), entry.Joined); err != nil {
+		return nil, err
+	}
+	args := append([]string{j.BackupDir}, j.Node.Template.Timers...)
+	out, err := j.Host.Change(ctx, host.Command{Script: "rm -rf " + joinDir + "\n" + commitScript, Args: args})
+	return strings.FieldsFunc(string(out), func(r rune) bool { return r == '\n' }), err
+}
+
+func (j Join) labelNode(ctx context.Context) error {
+	// kubeadm sets this label on every node. Operators take it off for MetalLB and its like.
+	labels := map[string]any{"node.kubernetes.io/exclude-from-external-load-balancers": nil}
+	for key, value := range j.Node.Labels {
+		labels[key] = value
+	}
+	patch, err := json.Marshal(fields{"metadata": fields{"labels": labels}})
+	if err != nil {
+		return err
+	}
+	options := metav1.PatchOptions{FieldManager: kube.FieldManager}
+	_, err = j.Client.CoreV1().Nodes().Patch(ctx, j.Node.Name, types.MergePatchType, patch, options)
+	return err
+}

@@ -1,0 +1,57 @@
+package kubeadm
+
+import (
+	"context"
+	_ "embed" // For the script.
+	"strconv"
+	"strings"
+
+	"github.com/kubectlcp/kubectl-cp/internal/host"
+)
+
+//go:embed reset.sh
+var resetScript string
+
+func reset(ctx context.Context, h host.Verified, config *Config, dataDir, call string, args ...string) ([]byte, error) {
+	return h.Change(ctx, host.Command{
+		Script: timersScript + resetScript + call + ` "$@"`,
+		Args:   append([]string{config.PKI(), dataDir}, args...),
+	})
+}
+
+// MoveStaleFiles moves what an earlier cluster left on a host into aside, and resets the host.
+func MoveStaleFiles(ctx context.Context, h host.Verified, config *Config, aside string) error {
+	_, err := reset(ctx, h, config, config.DataDir(), "set_leftovers_aside", aside)
+	return err
+}
+
+// UndoJoin resets a host whose join failed, and gives it back the files that it had before.
+// dataDir is empty when etcd is external.
+func UndoJoin(ctx context.Context, h host.Verified, config *Config, dataDir string) error {
+	_, err := reset(ctx, h, config, dataDir, "undo_join", undoDir, joinDir)
+	return err
+}
+
+// Removal says what to take off a host that has left the control plane.
+type Removal struct {
+	// DataDir is that of its stacked member, and empty when etcd is external.
+	DataDir  string
+	KeepData bool
+	// FilesInUse are those that its components read, or, with a slash at the end, directories of such.
+	// The ones that hold secrets are deleted.
+	FilesInUse []string
+	// KeepDirs hold the files of an external etcd member that stays on the host.
+	KeepDirs []string
+}
+
+// Remove resets a host that has left, and deletes the cluster's keys and data from it.
+// It returns the paths that are left in the data directory.
+func Remove(ctx context.Context, h host.Verified, config *Config, removal Removal) ([]string, error) {
+	out, err := reset(ctx, h, config, removal.DataDir, "remove_node",
+		strconv.FormatBool(removal.KeepData),
+		config.timerPattern(),
+		strings.Join(removal.FilesInUse, "\n"),
+		strings.Join(removal.KeepDirs, "\n"),
+	)
+	return strings.FieldsFunc(string(out), func(r rune) bool { return r == '\n' }), err
+}

@@ -1,0 +1,159 @@
+package octavia
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
+
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/balancer"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/lb"
+)
+
+// Set treats Closed as Down, since Octavia cannot end connections.
+func (b *Balancer) Set(ctx context.Context, backend cluster.Backend, state lb.State) error {
+	if err := balancer.ValidateChange(backend, state); err != nil {
+		return err
+	}
+	if !balancer.IsIP(backend.Address) {
+		return b.blame(fmt.Errorf("a member needs an IP address, not %q", backend.Address))
+	}
+	return b.blame(b.turn.Do(ctx, func() error {
+		for i, p := range b.pools {
+			change := &memberChange{Balancer: b, pool: p, target: backend, state: state}
+			if i > 0 {
+				if backend.Port != b.pools[0].port {
+					break
+				}
+				change.target.Port = p.port
+			}
+			if err := b.converge(ctx, change.step); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+}
+
+func (b *Balancer) members(ctx context.Context, p pool) ([]pools.Member, error) {
+	pages, err := pools.ListMembers(b.client, p.id, pools.ListMembersOpts{}).AllPages(ctx)
+	if err != nil {
+		return nil, err
+	}
+	members, err := pools.ExtractMembers(pages)
+	return slices.DeleteFunc(members, func(m pools.Member) bool { return m.ProvisioningStatus == deleted }), err
+}
+
+func (b *Balancer) describe(p pool, m pools.Member) cluster.Backend {
+	// The ovn provider ignores weights.
+	backend := cluster.Backend{Name: m.Name, Address: m.Address, Port: m.ProtocolPort, Enabled: m.AdminStateUp && (m.Weight > 0 || b.ovn)}
+	if b.capo != nil {
+		backend.Name = strings.TrimPrefix(m.Name, p.name+"-")
+	}
+	switch {
+	case m.ProvisioningStatus == broken, m.OperatingStatus == broken:
+		backend.Health = cluster.Failed
+	case m.ProvisioningStatus == active && (m.OperatingStatus == "ONLINE" || m.OperatingStatus == "DRAINING"):
+		backend.Health = cluster.OK
+	}
+	if m.ProvisioningStatus == "PENDING_UPDATE" { // New values show before they are in force.
+		backend.Enabled, backend.Partial = true, true
+	}
+	return backend
+}
+
+type memberChange struct {
+	*Balancer
+	pool   pool
+	target cluster.Backend
+	state  lb.State
+	// replaced is the member that the provider would not update.
+	replaced *pools.Member
+	deleting bool
+}
+
+func (c *memberChange) step(ctx context.Context) (bool, error) {
+	members, err := c.members(ctx, c.pool)
+	if err != nil {
+		return false, err
+	}
+	i := slices.IndexFunc(members, func(m pools.Member) bool { return balancer.SameEndpoint(c.describe(c.pool, m), c.target) })
+	if i < 0 {
+		if c.state == lb.Absent {
+			return true, nil
+		}
+		return false, c.create(ctx, members)
+	}
+	member := members[i]
+	remove := c.state == lb.Absent
+	if remove && c.capo != nil {
+		// CAPO would add it again, enabled.
+		owned, err := c.capo.hasMachineFor(ctx, c.pool, member.Name)
+		if err != nil {
+			return false, err
+		}
+		remove = !owned
+	}
+	// A broken member may still be deleted.
+	if err := settled("member "+member.Address, member.ProvisioningStatus); err != nil && (!remove || c.deleting || !balancer.IsFinal(err)) {
+		return false, err
+	}
+	if remove {
+		err := pools.DeleteMember(ctx, c.client, c.pool.id, member.ID).ExtractErr()
+		c.deleting = err == nil
+		return false, err
+	}
+	up := c.state == lb.Up
+	if member.AdminStateUp == up && c.describe(c.pool, member).Enabled == up {
+		return true, nil
+	}
+	update := pools.UpdateMemberOpts{AdminStateUp: &up}
+	if up && member.Weight == 0 {
+		update.Weight = usualWeight(members)
+	}
+	err = pools.UpdateMember(ctx, c.client, c.pool.id, member.ID, update).Err
+	if gophercloud.ResponseCodeIs(err, http.StatusNotImplemented) {
+		c.replaced = &member
+		err = pools.DeleteMember(ctx, c.client, c.pool.id, member.ID).ExtractErr()
+	}
+	return false, err
+}
+
+func (c *memberChange) create(ctx context.Context, peers []pools.Member) error {
+	opts := pools.CreateMemberOpts{
+		Name: c.target.Name, Address: c.target.Address, ProtocolPort: c.target.Port,
+		AdminStateUp: new(c.state == lb.Up), Weight: usualWeight(peers),
+	}
+	// Peers on several subnets say nothing about the newcomer's.
+	if len(peers) > 0 && !slices.ContainsFunc(peers, func(m pools.Member) bool { return m.SubnetID != peers[0].SubnetID }) {
+		opts.SubnetID = peers[0].SubnetID
+	}
+	if c.capo != nil {
+		opts.Name, opts.Tags, opts.SubnetID = c.pool.name+"-"+c.target.Name, c.capo.tags(), c.capo.memberSubnet()
+	}
+	if old := c.replaced; old != nil {
+		opts.Name, opts.Tags, opts.SubnetID, opts.MonitorAddress = old.Name, old.Tags, old.SubnetID, old.MonitorAddress
+		opts.Weight = usualWeight(append([]pools.Member{*old}, peers...))
+		if old.MonitorPort != 0 {
+			opts.MonitorPort = &old.MonitorPort
+		}
+		if old.Backup {
+			opts.Backup = &old.Backup
+		}
+	}
+	return pools.CreateMember(ctx, c.client, c.pool.id, opts).Err
+}
+
+func usualWeight(members []pools.Member) *int {
+	for _, m := range members {
+		if m.Weight > 0 {
+			return &m.Weight
+		}
+	}
+	return new(1)
+}
