@@ -12,13 +12,13 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
-	"github.com/kubectlcp/kubectl-cp/internal/endpoint/balancer"
 	"github.com/kubectlcp/kubectl-cp/internal/handover"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/preflight"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -142,7 +142,7 @@ func (w *World) Do(ctx context.Context, intent *plan.Intent, step plan.Step, s *
 	switch err := action.take(task{World: w, intent: intent, target: step.On, subject: step.Subject, snapshot: s}, ctx); {
 	case errors.Is(err, host.ErrLock):
 		return apply.Pending("an earlier command still runs on the host")
-	case kube.Rejected(err) && !apierrors.IsConflict(err) && !apierrors.IsTooManyRequests(err), balancer.IsFinal(err):
+	case kube.Rejected(err) && !apierrors.IsConflict(err) && !apierrors.IsTooManyRequests(err), retry.IsPermanent(err):
 		return apply.Final{Err: err}
 	default:
 		return err

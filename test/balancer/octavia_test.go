@@ -23,8 +23,8 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/config"
 	"github.com/gophercloud/gophercloud/v2/openstack/config/clouds"
 
-	"github.com/kubectlcp/kubectl-cp/internal/endpoint/balancer"
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/octavia"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/lbconformance"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
@@ -111,7 +111,7 @@ func TestOctavia(t *testing.T) {
 	t.Run("in ERROR", func(t *testing.T) {
 		const script = `import sqlite3; sqlite3.connect(%q, isolation_level=None).execute("update load_balancer set provisioning_status='ERROR'")`
 		must(t, exec.CommandContext(t.Context(), "/usr/bin/python3", "-c", fmt.Sprintf(script, dir+"/octavia.db")).Run())
-		if err := b.Set(t.Context(), first, lb.Up); !balancer.IsFinal(err) {
+		if err := b.Set(t.Context(), first, lb.Up); !retry.IsPermanent(err) {
 			t.Errorf("got %v, want a final error", err)
 		}
 	})

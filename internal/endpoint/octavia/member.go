@@ -11,6 +11,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
 
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
@@ -100,7 +101,7 @@ func (c *memberChange) step(ctx context.Context) (bool, error) {
 		remove = !owned
 	}
 	// A broken member may still be deleted.
-	if err := settled("member "+member.Address, member.ProvisioningStatus); err != nil && (!remove || c.deleting || !balancer.IsFinal(err)) {
+	if err := settled("member "+member.Address, member.ProvisioningStatus); err != nil && (!remove || c.deleting || !retry.IsPermanent(err)) {
 		return false, err
 	}
 	if remove {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -106,7 +107,7 @@ func open(ctx context.Context, c credentials, id string, port int, additional []
 	return b, nil
 }
 
-// Read gives a [balancer.FinalError] for a balancer in ERROR. Health is that in the API's pool.
+// Read gives a [retry.PermanentError] for a balancer in ERROR. Health is that in the API's pool.
 func (b *Balancer) Read(ctx context.Context) (*cluster.Balancer, error) {
 	if err := b.idle(ctx); err != nil && !errors.Is(err, errPending) {
 		return nil, b.blame(err)
@@ -151,7 +152,7 @@ func settled(what, status string) error {
 	case active:
 		return nil
 	case broken, deleted:
-		return &balancer.FinalError{Err: fmt.Errorf("%s has the provisioning status %s, which waiting does not clear; repair it in OpenStack", what, status)}
+		return retry.Permanentf("%s has the provisioning status %s, which waiting does not clear; repair it in OpenStack", what, status)
 	}
 	return errPending
 }
@@ -183,7 +184,7 @@ func (b *Balancer) converge(ctx context.Context, step func(context.Context) (don
 func transient(err error) bool {
 	var response gophercloud.ErrUnexpectedResponseCode
 	if !errors.As(err, &response) {
-		return !balancer.IsFinal(err)
+		return !retry.IsPermanent(err)
 	}
 	code := response.Actual
 	return code == http.StatusConflict || code == http.StatusTooManyRequests ||
