@@ -96,7 +96,7 @@ func (t task) takeTurns(ctx context.Context, subject handover.Subject) (handover
 			t.allowTimeFor(ctx, turn.Subject)
 			return turn, nil
 		}
-		if !turn.Moved || turn.Ended || time.Since(began) > time.Second {
+		if !turn.Advanced || turn.Ended || time.Since(began) > time.Second {
 			return turn, nil
 		}
 		apply.Report(ctx, turn.Progress())

@@ -128,7 +128,7 @@ func (w *World) podHandovers(ctx context.Context, machine cluster.Machine) ([]pl
 		}
 		if _, err := w.Handovers().Check(ctx, subject); err != nil {
 			return nil, refusePods(machine,
-				"Fix the policy, or remove the annotation "+handover.OptIn+" to have the pod evicted.",
+				"Fix the policy, or remove the annotation "+handover.OptInAnnotation+" to have the pod evicted.",
 				"pod %s on %s cannot be handed over: %v", subject, node.Name, err)
 		}
 		title := fmt.Sprintf("Hand %s over, by the policy %s", subject, subject.Policy)

@@ -139,14 +139,17 @@ func (op *operation) planNodeDrain(ctx context.Context, node nodeToDrain) (*plan
 		if err != nil {
 			return nil, load, &health.Refusal{
 				Reason: fmt.Sprintf("pod %s cannot be handed over: %v", subject, err),
-				Hint:   "Fix the policy, or remove the annotation " + handover.OptIn + " to have the pod evicted.",
+				Hint:   "Fix the policy, or remove the annotation " + handover.OptInAnnotation + " to have the pod evicted.",
 			}
 		}
 		planned := plan.Handover{UID: string(subject.Pod.UID), Title: title}
 		if op.dryRun && !runner.Abort {
-			planned.Commands, err = runner.Commands(ctx, subject)
+			commands, err := runner.Commands(ctx, subject)
 			if err != nil {
 				return nil, load, err
+			}
+			for _, command := range commands {
+				planned.Commands = append(planned.Commands, plan.Command(command))
 			}
 		}
 		drain.Handovers = append(drain.Handovers, planned)

@@ -111,8 +111,8 @@ func (t throughAPI) token(ctx context.Context, ref *SecretKey) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case secret.Annotations[OptIn] != t.workload.Policy:
-		return "", fmt.Errorf("the Secret %s lacks the annotation %s: %s, which lets this policy use it", ref.Secret, OptIn, t.workload.Policy)
+	case secret.Annotations[OptInAnnotation] != t.workload.Policy:
+		return "", fmt.Errorf("the Secret %s lacks the annotation %s: %s, which lets this policy use it", ref.Secret, OptInAnnotation, t.workload.Policy)
 	case len(secret.Data[ref.Key]) == 0:
 		return "", fmt.Errorf("the Secret %s has no key %s", ref.Secret, ref.Key)
 	}

@@ -8,13 +8,30 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
+
+// Command is one thing that a policy runs in a pod: a command line or an HTTP request.
+type Command struct {
+	// Step is the policy's name for it.
+	Step string
+	// In is the pod: from, to, peer or peers.
+	In        string
+	Container string
+	Args      []string
+
+	Method string
+	URL    string
+	Body   string
+	// TokenFrom is SECRET/KEY.
+	TokenFrom string
+
+	// Expect is a regular expression that the output must match.
+	Expect string
+}
 
 // Commands lists what the subject's policy runs, in order. The placeholders that remain are those that only the run
 // can fill in. A token is named by its Secret, and is not read.
-func (r *Runner) Commands(ctx context.Context, subject Subject) ([]plan.Command, error) {
+func (r *Runner) Commands(ctx context.Context, subject Subject) ([]Command, error) {
 	policy, err := r.Policy(ctx, subject)
 	if err != nil {
 		return nil, err
@@ -30,14 +47,14 @@ func (r *Runner) Commands(ctx context.Context, subject Subject) ([]plan.Command,
 	return policy.commands(from), nil
 }
 
-func (p *Policy) commands(from PodRef) []plan.Command {
-	var commands []plan.Command
+func (p *Policy) commands(from PodRef) []Command {
+	var commands []Command
 	for _, named := range p.namedSteps() {
 		if named.step == nil {
 			continue
 		}
 		step, _ := named.step.filled(cast{from: from})
-		command := plan.Command{
+		command := Command{
 			Step:      named.name,
 			In:        step.In,
 			Container: step.Container,

@@ -6,21 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-)
-
-const (
-	// holdFor is how long a process that was killed keeps others from its handover.
-	holdFor    = 12 * time.Second
-	renewEvery = 3 * time.Second
-	callLimit  = 30 * time.Second
+	"github.com/kubectlcp/kubectl-cp/internal/kube/lease"
 )
 
 // Runner takes the turns of handovers.
@@ -43,73 +35,88 @@ type Runner struct {
 type Result struct {
 	// State is nil when none is under way, and need not be that of the pod that was asked about.
 	*State
-	// Ended is true when the turn ended it, and Moved when another turn is due at once.
-	Ended, Moved bool
+	// Ended is true when the turn ended it, and Advanced when another turn is due at once.
+	Ended, Advanced bool
 	// Holder names the other process that is running it, if one is.
 	Holder string
 }
 
 // Reconcile takes one turn of the workload's handover, and begins that of the subject if there is none.
 func (r *Runner) Reconcile(ctx context.Context, subject Subject) (Result, error) {
-	lease, state, err := r.load(ctx, subject)
+	client := r.leaseClient(subject)
+	stored, state, err := r.load(ctx, client, subject)
 	if state == nil || err != nil {
 		return Result{}, err
 	}
-	holder := ptr.Deref(lease.Spec.HolderIdentity, "")
-	if holder != r.Identity && lease.Spec.RenewTime != nil && r.API.Now().Sub(lease.Spec.RenewTime.Time).Abs() < holdFor {
-		return Result{State: state, Holder: holder}, nil
+	if r.heldByOther(client, stored) {
+		return Result{State: state, Holder: lease.Holder(stored)}, nil
 	}
-	if holder != r.Identity { // The time in which nobody ran it counts against no deadline.
-		state.Since, state.Stuck = r.API.Now(), false
+	if lease.Holder(stored) != r.Identity {
+		// The time in which no process ran the handover counts against no deadline.
+		state.Since = r.API.Now()
+		state.Stuck = false
 	}
-	h := &hold{Runner: r, lease: lease}
-	if err := h.store(ctx, state); err != nil {
-		return Result{}, err
+	// The state is stored even after an interrupt, so that the next process goes on from what was really done.
+	storeCtx := context.WithoutCancel(ctx)
+	lock, err := client.Acquire(storeCtx, stored, r.Identity, state.annotations())
+	if err != nil {
+		return Result{}, fmt.Errorf("store the handover's state: %w", err)
 	}
-	turn, before, toUnregister := Result{State: state}, state.Phase, len(state.Gone)
-	err = h.during(ctx, func(ctx context.Context) (err error) {
-		turn.Ended, err = r.turn(ctx, state)
-		return err
-	})
-	turn.Moved = state.Phase != before || len(state.Gone) < toUnregister
-	if err == nil && turn.Ended {
-		return turn, h.delete(ctx)
+
+	before := *state
+	ended, err := whileHeld(ctx, lock, func(ctx context.Context) (bool, error) { return r.turn(ctx, state) })
+	result := Result{
+		State:    state,
+		Ended:    ended && err == nil,
+		Advanced: state.Phase != before.Phase || len(state.Gone) < len(before.Gone),
 	}
-	if turn.Ended = false; err != nil && ctx.Err() == nil {
+	if result.Ended {
+		return result, lock.Delete(storeCtx)
+	}
+	if err != nil && ctx.Err() == nil {
 		state.Waiting = err.Error()
 	}
-	return turn, errors.Join(err, h.store(ctx, state))
+	storeErr := lock.Renew(storeCtx, state.annotations())
+	if storeErr != nil {
+		err = errors.Join(err, fmt.Errorf("store the handover's state: %w", storeErr))
+	}
+	return result, err
 }
 
-// load returns no state if none is stored and the subject has gone.
-func (r *Runner) load(ctx context.Context, subject Subject) (*coordinationv1.Lease, *State, error) {
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
+// load returns the workload's Lease with its state. If there is no Lease, it returns the first state of the subject's
+// handover, or no state if none is to begin.
+func (r *Runner) load(
+	ctx context.Context, client lease.Client, subject Subject,
+) (*coordinationv1.Lease, *State, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	lease, err := kube.Read(ctx, r.API, func(ctx context.Context, conn *kube.Conn) (*coordinationv1.Lease, error) {
-		lease, err := conn.CoordinationV1().Leases(subject.Namespace).Get(ctx, subject.LeaseName(), metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			return nil, nil
-		}
-		return lease, err
-	})
+	stored, err := client.Get(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	if lease != nil {
-		state, err := StateOf(lease.Annotations)
+	if stored != nil {
+		state, err := StateOf(stored.Annotations)
 		if err == nil && (state.Namespace != subject.Namespace || state.Workload != subject.Workload) {
 			err = errors.New("its state is that of another workload")
 		}
 		if err != nil {
-			return nil, nil, fmt.Errorf("the Lease %s/%s: %w", lease.Namespace, lease.Name, err)
+			return nil, nil, fmt.Errorf("the Lease %s/%s: %w", stored.Namespace, stored.Name, err)
 		}
-		return lease, state, nil
+		return stored, state, nil
 	}
-	p, err := r.API.Conn().CoreV1().Pods(subject.Namespace).Get(ctx, subject.Pod.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || r.Abort || err == nil && (p.UID != subject.Pod.UID || p.DeletionTimestamp != nil) {
+	if r.Abort {
 		return nil, nil, nil
 	}
-	return &coordinationv1.Lease{ObjectMeta: subject.objectMeta()}, &State{Subject: subject, Phase: Safe, Direction: Out, From: subject.Pod}, err
+	p, err := r.API.Conn().CoreV1().Pods(subject.Namespace).Get(ctx, subject.Pod.Name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, nil, nil
+	case err != nil:
+		return nil, nil, err
+	case p.UID != subject.Pod.UID, p.DeletionTimestamp != nil:
+		return nil, nil, nil
+	}
+	return nil, &State{Subject: subject, Phase: Safe, Direction: Out, From: subject.Pod}, nil
 }
 
 // Policy reads the subject's policy.
@@ -129,7 +136,7 @@ func (r *Runner) Policy(ctx context.Context, subject Subject) (*Policy, error) {
 }
 
 func (r *Runner) turn(ctx context.Context, state *State) (ended bool, err error) {
-	reading, cancel := context.WithTimeout(ctx, callLimit)
+	reading, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	w := &workload{Conn: r.API.Conn(), Subject: state.Subject}
 	m := &machine{State: state, site: drainedWorkload{w, r.Drain}, now: r.API.Now}

@@ -10,8 +10,8 @@ import (
 
 // The annotations and labels.
 const (
-	// OptIn names the policy's ConfigMap, on a pod or on what owns it. On a Secret it lets that policy use it.
-	OptIn = "kubectl-cp/handover"
+	// OptInAnnotation names the policy's ConfigMap, on a pod or on what owns it. On a Secret it lets that policy use it.
+	OptInAnnotation = "kubectl-cp/handover"
 	// Requested is when a pod's eviction was first asked for, and Retried when last.
 	Requested = "kubectl-cp/eviction-requested"
 	Retried   = "kubectl-cp/eviction-retried"
@@ -131,6 +131,13 @@ type State struct {
 	To   PodRef `json:"to,omitzero"`
 	// Gone are yet to be unregistered.
 	Gone []PodRef `json:"gone,omitempty"`
+}
+
+// annotations returns the state as it is stored on a Lease.
+func (s *State) annotations() map[string]string {
+	s.Version = StateVersion
+	encoded, _ := json.Marshal(s) // It has no field that can fail to encode.
+	return map[string]string{stateAnnotation: string(encoded)}
 }
 
 // StateOf reads a Lease's annotations.

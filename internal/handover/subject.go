@@ -65,7 +65,9 @@ func SubjectOf(p *corev1.Pod, lookup Lookup) (*Subject, error) {
 	return subject, nil
 }
 
-func optInOf(object metav1.Object) string { return strings.TrimSpace(object.GetAnnotations()[OptIn]) }
+func optInOf(object metav1.Object) string {
+	return strings.TrimSpace(object.GetAnnotations()[OptInAnnotation])
+}
 
 // lookUpOwner returns nil if the owner has gone, even if another has taken its name.
 func lookUpOwner(lookup Lookup, kind, namespace string, owner *metav1.OwnerReference) (metav1.Object, error) {

@@ -6,12 +6,11 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/kube/lease"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -41,51 +40,31 @@ func Beside(api *kube.API, namespace string, owner metav1.OwnerReference) *Store
 	return &Store{API: api, Namespace: namespace, Name: "kubectl-cp-" + owner.Name, Owner: &owner}
 }
 
-// get returns nil if there is no Lease.
-func (s *Store) get(ctx context.Context) (*coordinationv1.Lease, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	read := func(ctx context.Context, conn *kube.Conn) (*coordinationv1.Lease, error) {
-		lease, err := conn.CoordinationV1().Leases(s.Namespace).Get(ctx, s.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			return nil, nil
-		}
-		return lease, err
+func (s *Store) client() lease.Client {
+	meta := metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name, Labels: map[string]string{label: "true"}}
+	if s.Owner != nil {
+		meta.OwnerReferences = []metav1.OwnerReference{*s.Owner}
 	}
-	// The lock can be held while the endpoint is down, through the apiserver that the observer has found.
-	if conn := s.API.Conn(); conn.DirectNode != "" {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout/2)
-		defer cancel()
-		if lease, err := read(ctx, conn); err == nil {
-			return lease, nil
-		}
+	return lease.Client{
+		API:            s.API,
+		Meta:           meta,
+		Duration:       leaseDuration,
+		RequestTimeout: callTimeout,
+		WriteTimeout:   3 * callTimeout,
 	}
-	return kube.Read(ctx, s.API, read)
 }
 
 // Answers reports whether the API can say who holds the lock.
 func (s *Store) Answers(ctx context.Context) bool {
-	_, err := s.get(ctx)
+	_, err := s.client().Get(ctx)
 	return err == nil
 }
 
-func holder(lease *coordinationv1.Lease) string {
-	if lease == nil {
-		return ""
-	}
-	return ptr.Deref(lease.Spec.HolderIdentity, "")
-}
-
-// held goes by the API server's clock, which holders also write by.
-func (s *Store) held(lease *coordinationv1.Lease) bool {
-	return holder(lease) != "" && lease.Spec.RenewTime != nil && s.API.Now().Sub(lease.Spec.RenewTime.Time) < leaseDuration
-}
-
-func (s *Store) recordOf(lease *coordinationv1.Lease) (*Record, error) {
-	if lease == nil || lease.Annotations[annotation] == "" {
+func (s *Store) recordOf(stored *coordinationv1.Lease) (*Record, error) {
+	if stored == nil || stored.Annotations[annotation] == "" {
 		return nil, nil
 	}
-	record, err := Decode(lease.Annotations[annotation])
+	record, err := Decode(stored.Annotations[annotation])
 	if err != nil {
 		return nil, fmt.Errorf("lease %s/%s: %w", s.Namespace, s.Name, err)
 	}
@@ -94,15 +73,15 @@ func (s *Store) recordOf(lease *coordinationv1.Lease) (*Record, error) {
 
 // Operation returns the operation that is running or was interrupted, or nil.
 func (s *Store) Operation(ctx context.Context) (*cluster.Operation, error) {
-	lease, err := s.get(ctx)
+	stored, err := s.client().Get(ctx)
 	if err != nil {
 		return nil, err
 	}
-	record, err := s.recordOf(lease)
+	record, err := s.recordOf(stored)
 	if record == nil {
 		return nil, err
 	}
-	return &cluster.Operation{Summary: record.Intent.Summary, Command: record.Command, Actor: record.Actor, Started: record.Started, Running: s.held(lease)}, nil
+	return &cluster.Operation{Summary: record.Intent.Summary, Command: record.Command, Actor: record.Actor, Started: record.Started, Running: s.client().Held(stored)}, nil
 }
 
 // State is the Lease as it stood when nobody held it.
@@ -119,25 +98,25 @@ func (s *Store) AwaitFree(ctx context.Context, notify func(string)) (State, erro
 	var first *coordinationv1.Lease
 	began, told := time.Now(), false
 	for {
-		lease, err := s.get(ctx)
+		stored, err := s.client().Get(ctx)
 		if err != nil {
 			return State{}, fmt.Errorf("read the lock, Lease %s/%s: %w", s.Namespace, s.Name, err)
 		}
-		record, err := s.recordOf(lease)
+		record, err := s.recordOf(stored)
 		if first == nil {
-			first = lease
+			first = stored
 		}
 		waited := time.Since(began)
 		switch {
-		case !s.held(lease):
-			return State{Record: record, lease: lease}, err
-		case lease.ResourceVersion != first.ResourceVersion:
-			return State{}, busy(lease, record)
+		case !s.client().Held(stored):
+			return State{Record: record, lease: stored}, err
+		case stored.ResourceVersion != first.ResourceVersion:
+			return State{}, busy(stored, record)
 		case waited > leaseDuration: // Its time is in the future, so the holder's clock was wrong.
-			return State{Record: record, lease: lease}, err
+			return State{Record: record, lease: stored}, err
 		case waited > 2*renewEvery && !told:
 			told = true
-			notify(fmt.Sprintf("%s has stopped renewing its lock. Waiting up to %s for it to lapse.", holder(lease), leaseDuration))
+			notify(fmt.Sprintf("%s has stopped renewing its lock. Waiting up to %s for it to lapse.", lease.Holder(stored), leaseDuration))
 		}
 		if !clock.Sleep(ctx, renewEvery/4) {
 			return State{}, context.Cause(ctx)
@@ -152,13 +131,11 @@ func (s *Store) Discard(ctx context.Context, seen State, identity string) error 
 		return err
 	}
 	lock.stop()
-	lock.mu.Lock()
-	defer lock.mu.Unlock()
-	return lock.delete(ctx)
+	return lock.held.Delete(ctx)
 }
 
-func busy(lease *coordinationv1.Lease, record *Record) error {
-	reason := holder(lease) + " is changing this cluster"
+func busy(stored *coordinationv1.Lease, record *Record) error {
+	reason := lease.Holder(stored) + " is changing this cluster"
 	if record != nil {
 		reason += fmt.Sprintf(": %q, since %s", record.Intent.Summary, record.Started.UTC().Format(time.RFC3339))
 	}
@@ -177,9 +154,9 @@ func Records(ctx context.Context, api *kube.API, namespace string) (map[string]*
 		return nil, fmt.Errorf("list Leases: %w", err)
 	}
 	records := map[string]*Record{}
-	for _, lease := range list.Items {
-		if record, err := Decode(lease.Annotations[annotation]); err == nil {
-			records[lease.Namespace+"/"+lease.Name] = record
+	for _, stored := range list.Items {
+		if record, err := Decode(stored.Annotations[annotation]); err == nil {
+			records[stored.Namespace+"/"+stored.Name] = record
 		}
 	}
 	return records, nil

@@ -28,7 +28,7 @@ type shop struct {
 	failing bool
 }
 
-func optIn() map[string]string { return map[string]string{handover.OptIn: "valkey"} }
+func optIn() map[string]string { return map[string]string{handover.OptInAnnotation: "valkey"} }
 
 func ownedBy(apiVersion, kind, name string) []metav1.OwnerReference {
 	return []metav1.OwnerReference{

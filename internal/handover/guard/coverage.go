@@ -171,7 +171,7 @@ type workload struct {
 func newWorkload(
 	kind string, meta metav1.ObjectMeta, selector *metav1.LabelSelector, template *corev1.PodTemplateSpec,
 ) *workload {
-	w := &workload{selector: selector, policy: template.Annotations[handover.OptIn]}
+	w := &workload{selector: selector, policy: template.Annotations[handover.OptInAnnotation]}
 	w.ObjectMeta = meta
 	w.SetGroupVersionKind(appsv1.SchemeGroupVersion.WithKind(kind))
 	return w
@@ -181,7 +181,7 @@ func newWorkload(
 func (w *workload) nextPod() *corev1.Pod {
 	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
 		Namespace:       w.Namespace,
-		Annotations:     map[string]string{handover.OptIn: w.policy},
+		Annotations:     map[string]string{handover.OptInAnnotation: w.policy},
 		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(w, w.GroupVersionKind())},
 	}}
 }

@@ -120,13 +120,13 @@ func (g *guard) drive(ctx context.Context, subject handover.Subject) {
 			return
 		case turn.Stuck && !stuck:
 			g.announce(ctx, turn.Subject, true, "HandoverStuck", turn.Progress())
-		case turn.Moved && (turn.Phase == handover.Raise || turn.Phase == handover.Transfer):
+		case turn.Advanced && (turn.Phase == handover.Raise || turn.Phase == handover.Transfer):
 			g.announce(ctx, turn.Subject, false, "HandingOver", turn.Progress())
 		case turn.Progress() != said:
 			said = turn.Progress()
 			g.Log.Info(said, "pod", turn.String())
 		}
-		if stuck = turn.State != nil && turn.Stuck; !turn.Moved {
+		if stuck = turn.State != nil && turn.Stuck; !turn.Advanced {
 			clock.Sleep(ctx, turnEvery)
 		}
 	}

@@ -68,7 +68,7 @@ func TestReview(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := &scene{
 				request: admissionv1.AdmissionRequest{Namespace: "shop", Name: "store-0"},
-				set:     metav1.ObjectMeta{UID: "set", Annotations: map[string]string{handover.OptIn: "valkey"}},
+				set:     metav1.ObjectMeta{UID: "set", Annotations: map[string]string{handover.OptInAnnotation: "valkey"}},
 				pod: corev1.Pod{Spec: corev1.PodSpec{NodeName: "w1"}, ObjectMeta: metav1.ObjectMeta{
 					Namespace: "shop", Name: "store-0", UID: "u0", Annotations: map[string]string{}, CreationTimestamp: metav1.NewTime(now),
 					OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "StatefulSet", Name: "store", UID: "set", Controller: new(true)}},
