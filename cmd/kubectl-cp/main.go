@@ -9,7 +9,6 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli"
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
-	_ "github.com/kubectlcp/kubectl-cp/internal/lategc"
 )
 
 func main() {

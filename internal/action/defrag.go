@@ -34,7 +34,7 @@ func (t task) defragment(ctx context.Context) error {
 	if seat == nil {
 		return apply.Final{Err: errors.New("it is no longer a member")}
 	}
-	check := &preflight.Check{Observer: t.Observer, Snapshot: t.snapshot}
+	check := &preflight.Check{Clients: t.Set, Snapshot: t.snapshot}
 	if _, err := check.RoomToDefragment(ctx, seat); err != nil {
 		return apply.Final{Err: err}
 	}

@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectlcp/kubectl-cp/internal/apply"
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
@@ -101,7 +101,7 @@ func (n *drainedNode) drain(t *testing.T, node cluster.Node) string {
 		t.Fatal(err)
 	}
 	defer api.Close()
-	world, intent := &World{Observer: &observe.Observer{API: api}}, &plan.Intent{}
+	world, intent := &World{Set: &clients.Set{API: api}}, &plan.Intent{}
 	step := plan.Step{Action: plan.Drain, On: &plan.Target{Name: node.Name}}
 	for range 50 {
 		err := world.Do(t.Context(), intent, step, &cluster.Snapshot{Time: time.Now(), Nodes: []cluster.Node{node}})

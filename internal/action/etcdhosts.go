@@ -32,7 +32,7 @@ func (t task) setAside(ctx context.Context) (err error) {
 }
 
 func (t task) etcdCheck() *preflight.Check {
-	return &preflight.Check{Settings: t.Settings, Observer: t.Observer, Snapshot: t.snapshot, Intent: t.intent}
+	return &preflight.Check{Settings: t.Settings, Clients: t.Set, Snapshot: t.snapshot, Intent: t.intent}
 }
 
 // otherMembers are the hosts that stay and have a member, but for the target's.

@@ -10,9 +10,9 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/handover"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
 
@@ -27,7 +27,7 @@ func worldAnswering(t *testing.T, reply func(*http.Request) string) *World {
 		t.Fatal(err)
 	}
 	t.Cleanup(api.Close)
-	return &World{Observer: &observe.Observer{API: api}}
+	return &World{Set: &clients.Set{API: api}}
 }
 
 func TestAHandoverAddsItsPolicysDeadlinesToTheDefaultLimits(t *testing.T) {

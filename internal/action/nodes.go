@@ -32,7 +32,7 @@ func (t task) newNode(ctx context.Context) (*kubeadm.NewNode, *kubeadm.Config, e
 	if err != nil {
 		return nil, nil, err
 	}
-	check := &preflight.Check{Settings: t.Settings, Observer: t.Observer, Snapshot: t.snapshot, Intent: t.intent}
+	check := &preflight.Check{Settings: t.Settings, Clients: t.Set, Snapshot: t.snapshot, Intent: t.intent}
 	node, err := check.NewNode(ctx, *t.target, config)
 	return node, config, err
 }

@@ -46,7 +46,6 @@ func (t task) save(ctx context.Context) error {
 
 	client := t.Member(source.ID)
 	transfer := etcd.Transfer{
-		Source:     client,
 		StallLimit: snapshotStallLimit,
 		Size:       source.DBSize,
 		Quota:      cmp.Or(source.Quota, cluster.DefaultQuota),
@@ -54,7 +53,8 @@ func (t task) save(ctx context.Context) error {
 		Interval:   time.Second,
 		Progress:   reportProgress(ctx, source.DBSize),
 	}
-	if source.Route.Kind == cluster.RouteExec {
+	transfer.Source, _ = client.(etcd.Streamer)
+	if transfer.Source == nil { // etcdctl can save a snapshot only to a file in its pod.
 		pod, err := etcdpod.Start(ctx, t.API, source.Route.Pod, source.URL)
 		if err != nil {
 			return t.noPodForSnapshot(ctx, err)
@@ -120,7 +120,7 @@ func (t task) saveSnapshot(ctx context.Context, transfer etcd.Transfer, prefix s
 		file = filepath.Join(t.Snapshots.Dir, prefix+t.snapshot.Time.UTC().Format("20060102T150405Z")+".db")
 	}
 	written, err := transfer.Save(ctx, file)
-	localFault := errors.Is(err, etcd.ErrNoRoom) ||
+	localFault := errors.Is(err, etcd.ErrNoSpace) ||
 		errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError))
 	if localFault || errors.Is(err, etcd.ErrNearQuota) {
 		return apply.Final{Err: explainQuota(err)}

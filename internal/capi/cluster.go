@@ -91,7 +91,7 @@ func (c *Cluster) Read(ctx context.Context) (State, error) {
 		return State{}, err
 	}
 	if self.GetUID() != c.UID {
-		return State{}, fmt.Errorf("cluster %s/%s has been deleted and made anew", c.Namespace, c.Name)
+		return State{}, fmt.Errorf("cluster %s/%s has been deleted and recreated", c.Namespace, c.Name)
 	}
 	state := State{
 		ControlPlane: describeControlPlane(self, plane, len(machines)),
@@ -116,7 +116,7 @@ func describeControlPlane(self, plane object, machines int) *cluster.ControlPlan
 	described := &cluster.ControlPlane{
 		Name:   plane.GetName(),
 		Field:  fieldOf(owner, path),
-		Busy:   busy(self, plane, machines),
+		Busy:   busy(self, plane, machines).Message,
 		Paused: paused(self, plane),
 	}
 	described.Field.GitOps = gitops.Owner(owner, gitops.Path(path))
@@ -143,7 +143,7 @@ func paused(objects ...object) string {
 	return ""
 }
 
-func busy(self, plane object, machines int) string {
+func busy(self, plane object, machines int) cluster.Obstacle {
 	_, rollingOut := plane.condition("RollingOut")
 	_, remediating := plane.condition("Remediating")
 	replicas, _ := plane.number("status.replicas")
@@ -153,17 +153,24 @@ func busy(self, plane object, machines int) string {
 	wanted := self.text("spec.topology.version")
 	switch {
 	case self.GetDeletionTimestamp() != nil || plane.GetDeletionTimestamp() != nil:
-		return "it is being deleted"
+		return obstacle("it is being deleted")
 	case wanted != "" && wanted != plane.text("spec.version"):
-		return "an upgrade to " + wanted + " is waiting to reach it"
+		return obstacle("an upgrade to " + wanted + " is waiting to reach it")
 	case rollingOut, counted && updated < replicas && replicas == machines:
-		return "a rollout is under way"
+		return obstacle("a rollout is under way")
 	case remediating:
-		return "a Machine is being remediated"
+		return obstacle("a Machine is being remediated")
 	case int64(observed) < plane.GetGeneration():
-		return cluster.Unobserved
+		return reconcilePending()
 	}
-	return ""
+	return cluster.Obstacle{}
+}
+
+func obstacle(message string) cluster.Obstacle { return cluster.Obstacle{Message: message} }
+
+func reconcilePending() cluster.Obstacle {
+	const message = "its controller has not yet observed the latest change"
+	return cluster.Obstacle{Reason: cluster.ReconcilePending, Message: message}
 }
 
 // available falls back on the conditions of releases before v1.9, whose Ready leaves the Node out.

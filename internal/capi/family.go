@@ -96,7 +96,7 @@ func (f *family) groups() []cluster.Group {
 		}
 		group := groupOf(chains[uid][len(chains[uid])-1]) // A group that has lost its only Machine is still there.
 		if owner := metav1.GetControllerOf(o); len(chains[uid]) == 1 && owner != nil && owner.Kind != kindCluster {
-			group.Obstacle = fmt.Sprintf("%s %s belongs to %s %s", o.GetKind(), o.GetName(), owner.Kind, owner.Name)
+			group.Obstacle = obstacle(fmt.Sprintf("%s %s belongs to %s %s", o.GetKind(), o.GetName(), owner.Kind, owner.Name))
 		}
 	}
 	slices.SortFunc(f.machines, func(a, b member) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Name, b.Name)) })
@@ -114,10 +114,10 @@ func (f *family) groups() []cluster.Group {
 		m.inherit(f.self)
 		m.Remediable = !m.exempt && slices.ContainsFunc(checks, func(s labels.Selector) bool { return s.Matches(m.labels) })
 		if sets[group] = cmp.Or(sets[group], m.owner.Name); sets[group] != m.owner.Name {
-			group.Obstacle = cmp.Or(group.Obstacle, "a rollout is under way")
+			group.Obstacle = cmp.Or(group.Obstacle, obstacle("a rollout is under way"))
 		}
 		if m.paused {
-			group.Obstacle = cmp.Or(group.Obstacle, "Machine "+m.Name+" is paused")
+			group.Obstacle = cmp.Or(group.Obstacle, obstacle("Machine "+m.Name+" is paused"))
 		}
 		group.Machines = append(group.Machines, m.Machine)
 	}
@@ -136,11 +136,11 @@ func (f *family) groups() []cluster.Group {
 func foreign(owner metav1.OwnerReference) *cluster.Group {
 	switch owner.Kind {
 	case "":
-		return &cluster.Group{Kind: "None", Name: "-", Obstacle: "nothing owns it, so nothing would replace it"}
+		return &cluster.Group{Kind: "None", Name: "-", Obstacle: obstacle("nothing owns it, so nothing would replace it")}
 	case "MachinePool":
-		return &cluster.Group{Kind: owner.Kind, Name: owner.Name, Obstacle: "how a MachinePool replaces a machine is up to its provider"}
+		return &cluster.Group{Kind: owner.Kind, Name: owner.Name, Obstacle: obstacle("how a MachinePool replaces a machine is up to its provider")}
 	}
-	return &cluster.Group{Kind: owner.Kind, Name: owner.Name, Obstacle: "kubectl-cp cannot replace the Machines of a " + owner.Kind}
+	return &cluster.Group{Kind: owner.Kind, Name: owner.Name, Obstacle: obstacle("kubectl-cp cannot replace the Machines of a " + owner.Kind)}
 }
 
 // healthChecks returns the selectors of those that replace a Machine, rather than hand it to a remediator.
@@ -166,12 +166,12 @@ func (f *family) describe(o object) *cluster.Group {
 	group := &cluster.Group{Kind: o.GetKind(), Name: o.GetName(), UID: string(o.GetUID())}
 	if group.Kind == kindControlPlane {
 		plane := describeControlPlane(f.self, o, f.count(o))
-		group.Replicas, group.Field, group.Obstacle, group.Rollout = plane.Replicas, plane.Field, plane.Busy, f.rollout(o)
+		group.Replicas, group.Field, group.Obstacle, group.Rollout = plane.Replicas, plane.Field, busy(f.self, o, f.count(o)), f.rollout(o)
 	} else {
 		f.describeWorkers(o, group)
 	}
 	if name := paused(f.self, o); name != "" {
-		group.Obstacle = name + " is paused"
+		group.Obstacle = obstacle(name + " is paused")
 	}
 	return group
 }
@@ -224,13 +224,13 @@ func (f *family) describeWorkers(o object, group *cluster.Group) {
 	observed, _ := o.number("status.observedGeneration")
 	switch {
 	case o.GetDeletionTimestamp() != nil || f.self.GetDeletionTimestamp() != nil:
-		group.Obstacle = "it is being deleted"
+		group.Obstacle = obstacle("it is being deleted")
 	case rollingOut:
-		group.Obstacle = "a rollout is under way"
+		group.Obstacle = obstacle("a rollout is under way")
 	case failedCheck != "":
-		group.Obstacle = failedCheck
+		group.Obstacle = obstacle(failedCheck)
 	case int64(observed) < o.GetGeneration() || own != group.Replicas:
-		group.Obstacle = cluster.Unobserved
+		group.Obstacle = reconcilePending()
 	}
 }
 

@@ -72,7 +72,7 @@ func TestWhatKeepsWorkersFromBeingReplaced(t *testing.T) {
 	} {
 		groups := familyOf(t, objects...).groups()
 		g := groups[len(groups)-1]
-		got := strings.TrimRight(fmt.Sprintf("%s %s=%d. %s%s", g.Field.Name, g.Field.Path, g.Replicas, g.Obstacle, g.Scaler), " ")
+		got := strings.TrimRight(fmt.Sprintf("%s %s=%d. %s%s", g.Field.Name, g.Field.Path, g.Replicas, g.Obstacle.Message, g.Scaler), " ")
 		if !strings.HasPrefix(got, want) || strings.HasSuffix(want, ".") && got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
@@ -129,7 +129,7 @@ func TestWorkersAreLeftWhileAPreflightCheckWouldKeepNewOnesAway(t *testing.T) {
 		},
 	} {
 		groups := familyOf(t, test.objects...).groups()
-		got := groups[len(groups)-1].Obstacle
+		got := groups[len(groups)-1].Obstacle.Message
 		if (got == "") != (test.check == "") || !strings.Contains(got, test.check) {
 			t.Errorf("%s: %q, want the check %q", name, got, test.check)
 		}

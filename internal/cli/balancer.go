@@ -178,7 +178,7 @@ func (s *session) haproxy(settings map[string]string) (lb.Balancer, error) {
 		if target.Address == "" {
 			return nil, errors.New("--lb-host has an empty name")
 		}
-		options.Hosts = append(options.Hosts, s.ssh.Host(target))
+		options.Hosts = append(options.Hosts, s.SSH.Host(target))
 	}
 	return haproxy.New(options)
 }

@@ -68,7 +68,7 @@ func (x *access) completer(names offer, isArgument bool) cobra.CompletionFunc {
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		defer s.close()
+		defer s.Close()
 		ctx, cancel := context.WithTimeout(command.Context(), completionLimit)
 		defer cancel()
 		var choices []string
@@ -84,7 +84,7 @@ func (x *access) completer(names offer, isArgument bool) cobra.CompletionFunc {
 
 func clusterNames(ctx context.Context, s *session) (names []string) {
 	if management, err := s.management(ctx); err == nil {
-		clusters, _ := management.Clusters(ctx, s.namespace, "")
+		clusters, _ := management.Clusters(ctx, s.Namespace, "")
 		for _, c := range clusters {
 			names = append(names, c.Name)
 		}
@@ -98,10 +98,10 @@ func contextNames(_ context.Context, s *session) []string {
 }
 
 func namespaceNames(ctx context.Context, s *session) (names []string) {
-	if s.home == nil {
+	if s.ContextAPI == nil {
 		return nil
 	}
-	if list, err := s.home.Conn().CoreV1().Namespaces().List(ctx, metav1.ListOptions{}); err == nil {
+	if list, err := s.ContextAPI.Conn().CoreV1().Namespaces().List(ctx, metav1.ListOptions{}); err == nil {
 		for _, namespace := range list.Items {
 			names = append(names, namespace.Name)
 		}
@@ -119,7 +119,7 @@ func hostNames(_ context.Context, s *session) (names []string) {
 }
 
 func (s *session) listNodes(ctx context.Context, selector string) (names []string) {
-	if s.WorkloadsOnly = true; s.home == nil || s.findNamed(ctx) != nil || s.Observe(ctx).API != nil {
+	if s.ConnectOnly = true; s.ContextAPI == nil || s.findNamed(ctx) != nil || s.Observe(ctx).API != nil {
 		return nil
 	}
 	if list, err := s.API.Conn().CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: selector, ResourceVersion: "0"}); err == nil {
@@ -154,7 +154,7 @@ func machineNamesOf(ctx context.Context, s *session) (names []string) {
 	if err != nil {
 		return nil
 	}
-	holdings, _ := management.ListGroups(ctx, s.namespace, "")
+	holdings, _ := management.ListGroups(ctx, s.Namespace, "")
 	for _, h := range holdings {
 		for _, group := range h.Groups {
 			for _, m := range group.Machines {
@@ -168,7 +168,7 @@ func machineNamesOf(ctx context.Context, s *session) (names []string) {
 }
 
 func memberNames(ctx context.Context, s *session) (names []string) {
-	if s.Timeout, s.FindBalancer = completionLimit/2, nil; s.findNamed(ctx) != nil {
+	if s.Timeout, s.SkipBalancer = completionLimit/2, true; s.findNamed(ctx) != nil {
 		return nil
 	}
 	for _, seat := range s.Observe(ctx).Membership().Members {

@@ -62,10 +62,10 @@ cp-drain -l pool=blue --grace-period 60`),
 		if err != nil {
 			return err
 		}
-		if op.home == nil {
+		if op.ContextAPI == nil {
 			return errNoKubeconfig
 		}
-		op.WorkloadsOnly, op.world.Drain = true, f.options
+		op.ConnectOnly, op.world.Drain = true, f.options
 		op.decide = func(ctx context.Context, s *cluster.Snapshot) (*plan.Intent, string, error) {
 			if op.API == nil {
 				return nil, "", errors.New(s.API.Answer.Cause)

@@ -60,9 +60,9 @@ func (op *operation) drainIntent(ctx context.Context, names []string, selector s
 	}
 	intent.Summary = "drain " + prose.ShortList(drained)
 	if len(controlPlanes) > 0 {
-		op.WorkloadsOnly = false
+		op.ConnectOnly = false
 		snapshot := op.Observe(ctx)
-		op.WorkloadsOnly = true
+		op.ConnectOnly = true
 		intent.Notes = plan.ControlPlaneWarnings(snapshot, op.options(), controlPlanes)
 	}
 	if drains[0].Evicts || len(drains) > 1 {

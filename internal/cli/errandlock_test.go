@@ -11,8 +11,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/scenario"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
@@ -56,8 +56,8 @@ func TestOnlyAnAPIThatIsSeenToBeDownExcusesTheLock(t *testing.T) {
 			}
 			defer api.Close()
 			op := &operation{standing: test.standing, session: &session{
-				access:   &access{app: &app{Terminal: ui.Terminal{Err: io.Discard}}},
-				Observer: &observe.Observer{API: api},
+				access: &access{app: &app{Terminal: ui.Terminal{Err: io.Discard}}},
+				Set:    &clients.Set{API: api},
 			}}
 			s := scenario.Build("stacked 3", "inventory").Snapshot()
 			test.edit(s)

@@ -41,7 +41,7 @@ cp-etcd snapshot - | gzip > backup.db.gz`),
 type decideRepair = func(plan.Repairs) (*plan.Intent, string, error)
 
 func (op *operation) repairs(decide decideRepair) {
-	op.FindBalancer = nil // A balancer that is down must not slow a repair of etcd.
+	op.SkipBalancer = true // A balancer that is down must not slow a repair of etcd.
 	op.decide = func(_ context.Context, s *cluster.Snapshot) (*plan.Intent, string, error) {
 		return decide(plan.RepairsFor(s, op.options()))
 	}
@@ -64,14 +64,14 @@ moves the pods that use it to another. The plan has each member's size and expec
 				return nil, why, err
 			}
 			if intent.Through == "" { // A balancer that is down must not slow every step.
-				op.FindBalancer, op.Balancer = nil, nil
+				op.SkipBalancer = true
 			}
 			takesWrites := intent.Errands[0].Action != plan.Compact
 			if len(intent.Repointed) > 0 && takesWrites {
 				// Two runs that each stop an apiserver could take the API down, so this one needs the lock.
 				op.standing = errand
 			}
-			check := &preflight.Check{Observer: op.Observer, Snapshot: s, Intent: intent}
+			check := &preflight.Check{Clients: op.Set, Snapshot: s, Intent: intent}
 			return intent, why, check.Defragmentation(ctx)
 		}
 		return nil
@@ -81,7 +81,7 @@ moves the pods that use it to another. The plan has each member's size and expec
 func (a *app) disarmCommand() *cobra.Command {
 	command := &cobra.Command{Use: "disarm", Short: "Clear the alarms whose causes are gone"}
 	return a.errandCommand(command, repair, func(op *operation, _ []string) error {
-		op.FindBalancer = nil
+		op.SkipBalancer = true
 		op.decide = func(ctx context.Context, s *cluster.Snapshot) (*plan.Intent, string, error) {
 			if plan.RepairsFor(s, op.options()).DisarmNeedsHashes() {
 				op.Notify("Comparing the members' data, since the alarm names none of them.")
@@ -118,14 +118,14 @@ func (a *app) removeCommand() *cobra.Command {
 
 func (a *app) membersCommand() *cobra.Command {
 	return a.listingCommand("members", "List the members, as each of them sees it", func(ctx context.Context, s *session) error {
-		s.FindBalancer = nil
+		s.SkipBalancer = true
 		report, err := s.report(ctx)
 		if err != nil {
 			return err
 		}
 		findings := slices.DeleteFunc(slices.Clone(report.Findings), func(f health.Finding) bool {
 			explains := f.Check == health.CheckNodeDown || len(report.Etcd.Members) == 0 || f.Check == health.CheckAccess
-			return !strings.HasPrefix(f.Check, "etcd.") && !explains
+			return f.Component() != health.ComponentEtcd && !explains
 		})
 		if err := a.PrintMembers(s.format, report, findings); err != nil {
 			return err

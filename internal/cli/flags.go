@@ -11,7 +11,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
-	"github.com/kubectlcp/kubectl-cp/internal/observe"
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -47,7 +47,7 @@ func (a *app) newAccess(command *cobra.Command, moreFormats ...ui.Format) *acces
 	flags.StringVar(&x.etcdKey, "etcd-key", "", "The client certificate's key `FILE` [$ETCDCTL_KEY]")
 	flags.StringSliceVar(&x.etcdEndpoints, "etcd-endpoints", nil, "Ask etcd directly at these `URLS` [$ETCDCTL_ENDPOINTS]")
 	addBalancerFlags(flags)
-	flags.DurationVar(&x.probeTimeout, "probe-timeout", observe.DefaultTimeout, "How long each question may take")
+	flags.DurationVar(&x.probeTimeout, "probe-timeout", clients.DefaultTimeout, "How long each question may take")
 	x.addCompletions(command)
 	return x
 }

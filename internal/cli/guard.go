@@ -36,13 +36,13 @@ current step until the pod has been handed over. For a node that is named guard,
 		s := x.newSession()
 		if err := s.loadKubeconfig(); err != nil {
 			return usageError{err}
-		} else if s.home == nil {
+		} else if s.ContextAPI == nil {
 			return errNoKubeconfig
 		}
-		defer s.close()
-		options.Namespace, options.Identity = s.namespace, identity()
+		defer s.Close()
+		options.Namespace, options.Identity = s.Namespace, identity()
 		options.Log = slog.New(slog.NewJSONHandler(a.Err, nil))
-		return guard.Run(command.Context(), s.home, options)
+		return guard.Run(command.Context(), s.ContextAPI, options)
 	}
 	return command
 }

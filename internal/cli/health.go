@@ -22,7 +22,6 @@ const (
 type healthOptions struct {
 	*access
 	all, watch, deep bool
-	noShortcuts      bool
 	selector         string
 	wait             time.Duration
 }
@@ -61,7 +60,7 @@ cp-health -i inventory.yaml`),
 	flags.DurationVar(&o.wait, "wait", 0, "Wait this long for it to be healthy twice in a row")
 	flags.BoolVar(&o.deep, "deep", false,
 		"Also compare the members' data, which stalls each in turn while it reads its database")
-	flags.BoolVar(&o.noShortcuts, "no-shortcuts", false, "Use port-forwards, without first trying the nodes' own addresses")
+	flags.Bool("no-shortcuts", false, "Has no effect: port-forwards are always tried first")
 	o.access = a.newAccess(command, ui.Prometheus)
 	return command
 }
@@ -103,8 +102,8 @@ func (o *healthOptions) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = s.ssh.Close() }() // The exit ends the other connections, and sooner than a goodbye to each server.
-	s.Deep, s.Shortcuts = o.deep, !o.noShortcuts
+	defer s.Close()
+	s.Deep = o.deep
 	if o.watch {
 		return o.keepWatching(ctx, s)
 	}

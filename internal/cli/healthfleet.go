@@ -15,7 +15,7 @@ import (
 )
 
 func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, error) {
-	namespace := s.namespace
+	namespace := s.Namespace
 	if o.all {
 		namespace = ""
 	}

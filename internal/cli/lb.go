@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -78,7 +77,7 @@ func (s *session) showPool(ctx context.Context, withBackends bool) error {
 		if !withBackends {
 			return f.Check != health.CheckLBMonitor && f.Check != health.CheckLBUnreadable
 		}
-		return !strings.HasPrefix(f.Check, "lb.") && snapshot.Observed(cluster.SourceNodes) // Without the nodes, every backend looks stray.
+		return f.Component() != health.ComponentBalancer && snapshot.Observed(cluster.SourceNodes) // Without the nodes, every backend looks stray.
 	})
 	if withBackends {
 		status.Backends = append(status.Backends, lb.Compare(snapshot, lb.Policy{})...)

@@ -27,9 +27,9 @@ func (s *session) lapsedLogin(err error) *health.Refusal {
 		}
 	}
 	// With no way to the cluster but the API, nothing else was seen that err could be about.
-	onlyByAPI := s.home != nil && s.Hosts == nil && len(s.EtcdEndpoints) == 0
-	if onlyByAPI && s.home.LoginError() != nil {
-		err = s.home.LoginError()
+	onlyByAPI := s.ContextAPI != nil && s.Hosts == nil && len(s.EtcdEndpoints) == 0
+	if onlyByAPI && s.ContextAPI.LoginError() != nil {
+		err = s.ContextAPI.LoginError()
 	}
 	if answer := probe.Unknown(err); answer.Reason == cluster.ReasonUnauthenticated {
 		return &health.Refusal{Reason: answer.Cause, Hint: health.LoginHint}

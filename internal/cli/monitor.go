@@ -105,7 +105,7 @@ func (o *monitorOptions) decide(ctx context.Context, op *operation, p plan.PoolC
 		if !lb.Ready(&node) {
 			continue
 		}
-		status, err := op.AskAnonymously(ctx, node.Name, monitor.URLPath)
+		status, err := op.observer.ProbeAnonymously(ctx, node.Name, monitor.URLPath)
 		if err != nil {
 			return nil, "", &health.Refusal{Reason: fmt.Sprintf("could not try %s on %s: %v", monitor.URLPath, node.Name, err), Hint: "Run it again, or with -i INVENTORY."}
 		}

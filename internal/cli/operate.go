@@ -43,6 +43,14 @@ type operation struct {
 	outcome ui.Outcome
 }
 
+// observedWorld is the real [apply.World].
+type observedWorld struct {
+	*action.World
+	session *session
+}
+
+func (w observedWorld) Observe(ctx context.Context) *cluster.Snapshot { return w.session.Observe(ctx) }
+
 // run prints exactly one outcome, unless the command line is wrong.
 func (op *operation) run(ctx context.Context, find func(context.Context) error) error {
 	if op.timeout < 0 {
@@ -171,7 +179,7 @@ func (op *operation) apply(ctx context.Context, lock apply.Lock, intent *plan.In
 	defer func() { op.Fresh = false }()
 	began := time.Now()
 	err := op.Follow(ctx, func(ctx context.Context, show func([]plan.Progress)) error {
-		engine := &apply.Engine{World: op.world, Lock: lock, Clock: clock.Wall{}, Plan: op.planFor, Show: show}
+		engine := &apply.Engine{World: observedWorld{op.world, op.session}, Lock: lock, Clock: clock.Wall{}, Plan: op.planFor, Show: show}
 		engine.Unrecorded = op.standing != recorded
 		if op.abort {
 			return engine.Abort(ctx, intent)

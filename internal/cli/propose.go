@@ -24,7 +24,7 @@ func (op *operation) propose(record *journal.Record, s *cluster.Snapshot, resume
 		return nil, err
 	}
 	p := &ui.Proposal{Target: s.Target, Time: s.Time, Summary: intent.Summary, Health: report.Status, Steps: []plan.Step{}}
-	if op.WorkloadsOnly {
+	if op.ConnectOnly {
 		p.Health = ""
 	}
 	if resumed {

@@ -177,7 +177,7 @@ func (o *rolloutOptions) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	defer s.close()
+	defer s.Close()
 	if o.printRBAC {
 		return o.printGrants(ctx, s)
 	}
@@ -222,6 +222,6 @@ func (o *rolloutOptions) matchFlags(s *session) error {
 func (r *roller) operation(s *session) *operation {
 	return &operation{
 		session: s, consent: consent{yes: true, timeout: r.timeout}, verb: "rollout", request: r.arguments(), manner: slices.Concat(spell(r.policyFlags), spell(r.hosts.flags)),
-		world: &action.World{Observer: s.Observer, Settings: r.hosts.settings, Snapshots: r.snapshots},
+		world: &action.World{Set: s.Set, Settings: r.hosts.settings, Snapshots: r.snapshots},
 	}
 }

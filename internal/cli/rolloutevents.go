@@ -53,10 +53,10 @@ func (r *roller) announce(ctx context.Context, h *holding, node string, warning 
 		owner := h.cluster.Owner()
 		about = corev1.ObjectReference{APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: h.cluster.Namespace, Name: owner.Name, UID: owner.UID}
 	}
-	if r.root.home == nil || about.Name == "" || r.mentionedEvents && h.cluster == nil {
+	if r.root.ContextAPI == nil || about.Name == "" || r.mentionedEvents && h.cluster == nil {
 		return
 	}
-	if err := r.root.home.Event(ctx, about, warning, reason, message); err != nil && !r.mentionedEvents {
+	if err := r.root.ContextAPI.Event(ctx, about, warning, reason, message); err != nil && !r.mentionedEvents {
 		r.mentionedEvents = true
 		r.Notify("An Event could not be recorded: " + err.Error())
 	}

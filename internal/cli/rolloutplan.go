@@ -70,7 +70,7 @@ func (r *roller) survey(ctx context.Context) ([]*holding, time.Time, error) {
 	if err = cmp.Or(err, s.findNamed(ctx)); err != nil {
 		return nil, time.Time{}, err
 	}
-	namespace, found := s.namespace, []capi.ClusterGroups{{Cluster: s.Cluster}}
+	namespace, found := s.Namespace, []capi.ClusterGroups{{Cluster: s.Cluster}}
 	if r.all {
 		namespace = ""
 	}
@@ -91,7 +91,7 @@ func (r *roller) survey(ctx context.Context) ([]*holding, time.Time, error) {
 		return nil, time.Time{}, err
 	}
 	r.readNodeAges(ctx, holdings)
-	return holdings, s.home.Now(), nil
+	return holdings, s.ContextAPI.Now(), nil
 }
 
 func (h *holding) journal() *journal.Store {
@@ -100,7 +100,7 @@ func (h *holding) journal() *journal.Store {
 
 // readRecords finds the unfinished operations in one list. The CronJob may list no Leases, so it gets each by name.
 func (r *roller) readRecords(ctx context.Context, holdings []*holding, namespace string) error {
-	records, err := journal.Records(ctx, r.root.home, namespace)
+	records, err := journal.Records(ctx, r.root.ContextAPI, namespace)
 	if !apierrors.IsForbidden(err) {
 		for _, h := range holdings {
 			h.unfinished = records[h.journal().Key()]
@@ -118,7 +118,7 @@ func (r *roller) readRecords(ctx context.Context, holdings []*holding, namespace
 			h.forbidden = true
 			grant := r.hints(h.Target.Namespace, h.Target.Name).CommandLine("rollout", "--print-rbac")
 			for i := range h.Groups {
-				h.Groups[i].Obstacle = "this account has no rights on its Cluster; " + grant + " prints them"
+				h.Groups[i].Obstacle = cluster.Obstacle{Message: "this account has no rights on its Cluster; " + grant + " prints them"}
 			}
 			return nil
 		})
@@ -156,7 +156,7 @@ func (r *roller) surveyHosts(ctx context.Context) ([]*holding, time.Time, error)
 		return nil, time.Time{}, &health.Refusal{Reason: "no control-plane node can be seen", Findings: h.Blockers}
 	}
 	if snapshot.Operation != nil { // With the API down there is none, and certificates can still be renewed.
-		records, err := journal.Records(ctx, s.home, metav1.NamespaceSystem)
+		records, err := journal.Records(ctx, s.ContextAPI, metav1.NamespaceSystem)
 		if h.unfinished = records[s.Journal().Key()]; err != nil {
 			return nil, time.Time{}, err
 		}

@@ -78,9 +78,9 @@ func (r *roller) previewCluster(ctx context.Context, h *holding, batches [][]*ui
 	s, end := r.within(h)
 	defer end()
 	if h.cluster != nil { // Its health is known, and only its pods are still to be read.
-		s.WorkloadsOnly = true
+		s.ConnectOnly = true
 		s.Observe(ctx)
-		s.WorkloadsOnly = false
+		s.ConnectOnly = false
 	}
 	if h.cluster == nil || h.plans == nil { // Which spare a swap gets depends on the swaps before it.
 		h.plans = map[string]*batchPlan{}

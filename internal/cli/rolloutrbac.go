@@ -72,7 +72,7 @@ func (o *rolloutOptions) selectedClusters(ctx context.Context, s *session) ([]*c
 	if err != nil {
 		return nil, err
 	}
-	namespace := s.namespace
+	namespace := s.Namespace
 	if o.all {
 		namespace = ""
 	}

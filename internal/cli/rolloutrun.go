@@ -131,8 +131,8 @@ func (r *roller) attempt(ctx context.Context, h *holding, op *operation) ui.Outc
 
 func (r *roller) take(ctx context.Context, h *holding, batch []*ui.MachineRow) {
 	now := time.Now()
-	if r.root.home != nil {
-		now = r.root.home.Now()
+	if r.root.ContextAPI != nil {
+		now = r.root.ContextAPI.Now()
 	}
 	leave := func(action rollout.Action, reason string) {
 		for _, m := range batch {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
@@ -86,27 +85,21 @@ func Run(ctx context.Context, args []string, terminal ui.Terminal) int {
 	return int(code)
 }
 
-// verbs makes a command only on demand: all of their flags would cost each run two milliseconds.
-func (a *app) verbs() map[string]func() *cobra.Command {
-	return map[string]func() *cobra.Command{
-		"health": a.healthCommand, "scale": a.scaleCommand, "rollout": a.rolloutCommand, "drain": a.drainCommand, "etcd": a.etcdCommand, "lb": a.lbCommand,
+func (a *app) commands() []*cobra.Command {
+	return []*cobra.Command{
+		a.drainCommand(), a.etcdCommand(), a.healthCommand(), a.lbCommand(), a.rolloutCommand(), a.scaleCommand(),
 	}
-}
-
-func (a *app) commands() (all []*cobra.Command) {
-	for _, verb := range slices.Sorted(maps.Keys(a.verbs())) {
-		all = append(all, a.verbs()[verb]())
-	}
-	return all
 }
 
 // rootCommand is the verb's own command when the program's name has a verb in it.
 func (a *app) rootCommand(verb string) *cobra.Command {
 	root, name := &cobra.Command{Use: "cp", Short: "Check and change Kubernetes control planes"}, strings.TrimRight(string(a.spelling), " -")
-	if command := a.verbs()[verb]; command != nil {
-		root, name = command(), a.spelling.of(verb)
+	commands := a.commands()
+	at := slices.IndexFunc(commands, func(command *cobra.Command) bool { return command.Name() == verb })
+	if at >= 0 {
+		root, name = commands[at], a.spelling.of(verb)
 	} else {
-		root.AddCommand(append(a.commands(), a.installCommand())...)
+		root.AddCommand(append(commands, a.installCommand())...)
 		requireSubcommand(root)
 	}
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: name}

@@ -125,11 +125,11 @@ func (o *scaleOptions) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	defer s.close()
+	defer s.Close()
 	if err := o.matchFlags(s); err != nil {
 		return err
 	}
-	world := &action.World{Observer: s.Observer, Settings: o.hosts.settings}
+	world := &action.World{Set: s.Set, Settings: o.hosts.settings}
 	if world.Snapshots, err = o.hosts.snapshots.place(o.app); err != nil {
 		return err
 	}

@@ -91,7 +91,7 @@ func (h *hostOptions) complete(inventoryFile string) error {
 }
 
 func (h *hostOptions) check(op *operation, s *cluster.Snapshot, intent *plan.Intent) *preflight.Check {
-	return &preflight.Check{Settings: h.settings, Observer: op.Observer, Snapshot: s, Intent: intent}
+	return &preflight.Check{Settings: h.settings, Clients: op.Set, Snapshot: s, Intent: intent}
 }
 
 func (h *hostOptions) nodesIntent(ctx context.Context, op *operation, s *cluster.Snapshot, decision scale.Decision) (*plan.Intent, string, error) {

@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
-	"k8s.io/client-go/tools/clientcmd"
-
+	"github.com/kubectlcp/kubectl-cp/internal/capi"
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/inventory"
-	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/journal"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -20,20 +21,73 @@ import (
 // session is the open clients of one command.
 type session struct {
 	*access
-	*observe.Observer
-	// home is the kubeconfig's own cluster, and nil if there is no kubeconfig.
-	home      *kube.API
-	namespace string
-	ssh       *host.Pool
-	// turns is shared by the sessions on several Clusters.
-	turns *observe.Limiter
+	*clients.Set
+	// Options hold for each of the session's observations.
+	observe.Options
+	observer *observe.Observer
+	// limiter is shared by the sessions on several Clusters.
+	limiter *observe.Limiter
 }
 
 func (x *access) newSession() *session {
-	s := &session{access: x, Observer: &observe.Observer{Timeout: x.probeTimeout}, turns: observe.NewLimiter()}
-	s.ssh = host.NewPool(host.Options{KnownHostsFile: x.knownHosts, AcceptNewHostKeys: x.acceptNewHostKeys, Warn: x.Notify})
+	ssh := host.NewPool(host.Options{KnownHostsFile: x.knownHosts, AcceptNewHostKeys: x.acceptNewHostKeys, Warn: x.Notify})
+	s := x.sessionOn(&clients.Set{Timeout: x.probeTimeout, SSH: ssh})
+	s.limiter = observe.NewLimiter()
 	s.FindBalancer = s.findBalancer
+	s.EtcdFromEnvironment = !slices.ContainsFunc([]string{"etcd-cacert", "etcd-cert", "etcd-endpoints"}, x.flags.Changed)
 	return s
+}
+
+func (x *access) sessionOn(set *clients.Set) *session {
+	s := &session{access: x, Set: set, observer: &observe.Observer{Clients: set}}
+	s.observer.ReadOperation = func(ctx context.Context) (*cluster.Operation, error) {
+		return s.Journal().Operation(ctx)
+	}
+	return s
+}
+
+// on returns a session on one of several Clusters.
+func (s *session) on(c *capi.Cluster) *session {
+	one := s.sessionOn(s.ForCluster(c))
+	one.Deep = s.Deep
+	one.observer.Limiter = s.limiter
+	return one
+}
+
+// Observe observes the cluster with the session's options.
+func (s *session) Observe(ctx context.Context) *cluster.Snapshot {
+	return s.observer.Observe(ctx, s.Options)
+}
+
+// Journal returns the place of the cluster's lock, or nil if there is no API to keep one.
+func (s *session) Journal() *journal.Store {
+	switch {
+	case s.Cluster != nil:
+		return journal.Beside(s.Cluster.API, s.Cluster.Namespace, s.Cluster.Owner())
+	case s.API != nil:
+		return journal.InCluster(s.API)
+	}
+	return nil
+}
+
+func (s *session) management(ctx context.Context) (*capi.Management, error) {
+	management, err := s.Management(ctx, s.capiCluster)
+	return management, targetUsage(err)
+}
+
+func (s *session) findNamed(ctx context.Context) error {
+	return targetUsage(s.Resolve(ctx, s.capiCluster))
+}
+
+func (s *session) findChanged(ctx context.Context) error {
+	return targetUsage(s.ResolveForChange(ctx, s.capiCluster))
+}
+
+func targetUsage(err error) error {
+	if errors.As(err, new(clients.TargetError)) {
+		return usageError{err}
+	}
+	return err
 }
 
 // open reads every local file, so that a bad one is reported before anything is contacted.
@@ -52,51 +106,21 @@ func (x *access) open(args []string) (*session, error) {
 		if err != nil {
 			return nil, usageError{err}
 		}
-		s.Hosts = &inventory.Connections{Inventory: hosts, Pool: s.ssh}
+		s.Hosts = &inventory.Connections{Inventory: hosts, Pool: s.SSH}
 	}
 	if err := cmp.Or(s.loadKubeconfig(), s.checkBalancer()); err != nil {
 		return nil, usageError{err}
 	}
-	if s.home == nil && (x.capiCluster != "" || s.Hosts == nil && len(s.EtcdEndpoints) == 0) {
+	if s.ContextAPI == nil && (x.capiCluster != "" || s.Hosts == nil && len(s.EtcdEndpoints) == 0) {
 		return nil, errNoKubeconfig
 	}
 	return s, nil
 }
 
-var errNoKubeconfig = usagef("no kubeconfig names a cluster; set KUBECONFIG, or give --kubeconfig or --context")
+var errNoKubeconfig = usageError{clients.ErrNoKubeconfig}
 
 func (s *session) loadKubeconfig() error {
-	loader := s.kube.ToRawKubeConfigLoader()
-	raw, err := loader.RawConfig()
-	if err != nil {
-		return err
-	}
-	config, err := loader.ClientConfig()
-	s.Target.Context = cmp.Or(*s.kube.Context, raw.CurrentContext)
-	// With nothing configured, client-go falls back on localhost:8080, which is nobody's cluster.
-	if clientcmd.IsEmptyConfig(err) || err == nil && config.Host == clientcmd.ClusterDefaults.Server && s.Target.Context == "" && *s.kube.APIServer == "" {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	if s.Target.Context == "" && *s.kube.APIServer == "" { // Only a pod has a cluster without either.
-		s.Target.Context = "in-cluster"
-	}
-	if s.namespace, _, err = loader.Namespace(); err != nil {
-		return err
-	}
-	s.home, err = kube.New(config)
-	s.API = s.home
-	return err
-}
-
-func (s *session) close() {
-	s.Close()
-	if s.home != nil {
-		s.home.Close()
-	}
-	_ = s.ssh.Close()
+	return s.LoadKubeconfig(s.kube.ToRawKubeConfigLoader(), *s.kube.Context, *s.kube.APIServer)
 }
 
 func (s *session) options() health.Options { return s.hints(s.Target.Namespace, s.Target.Name) }

@@ -20,7 +20,7 @@ func (a *app) listingCommand(use, short string, list func(context.Context, *sess
 		if err != nil {
 			return err
 		}
-		defer s.close()
+		defer s.Close()
 		err = list(command.Context(), s)
 		if lapsed := s.lapsedLogin(err); lapsed != nil && !errors.As(err, new(exit)) {
 			a.Notify("error: " + lapsed.Reason + ". " + lapsed.Hint)
@@ -45,8 +45,8 @@ func (a *app) errandCommand(command *cobra.Command, s standing, prepare func(*op
 		if err != nil {
 			return err
 		}
-		defer session.close()
-		op := &operation{session: session, consent: c, world: &action.World{Observer: session.Observer}, standing: s}
+		defer session.Close()
+		op := &operation{session: session, consent: c, world: &action.World{Set: session.Set}, standing: s}
 		if err := prepare(op, args); err != nil {
 			return err
 		}

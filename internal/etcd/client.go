@@ -8,7 +8,6 @@ package etcd
 import (
 	"context"
 	"crypto/x509"
-	"errors"
 	"slices"
 	"strings"
 
@@ -17,9 +16,6 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
-
-// ErrNoStream is returned by a Client that cannot carry a snapshot out of the cluster.
-var ErrNoStream = errors.New("a snapshot cannot leave the etcd pod")
 
 // IsRetryable reports whether etcd turned a change down for a reason that passes: a learner that is
 // catching up, or peers that it has known for less than five seconds.
@@ -46,7 +42,6 @@ type Client interface {
 	Compact(ctx context.Context, revision int64) error
 	// Disarm clears every alarm.
 	Disarm(ctx context.Context) error
-	Streamer
 
 	// Served is the certificate that the member presented, or nil if none was seen.
 	Served() *x509.Certificate

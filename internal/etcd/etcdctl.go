@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -165,9 +164,6 @@ func (e Etcdctl) Compact(ctx context.Context, revision int64) error {
 
 // Disarm implements [Client].
 func (e Etcdctl) Disarm(ctx context.Context) error { return e.change(ctx, "alarm", "disarm") }
-
-// Snapshot implements [Client]. It always fails, since etcdctl saves only to a file; see package etcdpod.
-func (Etcdctl) Snapshot(context.Context, io.Writer) error { return ErrNoStream }
 
 // Served implements [Client].
 func (Etcdctl) Served() *x509.Certificate { return nil }

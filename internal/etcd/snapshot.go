@@ -15,8 +15,8 @@ import (
 
 const partSuffix = ".part"
 
-// ErrNoRoom means that a snapshot would not fit where it is to be saved.
-var ErrNoRoom = errors.New("there is no room for the snapshot")
+// ErrNoSpace means that a snapshot would not fit where it is to be saved.
+var ErrNoSpace = errors.New("there is not enough space for the snapshot")
 
 // Save writes the snapshot to path, in the form that etcdutl restores. The file appears whole and
 // verified or not at all, and only its owner may read it.
@@ -25,7 +25,7 @@ func (t Transfer) Save(ctx context.Context, path string) (size int64, err error)
 	needed := t.Size + t.Size/10
 	if free, known := freeBytes(filepath.Dir(path)); known && free < needed {
 		return 0, fmt.Errorf("%w: it needs %d MiB, and %s has %d MiB free",
-			ErrNoRoom, needed>>20, filepath.Dir(path), free>>20)
+			ErrNoSpace, needed>>20, filepath.Dir(path), free>>20)
 	}
 	part, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+partSuffix+"*")
 	if err != nil {

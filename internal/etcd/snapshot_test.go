@@ -103,7 +103,7 @@ func TestASnapshotThatCannotFitIsNotBegun(t *testing.T) {
 	dir := t.TempDir()
 	transfer := etcd.Transfer{Source: stream{data: database(t, "key")}, Size: 1 << 60}
 	_, err := transfer.Save(t.Context(), filepath.Join(dir, "backup.db"))
-	if !errors.Is(err, etcd.ErrNoRoom) || len(names(t, dir)) > 0 {
+	if !errors.Is(err, etcd.ErrNoSpace) || len(names(t, dir)) > 0 {
 		t.Errorf("got %v, and the files %v", err, names(t, dir))
 	}
 }

@@ -19,7 +19,7 @@ import (
 // ErrNearQuota ends a download before it makes etcd refuse writes.
 var ErrNearQuota = errors.New("the database is growing towards its quota")
 
-// Streamer sends a member's database, followed by its SHA-256.
+// Streamer sends a member's database, followed by its SHA-256. A [Client] that speaks gRPC is one.
 type Streamer interface {
 	Snapshot(ctx context.Context, w io.Writer) error
 }

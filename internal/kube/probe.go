@@ -80,7 +80,7 @@ func (a *API) APIServerProbe(dial probe.DialFunc) (*Probe, error) {
 // AnonymousProbe asks url of the program at the end of dial. The controller manager and the
 // scheduler sign their own certificates, so nothing can be verified, and no credential is sent.
 func AnonymousProbe(url string, dial probe.DialFunc) *Probe {
-	return newProbe(url, &tls.Config{InsecureSkipVerify: true, CurvePreferences: probe.CheapCurves()}, dial)
+	return newProbe(url, &tls.Config{InsecureSkipVerify: true}, dial)
 }
 
 func newProbe(url string, tlsConfig *tls.Config, dial probe.DialFunc) *Probe {

@@ -14,12 +14,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	protocols "k8s.io/apimachinery/pkg/util/portforward"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
-	"k8s.io/client-go/transport/websocket"
 	"k8s.io/streaming/pkg/httpstream"
-	streams "k8s.io/streaming/pkg/httpstream/spdy"
 
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
@@ -93,35 +90,22 @@ func repeat[T any](attempt hedge.Attempt[outcome[T]]) []hedge.Attempt[outcome[T]
 	return slices.Repeat([]hedge.Attempt[outcome[T]]{limited}, connections)
 }
 
+// forward dials as kubectl port-forward does: over a WebSocket, and failing that over SPDY.
 func (c *Conn) forward(namespace, pod string) (httpstream.Connection, error) {
-	url := c.CoreV1().RESTClient().Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("portforward").URL()
-	conn, err := c.overWebSocket(url.String())
-	if !needsSPDY(err) {
-		return conn, err
+	url := c.CoreV1().RESTClient().Post().Namespace(namespace).Resource("pods").Name(pod).
+		SubResource("portforward").URL()
+	websocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, c.config)
+	if err != nil {
+		return nil, err
 	}
 	transport, upgrader, err := spdy.RoundTripperFor(c.config)
 	if err != nil {
 		return nil, err
 	}
-	conn, _, err = spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url).Dial(portforward.PortForwardProtocolV1Name)
+	legacy := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url)
+	dialer := portforward.NewFallbackDialerForStreaming(websocket, legacy, needsSPDY)
+	conn, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name)
 	return conn, err
-}
-
-// overWebSocket is client-go's dialer, with the writes batched.
-func (c *Conn) overWebSocket(url string) (httpstream.Connection, error) {
-	transport, holder, err := websocket.RoundTripperFor(c.config)
-	if err != nil {
-		return nil, err
-	}
-	request, err := http.NewRequest(http.MethodGet, url, http.NoBody)
-	if err != nil {
-		return nil, err
-	}
-	socket, err := websocket.Negotiate(transport, holder, request, protocols.WebsocketsSPDYTunnelingPortForwardV1)
-	if err != nil {
-		return nil, err
-	}
-	return streams.NewClientConnectionWithPings(&batched{Conn: portforward.NewTunnelingConnection("client", socket)}, portforward.PingPeriod)
 }
 
 // needsSPDY is kubectl's rule for giving up on WebSockets.

@@ -10,9 +10,9 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 )
 
-// AskAnonymously returns the status with which a node's apiserver answers a request that has no
+// ProbeAnonymously returns the status with which a node's apiserver answers a request that has no
 // credentials, as a load balancer's monitor makes it.
-func (o *Observer) AskAnonymously(ctx context.Context, node, path string) (status int, err error) {
+func (o *Observer) ProbeAnonymously(ctx context.Context, node, path string) (status int, err error) {
 	s := o.last.site(node)
 	if s == nil || s.node == nil || len(s.addresses) == 0 {
 		return 0, errNoRoute
@@ -29,7 +29,7 @@ func (o *Observer) AskAnonymously(ctx context.Context, node, path string) (statu
 }
 
 func (o *Observer) askThrough(ctx context.Context, way doorway, port int, path string) (int, error) {
-	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, o.Clients.Timeout)
 	defer cancel()
 	dial, err := way.open(ctx, port)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
@@ -31,9 +32,7 @@ func (p *pass) probe(ctx context.Context, externalEtcd []string) {
 		}
 		ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(s.name))
 		defer cancel()
-		s.kubelet = sync.OnceValue(func() cluster.ProbeResult { return p.askKubelet(ctx, s) })
-		s.shortcut = p.newShortcut(ctx, s)
-		all.Go(func() { node.Kubelet = s.kubelet() })
+		all.Go(func() { node.Kubelet = p.askKubelet(ctx, s) })
 		all.Go(func() {
 			reply := p.askAPIServer(ctx, s)
 			if node.APIServer.Probe = reply.answer; reply.served != nil {
@@ -55,28 +54,28 @@ type reply struct {
 	served *x509.Certificate
 }
 
-func (p *pass) race(ctx context.Context, s *site, lead hedge.Lead[reply], attempts []hedge.Attempt[reply]) reply {
+func (p *pass) race(ctx context.Context, s *site, attempts []hedge.Attempt[reply]) reply {
 	if len(attempts) == 0 {
 		return reply{answer: probe.Unknown(errNoRoute)}
 	}
 	rank := func(r reply) int { return probe.Rank(r.answer) }
-	best := hedge.RaceBehind(ctx, lead, p.routeDelay(s.name), rank, attempts...)
+	best := hedge.Race(ctx, p.routeDelay(s.name), rank, attempts...)
 	s.heard(best.answer)
-	p.link(s.name).note(best.answer)
+	p.Conns.Host(s.name).Record(best.answer)
 	return best
 }
 
 // onLoopback asks through each doorway. A refusal there is final only if the program is known to listen there.
 func (p *pass) onLoopback(s *site, ways []doorway, port int, listens bool, name string, newProbe func(probe.DialFunc) (*kube.Probe, error)) []hedge.Attempt[reply] {
 	var attempts []hedge.Attempt[reply]
-	link := p.link(s.name) // An attempt that has lost may outlive the pass.
+	link := p.Conns.Host(s.name) // An attempt that has lost may outlive the pass.
 	for _, way := range ways {
 		attempts = append(attempts, func(ctx context.Context) (r reply, settled bool) {
 			dial, err := way.open(ctx, port)
 			if err != nil {
 				return reply{answer: probe.Unknown(err)}, false
 			}
-			client, err := kept(link, name+" by "+string(way.kind), func() (*kube.Probe, error) { return newProbe(dial) })
+			client, err := clients.Cached(link, name+" by "+string(way.kind), func() (*kube.Probe, error) { return newProbe(dial) })
 			if err != nil {
 				return reply{answer: probe.Unknown(err)}, false
 			}
@@ -117,7 +116,7 @@ func (p *pass) askKubelet(ctx context.Context, s *site) cluster.ProbeResult {
 			return reply{answer: answer}, answer.OK()
 		})
 	}
-	return p.race(ctx, s, hedge.Lead[reply]{}, attempts).answer
+	return p.race(ctx, s, attempts).answer
 }
 
 func (p *pass) askAPIServer(ctx context.Context, s *site) reply {
@@ -136,15 +135,11 @@ func (p *pass) askAPIServer(ctx context.Context, s *site) reply {
 			return reply{answer: answer}, answer.State != cluster.Unknown && answer.State != cluster.NoResponse
 		})
 	}
-	q, lead := question{s.name, topicAPIServer}, s.shortcut.toAPIServer()
-	if p.doubted[q] { // A shortcut asks only once.
-		lead = hedge.Lead[reply]{}
-	}
-	return p.askReadyz(ctx, q, func() reply { return p.race(ctx, s, lead, attempts) })
+	return p.askReadyz(ctx, question{s.name, topicAPIServer}, func() reply { return p.race(ctx, s, attempts) })
 }
 
 func (p *pass) askComponent(ctx context.Context, s *site, component string, port int) cluster.ProbeResult {
 	pod := s.spec(component)
 	attempts := p.onLoopback(s, p.doorways(ctx, s), portOf(pod, port), listensOnLoopback(pod), component, anonymous("https://localhost/healthz"))
-	return p.race(ctx, s, s.shortcut.toComponent(component), attempts).answer
+	return p.race(ctx, s, attempts).answer
 }

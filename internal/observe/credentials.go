@@ -23,8 +23,8 @@ func (p *pass) findCredentials(ctx context.Context) {
 	for _, s := range p.sites {
 		p.credentialsFromHost(ctx, s)
 	}
-	switch p.snapshot.Etcd.Access = p.credentials.source; {
-	case p.credentials.tls != nil:
+	switch p.snapshot.Etcd.Access = p.observer.credentials.source; {
+	case p.observer.credentials.tls != nil:
 	case len(p.EtcdEndpoints) > 0:
 		p.snapshot.Etcd.Access = "no credentials"
 	case !p.snapshot.Etcd.External:
@@ -34,17 +34,17 @@ func (p *pass) findCredentials(ctx context.Context) {
 
 func (p *pass) credentialsFromSecrets(ctx context.Context) {
 	switch {
-	case p.credentials.tls != nil:
+	case p.observer.credentials.tls != nil:
 	case p.EtcdTLS != nil:
-		p.credentials = credentials{tls: p.EtcdTLS, source: "the given certificates"}
-	case p.Cluster != nil && p.credentials.missing == nil:
+		p.observer.credentials = credentials{tls: p.EtcdTLS, source: "the given certificates"}
+	case p.Cluster != nil && p.observer.credentials.missing == nil:
 		config, err := p.Cluster.EtcdTLS(ctx)
-		p.credentials = credentials{tls: config, source: "Cluster API's Secrets", missing: err}
+		p.observer.credentials = credentials{tls: config, source: "Cluster API's Secrets", missing: err}
 	}
 }
 
 func (p *pass) credentialsFromHost(ctx context.Context, s *site) {
-	if p.credentials.tls != nil || s.ssh == nil {
+	if p.observer.credentials.tls != nil || s.ssh == nil {
 		return
 	}
 	var paths [3]string
@@ -60,10 +60,10 @@ func (p *pass) credentialsFromHost(ctx context.Context, s *site) {
 	defer cancel()
 	var files [3][]byte
 	for i, path := range paths {
-		if files[i], p.credentials.missing = s.ssh.ReadFile(ctx, path); p.credentials.missing != nil {
+		if files[i], p.observer.credentials.missing = s.ssh.ReadFile(ctx, path); p.observer.credentials.missing != nil {
 			return
 		}
 	}
 	config, err := etcd.TLS(files[0], files[1], files[2])
-	p.credentials = credentials{tls: config, source: "certificates read from " + s.name + " over SSH", missing: err}
+	p.observer.credentials = credentials{tls: config, source: "certificates read from " + s.name + " over SSH", missing: err}
 }

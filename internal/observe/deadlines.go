@@ -4,28 +4,18 @@ import (
 	"context"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 // routeDelay is how long one route to a host may take before the next is tried beside it.
 func (p *pass) routeDelay(host string) time.Duration { return p.timeoutFor(host) / 3 }
 
-// headStart is how long a shortcut may take before the usual routes are tried beside it.
-func (p *pass) headStart() time.Duration { return p.probeTime / 8 }
-
-// connectTime is how long a node's own address may take to accept a connection. Where packets to it
-// are dropped every check waits this long, so it is about one round trip: a survey takes three.
-func (p *pass) connectTime() time.Duration {
-	return min(max(p.surveyTook/3, 20*time.Millisecond), p.headStart()/2)
-}
-
 // timeoutFor is how long a probe of a host may take. A member that runs on no known host goes by its URL.
 func (p *pass) timeoutFor(host string) time.Duration {
 	if s := p.site(host); s != nil && s.silentOverSSH() && !p.doubtedOn(host) {
 		return p.Timeout * 2 / 5 // It has used up one deadline already.
 	}
-	return p.limitFor(host, p.probeTime)
+	return p.limitFor(host, p.probeTimeout())
 }
 
 // limitFor gives a second try its whole deadline, and spends no extra time on a silence that is confirmed.
@@ -66,22 +56,10 @@ func excused(answer cluster.ProbeResult) cluster.ProbeResult {
 	return answer
 }
 
-// timeLeft takes what an election or a broken apiserver has cost the survey off the first probes'
-// time, so that a dead host is named in time. A cluster that is still slow keeps all of it.
-func (p *pass) timeLeft(ctx context.Context) time.Duration {
+// probeTimeout is longer on a retry only if the API works. Without it, only the retried hosts get more time.
+func (p *pass) probeTimeout() time.Duration {
 	if p.conn == nil {
 		return p.Timeout
 	}
-	if p.surveyTook < p.Timeout/5 || len(p.doubted) > 0 {
-		return p.deadline
-	}
-	ctx, cancel := context.WithTimeout(ctx, p.Timeout/10)
-	defer cancel()
-	// Read also learns the API's new pace, by which spare port-forwards are timed.
-	if _, err := kube.Read(ctx, p.API, func(ctx context.Context, conn *kube.Conn) (*cluster.Lease, error) {
-		return readLease(ctx, conn, kube.Scheduler)
-	}); err != nil {
-		return p.Timeout
-	}
-	return min(max(p.Timeout*3/2-p.surveyTook, p.Timeout*2/3), p.Timeout)
+	return p.deadline
 }

@@ -37,13 +37,13 @@ func (p *pass) hashData(ctx context.Context) {
 	members := slices.Concat(followers, leaders)
 	var compacted int64
 	for _, member := range members {
-		member.Hash = hashMember(ctx, p.clients[member.ID], member.DBInUse, revision)
+		member.Hash = hashMember(ctx, p.members[member.ID], member.DBInUse, revision)
 		compacted = max(compacted, member.Hash.CompactRevision)
 	}
 	// The apiservers compact every five minutes, and a hash from before that cannot be compared with one from after.
 	for _, member := range members {
 		if member.Hash.Answer.OK() && !member.Hash.Behind && member.Hash.CompactRevision < compacted {
-			member.Hash = hashMember(ctx, p.clients[member.ID], member.DBInUse, revision)
+			member.Hash = hashMember(ctx, p.members[member.ID], member.DBInUse, revision)
 		}
 	}
 }

@@ -2,15 +2,14 @@ package observe
 
 import (
 	"context"
-	"crypto/x509"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
-	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -43,11 +42,11 @@ func (own *ownExec) after(r route) route {
 // inOwnPod runs etcdctl in the member's pod. A look at its port, beside that, gives what etcdctl
 // cannot: the certificate, and an answer when there is no container to exec into, or no time left.
 func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context) (probe.DialFunc, error), own *ownExec) route {
-	link := p.link(pl.key())
+	link := p.Conns.Host(pl.key())
 	return func(ctx context.Context) (sighting, bool) {
 		peeked := make(chan error, 1)
 		go func() {
-			err := link.peek(ctx, pl.site.shortcut.toCertificate(pl.url), forward)
+			err := readEtcdCertificate(ctx, link, forward)
 			own.listening.Store(err == nil && forward != nil)
 			peeked <- err
 		}()
@@ -64,39 +63,25 @@ func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context)
 		if !settled {
 			close(own.failed)
 		}
-		link.mu.Lock()
-		defer link.mu.Unlock()
-		seen.Certificate = link.certificate
+		seen.Certificate = link.EtcdCertificate.Load()
 		return seen, settled
 	}
 }
 
-type handshake struct {
-	served *x509.Certificate
-	err    error
-}
-
-// peek reads etcd's certificate once per link, since etcd logs each handshake that is broken off.
-func (l *link) peek(ctx context.Context, lead hedge.Lead[handshake], forward func(context.Context) (probe.DialFunc, error)) error {
-	l.mu.Lock()
-	known := l.certificate != nil
-	l.mu.Unlock()
-	if known || forward == nil {
+// readEtcdCertificate reads it once per set of connections, since etcd logs each handshake that is aborted.
+func readEtcdCertificate(ctx context.Context, conns *clients.HostConns, forward opener) error {
+	if forward == nil || conns.EtcdCertificate.Load() != nil {
 		return nil
 	}
-	h := hedge.RaceBehind(ctx, lead, 0, func(handshake) int { return 0 }, func(context.Context) (h handshake, _ bool) {
-		var dial probe.DialFunc
-		if dial, h.err = forward(ctx); h.err == nil {
-			h.served, h.err = probe.ServedCertificate(ctx, dial)
-		}
-		return h, h.err == nil || probe.IsRefused(h.err)
-	})
-	if h.served != nil {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.certificate = &cluster.Certificate{Name: kube.Etcd, NotAfter: h.served.NotAfter, Served: true}
+	dial, err := forward(ctx)
+	if err != nil {
+		return err
 	}
-	return h.err
+	served, err := probe.ServedCertificate(ctx, dial)
+	if served != nil {
+		conns.EtcdCertificate.Store(&cluster.Certificate{Name: kube.Etcd, NotAfter: served.NotAfter, Served: true})
+	}
+	return err
 }
 
 func (p *pass) byEtcdctl(pod *corev1.Pod, pl place, inRollCall bool) route {

@@ -12,11 +12,11 @@ import (
 const mostLooks = 3
 
 // lookUntilSure repeats the look while another might change what it saw.
-func (o *Observer) lookUntilSure(ctx context.Context) *pass {
-	p := o.look(ctx, o.newPass(), false)
+func (o *Observer) lookUntilSure(ctx context.Context, options Options) *pass {
+	p := o.look(ctx, o.newPass(options), false)
 	unsure := p.widen() || p.mayBeStale() || len(p.doubts) > 0
 	for looks := 1; unsure && looks < mostLooks && ctx.Err() == nil; looks++ {
-		next := o.newPass()
+		next := o.newPass(options)
 		next.doubted = p.doubts
 		next.deadline = p.deadline
 		if len(p.doubts) > 0 {
@@ -41,7 +41,7 @@ func (o *Observer) look(ctx context.Context, p *pass, alone bool) *pass {
 	if o.Limiter != nil {
 		defer o.Limiter.take(ctx, alone)()
 	}
-	o.dropSuspectLinks()
+	o.Clients.Conns.Prune()
 	o.last = p
 	p.collect(ctx)
 	p.weigh()
@@ -55,10 +55,8 @@ func (p *pass) looksUnhealthy() bool {
 // mayBeStale reports whether a kept connection may have died with some other host, or whether
 // members that were asked a moment apart may straddle a change.
 func (p *pass) mayBeStale() bool {
-	for _, link := range p.links {
-		if link.suspect && link.reused {
-			return true
-		}
+	if p.Conns.ReusedConnFailed() {
+		return true
 	}
 	members := p.snapshot.Membership()
 	leader := members.Leader()

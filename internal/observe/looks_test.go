@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -28,7 +29,7 @@ func TestALateAnswerIsNoFault(t *testing.T) {
 		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			s := (&mockAPI{delay: delay}).observer(t).Observe(t.Context())
+			s := (&mockAPI{delay: delay}).observer(t).Observe(t.Context(), Options{})
 			node := s.Node("cp2")
 			if errorsIn(s) != "" || len(s.ReadErrors) > 0 || !node.Kubelet.OK() || !node.APIServer.Probe.OK() {
 				t.Errorf("%s: errors %q, gaps %+v, cp2 %+v", name, errorsIn(s), s.ReadErrors, node)
@@ -54,9 +55,9 @@ func TestSilenceIsAFaultOnceItIsConfirmed(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			observer := test.api.observer(t)
 			// What is confirmed is not tried twice again, or each step of a repair would wait for it.
-			for _, after := range []time.Duration{test.after, 2 * DefaultTimeout} {
+			for _, after := range []time.Duration{test.after, 2 * clients.DefaultTimeout} {
 				began := time.Now()
-				got := errorsIn(observer.Observe(t.Context()))
+				got := errorsIn(observer.Observe(t.Context(), Options{}))
 				if got != test.want || time.Since(began) > after {
 					t.Errorf("%s: %q after %s, want %q within %s", name, got, time.Since(began), test.want, after)
 				}
@@ -74,8 +75,8 @@ func TestADeadHostGetsNoSecondTryWhenAnotherDoes(t *testing.T) {
 			return 0
 		}}
 		began := time.Now()
-		got := errorsIn(api.observer(t).Observe(t.Context()))
-		if got != "node.down@cp2" || time.Since(began) > 2*DefaultTimeout {
+		got := errorsIn(api.observer(t).Observe(t.Context(), Options{}))
+		if got != "node.down@cp2" || time.Since(began) > 2*clients.DefaultTimeout {
 			t.Errorf("%q after %s", got, time.Since(began))
 		}
 	})
@@ -89,7 +90,7 @@ func TestSilenceThatCannotBeConfirmedIsUnknown(t *testing.T) {
 			}
 			return 0
 		}}
-		s := api.observer(t).Observe(t.Context())
+		s := api.observer(t).Observe(t.Context(), Options{})
 		if errorsIn(s) != "" || s.Unreachable("cp2") || s.Node("cp2").Kubelet.Reason != cluster.ReasonTimeout {
 			t.Errorf("errors %q; cp2: %+v", errorsIn(s), s.Node("cp2"))
 		}
@@ -99,7 +100,7 @@ func TestSilenceThatCannotBeConfirmedIsUnknown(t *testing.T) {
 func TestAFailedCheckOfEtcdCountsOnlyIfItLasts(t *testing.T) {
 	for lasts, wantErrors := range map[time.Duration]bool{2 * time.Second: false, never: true} {
 		synctest.Test(t, func(t *testing.T) {
-			s := (&mockAPI{etcdCheckFails: lasts}).observer(t).Observe(t.Context())
+			s := (&mockAPI{etcdCheckFails: lasts}).observer(t).Observe(t.Context(), Options{})
 			if got := errorsIn(s); strings.Contains(got, "apiserver.readyz@cp1") != wantErrors || got != "" && !wantErrors {
 				t.Errorf("for %s: errors %q", lasts, got)
 			}
@@ -110,7 +111,7 @@ func TestAFailedCheckOfEtcdCountsOnlyIfItLasts(t *testing.T) {
 func TestAListThatHangsIsNoFaultOfEtcd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := &mockAPI{delay: taking(never, "pods")}
-		s := api.observer(t).Observe(t.Context())
+		s := api.observer(t).Observe(t.Context(), Options{})
 		if errorsIn(s) != "" || !s.API.Answer.OK() || s.Observed(cluster.SourcePods) || api.count("pods") != 2 {
 			t.Errorf("errors %q, API %+v, gaps %+v, %d lists", errorsIn(s), s.API.Answer, s.ReadErrors, api.count("pods"))
 		}
@@ -139,7 +140,7 @@ func TestObserversThatLoadEachOtherTakeTurns(t *testing.T) {
 			observer := api.observer(t)
 			observer.Limiter = turns
 			all.Go(func() {
-				if s := observer.Observe(t.Context()); errorsIn(s) != "" || !s.Node("cp2").Kubelet.OK() {
+				if s := observer.Observe(t.Context(), Options{}); errorsIn(s) != "" || !s.Node("cp2").Kubelet.OK() {
 					t.Errorf("cluster %d: errors %q; kubelet %+v", i, errorsIn(s), s.Node("cp2").Kubelet)
 				}
 			})
@@ -152,8 +153,7 @@ func TestAFreshLookListsFromTheCache(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := &mockAPI{deleted: "cp3"}
 		observer := api.observer(t)
-		observer.Fresh = true
-		s := observer.Observe(t.Context())
+		s := observer.Observe(t.Context(), Options{Fresh: true})
 		if api.uncached > 0 || len(s.Nodes) != 2 || !s.Node("cp1").Cordoned {
 			t.Errorf("%d lists from etcd; nodes: %+v", api.uncached, s.Nodes)
 		}

@@ -105,7 +105,7 @@ func (p *pass) probeEtcd(ctx context.Context, externalEtcd []string) {
 	}
 	ask(p.firstPlaces(externalEtcd))
 	// Members that only a list tells of are asked without waiting for a silent host's deadline.
-	impatience, impatient := time.After(p.probeTime/6), false
+	impatience, impatient := time.After(p.probeTimeout()/6), false
 	for pending > 0 {
 		select {
 		case e := <-results:
@@ -130,7 +130,8 @@ func (p *pass) askMember(ctx context.Context, pl place) cluster.Endpoint {
 		e.Host = pl.site.name
 		pl.site.heard(e.Answer)
 	}
-	if !p.link(pl.key()).note(e.Answer).OK() {
+	p.Conns.Host(pl.key()).Record(e.Answer)
+	if !e.Answer.OK() {
 		return e
 	}
 	if e.Quota == 0 {
@@ -138,7 +139,7 @@ func (p *pass) askMember(ctx context.Context, pl place) cluster.Endpoint {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.clients[e.ID] = best.client
+	p.members[e.ID] = best.client
 	return e
 }
 
@@ -150,14 +151,14 @@ func (p *pass) raceRoutes(ctx context.Context, pl place) sighting {
 		return sighting{Endpoint: cluster.Endpoint{Answer: p.whyNoRoute()}}
 	}
 	rank := func(s sighting) int { return probe.Rank(s.Answer) + len(s.Members) }
-	return hedge.RaceBehind(ctx, p.memberShortcut(pl), p.routeDelay(pl.key()), rank, routes...)
+	return hedge.Race(ctx, p.routeDelay(pl.key()), rank, routes...)
 }
 
 func (p *pass) whyNoRoute() cluster.ProbeResult {
 	switch {
-	case p.credentials.missing != nil:
-		return probe.Unknown(p.credentials.missing)
-	case p.snapshot.Etcd.External && p.credentials.tls == nil:
+	case p.observer.credentials.missing != nil:
+		return probe.Unknown(p.observer.credentials.missing)
+	case p.snapshot.Etcd.External && p.observer.credentials.tls == nil:
 		return cluster.ProbeResult{Cause: "etcd is external, and a kubeconfig gives no access to it"}
 	}
 	return probe.Unknown(errNoRoute)

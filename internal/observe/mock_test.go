@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/kubetest"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -130,7 +131,7 @@ func (m *mockAPI) observer(t *testing.T) *Observer {
 		t.Fatal(err)
 	}
 	t.Cleanup(api.Close)
-	return &Observer{API: api, Timeout: DefaultTimeout}
+	return &Observer{Clients: &clients.Set{API: api, Timeout: clients.DefaultTimeout}}
 }
 
 // taking delays the requests that have one of the names.

@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -39,7 +40,7 @@ func (p *pass) findQuota(ctx context.Context, pl place, metrics *metricsPage) in
 	if metrics != nil {
 		ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(pl.key())/3)
 		defer cancel()
-		if quota := p.link(pl.key()).readQuota(ctx, metrics); quota != 0 {
+		if quota := metrics.cachedQuota(ctx, p.Conns.Host(pl.key())); quota != 0 {
 			return quota
 		}
 	}
@@ -94,18 +95,13 @@ type metricsPage struct {
 	tls    *tls.Config
 }
 
-func (l *link) readQuota(ctx context.Context, page *metricsPage) int64 {
-	l.mu.Lock()
-	quota, readAt := l.quota, l.quotaReadAt
-	l.mu.Unlock()
-	if time.Since(readAt) < quotaLife {
-		return quota
+func (m *metricsPage) cachedQuota(ctx context.Context, conns *clients.HostConns) int64 {
+	sample := conns.EtcdQuota.Load()
+	if sample == nil || time.Since(sample.ReadAt) >= quotaLife {
+		sample = &clients.QuotaSample{Bytes: m.quota(ctx), ReadAt: time.Now()}
+		conns.EtcdQuota.Store(sample)
 	}
-	quota = page.quota(ctx)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.quota, l.quotaReadAt = quota, time.Now()
-	return quota
+	return sample.Bytes
 }
 
 // quota returns 0 if the page cannot be read or lacks the metric.

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/etcdservice"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
@@ -50,8 +51,7 @@ func TestFindQuota(t *testing.T) {
 		}))
 		address := server.Listener.Addr().String()
 		page := &metricsPage{member: &url.URL{Scheme: "http", Host: address}, dial: probe.Direct(address)}
-		p := (&Observer{}).newPass()
-		p.probeTime = time.Minute
+		p := (&Observer{Clients: &clients.Set{Timeout: time.Minute}}).newPass(Options{})
 		if got := p.findQuota(t.Context(), place{site: test.site, url: server.URL}, page); got != test.want {
 			t.Errorf("%s: %d, want %d", name, got, test.want)
 		}

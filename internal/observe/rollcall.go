@@ -52,7 +52,7 @@ func (p *pass) withRollCall(ctx context.Context, client etcd.Etcdctl) etcd.Clien
 	})
 	overdue := make(chan struct{})
 	listed := sync.OnceFunc(func() { time.AfterFunc(rollCallGrace, func() { close(overdue) }) })
-	return called{Etcdctl: client, call: call, patience: p.probeTime / 3, listed: listed, overdue: overdue}
+	return called{Etcdctl: client, call: call, patience: p.probeTimeout() / 3, listed: listed, overdue: overdue}
 }
 
 func (c called) Members(ctx context.Context, quorum bool) ([]*pb.Member, error) {

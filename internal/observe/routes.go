@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
@@ -53,7 +54,7 @@ func (p *pass) routes(ctx context.Context, pl place, own *ownExec) []route {
 	}
 
 	var routes []route
-	haveTLS := p.credentials.tls != nil || u.Scheme == "http"
+	haveTLS := p.observer.credentials.tls != nil || u.Scheme == "http"
 	if s := pl.site; s != nil && s.ssh != nil && haveTLS {
 		routes = append(routes, p.bySSH(pl, u, s, address))
 	}
@@ -123,7 +124,7 @@ func (p *pass) bySSH(pl place, u *url.URL, from *site, address string) route {
 type opener = func(context.Context) (probe.DialFunc, error)
 
 func (p *pass) byGRPC(pl place, u *url.URL, via cluster.Route, open opener) route {
-	link, config := p.link(pl.key()), p.credentials.tls
+	link, config := p.Conns.Host(pl.key()), p.observer.credentials.tls
 	if u.Scheme == "http" {
 		config = nil
 	} else if config == nil {
@@ -134,7 +135,7 @@ func (p *pass) byGRPC(pl place, u *url.URL, via cluster.Route, open opener) rout
 		dial, err := open(ctx)
 		if err == nil {
 			connect := func() (etcd.Client, error) { return etcd.Connect(dial, u.Hostname(), config) }
-			client, err = kept(link, "etcd by "+via.String(), connect)
+			client, err = clients.Cached(link, "etcd by "+via.String(), connect)
 		}
 		if err != nil {
 			return sighting{Endpoint: cluster.Endpoint{Answer: probe.Unknown(err)}}, false

@@ -27,9 +27,6 @@ type site struct {
 	facts  *hostfacts.Facts
 	// node is its entry in the Snapshot, and nil for a spare or an external etcd host.
 	node *cluster.Node
-	// kubelet asks a node's kubelet, once. shortcut is nil where none may be tried.
-	kubelet  func() cluster.ProbeResult
-	shortcut *shortcut
 	// up is set once anything on it has answered. lostToPeers is true if a peer cannot connect to it.
 	up          atomic.Bool
 	lostToPeers bool

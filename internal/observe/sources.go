@@ -42,7 +42,7 @@ func (p *pass) readMachines(ctx context.Context) capi.State {
 }
 
 func (p *pass) readGroups(ctx context.Context) {
-	if p.Cluster == nil || !p.Groups {
+	if p.Cluster == nil || !p.options.Groups {
 		return
 	}
 	groups, err := p.Cluster.Groups(ctx)
@@ -54,20 +54,21 @@ func (p *pass) readGroups(ctx context.Context) {
 // findSelf reports whether the cluster has just turned out to hold its own Cluster object.
 // It costs nothing unless a Node carries Cluster API's annotations.
 func (p *pass) findSelf(ctx context.Context, objects survey) bool {
-	if p.Cluster != nil || p.soughtSelf || p.conn == nil || p.Hosts != nil || !slices.ContainsFunc(objects.nodes, capi.MadeByClusterAPI) {
+	if p.Cluster != nil || p.observer.checkedSelfManaged || p.conn == nil || p.Hosts != nil || !slices.ContainsFunc(objects.nodes, capi.MadeByClusterAPI) {
 		return false
 	}
-	p.soughtSelf = true
+	p.observer.checkedSelfManaged = true
 	ctx, cancel := context.WithTimeout(ctx, p.deadline)
 	defer cancel()
 	management, err := capi.Discover(ctx, p.API)
 	if err != nil { // The other ways to etcd remain.
 		return false
 	}
-	if p.Cluster, _ = management.Self(ctx); p.Cluster == nil {
+	self, _ := management.Self(ctx)
+	if self == nil {
 		return false
 	}
-	p.Target.Name, p.Target.Namespace = p.Cluster.Name, p.Cluster.Namespace
+	p.SetCluster(self)
 	p.snapshot.Target.Name, p.snapshot.Target.Namespace = p.Cluster.Name, p.Cluster.Namespace
 	return true
 }
@@ -175,13 +176,12 @@ func detours(machines capi.State, hosts []hostFacts) []kube.DirectEndpoint {
 func firstOf(addresses []string) []string { return addresses[:min(len(addresses), 1)] }
 
 func (p *pass) readOperation(ctx context.Context) {
-	store := p.Journal()
-	if store == nil || p.Cluster == nil && p.conn == nil {
+	if p.observer.ReadOperation == nil || p.Cluster == nil && p.conn == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.deadline)
 	defer cancel()
-	operation, err := store.Operation(ctx)
+	operation, err := p.observer.ReadOperation(ctx)
 	if p.snapshot.Operation = operation; err != nil {
 		p.gap(cluster.SourceOperation, err)
 	}
@@ -200,17 +200,13 @@ func (p *pass) readKubeadmConfig(ctx context.Context) {
 }
 
 func (p *pass) readBalancer(ctx context.Context) {
+	if p.options.SkipBalancer {
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, max(balancerTimeout, p.Timeout))
 	defer cancel()
-	var (
-		balancer *cluster.Balancer
-		err      error
-	)
-	if p.FindBalancer != nil {
-		if p.Balancer, p.balancerKind, err = p.FindBalancer(ctx, p.Cluster); err == nil {
-			p.FindBalancer = nil
-		}
-	}
+	var balancer *cluster.Balancer
+	err := p.ConnectBalancer(ctx)
 	if err == nil && p.Balancer == nil {
 		return
 	}
@@ -218,7 +214,7 @@ func (p *pass) readBalancer(ctx context.Context) {
 		balancer, err = p.Balancer.Read(ctx)
 	}
 	if err != nil {
-		balancer = &cluster.Balancer{Kind: p.balancerKind, Answer: probe.Unknown(err)}
+		balancer = &cluster.Balancer{Kind: p.BalancerKind, Answer: probe.Unknown(err)}
 	}
 	slices.SortStableFunc(balancer.Backends, func(a, b cluster.Backend) int { return cmp.Compare(a.Name, b.Name) })
 	p.snapshot.Balancer = balancer

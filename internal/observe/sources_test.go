@@ -12,6 +12,7 @@ import (
 	cryptossh "golang.org/x/crypto/ssh"
 
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/inventory"
@@ -84,13 +85,13 @@ func etcdHosts(t *testing.T, timeout time.Duration, delays ...time.Duration) *Ob
 	}
 	pool := host.NewPool(host.Options{Home: home, AgentSocket: "none", ConnectTimeout: time.Minute})
 	t.Cleanup(func() { _ = pool.Close() })
-	return &Observer{Hosts: &inventory.Connections{Inventory: hosts, Pool: pool}, Timeout: timeout}
+	return &Observer{Clients: &clients.Set{Hosts: &inventory.Connections{Inventory: hosts, Pool: pool}, Timeout: timeout}}
 }
 
 func TestOneSlowSSHReplyDoesNotMakeAHostDark(t *testing.T) {
 	t.Parallel()
 	const timeout = 2 * time.Second
-	s := etcdHosts(t, timeout, 0, timeout*5/4, never).Observe(t.Context())
+	s := etcdHosts(t, timeout, 0, timeout*5/4, never).Observe(t.Context(), Options{})
 	if s.Unreachable("e2") || !s.Unreachable("e3") {
 		t.Errorf("want only e3 to be dark: %+v", s.Hosts)
 	}
@@ -98,7 +99,7 @@ func TestOneSlowSSHReplyDoesNotMakeAHostDark(t *testing.T) {
 
 func TestNoHostIsDarkWhenNoneCanBeReached(t *testing.T) {
 	t.Parallel()
-	s := etcdHosts(t, 100*time.Millisecond, never, never).Observe(t.Context())
+	s := etcdHosts(t, 100*time.Millisecond, never, never).Observe(t.Context(), Options{})
 	if s.Unreachable("e1") || s.Unreachable("e2") {
 		t.Errorf("the fault may be in our own network: %+v", s.Hosts)
 	}

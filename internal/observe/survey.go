@@ -3,7 +3,6 @@ package observe
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -99,7 +98,7 @@ func (p *pass) readNodes(ctx context.Context, conn *kube.Conn) ([]corev1.Node, e
 	if err != nil {
 		return nil, err
 	}
-	if !p.Fresh {
+	if !p.options.Fresh {
 		return list.Items, nil
 	}
 	current := make([]*corev1.Node, len(list.Items))
@@ -177,12 +176,10 @@ func (p *pass) survey(ctx context.Context, detours func() []kube.DirectEndpoint)
 		return survey{}
 	}
 	p.API.Login(ctx)
-	began := time.Now()
 	s := within(ctx, p.limitFor("", p.deadline), func(ctx context.Context) survey {
 		s, _ := kube.Read(ctx, p.API, p.takeSurvey)
 		return s
 	})
-	p.surveyTook = time.Since(began)
 	api := &cluster.API{Answer: s.answer(), Readyz: s.readyz}
 	// An error that we do not recognise may be the balancer's. Another way would not help with our login or our load.
 	unrecognised := api.Answer.State == cluster.Unknown && api.Answer.Reason == ""
@@ -220,18 +217,7 @@ func (p *pass) connect(ctx context.Context) error {
 	var both sync.WaitGroup
 	defer both.Wait()
 	both.Go(func() { p.credentialsFromSecrets(ctx) })
-	config, err := p.Cluster.Kubeconfig(ctx)
-	if apierrors.IsNotFound(err) {
-		return errors.New("Cluster API has not written its kubeconfig Secret yet") //nolint:staticcheck // A name.
-	}
-	if err != nil {
-		return err
-	}
-	if p.API, err = kube.New(config); err != nil {
-		return fmt.Errorf("the Cluster's %w", err)
-	}
-	p.ownsAPI = true
-	return nil
+	return p.Connect(ctx)
 }
 
 func (p *pass) describeKubeconfig(api *cluster.API) {

@@ -234,7 +234,7 @@ func (i *Intent) KeepsData(t Target, members cluster.Membership) bool {
 func (e etcdHosts) faults(step Step) []health.Finding {
 	restarting := step.On != nil && (step.Action == Repoint || step.Action == Wait || step.Action.onPool())
 	return slices.DeleteFunc(e.report.Blockers(), func(f health.Finding) bool {
-		ofMember, own := strings.HasPrefix(f.Check, "etcd."), step.On != nil && step.On.Name == f.Subject
+		ofMember, own := f.Component() == health.ComponentEtcd, step.On != nil && step.On.Name == f.Subject
 		return f.Check == health.CheckEtcdServers || own && ofMember != restarting || slices.ContainsFunc(e.Leaving, func(t Target) bool {
 			return t.Name == f.Subject && (t.Unhealthy || ofMember || e.Node(t.Name) == nil)
 		})

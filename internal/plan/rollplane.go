@@ -53,7 +53,7 @@ func ReplaceMachinesIntent(s *cluster.Snapshot, batch []rollout.Verdict) *Intent
 	}
 	for _, v := range batch {
 		if group.Machine(v.UID).HoldsEndpoint {
-			intent.Notes = append(intent.Notes, scale.EndpointGapNote(v.Machine))
+			intent.Notes = append(intent.Notes, scale.EndpointOutageNote(v.Machine))
 		}
 	}
 	intent.through(s, intent.Method == rollout.RolloutAfter)

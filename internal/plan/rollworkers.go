@@ -133,8 +133,8 @@ func (r workerRoll) Remaining() ([]Step, error) {
 			handovers, []Step{r.setCount(LowerCount, r.Count)}, r.departures(old))
 	}
 	unsettled := ""
-	if r.group.Obstacle == cluster.Unobserved {
-		unsettled = r.group.Obstacle
+	if r.group.Obstacle.Reason == cluster.ReconcilePending {
+		unsettled = r.group.Obstacle.Message
 	}
 	return verify(steps, "Verify that "+r.group.Name+" has settled", unsettled), nil
 }
@@ -239,7 +239,7 @@ func (workerRoll) departures(old []cluster.Machine) []Step {
 // tidy takes our marks off, once the controller has no use for them.
 func (r workerRoll) tidy() []Step {
 	steps := r.markOnly(nil)
-	if len(steps) > 0 && (r.surplus() || r.group.Obstacle == cluster.Unobserved) {
+	if len(steps) > 0 && (r.surplus() || r.group.Obstacle.Reason == cluster.ReconcilePending) {
 		return slices.Insert(steps, 0, r.awaitChoice().optional())
 	}
 	return steps
@@ -251,8 +251,8 @@ func (r workerRoll) Gate(step Step) error {
 		return blocked(r.report.Blockers())
 	case step.Action == Wait || step.Action == Unmark:
 		return nil
-	case r.group.Obstacle != "":
-		return refuse("Wait for it.", "%s: %s", r.group.Name, r.group.Obstacle)
+	case !r.group.Obstacle.IsZero():
+		return refuse("Wait for it.", "%s: %s", r.group.Name, r.group.Obstacle.Message)
 	case step.Action == DeleteMachine && r.available(r.group) == 0 && r.group.Machine(step.On.MachineUID).Available:
 		return refuse("Wait until another is available.",
 			"%s is the last available Machine of %s", step.On.Name, r.group.Name)

@@ -169,7 +169,7 @@ func (c *Check) depends(check, leaver, cure, fact string) {
 func (c *Check) checkKubeconfigIn(ctx context.Context, l leavers, namespace, name, key string) string {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
-	text, err := kube.Read(ctx, c.Observer.API, func(ctx context.Context, conn *kube.Conn) (string, error) {
+	text, err := kube.Read(ctx, c.Clients.API, func(ctx context.Context, conn *kube.Conn) (string, error) {
 		stored, err := conn.CoreV1().ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return "", nil
@@ -218,7 +218,7 @@ func (c *Check) askNodes(
 	var mu sync.Mutex
 	var all errgroup.Group
 	all.SetLimit(nodesAskedAtOnce)
-	hosts := hostsByAddress(c.Observer.Hosts.Inventory)
+	hosts := hostsByAddress(c.Clients.Hosts.Inventory)
 	for _, node := range nodes {
 		all.Go(func() error {
 			found, err := c.askNode(ctx, &node, hosts, kubeProxyHost)
@@ -263,7 +263,7 @@ func (c *Check) askNode(
 	}
 	ctx, cancel := context.WithTimeout(ctx, askNodeLimit)
 	defer cancel()
-	out, err := c.Observer.Hosts.SSH(name).Run(ctx, host.Command{Script: apiClientsScript, Args: []string{kubeProxyHost}})
+	out, err := c.Clients.Hosts.SSH(name).Run(ctx, host.Command{Script: apiClientsScript, Args: []string{kubeProxyHost}})
 	found := parseAnswers(out)
 	if err == nil && len(found["kubelet"]) == 0 {
 		err = fmt.Errorf("%s: the server in /etc/kubernetes/kubelet.conf is missing, or does not resolve", name)

@@ -40,7 +40,7 @@ func (c *Check) Defragmentation(ctx context.Context) error {
 // RoomToDefragment refuses a member whose disk would fill up, which stops etcd. known is false if
 // the free space cannot be read.
 func (c *Check) RoomToDefragment(ctx context.Context, seat *cluster.MemberStatus) (known bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 3*c.Observer.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, 3*c.Clients.Timeout)
 	defer cancel()
 	hint := "Free some space there."
 	free, place, known := c.freeInDataDir(ctx, seat.Host)
@@ -60,7 +60,7 @@ func (c *Check) RoomToDefragment(ctx context.Context, seat *cluster.MemberStatus
 }
 
 func (c *Check) freeInDataDir(ctx context.Context, name string) (free int64, dir string, known bool) {
-	facts, memberHost := c.Observer.Facts(name), c.Snapshot.Host(name)
+	facts, memberHost := c.Clients.Facts(name), c.Snapshot.Host(name)
 	if facts == nil || memberHost == nil {
 		return 0, "", false
 	}
@@ -73,7 +73,7 @@ func (c *Check) freeInDataDir(ctx context.Context, name string) (free int64, dir
 		return 0, "", false
 	}
 	const script = `df -Pk -- "$1/member" | awk 'NR == 2 { print $(NF - 2) }'`
-	out, err := c.Observer.Hosts.SSH(memberHost.InventoryName).Run(ctx, host.Command{Script: script, Args: []string{dir}})
+	out, err := c.Clients.Hosts.SSH(memberHost.InventoryName).Run(ctx, host.Command{Script: script, Args: []string{dir}})
 	if err != nil {
 		return 0, "", false
 	}
@@ -83,10 +83,10 @@ func (c *Check) freeInDataDir(ctx context.Context, name string) (free int64, dir
 
 // freeOnNode asks the kubelet, which knows only the file system that it uses itself.
 func (c *Check) freeOnNode(ctx context.Context, name string) (free int64, known bool) {
-	if c.Observer.API == nil || c.Snapshot.Etcd.External || c.Snapshot.Node(name) == nil {
+	if c.Clients.API == nil || c.Snapshot.Etcd.External || c.Snapshot.Node(name) == nil {
 		return 0, false
 	}
-	request := c.Observer.API.Conn().CoreV1().RESTClient().Get().Resource("nodes").Name(name)
+	request := c.Clients.API.Conn().CoreV1().RESTClient().Get().Resource("nodes").Name(name)
 	body, err := request.SubResource("proxy").Suffix("stats/summary").DoRaw(ctx)
 	var summary struct {
 		Node struct {

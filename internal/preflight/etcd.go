@@ -20,7 +20,7 @@ func (c *Check) Etcd(ctx context.Context) (clientURLs []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	for _, t := range c.readable(c.Intent.Staying) {
-		if service := c.Observer.Facts(t.Name).Etcd; service != nil && c.Intent.To > 1 {
+		if service := c.Clients.Facts(t.Name).Etcd; service != nil && c.Intent.To > 1 {
 			if forced, _ := strconv.ParseBool(service.Env.Get("ETCD_FORCE_NEW_CLUSTER")); forced {
 				c.fail("force-new-cluster", t.Name, "Delete that line; no restart is needed.", "%s sets ETCD_FORCE_NEW_CLUSTER, so its next restart would throw the other members out", service.EnvFile)
 			}
@@ -93,7 +93,7 @@ func (c *Check) MemberTemplate(ctx context.Context, t plan.Target) (*etcdservice
 	if err != nil {
 		return nil, peer, err
 	}
-	facts := c.Observer.Facts(peer.Name)
+	facts := c.Clients.Facts(peer.Name)
 	likeness := etcdservice.HostMapping{PeerNames: []string{peer.Host, facts.Hostname}, Name: t.Host, Addresses: map[string]string{}}
 	for _, seat := range c.Snapshot.Membership().Members {
 		likeness.Taken = append(likeness.Taken, seat.Name)
@@ -105,7 +105,7 @@ func (c *Check) MemberTemplate(ctx context.Context, t plan.Target) (*etcdservice
 	for _, address := range facts.Etcd.Addresses() {
 		// Its counterpart is the address from which the new host reaches it, as etcd will see.
 		if likeness.Addresses[address] = found.one("source=" + address); !isIP(address) {
-			likeness.Addresses[address] = c.Observer.Facts(t.Name).Hostname
+			likeness.Addresses[address] = c.Clients.Facts(t.Name).Hostname
 		}
 	}
 	kit, err := etcdservice.NewMemberTemplate(ctx, c.ssh(peer), facts.Etcd, likeness, c.keySearch())
@@ -120,12 +120,12 @@ func (c *Check) model(ctx context.Context, t plan.Target) (plan.Target, error) {
 	if err == nil && c.EtcdBinary != "" {
 		err = runsOn(c.EtcdBinary, own.one("arch"))
 	}
-	if err != nil || c.Observer.Facts(t.Name) == nil {
+	if err != nil || c.Clients.Facts(t.Name) == nil {
 		return t, errors.Join(err, fmt.Errorf("cannot set etcd up on %s", t.Name))
 	}
 	err = errors.New("no running member has an etcd.service that can be read over SSH")
 	for _, peer := range c.readable(c.Intent.Staying, c.Intent.Leaving) {
-		if service := c.Observer.Facts(peer.Name).Etcd; service == nil || !service.Active {
+		if service := c.Clients.Facts(peer.Name).Etcd; service == nil || !service.Active {
 			continue
 		}
 		if other, _ := inspect(ctx, c.ssh(peer), "arch"); c.EtcdBinary != "" || other.one("arch") == own.one("arch") {

@@ -14,7 +14,7 @@ import (
 func (c *Check) Members(targets ...plan.Target) []etcdservice.Member {
 	var members []etcdservice.Member
 	for _, t := range targets {
-		if facts := c.Observer.Facts(t.Name); facts != nil && facts.Etcd != nil {
+		if facts := c.Clients.Facts(t.Name); facts != nil && facts.Etcd != nil {
 			host := host.Verified{Host: c.ssh(t), MachineID: t.MachineID}
 			members = append(members, etcdservice.Member{Service: facts.Etcd, Host: host})
 		}

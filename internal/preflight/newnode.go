@@ -22,7 +22,7 @@ import (
 
 // NewNode reads the peers as they run now, and returns what a joining host is to become.
 func (c *Check) NewNode(ctx context.Context, t plan.Target, config *kubeadm.Config) (*kubeadm.NewNode, error) {
-	facts := c.Observer.Facts(t.Name)
+	facts := c.Clients.Facts(t.Name)
 	if facts == nil {
 		return nil, errors.New("the host cannot be read over SSH")
 	}
@@ -82,13 +82,13 @@ func (c *Check) recordedRegistration(ctx context.Context, t plan.Target) (*plan.
 // readPeers returns the healthy nodes, those that stay first.
 func (c *Check) readPeers(ctx context.Context, config *kubeadm.Config) ([]kubeadm.Peer, error) {
 	targets := slices.DeleteFunc(c.readable(c.Intent.Staying, c.Intent.Leaving), func(t plan.Target) bool {
-		return c.Observer.Facts(t.Name).StaticPod(kube.APIServer) == nil || c.Snapshot.Node(t.Name) == nil
+		return c.Clients.Facts(t.Name).StaticPod(kube.APIServer) == nil || c.Snapshot.Node(t.Name) == nil
 	})
 	peers := make([]kubeadm.Peer, len(targets))
 	var reads errgroup.Group
 	for i, t := range targets {
 		reads.Go(func() (err error) {
-			facts := c.Observer.Facts(t.Name)
+			facts := c.Clients.Facts(t.Name)
 			identity := nodetemplate.Host{Name: t.Name, Address: t.Address, Addresses: facts.Addresses}
 			advertised := kube.Flag(facts.StaticPod(kube.APIServer), "advertise-address")
 			if slices.Contains(facts.Addresses, advertised) {

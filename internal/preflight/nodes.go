@@ -32,7 +32,7 @@ func (c *Check) Nodes(ctx context.Context) error {
 	clientsCtx, firstNote := ctx, len(c.Intent.Notes)
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
-	config, err := kube.Read(ctx, c.Observer.API, func(ctx context.Context, conn *kube.Conn) (*kubeadm.Config, error) {
+	config, err := kube.Read(ctx, c.Clients.API, func(ctx context.Context, conn *kube.Conn) (*kubeadm.Config, error) {
 		return kubeadm.ReadConfig(ctx, conn)
 	})
 	if err != nil {
@@ -73,11 +73,11 @@ func (c *Check) Nodes(ctx context.Context) error {
 }
 
 func (c *Check) checkLeaver(ctx context.Context, t plan.Target, config *kubeadm.Config) {
-	facts := c.Observer.Facts(t.Name)
+	facts := c.Clients.Facts(t.Name)
 	if facts == nil {
 		return
 	}
-	if _, err := (&handover.Runner{API: c.Observer.API}).ListPods(ctx, t.Name, c.Drain); errors.Is(err, kube.ErrUndrainable) {
+	if _, err := (&handover.Runner{API: c.Clients.API}).ListPods(ctx, t.Name, c.Drain); errors.Is(err, kube.ErrUndrainable) {
 		c.fail("drain", t.Name, "Move those pods, or add the flag that is named.", "%v", err)
 	} else if err != nil {
 		c.fail("drain", t.Name, "Run it again.", "could not list its pods: %v", err)
@@ -92,7 +92,7 @@ func (c *Check) checkLeaver(ctx context.Context, t plan.Target, config *kubeadm.
 }
 
 func (c *Check) checkJoiner(ctx context.Context, t *plan.Target, peer plan.Target, config *kubeadm.Config) {
-	facts := c.Observer.Facts(t.Name)
+	facts := c.Clients.Facts(t.Name)
 	if problems := validation.IsDNS1123Subdomain(t.Name); len(problems) > 0 {
 		c.fail("name", t.Name, "Give the host a name of its own, in lower case.", "this cannot be the name of a new Node")
 	}
@@ -125,7 +125,7 @@ func (c *Check) checkJoiner(ctx context.Context, t *plan.Target, peer plan.Targe
 	c.checkVersions(*t, found, config)
 	c.checkLeftovers(t, found, leftovers)
 	c.checkTemplate(*t, node, found, config)
-	c.checkLocalProxies(*t, facts, c.Observer.Facts(peer.Name))
+	c.checkLocalProxies(*t, facts, c.Clients.Facts(peer.Name))
 	t.Images = slices.DeleteFunc(images, func(image string) bool { return found.one("image="+image) != "" })
 	if len(t.Images) > 0 {
 		c.note("%s lacks %s. If it reaches no registry, load them there first.", t.Name, strings.Join(t.Images, ", "))

@@ -21,7 +21,7 @@ func (c *Check) checkEtcdOverrides() {
 		if c.Intent.Kind != plan.ScaleEtcd && slices.ContainsFunc(c.Intent.Leaving, leaves) {
 			continue
 		}
-		overrides := kube.Flag(c.Observer.Facts(node.Name).StaticPod(kube.APIServer), "etcd-servers-overrides")
+		overrides := kube.Flag(c.Clients.Facts(node.Name).StaticPod(kube.APIServer), "etcd-servers-overrides")
 		for _, t := range c.Intent.Leaving {
 			for _, url := range overridesAt(overrides, c.addressesOf(t), node.Name == t.Name) {
 				c.fail("etcd-overrides", node.Name,

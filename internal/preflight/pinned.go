@@ -22,7 +22,7 @@ import (
 // The volumes and pods that can be on a leaving node and on no other.
 
 func (c *Check) checkPinned(ctx context.Context, nodes []corev1.Node) {
-	volumes, err := kube.Read(ctx, c.Observer.API,
+	volumes, err := kube.Read(ctx, c.Clients.API,
 		func(ctx context.Context, conn *kube.Conn) (*corev1.PersistentVolumeList, error) {
 			return conn.CoreV1().PersistentVolumes().List(ctx, fromCache())
 		})
@@ -35,7 +35,7 @@ func (c *Check) checkPinned(ctx context.Context, nodes []corev1.Node) {
 		if !slices.Contains(plan.Names(c.Intent.Leaving), leaver.Name) {
 			continue
 		}
-		pods, err := kube.Read(ctx, c.Observer.API, func(ctx context.Context, conn *kube.Conn) (*corev1.PodList, error) {
+		pods, err := kube.Read(ctx, c.Clients.API, func(ctx context.Context, conn *kube.Conn) (*corev1.PodList, error) {
 			options := fromCache()
 			options.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", leaver.Name).String()
 			return conn.CoreV1().Pods(metav1.NamespaceAll).List(ctx, options)

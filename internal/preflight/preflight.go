@@ -15,11 +15,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/etcdservice"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -50,10 +50,10 @@ type Settings struct {
 	EtcdBinary string
 }
 
-// Check is one round of checking, on the Observer's latest Snapshot.
+// Check is one round of checking, on the latest Snapshot.
 type Check struct {
 	Settings
-	Observer *observe.Observer
+	Clients  *clients.Set
 	Snapshot *cluster.Snapshot
 	Intent   *plan.Intent
 
@@ -109,11 +109,11 @@ func merged(findings []health.Finding) []health.Finding {
 	return out
 }
 
-func (c *Check) ssh(t plan.Target) *host.Host { return c.Observer.Hosts.SSH(t.Host) }
+func (c *Check) ssh(t plan.Target) *host.Host { return c.Clients.Hosts.SSH(t.Host) }
 
 // readable returns those of the targets whose hosts answered and are sound.
 func (c *Check) readable(targets ...[]plan.Target) []plan.Target {
-	return slices.DeleteFunc(slices.Concat(targets...), func(t plan.Target) bool { return t.Unhealthy || c.Observer.Facts(t.Name) == nil })
+	return slices.DeleteFunc(slices.Concat(targets...), func(t plan.Target) bool { return t.Unhealthy || c.Clients.Facts(t.Name) == nil })
 }
 
 // answers holds what a host said, by question.
@@ -173,7 +173,7 @@ func (c *Check) checkPorts(t plan.Target, found answers, ports ...string) {
 
 // checkRoute dials from one host. If nothing listens there yet, a refusal proves the way.
 func (c *Check) checkRoute(ctx context.Context, subject string, from plan.Target, address string, listens bool) {
-	ctx, cancel := context.WithTimeout(ctx, c.Observer.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, c.Clients.Timeout)
 	defer cancel()
 	conn, err := host.DialFrom(c.ssh(from), address)(ctx)
 	if err == nil {
@@ -233,7 +233,7 @@ func (c *Check) keySearch() etcdservice.KeySearch {
 	search := etcdservice.KeySearch{Dirs: c.CADirs}
 	for _, h := range c.Snapshot.Hosts {
 		if h.SSH.OK() {
-			search.Hosts = append(search.Hosts, c.Observer.Hosts.SSH(h.InventoryName))
+			search.Hosts = append(search.Hosts, c.Clients.Hosts.SSH(h.InventoryName))
 		}
 	}
 	return search

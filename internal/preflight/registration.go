@@ -21,7 +21,7 @@ import (
 func fromCache() metav1.ListOptions { return metav1.ListOptions{ResourceVersion: "0"} }
 
 func (c *Check) listNodes(ctx context.Context) ([]corev1.Node, error) {
-	list, err := kube.Read(ctx, c.Observer.API, func(ctx context.Context, conn *kube.Conn) (*corev1.NodeList, error) {
+	list, err := kube.Read(ctx, c.Clients.API, func(ctx context.Context, conn *kube.Conn) (*corev1.NodeList, error) {
 		return conn.CoreV1().Nodes().List(ctx, fromCache())
 	})
 	if err != nil {
@@ -84,7 +84,7 @@ func (c *Check) registration(ctx context.Context, t plan.Target, nodes []corev1.
 }
 
 func (c *Check) topologyKeys(ctx context.Context, node string) ([]string, error) {
-	csi, err := kube.Read(ctx, c.Observer.API, func(ctx context.Context, conn *kube.Conn) (*storagev1.CSINode, error) {
+	csi, err := kube.Read(ctx, c.Clients.API, func(ctx context.Context, conn *kube.Conn) (*storagev1.CSINode, error) {
 		csi, err := conn.StorageV1().CSINodes().Get(ctx, node, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return &storagev1.CSINode{}, nil

@@ -17,9 +17,6 @@ func RejectedCertificate(err error) *x509.Certificate {
 	return nil
 }
 
-// CheapCurves are for a handshake after which no secret is sent, and so needs no post-quantum key.
-func CheapCurves() []tls.CurveID { return []tls.CurveID{tls.X25519, tls.CurveP256} }
-
 // ServedCertificate returns the certificate served at the end of dial, for a caller that has no credentials
 // there. It trusts nothing and sends nothing but the handshake.
 func ServedCertificate(ctx context.Context, dial DialFunc) (*x509.Certificate, error) {
@@ -28,7 +25,7 @@ func ServedCertificate(ctx context.Context, dial DialFunc) (*x509.Certificate, e
 		return nil, err
 	}
 	defer func() { _ = conn.Close() }()
-	err = tls.Client(conn, &tls.Config{ServerName: "localhost", RootCAs: x509.NewCertPool(), CurvePreferences: CheapCurves()}).HandshakeContext(ctx)
+	err = tls.Client(conn, &tls.Config{ServerName: "localhost", RootCAs: x509.NewCertPool()}).HandshakeContext(ctx)
 	if served := RejectedCertificate(err); served != nil {
 		return served, nil
 	}

@@ -11,8 +11,21 @@ const (
 	KindHosts = "Inventory"
 )
 
-// Unobserved is the [Group.Obstacle] that passes by itself within moments.
-const Unobserved = "its controller has yet to see the latest change"
+// Obstacle says why none of a group's machines can be replaced now. The zero value means that they can.
+type Obstacle struct {
+	Reason ObstacleReason `json:"reason,omitempty"`
+	// Message is for people, and its wording may change.
+	Message string `json:"message"`
+}
+
+// ObstacleReason tells programs which kind of obstacle it is. It is empty for one that needs a person or time.
+type ObstacleReason string
+
+// ReconcilePending means that the controller has not yet observed the latest generation, which it will in moments.
+const ReconcilePending ObstacleReason = "ReconcilePending"
+
+// IsZero reports whether there is no obstacle.
+func (o Obstacle) IsZero() bool { return o == Obstacle{} }
 
 // Rollout is how a KubeadmControlPlane is told to replace its older Machines, or a MachineDeployment all of them.
 type Rollout struct {
@@ -34,9 +47,8 @@ type Group struct {
 	Replicas int   `json:"replicas"`
 	Field    Field `json:"field"`
 	// Scaler names whatever would fight a change of the count, such as the autoscaler.
-	Scaler string `json:"scaler,omitempty"`
-	// Obstacle says why none of its machines can be replaced now.
-	Obstacle string `json:"obstacle,omitempty"`
+	Scaler   string   `json:"scaler,omitempty"`
+	Obstacle Obstacle `json:"obstacle,omitzero"`
 	// Rollout is set for a KubeadmControlPlane, and for a MachineDeployment that rolls by itself.
 	Rollout *Rollout `json:"rollout,omitempty"`
 	// Machines are ordered by age, the oldest first.

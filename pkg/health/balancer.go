@@ -34,7 +34,7 @@ func (j *judge) checkBalancer() {
 	}
 	if len(strays) > 0 && j.Observed(cluster.SourceNodes) && j.Observed(cluster.SourceMachines) {
 		j.add(SeverityWarning, CheckLBStray, subjectBalancer, "the pool has enabled backends where there is no control-plane node: "+list(strays),
-			"Unless they are kept for hosts to come: "+j.CommandLine("lb sync", "--prune"))
+			"Unless they are reserved for future hosts: "+j.CommandLine("lb sync", "--prune"))
 	}
 	if monitor := pool.Monitor; monitor == nil || monitor.Type == "TCP" {
 		fact := "checks only that the port is open"
@@ -63,7 +63,7 @@ func (j *judge) checkBackend(e lb.Entry) {
 	case !enabled:
 		warn(CheckLBDisabled, "its apiserver is ready, and is disabled in the load balancer", j.CommandLine("lb promote", e.Node))
 	case e.Backend.Health == cluster.Failed:
-		warn(CheckLBFailing, "its apiserver is ready, and the load balancer's monitor holds it to be down", "If that lasts, check the route from the balancer, and: "+j.CommandLine("lb monitor"))
+		warn(CheckLBFailing, "its apiserver is ready, and the load balancer's monitor marks it as down", "If that lasts, check the route from the balancer, and: "+j.CommandLine("lb monitor"))
 	}
 }
 
@@ -76,9 +76,9 @@ func (j *judge) checkHooks() {
 		if node.Machine == nil || !node.Machine.HasPreTerminateHook && !node.Machine.HasPreDrainHook {
 			continue
 		}
-		hint := "Take it off: " + j.CommandLine("scale", "--abort")
+		hint := "Remove the hook: " + j.CommandLine("scale", "--abort")
 		if j.Operation != nil {
-			hint = fmt.Sprintf("Finish that run: %s. Or give it up: %s", j.Operation.Command, j.CommandLine("scale", "--abort"))
+			hint = fmt.Sprintf("Finish that run: %s. Or abort it: %s", j.Operation.Command, j.CommandLine("scale", "--abort"))
 		}
 		message := "a run that stopped left a hook on its Machine, at which a deletion would wait for ever"
 		if node.Machine.Deleting {

@@ -88,7 +88,7 @@ func (j *judge) checkHostsDown() {
 			j.explained(name, message)
 			continue
 		}
-		hint := "Power it on or mend its network."
+		hint := "Power it on or fix its network."
 		if j.outage == nil {
 			hint += " If it is gone for good: " + j.removal(name)
 		}

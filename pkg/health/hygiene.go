@@ -155,7 +155,7 @@ func (j *judge) checkDrift(subject, place string, urls []string, mayOmit bool) {
 	hint := "Make it list the voters, one apiserver at a time."
 	if j.Etcd.External && len(j.Hosts) > 0 {
 		voters, _ := j.members.Voters()
-		hint = "Bring it in step: " + j.CommandLine("scale", "--etcd", "--replicas", strconv.Itoa(voters))
+		hint = "Update it: " + j.CommandLine("scale", "--etcd", "--replicas", strconv.Itoa(voters))
 	}
 	switch {
 	case len(strays) > 0 && len(listed) == 0 && subject != subjectControlPlane && !j.Unreachable(subject): // A host that is off uses no etcd.

@@ -80,7 +80,7 @@ func (j *judge) checkQuorum() {
 		message += fmt.Sprintf(", and %d of %d voters do not answer (%s)", len(gone), voters, list(gone))
 	}
 	j.outage = j.add(SeverityError, CheckEtcdQuorum, subjectEtcd, message,
-		"Bring the missing members back, or mend the network between them (port 2380). Remove no member. If they are gone for good, follow "+restoreRunbook+".")
+		"Bring the missing members back, or fix the network between them (port 2380). Remove no member. If they are gone for good, follow "+restoreRunbook+".")
 }
 
 func (j *judge) checkMembers() {
@@ -185,7 +185,7 @@ func (j *judge) checkAnswering(seat cluster.MemberStatus) {
 		}
 	case !e.Quorum.Unhealthy():
 	case len(e.Members) > 0 && !slices.Contains(j.members.Views[0].Holders, e.Name()):
-		j.blame(CheckEtcdMemberList, label, "etcd is out of touch with its peers and holds an old member list: "+memberNames(e.Members), peerHint(label))
+		j.blame(CheckEtcdMemberList, label, "etcd is disconnected from its peers and holds an old member list: "+memberNames(e.Members), peerHint(label))
 	case leader != nil && e.Leader == leader.ID && behind > lagEntries:
 		j.blame(CheckEtcdLag, label, fmt.Sprintf("etcd is %d updates behind the leader and serves no quorum read", behind), slowHint)
 	default:

@@ -177,7 +177,7 @@ func (j *judge) checkLeases() {
 		if age <= lease.Duration+leaseGrace {
 			continue
 		}
-		message := fmt.Sprintf("no %s is at work: its Lease was last renewed %s ago, by %s", lease.Component, age.Round(time.Second), cmp.Or(lease.Holder, "nobody"))
+		message := fmt.Sprintf("no %s is active: its Lease was last renewed %s ago, by %s", lease.Component, age.Round(time.Second), cmp.Or(lease.Holder, "nobody"))
 		if cause := cmp.Or(j.outage, j.alarm); cause != nil {
 			cause.Symptoms = append(cause.Symptoms, message)
 			continue

@@ -103,6 +103,6 @@ func (j *judge) checkData() {
 	case len(revisions.keys) == 1 && len(values.keys) > 1:
 		j.add(SeverityError, CheckEtcdData, subjectEtcd, fmt.Sprintf("the members hold different data at %s: %s", revisions.keys[0], &values), divergedHint)
 	case why != "":
-		j.add(SeverityUnknown, CheckEtcdData, subjectEtcd, "the comparison of data is inconclusive: "+why, "Run it again; a compaction can get in its way.")
+		j.add(SeverityUnknown, CheckEtcdData, subjectEtcd, "the comparison of data is inconclusive: "+why, "Run it again; a compaction can interfere.")
 	}
 }

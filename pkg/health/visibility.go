@@ -33,7 +33,7 @@ func (j *judge) checkAPI() {
 	case api.Answer.Reason == cluster.ReasonThrottled:
 		j.add(SeverityUnknown, CheckAPIEndpoint, subjectAPI, message, "Run it again when the API is less busy.")
 	case noneReady:
-		j.add(SeverityError, CheckAPIEndpoint, subjectAPI, message, "No apiserver is ready; mend the nodes first.")
+		j.add(SeverityError, CheckAPIEndpoint, subjectAPI, message, "No apiserver is ready; fix the nodes first.")
 	case api.Answer.State == cluster.Failed || api.Readyz.State == cluster.Failed:
 		j.add(SeverityError, CheckAPIEndpoint, subjectAPI, message, "No apiserver behind it works, most often because etcd has no quorum. "+lookCloser)
 	default: // The fault may be in our own network or credentials.

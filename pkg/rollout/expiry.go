@@ -39,7 +39,7 @@ func (d decider) expire(c *candidate) {
 	byAge := c.Expires
 	if d.CertsWithin > 0 && c.ControlPlane && !m.CertificatesExpire.IsZero() {
 		if byCertificates = m.CertificatesExpire.Add(-d.CertsWithin); byAge.IsZero() || byCertificates.Before(byAge) {
-			c.Expires, c.Reason = byCertificates, "certificates end on "+m.CertificatesExpire.UTC().Format(time.DateOnly)
+			c.Expires, c.Reason = byCertificates, "certificates expire on "+m.CertificatesExpire.UTC().Format(time.DateOnly)
 		}
 	}
 	reached := func(t time.Time) bool { return !t.IsZero() && !d.now.Before(t.Add(-d.LeadTime)) }
@@ -50,7 +50,7 @@ func (d decider) expire(c *candidate) {
 	case c.group.Kind == cluster.KindHosts && !reached(byAge):
 		c.Action = Renew
 	case !d.Started.IsZero() && m.Created.After(d.Started):
-		c.Reason = "made during this run"
+		c.Reason = "created during this run"
 	default:
 		c.Action = Replace
 	}
@@ -71,7 +71,7 @@ func (d decider) maxAge(c *candidate) (age time.Duration, err error) {
 	// A host's certificates are younger than the host, so its age tells nothing of their life.
 	life := m.CertificatesExpire.Sub(m.RunningSince())
 	if d.CertsWithin > 0 && c.group.Kind == cluster.KindControlPlane && !m.CertificatesExpire.IsZero() && life-d.CertsWithin-d.LeadTime < MinimumLifetime && !d.AllowShort {
-		return 0, fmt.Errorf("--certs-within: its certificates were made for %s, so a new Machine would be due as well", FormatAge(life))
+		return 0, fmt.Errorf("--certs-within: its certificates are valid for %s, so a new Machine would be due as well", FormatAge(life))
 	}
 	return age, nil
 }

@@ -26,8 +26,8 @@ func (d decider) admit(due []*candidate) {
 	switch {
 	case group.Kind == cluster.KindHosts:
 		d.admitHosts(due, faults)
-	case group.Obstacle != "":
-		d.skip(due, "%s", group.Obstacle)
+	case !group.Obstacle.IsZero():
+		d.skip(due, "%s", group.Obstacle.Message)
 	case len(faults) > 0:
 		d.skip(due, "%s", unhealthy(faults))
 	default:
@@ -129,7 +129,7 @@ func (d decider) admitControlPlane(due []*candidate) {
 	var sick, sound []*candidate
 	for _, c := range due {
 		if goes[c.machine] = true; c.sick {
-			c.Method, c.room, c.Reason, sick = DeleteFirst, len(due), "named, and unhealthy, so it goes before its replacement comes", append(sick, c)
+			c.Method, c.room, c.Reason, sick = DeleteFirst, len(due), "named, and unhealthy, so it is deleted before its replacement is created", append(sick, c)
 		} else {
 			c.Method, sound = RolloutAfter, append(sound, c)
 		}
@@ -140,11 +140,11 @@ func (d decider) admitControlPlane(due []*candidate) {
 		d.skip(sick, "no healthy Machine would be left, and the cluster would go with the last one")
 	case len(sound) == 0:
 	case rollout.DeletesFirst:
-		d.skip(sound, "its maxSurge is 0, so the old Machine would go before the new one comes")
+		d.skip(sound, "its maxSurge is 0, so the old Machine would be deleted before the new one is created")
 	case rollout.Field.GitOps != "":
 		d.skip(sound, "%s owns %s of %s %s, and would put it back", rollout.Field.GitOps, rollout.Field.Path, rollout.Field.Kind, rollout.Field.Name)
 	case rollout.After.After(d.now):
-		d.skip(sound, "%s already holds a time to come, which is never moved back", rollout.Field.Path)
+		d.skip(sound, "%s is already set to a future time, which is never moved back", rollout.Field.Path)
 	case stray != nil:
 		d.skip(sound, strayMarkReason, stray.Name)
 	default:
@@ -176,7 +176,7 @@ func (d decider) admitWorkers(due []*candidate) {
 	stray := strayMark(group, func(m *cluster.Machine) bool { return goes[m] && len(due) == 1 })
 	switch {
 	case room <= 0 || short > d.MaxInFlight:
-		d.skip(due, "%d of the group's %d Machines are missing or sick, and --max-in-flight is %d", short, group.Replicas, d.MaxInFlight)
+		d.skip(due, "%d of the group's %d Machines are missing or unavailable, and --max-in-flight is %d", short, group.Replicas, d.MaxInFlight)
 	case len(group.Machines) > group.Replicas:
 		d.skip(due, "its group is shrinking")
 	case group.Scaler != "":
@@ -200,7 +200,7 @@ func (d decider) admitWithoutSurge(due []*candidate) {
 		for _, c := range due {
 			c.Method = RolloutAfter
 			c.sick = false // They all go in one batch.
-			c.Reason += "; the whole group rolls, since " + group.Scaler + " owns the count"
+			c.Reason += "; the whole group rolls, since " + group.Scaler + " owns the replicas"
 		}
 		return
 	}
@@ -215,7 +215,7 @@ func (d decider) admitWithoutSurge(due []*candidate) {
 		}
 		c.Method = DeleteFirst
 		c.room = 1
-		c.Reason += "; deleted first, since " + group.Scaler + " owns the count"
+		c.Reason += "; deleted first, since " + group.Scaler + " owns the replicas"
 	}
 }
 
@@ -231,9 +231,9 @@ func (d decider) forbidsDeleteFirst(group *cluster.Group) string {
 	fixedCount := group.Scaler == group.Field.GitOps
 	switch {
 	case available <= 1:
-		return "it is its group's last available Machine, and " + group.Scaler + " owns the count; raise that first"
+		return "it is its group's last available Machine, and " + group.Scaler + " owns the replicas; raise that first"
 	case fixedCount && !d.AllowDeleteFirst:
-		return group.Scaler + " owns the count, so the group would be a Machine short; --allow-delete-first accepts that"
+		return group.Scaler + " owns the replicas, so the group would be a Machine short; --allow-delete-first accepts that"
 	}
 	return ""
 }

@@ -220,7 +220,7 @@ func (d decider) schedule(due []*candidate) {
 		indivisible := first.ControlPlane && first.Action == Replace || first.Method == RolloutAfter
 		if indivisible && taken < len(batch) || stopped[first.group] {
 			if taken, stopped[first.group] = 0, true; d.MaxReplacements < len(batch) { // No later run would take them either.
-				d.skip(batch, "%d Machines can only go together, which --max-replacements %d forbids", len(batch), d.MaxReplacements)
+				d.skip(batch, "%d Machines can only be replaced together, which --max-replacements %d forbids", len(batch), d.MaxReplacements)
 				continue
 			}
 		}

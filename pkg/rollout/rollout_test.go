@@ -97,18 +97,18 @@ func TestDecide(t *testing.T) {
 		{"a sick worker that is due goes first", func(s setup) { s.workers.Machines[1].Available = false }, plane + " w1:surge#3 w2:surge#2", ""},
 		{"outside the window nothing is overdue", func(s setup) {
 			window, _ := rollout.ParseWindow("Sun 02:00-06:00")
-			s.Windows, s.workers.Obstacle = rollout.Windows{window}, "paused"
+			s.Windows, s.workers.Obstacle = rollout.Windows{window}, cluster.Obstacle{Message: "paused"}
 		}, "cp1:defer w1:defer w2:defer", "opens at 2030-06-02T02:00:00Z"},
 		{"lead time makes due, not overdue", func(s setup) { s.LeadTime = 11 * day; s.down("cp3") }, "cp1:overdue cp2:skip w1:overdue w2:overdue", "cp3: it is off"},
 		{"an annotation beats the flag", func(s setup) { s.workers.Machines[0].MaxAge, s.workers.Machines[0].MaxAgeFrom = "60d", "Machine w1" }, plane + " w2:surge#2", ""},
 		{"a bad annotation stops only its own", func(s setup) { s.workers.Machines[0].MaxAge, s.workers.Machines[0].MaxAgeFrom = "soon", "Machine w1" }, plane + " w1:invalid w2:surge#2", "on Machine w1"},
 		{"so does a short one", func(s setup) { s.workers.Machines[2].MaxAge, s.workers.Machines[2].MaxAgeFrom = "90m", "Machine w3" }, plane + " " + workers + " w3:invalid", "for ever"},
-		{"one made during the run stays", func(s setup) { s.Started = now().Add(-36 * day) }, plane + " w1:surge#2", "made during this run"},
+		{"one made during the run stays", func(s setup) { s.Started = now().Add(-36 * day) }, plane + " w1:surge#2", "created during this run"},
 		{"an older Machine that opted out holds the younger", func(s setup) {
 			s.MaxAge, s.Groups, s.plane.Machines[0].MaxAge, s.plane.Machines[0].MaxAgeFrom = 15*day, s.Groups[:1], "Never", "Machine cp1"
 		}, "cp2:overdue", "would also take Machine cp1"},
 		{"twins go together", func(s setup) { *s.plane = group(cluster.KindControlPlane, "cp", 40, 40, 10) }, plane + " cp2:rollout-after#1 " + workers, ""},
-		{"twins that no run could take", func(s setup) { *s.plane, s.MaxReplacements = group(cluster.KindControlPlane, "cp", 40, 40, 10), 1 }, "cp1:overdue cp2:overdue w1:surge#1 w2:defer", "only go together"},
+		{"twins that no run could take", func(s setup) { *s.plane, s.MaxReplacements = group(cluster.KindControlPlane, "cp", 40, 40, 10), 1 }, "cp1:overdue cp2:overdue w1:surge#1 w2:defer", "replaced together"},
 		{"a time to come", func(s setup) { s.plane.Rollout.After, s.Groups = now().Add(day), s.Groups[:1] }, "cp1:overdue", "never moved back"},
 		{"maxSurge 0", func(s setup) { s.plane.Rollout.DeletesFirst, s.Groups = true, s.Groups[:1] }, "cp1:overdue", "maxSurge"},
 		{"another's mark", func(s setup) {
@@ -124,7 +124,7 @@ func TestDecide(t *testing.T) {
 		{"a group that has all expired rolls by itself", func(s setup) { s.inGit(); s.MaxAge = day },
 			"w1:rollout-after#1 w2:rollout-after#1 w3:rollout-after#1", "the whole group rolls"},
 		{"but not in part", func(s setup) { s.inGit(); s.MaxAge, s.MaxReplacements = day, 2 },
-			"w1:overdue w2:overdue w3:overdue", "only go together"},
+			"w1:overdue w2:overdue w3:overdue", "replaced together"},
 		{"nor old before new", func(s setup) { s.inGit(); s.MaxAge, s.workers.Rollout.DeletesFirst = day, true },
 			"w1:overdue w2:overdue w3:overdue", "--allow-delete-first"},
 		{"the autoscaler's only Machine gets a successor first", func(s setup) {
@@ -155,7 +155,7 @@ func TestDecide(t *testing.T) {
 				s.plane.Machines[i].NodeCreated = now().Add(-age * day)
 			}
 		}, "cp1:rollout-after#1 cp2:rollout-after#2", ""},
-		{"certificates", func(s setup) { s.MaxAge, s.CertsWithin = 0, 330*day }, plane, "certificates end on"},
+		{"certificates", func(s setup) { s.MaxAge, s.CertsWithin = 0, 330*day }, plane, "certificates expire on"},
 		{"a margin longer than their life", func(s setup) { s.CertsWithin, s.Groups = 365*day, s.Groups[:1] }, "cp1:invalid cp2:invalid cp3:invalid", "would be due as well"},
 		{"a named young worker", func(s setup) { s.Nodes = []string{"w3"} }, "w3:surge#1", ""},
 		{"the dead one goes first", func(s setup) { s.Nodes = []string{"cp1", "cp3"}; s.down("cp3") }, "cp1:rollout-after#2 cp3:delete-first#1", ""},

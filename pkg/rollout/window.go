@@ -25,7 +25,7 @@ var spanPattern = regexp.MustCompile(`(?:^|\s)(\d\d?):(\d\d)\s*-\s*(\d\d?):(\d\d
 func ParseWindow(text string) (Window, error) {
 	w, err := parseWindow(text)
 	if err != nil {
-		return Window{}, fmt.Errorf(`%.80q is no window: %w; write one like "Sat,Sun 02:00-06:00 Europe/Berlin"`, text, err)
+		return Window{}, fmt.Errorf(`%.80q is not a valid window: %w; write one like "Sat,Sun 02:00-06:00 Europe/Berlin"`, text, err)
 	}
 	return w, nil
 }
@@ -48,7 +48,7 @@ func parseWindow(text string) (w Window, err error) {
 	}
 	zone := strings.TrimSpace(text[at[1]:])
 	if w.zone, err = time.LoadLocation(zone); err != nil || zone == "Local" { // Local means one thing at a desk, and another in a pod.
-		return w, fmt.Errorf("%.40q is no time zone", zone)
+		return w, fmt.Errorf("%.40q is not a valid time zone", zone)
 	}
 	return w, nil
 }
@@ -64,7 +64,7 @@ func parseDays(text string) (days [7]bool, err error) {
 		}
 		from, to := weekday(first), weekday(last)
 		if from < 0 || to < 0 {
-			return days, fmt.Errorf("%.40q is no day of the week", strings.TrimSpace(span))
+			return days, fmt.Errorf("%.40q is not a day of the week", strings.TrimSpace(span))
 		}
 		for days[from] = true; from != to; days[from] = true {
 			from = (from + 1) % 7

@@ -58,8 +58,8 @@ func TestAWindowThatDaylightSavingSkipsOpensAWeekLater(t *testing.T) {
 func TestParseWindowRefuses(t *testing.T) {
 	for text, want := range map[string]string{
 		"": "no span", "Sat": "no span", "2-6": "no span", "02:00-02:00": "ends as it begins", "02:60-03:00": "no such time", "24:00-01:00": "no such time",
-		"Sa 02:00-06:00": "no day", "Sat, 02:00-06:00": "no day", "Sat Sun 02:00-06:00": "no day", "02:00-06:00 Europe/Berln": "no time zone", "02:00-06:00 Local": "no time zone",
-		"02:00-06:00 ../../etc/passwd": "no time zone",
+		"Sa 02:00-06:00": "not a day", "Sat, 02:00-06:00": "not a day", "Sat Sun 02:00-06:00": "not a day", "02:00-06:00 Europe/Berln": "not a valid time zone", "02:00-06:00 Local": "not a valid time zone",
+		"02:00-06:00 ../../etc/passwd": "not a valid time zone",
 	} {
 		if _, err := rollout.ParseWindow(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v, want %q", text, err, want)

@@ -103,7 +103,7 @@ func (d *decider) wantedMembers(all []candidate) (named []string, count int, err
 
 func (d *decider) unfitAsMember(host cluster.Host) (spare bool, why string) {
 	if host.EtcdService != nil && host.EtcdService.Active {
-		why = "etcd runs there, and is no member of this cluster"
+		why = "etcd runs there, and is not a member of this cluster"
 	}
 	return host.EtcdGroup && d.members.OnHost(host.Name) == nil, why
 }

@@ -51,7 +51,7 @@ func (d *decider) machines() (Decision, error) {
 		decision.Notes = append(decision.Notes, oneNodeNote)
 	}
 	if tool := d.ControlPlane.Field.GitOps; tool != "" && d.IgnoreGitOps {
-		decision.Notes = append(decision.Notes, tool+" will put the count back unless you also "+GitEdit(d.ControlPlane.Field, d.Replicas)+".")
+		decision.Notes = append(decision.Notes, tool+" will revert the replicas unless you also "+GitEdit(d.ControlPlane.Field, d.Replicas)+".")
 	}
 	return decision, nil
 }
@@ -67,7 +67,7 @@ func (d *decider) requireIdleController() error {
 		return refuse(fmt.Sprintf("Give --replicas %d or %d.", d.Replicas-1, d.Replicas+1),
 			"%s runs etcd on its nodes, and Cluster API refuses an even count for that", plane.Name)
 	case plane.Paused != "":
-		return refuse("Find out why, and resume it first.", "%s is paused, so a new count would take effect at some unwatched moment", plane.Paused)
+		return refuse("Find out why, and resume it first.", "%s is paused, so new replicas would take effect later, unsupervised", plane.Paused)
 	case plane.Busy != "":
 		return refuse(d.waitHint(), "%s is busy: %s", plane.Name, plane.Busy)
 	}
@@ -101,7 +101,7 @@ func (d *decider) endpointNotes(decision Decision) []string {
 		switch {
 		case node.Machine == nil || !node.Machine.HoldsEndpoint || len(decision.Leaving) == 0:
 		case slices.Contains(decision.Leaving, node.Name):
-			notes = append(notes, EndpointGapNote(node.Machine.Name))
+			notes = append(notes, EndpointOutageNote(node.Machine.Name))
 		default:
 			notes = append(notes, node.Name+" stays whatever its age, since it has the cluster's API endpoint.")
 		}
@@ -109,8 +109,8 @@ func (d *decider) endpointNotes(decision Decision) []string {
 	return notes
 }
 
-// EndpointGapNote warns of the outage when the Machine goes that has the cluster's floating IP.
-func EndpointGapNote(machine string) string {
+// EndpointOutageNote warns of the outage when the Machine goes that has the cluster's floating IP.
+func EndpointOutageNote(machine string) string {
 	return "Machine " + machine + " has the cluster's API endpoint. " +
 		"The API is out of reach from its deletion until the provider gives that address to another Machine."
 }
@@ -135,7 +135,7 @@ func (d *decider) requireHealthySurvivors(decision Decision) error {
 		return err
 	}
 	if len(exempt) > 1 {
-		return refuse("Mend one of them first.",
+		return refuse("Fix one of them first.",
 			"%s are all unhealthy, and Cluster API removes a Machine only while every other one is healthy", strings.Join(exempt, ", "))
 	}
 	return d.requireNoLearner(decision.Unhealthy)
@@ -156,14 +156,14 @@ func (d *decider) requireWritableCount(decision Decision) error {
 	switch {
 	case decision.Empty():
 	case d.MarkOnly && len(decision.Unhealthy) > 0 && len(decision.Leaving) > 1:
-		return refuse("Mend it first, or let this command write the count with --ignore-gitops and commit the same count at once.",
+		return refuse("Fix it first, or let this command set the replicas with --ignore-gitops and commit the same value at once.",
 			"%s is unhealthy and must leave first, which marks alone cannot ensure", decision.Unhealthy[0])
 	case field.GitOps != "" && !d.MarkOnly && !d.IgnoreGitOps:
 		hint := "In Git, " + GitEdit(field, d.Replicas) + "."
 		if len(decision.Leaving) > 0 {
 			hint = "Mark the Machines that are to leave: " + d.CommandLine("scale", "--replicas", strconv.Itoa(d.Replicas), "--mark-only") + ". Then, in Git, " + GitEdit(field, d.Replicas) + "."
 		}
-		return refuse(hint+" --ignore-gitops writes the count anyway.", "%s owns %s of %s %s, and would put it back", field.GitOps, field.Path, field.Kind, field.Name)
+		return refuse(hint+" --ignore-gitops sets the replicas anyway.", "%s owns %s of %s %s, and would put it back", field.GitOps, field.Path, field.Kind, field.Name)
 	}
 	return nil
 }

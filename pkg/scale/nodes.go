@@ -55,13 +55,13 @@ func (d *decider) requireSoundRest(decision Decision, named []string) error {
 	exempt := slices.DeleteFunc(slices.Clone(decision.Unhealthy), func(name string) bool { return !d.PreferUnhealthy && !slices.Contains(named, name) })
 	// Losing its external member mends nothing else on a node, whose apiserver must still restart.
 	blockers := slices.DeleteFunc(d.report.Blockers(), func(f health.Finding) bool {
-		return slices.Contains(exempt, f.Subject) && (!d.ExternalEtcd || strings.HasPrefix(f.Check, "etcd.") || d.Node(f.Subject) == nil || d.Unreachable(f.Subject))
+		return slices.Contains(exempt, f.Subject) && (!d.ExternalEtcd || f.Component() == health.ComponentEtcd || d.Node(f.Subject) == nil || d.Unreachable(f.Subject))
 	})
 	if err := d.requireHealthy(blockers, !slices.ContainsFunc(blockers, func(f health.Finding) bool { return slices.Contains(exempt, f.Subject) })); err != nil {
 		return err
 	}
 	if len(decision.Unhealthy) == decision.From {
-		return &health.Refusal{Reason: "the unhealthy leave first, and nobody else is there to carry the cluster", Findings: d.report.Blockers(), Hint: "Mend one of them first."}
+		return &health.Refusal{Reason: "unhealthy hosts are removed first, and no healthy one would be left", Findings: d.report.Blockers(), Hint: "Fix one of them first."}
 	}
 	return d.requireNoLearner(decision.Leaving)
 }
@@ -105,7 +105,7 @@ func (d *decider) spares(n int, group string, unfit func(cluster.Host) (bool, st
 	}
 	if len(fit) < n {
 		reason := fmt.Sprintf("%d must join, and the inventory's group %s has %d to spare", n, group, len(fit))
-		return nil, refuse("Add hosts to that group, or mend those that it has.", "%s", strings.Join(append([]string{reason}, others...), "; "))
+		return nil, refuse("Add hosts to that group, or fix those that it has.", "%s", strings.Join(append([]string{reason}, others...), "; "))
 	}
 	slices.Sort(fit)
 	return fit[:max(n, 0)], nil
@@ -119,7 +119,7 @@ func (d *decider) requireKnownHost(name string) error {
 	case host == nil:
 		return refuse("Add it to the inventory's hosts, or power it off.", "%s is running, and the inventory does not list it", name)
 	case !host.SSH.OK():
-		return refuse("Mend its SSH access, or power it off.", "%s is running, and cannot be read over SSH (%s)", name, host.SSH.Cause)
+		return refuse("Fix its SSH access, or power it off.", "%s is running, and cannot be read over SSH (%s)", name, host.SSH.Cause)
 	case node != nil && node.MachineID != "" && node.MachineID != host.MachineID:
 		return refuse("Check its address in the inventory.", "the host %s has machine ID %s, and the Node %s has %s", host.InventoryName, host.MachineID, name, node.MachineID)
 	}

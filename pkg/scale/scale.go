@@ -79,7 +79,7 @@ func Decide(s *cluster.Snapshot, request Request, options health.Options) (Decis
 	d := &decider{Snapshot: s, Request: request, Options: options, report: health.Evaluate(s, options), members: s.Membership()}
 	switch {
 	case request.Replicas < 0, request.Replicas == 0 && !request.ExternalEtcd:
-		return Decision{}, refuse("Give --replicas 1 or more.", "a control plane of %d nodes is no cluster", request.Replicas)
+		return Decision{}, refuse("Give --replicas 1 or more.", "a control plane of %d nodes is not valid", request.Replicas)
 	case request.ExternalEtcd:
 		return d.etcdHosts()
 	case len(s.Hosts) > 0:
@@ -102,9 +102,9 @@ func (d *decider) requireHealthy(blockers []health.Finding, shrinking bool) erro
 	if len(blockers) == 0 {
 		return nil
 	}
-	refusal := &health.Refusal{Reason: "the control plane is not healthy", Findings: blockers, Hint: "Mend that first."}
+	refusal := &health.Refusal{Reason: "the control plane is not healthy", Findings: blockers, Hint: "Fix that first."}
 	if !slices.ContainsFunc(blockers, func(f health.Finding) bool { return f.Severity == health.SeverityError }) {
-		refusal.Reason = "the control plane could not be seen in full"
+		refusal.Reason = "the health of the control plane could not be fully checked"
 		return refusal
 	}
 	var sick []string
@@ -117,9 +117,9 @@ func (d *decider) requireHealthy(blockers []health.Finding, shrinking bool) erro
 		}
 	}
 	if len(d.Hosts) > 0 && shrinking {
-		refusal.Hint = "Mend that first, or let the sick host leave: add --remove " + strings.Join(sick, ",") + ", or --prefer-unhealthy when the count falls."
+		refusal.Hint = "Fix that first, or remove the unhealthy host: add --remove " + strings.Join(sick, ",") + ", or --prefer-unhealthy when scaling down."
 	} else if shrinking && !d.PreferUnhealthy {
-		refusal.Hint = "Mend that first, or make the sick node one of those that leave: add --prefer-unhealthy or --remove " + strings.Join(sick, ",")
+		refusal.Hint = "Fix that first, or include the unhealthy node in those that are removed: add --prefer-unhealthy or --remove " + strings.Join(sick, ",")
 	}
 	return refusal
 }

@@ -83,7 +83,7 @@ func (r rig) leavesNoTrace(namespace string) {
 func plainCluster(r rig) {
 	r.step("healthy", func(r rig) {
 		r.equal("route", r.diagnoses("wl --no-shortcuts", "Healthy").Etcd.Members[0].Via, "port-forward")
-		r.healthyBy("wl", "direct")
+		r.healthyBy("wl", "port-forward")
 		r.kubectl("cp-health nosuch").exits(2, `no Cluster "nosuch"`, "wl -n default")
 		r.kubectl("cp-scale --replicas 1").exits(0, "Unchanged")
 	})

@@ -16,7 +16,7 @@ func (r rig) fenced(do func()) {
 	do()
 }
 
-// healthyBy allows for a machine so busy that a shortcut sometimes loses.
+// healthyBy allows for a machine so busy that a fallback route sometimes answers first.
 func (r rig) healthyBy(args, via string) {
 	r.Helper()
 	r.eventually(time.Minute, func() error {
@@ -30,15 +30,14 @@ func (r rig) healthyBy(args, via string) {
 	})
 }
 
+// shortcuts checks that cp-health needs port-forwards, and no route from the client to the nodes.
 func shortcuts(r rig, w ways) {
-	r.healthyBy(w.certificates, "direct")
+	r.healthyBy(w.certificates, "port-forward")
 
-	// Whoever may not forward a port sees everything by shortcuts, and only by them.
-	r.get("create clusterrole monitor --verb=get,list --resource=nodes,pods,leases.coordination.k8s.io,nodes/proxy,componentstatuses")
+	r.get("create clusterrole monitor --verb=get,list --resource=nodes,pods,leases.coordination.k8s.io,nodes/proxy")
 	r.get("create clusterrolebinding monitor --clusterrole=monitor --user=monitor")
-	r.healthyBy(w.certificates+" --as monitor", "direct")
+	r.diagnoses(w.certificates+" --as monitor", "Unknown access.denied@api")
 	r.diagnoses(w.certificates+" --as monitor --no-shortcuts", "Unknown access.denied@api")
-	r.diagnoses(w.certificates+" --as monitor --insecure-skip-tls-verify", "Unknown access.denied@api")
 
 	r.fenced(func() {
 		r.healthyBy(w.certificates, "port-forward")

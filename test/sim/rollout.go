@@ -46,7 +46,7 @@ func (w *world) outdated() []*host {
 func (w *world) group() cluster.Group {
 	group := cluster.Group{Kind: cluster.KindControlPlane, UID: "plane", Replicas: w.plane.Replicas, Rollout: &cluster.Rollout{After: w.rolloutAfter}}
 	if len(w.outdated()) > 0 {
-		group.Obstacle = "a rollout is under way"
+		group.Obstacle = cluster.Obstacle{Message: "a rollout is under way"}
 	}
 	for _, h := range w.machines() {
 		m := *h.machine

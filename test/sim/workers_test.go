@@ -45,7 +45,7 @@ func (m *machineSet) having(match func(cluster.Machine) bool) int {
 
 // control is a move of the controller, which counts Machines that are being deleted, and takes those first.
 func (m *machineSet) control() {
-	m.now, m.Obstacle = m.now.Add(2*time.Second), ""
+	m.now, m.Obstacle = m.now.Add(2*time.Second), cluster.Obstacle{}
 	m.Machines = slices.DeleteFunc(m.Machines, func(machine cluster.Machine) bool { return machine.Deleting && m.oneIn(3) })
 	for i := range m.Machines {
 		m.Machines[i].Available = m.Machines[i].Available || !m.barren && m.oneIn(3)
@@ -74,7 +74,7 @@ func (m *machineSet) roll() bool {
 	if next < 0 {
 		return false
 	}
-	m.Obstacle = "a rollout is under way"
+	m.Obstacle = cluster.Obstacle{Message: "a rollout is under way"}
 	if len(m.Machines) == m.Replicas {
 		m.add(0, false)
 		m.Machines[len(m.Machines)-1].Name += "-new"
@@ -148,7 +148,7 @@ func (m *machineSet) Do(_ context.Context, intent *plan.Intent, step plan.Step, 
 		if m.require(m.Scaler == "", "it races for the count"); m.Replicas != from {
 			return apply.Final{Err: errors.New("the count has changed")}
 		}
-		m.Replicas, m.Obstacle = to, cluster.Unobserved
+		m.Replicas, m.Obstacle = to, cluster.Obstacle{Reason: cluster.ReconcilePending, Message: "not yet observed"}
 	default:
 		switch machine := m.Machine(step.On.MachineUID); {
 		case machine == nil:

@@ -3,6 +3,7 @@
 package hedge
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -16,18 +17,6 @@ type Attempt[T any] func(context.Context) (result T, settled bool)
 // When none does, it returns the result that rank puts highest, the earliest attempt among equals.
 // There must be at least one attempt.
 func Race[T any](ctx context.Context, delay time.Duration, rank func(T) int, attempts ...Attempt[T]) T {
-	return RaceBehind(ctx, Lead[T]{}, delay, rank, attempts...)
-}
-
-// Lead is a cheap attempt whose result counts only if it settles the question.
-type Lead[T any] struct {
-	// Attempt is nil if there is none.
-	Attempt   Attempt[T]
-	HeadStart time.Duration
-}
-
-// RaceBehind is [Race], begun when lead has failed or has used up its head start.
-func RaceBehind[T any](ctx context.Context, lead Lead[T], delay time.Duration, rank func(T) int, attempts ...Attempt[T]) T {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
@@ -37,7 +26,7 @@ func RaceBehind[T any](ctx context.Context, lead Lead[T], delay time.Duration, r
 		settled bool
 	}
 	outcomes := make(chan outcome, len(attempts))
-	timer := time.NewTimer(lead.HeadStart)
+	timer := time.NewTimer(delay)
 	defer timer.Stop()
 	started := 0
 	startNext := func() {
@@ -52,33 +41,17 @@ func RaceBehind[T any](ctx context.Context, lead Lead[T], delay time.Duration, r
 		timer.Reset(delay)
 	}
 
-	var leading chan outcome // Nil unless the lead is running.
-	if lead.Attempt == nil {
-		startNext()
-	} else {
-		leading = make(chan outcome, 1)
-		go func(done chan<- outcome) {
-			result, settled := lead.Attempt(ctx)
-			done <- outcome{result: result, settled: settled}
-		}(leading)
-	}
+	startNext()
 	var best outcome
-	for ended := 0; ended < started || leading != nil; {
+	for ended := 0; ended < started; {
 		select {
 		case <-timer.C:
-		case o := <-leading:
-			if o.settled {
-				return o.result
-			}
-			if leading = nil; started > 0 {
-				continue
-			}
 		case o := <-outcomes:
 			if o.settled {
 				return o.result
 			}
 			ended++
-			if ended == 1 || rank(o.result) > rank(best.result) || rank(o.result) == rank(best.result) && o.index < best.index {
+			if ended == 1 || cmp.Or(rank(o.result)-rank(best.result), best.index-o.index) > 0 {
 				best = o
 			}
 		}

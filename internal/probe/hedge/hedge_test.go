@@ -62,24 +62,3 @@ func TestRace(t *testing.T) {
 		holds(t, name, test.want, test.after, func(ctx context.Context) int { return Race(ctx, second, tens, attempts(test.routes)...) })
 	}
 }
-
-func TestRaceBehind(t *testing.T) {
-	const headStart = second / 10
-	for name, test := range map[string]struct {
-		lead   route
-		routes []route
-		want   int
-		after  time.Duration
-	}{
-		"a quick lead spares the others":       {route{headStart / 2, 9, true}, []route{{0, 1, true}}, 9, headStart / 2},
-		"a failed lead costs nothing":          {route{0, 9, false}, []route{{0, 1, true}}, 1, 0},
-		"a hung lead costs its head start":     {route{never, 9, true}, []route{{never, 1, true}, {0, 2, true}}, 2, headStart + second},
-		"a slow lead can still win":            {route{3 * second, 9, true}, []route{{0, 1, false}}, 9, 3 * second},
-		"a failed lead is never the result":    {route{0, 90, false}, []route{{0, 1, false}}, 1, 0},
-		"a lead's late failure hurries nobody": {route{2 * headStart, 9, false}, []route{{never, 1, true}, {0, 2, true}}, 2, headStart + second},
-	} {
-		holds(t, name, test.want, test.after, func(ctx context.Context) int {
-			return RaceBehind(ctx, Lead[int]{test.lead.attempt, headStart}, second, tens, attempts(test.routes)...)
-		})
-	}
-}
