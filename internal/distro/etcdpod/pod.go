@@ -1,6 +1,6 @@
 // Package etcdpod streams a snapshot out of a stacked etcd for a client that has only a kubeconfig.
 //
-// Nothing in etcd's image can do that alone: etcdctl saves only to a file, no program there prints
+// Nothing in etcd's image can do that alone: etcdctl saves only to a file, no binary there prints
 // a file, and etcd's gRPC proxy refuses kubeadm's certificates because they have a common name. So
 // a short-lived pod runs etcdctl from that image under the node's own shell. No key leaves the node,
 // and the snapshot never touches its disk.
@@ -26,8 +26,8 @@ import (
 )
 
 const (
-	startLimit        = time.Minute
-	requestLimit      = 15 * time.Second
+	startTimeout      = time.Minute
+	requestTimeout    = 15 * time.Second
 	heartbeatInterval = 10 * time.Second
 )
 
@@ -40,7 +40,7 @@ type Pod struct {
 
 // Start runs a pod beside the etcd pod of that name, for the member at url. The caller must delete it.
 func Start(ctx context.Context, api *kube.API, etcdPod, url string) (*Pod, error) {
-	ctx, cancel := context.WithTimeout(ctx, startLimit)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	p := &Pod{api: api, url: url}
 	model, err := p.pods().Get(ctx, etcdPod, metav1.GetOptions{})
@@ -51,22 +51,22 @@ func Start(ctx context.Context, api *kube.API, etcdPod, url string) (*Pod, error
 	if err != nil {
 		return nil, err
 	}
-	pod, err := podLike(model, node)
+	pod, err := snapshotPod(model, node)
 	if err != nil {
 		return nil, err
 	}
-	p.deleteEnded(ctx)
+	p.deleteTerminated(ctx)
 
-	// A stop must not lose the reply, which has the name by which the pod is deleted.
-	createCtx, cancelCreate := context.WithTimeout(context.WithoutCancel(ctx), requestLimit)
+	// Cancellation must not lose the reply, because the generated name in it is needed to delete the pod.
+	createCtx, cancelCreate := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 	defer cancelCreate()
 	pod, err = p.pods().Create(createCtx, pod, metav1.CreateOptions{FieldManager: kube.FieldManager})
 	if err != nil {
 		return nil, err
 	}
 	p.name = pod.Name
-	if err := p.awaitRunning(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("pod %s does not run on %s: %w", p.name, node.Name, err), p.Delete(ctx))
+	if err := p.waitUntilRunning(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("pod %s is not running on %s: %w", p.name, node.Name, err), p.Delete(ctx))
 	}
 	return p, nil
 }
@@ -75,24 +75,24 @@ func (p *Pod) pods() typedcorev1.PodInterface {
 	return p.api.Conn().CoreV1().Pods(metav1.NamespaceSystem)
 }
 
-// deleteEnded clears away the pods of runs that were killed. They do no harm, so a failure is ignored.
-func (p *Pod) deleteEnded(ctx context.Context) {
+// deleteTerminated deletes the pods that killed runs left behind. They do no harm, so a failure is ignored.
+func (p *Pod) deleteTerminated(ctx context.Context) {
 	list, err := p.pods().List(ctx, metav1.ListOptions{LabelSelector: labelKey + "=" + name})
 	if err != nil {
 		return
 	}
 	for _, pod := range list.Items {
-		if ended(&pod) {
+		if isTerminated(&pod) {
 			_ = p.pods().Delete(ctx, pod.Name, metav1.DeleteOptions{})
 		}
 	}
 }
 
-func ended(pod *corev1.Pod) bool {
+func isTerminated(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-func (p *Pod) awaitRunning(ctx context.Context) error {
+func (p *Pod) waitUntilRunning(ctx context.Context) error {
 	last := errors.New("its kubelet has not reported on it")
 	for ; ctx.Err() == nil; clock.Sleep(ctx, 200*time.Millisecond) {
 		pod, err := p.pods().Get(ctx, p.name, metav1.GetOptions{})
@@ -102,10 +102,10 @@ func (p *Pod) awaitRunning(ctx context.Context) error {
 		case err != nil:
 		case pod.Status.Phase == corev1.PodRunning:
 			return nil
-		case ended(pod):
-			return errors.New(describe(pod))
+		case isTerminated(pod):
+			return errors.New(notRunningReason(pod))
 		case len(pod.Status.ContainerStatuses) > 0:
-			last = errors.New(describe(pod))
+			last = errors.New(notRunningReason(pod))
 		}
 	}
 	if errors.Is(ctx.Err(), context.Canceled) {
@@ -114,22 +114,24 @@ func (p *Pod) awaitRunning(ctx context.Context) error {
 	return last
 }
 
-// describe says why a pod is not running.
-func describe(pod *corev1.Pod) string {
+func notRunningReason(pod *corev1.Pod) string {
+	if pod.Status.Message != "" {
+		return pod.Status.Message
+	}
 	for _, status := range pod.Status.ContainerStatuses {
-		switch state := status.State; {
-		case pod.Status.Message != "":
+		state := status.State
+		switch {
 		case state.Waiting != nil:
 			return cmp.Or(state.Waiting.Message, state.Waiting.Reason)
 		case state.Terminated != nil:
 			return cmp.Or(state.Terminated.Message, state.Terminated.Reason)
 		}
 	}
-	return cmp.Or(pod.Status.Message, string(pod.Status.Phase))
+	return string(pod.Status.Phase)
 }
 
 // Snapshot implements [etcd.Streamer]. It always returns an error: only the reader can tell, by the
-// checksum, that the snapshot is whole, and then ends ctx.
+// checksum, that the snapshot is complete, and it then cancels ctx.
 func (p *Pod) Snapshot(ctx context.Context, w io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -141,13 +143,13 @@ func (p *Pod) Snapshot(ctx context.Context, w io.Writer) error {
 		return fmt.Errorf("exec in pod %s: %w", p.name, err)
 	}
 	cause := etcd.EtcdctlCause(errors.New(stderr.String()))
-	return fmt.Errorf("etcdctl in pod %s sent no whole snapshot: %w", p.name, cause)
+	return fmt.Errorf("etcdctl in pod %s did not send a complete snapshot: %w", p.name, cause)
 }
 
 func (p *Pod) keepAlive(ctx context.Context) {
 	for clock.Sleep(ctx, heartbeatInterval); ctx.Err() == nil; clock.Sleep(ctx, heartbeatInterval) {
 		beatCtx, cancel := context.WithTimeout(ctx, heartbeatInterval)
-		_, _ = p.api.Exec(beatCtx, p.shell(heartbeatScript)) // The pod allows for one that is lost.
+		_, _ = p.api.Exec(beatCtx, p.shell(heartbeatScript)) // The pod tolerates a lost heartbeat.
 		cancel()
 	}
 }
@@ -161,13 +163,13 @@ func (p *Pod) shell(script string, args ...string) kube.Command {
 	}
 }
 
-// Delete ends the pod at once, even if ctx has ended.
+// Delete deletes the pod immediately, even if ctx is done.
 func (p *Pod) Delete(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 	defer cancel()
 	err := p.pods().Delete(ctx, p.name, *metav1.NewDeleteOptions(0))
 	if err != nil && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("pod %s/%s could not be deleted, and will end by itself: %w",
+		return fmt.Errorf("pod %s/%s could not be deleted, and will exit by itself: %w",
 			metav1.NamespaceSystem, p.name, err)
 	}
 	return nil

@@ -19,21 +19,21 @@ const (
 	// mainScript ends the pod, and with it the download, once the heartbeat has stopped. A client
 	// that was killed or cut off would otherwise keep etcd's read transaction open.
 	mainScript = `/bin/sleep 45; while /bin/rm /work/heartbeat; do /bin/sleep 45; done`
-	// heartbeatScript must run more often than mainScript looks.
+	// heartbeatScript must run more often than mainScript checks for it.
 	heartbeatScript = `: >/work/heartbeat`
 
 	// saveScript has etcdctl write to a pipe, by a link at the name of its temporary file. etcdctl
-	// then fails to sync that file, so only the snapshot's checksum tells whether it is whole. The
-	// pause is there because a runtime may drop output that is still on its way when a program ends.
+	// then fails to sync that file, so only the snapshot's checksum tells whether it is complete.
+	// The sleep is there because a runtime may drop output that is still buffered when a process exits.
 	saveScript = `/bin/ln -s /proc/self/fd/3 /work/snapshot.part || exit
 etcdctl --endpoints="$1" --cacert=/tls/trusted-ca-file --cert=/tls/cert-file --key=/tls/key-file \
 	snapshot save /work/snapshot 3>&1 1>&2 | /bin/cat
 /bin/sleep 15`
 )
 
-// podLike returns a pod with the image, the user and the certificates of an etcd pod, for its node.
+// snapshotPod returns a pod with the image, the user and the certificates of an etcd pod, for its node.
 // It can write to nothing on that node.
-func podLike(etcd *corev1.Pod, node *corev1.Node) (*corev1.Pod, error) {
+func snapshotPod(etcd *corev1.Pod, node *corev1.Node) (*corev1.Pod, error) {
 	model := etcd.Spec.Containers[0]
 	security := &corev1.SecurityContext{}
 	if model.SecurityContext != nil {
@@ -56,7 +56,7 @@ func podLike(etcd *corev1.Pod, node *corev1.Node) (*corev1.Pod, error) {
 	for _, flag := range []string{"trusted-ca-file", "cert-file", "key-file"} {
 		file := pathOnNode(etcd, kube.Flag(etcd, flag))
 		if file == "" {
-			return nil, fmt.Errorf("the --%s of pod %s is no file on its node", flag, etcd.Name)
+			return nil, fmt.Errorf("the --%s of pod %s is not a file on its node", flag, etcd.Name)
 		}
 		mount(flag, file, "/tls/"+flag, corev1.HostPathFile)
 	}
@@ -92,7 +92,7 @@ func podLike(etcd *corev1.Pod, node *corev1.Node) (*corev1.Pod, error) {
 	}, nil
 }
 
-// shellDirs are the node's directories that its shell needs. etcd's programs are in none of them.
+// shellDirs are the node's directories that its shell needs. etcd's binaries are in none of them.
 func shellDirs(info corev1.NodeSystemInfo) []string {
 	dirs := []string{"/bin", "/lib", "/usr/bin", "/usr/lib"}
 	// A pod that mounts a missing directory never starts, and Debian has no /lib64 on ARM.
@@ -108,8 +108,8 @@ func pathOnNode(pod *corev1.Pod, file string) string {
 	var innermost corev1.VolumeMount
 	for _, mount := range pod.Spec.Containers[0].VolumeMounts {
 		mount.MountPath = path.Clean(mount.MountPath)
-		holds := file == mount.MountPath || strings.HasPrefix(file, mount.MountPath+"/")
-		if holds && len(mount.MountPath) > len(innermost.MountPath) {
+		contains := file == mount.MountPath || strings.HasPrefix(file, mount.MountPath+"/")
+		if contains && len(mount.MountPath) > len(innermost.MountPath) {
 			innermost = mount
 		}
 	}

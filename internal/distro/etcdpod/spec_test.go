@@ -31,7 +31,7 @@ func TestThePodReadsThreeFilesAndTheShellAndWritesNothing(t *testing.T) {
 	if err := yaml.Unmarshal([]byte(etcdPod), &etcd); err != nil {
 		t.Fatal(err)
 	}
-	pod, err := podLike(&etcd, &corev1.Node{})
+	pod, err := snapshotPod(&etcd, &corev1.Node{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,7 +51,7 @@ func TestThePodReadsThreeFilesAndTheShellAndWritesNothing(t *testing.T) {
 	}
 
 	etcd.Spec.Volumes[1].HostPath = nil
-	if _, err := podLike(&etcd, &corev1.Node{}); err == nil {
+	if _, err := snapshotPod(&etcd, &corev1.Node{}); err == nil {
 		t.Error("a CA that is not on the node was accepted")
 	}
 }

@@ -27,7 +27,7 @@ import (
 
 // KeySearch says where the key of etcd's CA may be. A key counts if it matches the CA, whatever its name.
 type KeySearch struct {
-	// Dirs are on this machine, and are searched with their subfolders.
+	// Dirs are on this machine, and are searched with their subdirectories.
 	Dirs  []string
 	Hosts []*host.Host
 }
@@ -37,7 +37,7 @@ type authority struct {
 	key  crypto.Signer
 }
 
-// ErrNoCAKey means that no certificate can be signed. We never make a new CA: no member would trust it.
+// ErrNoCAKey means that no certificate can be signed. A new CA would not help, since no member would trust it.
 var ErrNoCAKey = errors.New("the key of etcd's CA was not found")
 
 // find returns the authority in a bundle that signed leaf.
@@ -60,36 +60,43 @@ func (k KeySearch) find(ctx context.Context, leaf *x509.Certificate, caFile stri
 	stem := strings.TrimSuffix(caFile, path.Ext(caFile))
 	for _, h := range k.Hosts {
 		for _, file := range []string{stem + "-key.pem", stem + ".key"} {
-			if data, err := h.ReadFile(ctx, file); err == nil && matches(data) {
+			data, err := h.ReadFile(ctx, file)
+			if err == nil && matches(data) {
 				return found, nil
 			}
 		}
 	}
-	return authority{}, fmt.Errorf("%w beside %s on the hosts, or in %s", ErrNoCAKey, caFile, strings.Join(k.Dirs, ", "))
+	dirs := strings.Join(k.Dirs, ", ")
+	return authority{}, fmt.Errorf("%w beside %s on the hosts, or in %s", ErrNoCAKey, caFile, dirs)
 }
 
 func searchDir(root string, matches func([]byte) bool) (found bool) {
-	const mostDepth, mostBytes = 3, 64 << 10
+	const maxDepth, maxBytes = 3, 64 << 10
 	_ = fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() && strings.Count(name, "/") >= mostDepth {
+		if err != nil || entry.IsDir() && strings.Count(name, "/") >= maxDepth {
 			return fs.SkipDir
 		}
 		file := filepath.Join(root, name)
-		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() && info.Size() <= mostBytes {
-			if data, err := os.ReadFile(file); err == nil && matches(data) {
-				found = true
-				return fs.SkipAll
-			}
+		info, err := os.Stat(file)
+		if err != nil || !info.Mode().IsRegular() || info.Size() > maxBytes {
+			return nil
 		}
-		return nil
+		data, err := os.ReadFile(file)
+		if err != nil || !matches(data) {
+			return nil
+		}
+		found = true
+		return fs.SkipAll
 	})
 	return found
 }
 
-// sign makes a pair like the peer's: the same subject, kind of key and length of life.
-func (a authority) sign(like *x509.Certificate, commonName string, names []string, now time.Time) (cert, key []byte, err error) {
+// sign issues a certificate and key with the same subject, key type and lifetime as model.
+func (a authority) sign(
+	model *x509.Certificate, commonName string, names []string, now time.Time,
+) (cert, key []byte, err error) {
 	var private crypto.Signer
-	if public, ok := like.PublicKey.(*rsa.PublicKey); ok {
+	if public, ok := model.PublicKey.(*rsa.PublicKey); ok {
 		private, err = rsa.GenerateKey(rand.Reader, max(public.N.BitLen(), 2048))
 	} else {
 		private, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -98,9 +105,12 @@ func (a authority) sign(like *x509.Certificate, commonName string, names []strin
 		return nil, nil, err
 	}
 	template := &x509.Certificate{
-		Subject: like.Subject, NotBefore: now.Add(-10 * time.Minute), NotAfter: now.Add(like.NotAfter.Sub(like.NotBefore)),
-		KeyUsage: x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment, BasicConstraintsValid: true,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+		Subject:               model.Subject,
+		NotBefore:             now.Add(-10 * time.Minute),
+		NotAfter:              now.Add(model.NotAfter.Sub(model.NotBefore)),
+		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment,
+		BasicConstraintsValid: true,
+		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
 	template.Subject.CommonName = commonName
 	if template.NotAfter.After(a.cert.NotAfter) {
@@ -109,7 +119,8 @@ func (a authority) sign(like *x509.Certificate, commonName string, names []strin
 	names = append([]string{"localhost", "127.0.0.1", "::1"}, names...)
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		if ip := net.ParseIP(name); ip != nil {
+		ip := net.ParseIP(name)
+		if ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
 		} else if name != "" {
 			template.DNSNames = append(template.DNSNames, name)

@@ -1,7 +1,6 @@
 package etcdservice
 
 import (
-	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -10,6 +9,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,7 +37,8 @@ func TestTheCAKeyIsFoundByWhatItSigns(t *testing.T) {
 	dir := t.TempDir()
 	put := func(name string, data []byte) {
 		t.Helper()
-		if err := errors.Join(os.MkdirAll(filepath.Join(dir, filepath.Dir(name)), 0o700), os.WriteFile(filepath.Join(dir, name), data, 0o600)); err != nil {
+		file := filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, data, 0o600)); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -47,8 +48,10 @@ func TestTheCAKeyIsFoundByWhatItSigns(t *testing.T) {
 	if _, err := search.find(t.Context(), leaf, "/ca.crt", bundle); !errors.Is(err, ErrNoCAKey) {
 		t.Fatalf("with only another CA's key: %v", err)
 	}
-	put("pki/etcd/root.txt", append([]byte("\ufeff"), bytes.ReplaceAll(must(keyutil.MarshalPrivateKeyToPEM(ours.key)), []byte("\n"), []byte("\r\n"))...))
-	if found, err := search.find(t.Context(), leaf, "/ca.crt", bundle); err != nil || !found.cert.Equal(ours.cert) {
+	key := string(must(keyutil.MarshalPrivateKeyToPEM(ours.key)))
+	put("pki/etcd/root.txt", []byte("\ufeff"+strings.ReplaceAll(key, "\n", "\r\n")))
+	found, err := search.find(t.Context(), leaf, "/ca.crt", bundle)
+	if err != nil || !found.cert.Equal(ours.cert) {
 		t.Fatalf("with the key saved on Windows: %v", err)
 	}
 	if _, err := search.find(t.Context(), leaf, "/ca.crt", must(certutil.EncodeCertificates(other.cert))); err == nil {
@@ -58,13 +61,15 @@ func TestTheCAKeyIsFoundByWhatItSigns(t *testing.T) {
 
 func TestACertificateServesPeersAndClients(t *testing.T) {
 	ca := newAuthority()
-	cert, key, err := ca.sign(ca.cert, "etcd-node2", []string{"node2", "192.0.2.21", "node2", ""}, time.Now().Add(time.Minute))
+	names := []string{"node2", "192.0.2.21", "node2", ""}
+	cert, key, err := ca.sign(ca.cert, "etcd-node2", names, time.Now().Add(time.Minute))
 	leaf := must(tls.X509KeyPair(must(cert, err), key)).Leaf
 	roots := x509.NewCertPool()
 	roots.AddCert(ca.cert)
 	for _, name := range []string{"node2", "192.0.2.21", "127.0.0.1", "localhost"} {
 		for _, usage := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
-			if _, err := leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: name, KeyUsages: []x509.ExtKeyUsage{usage}}); err != nil {
+			options := x509.VerifyOptions{Roots: roots, DNSName: name, KeyUsages: []x509.ExtKeyUsage{usage}}
+			if _, err := leaf.Verify(options); err != nil {
 				t.Errorf("as %s: %v", name, err)
 			}
 		}

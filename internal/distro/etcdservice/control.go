@@ -8,10 +8,10 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-//go:embed aside.sh
-var asideScript string
+//go:embed stalefiles.sh
+var staleFilesScript string
 
-// A member that has much to catch up on takes long to report ready, so only an exit counts as failure.
+// A member that is far behind takes a long time to report ready, so only an exit counts as a failure.
 const startScript = `systemctl --quiet enable etcd.service
 systemctl start --no-block etcd.service
 systemctl list-unit-files --no-legend --state=enabled '*etcd*.timer' | while read -r timer _; do
@@ -35,8 +35,8 @@ func (s *Service) Start(ctx context.Context, h host.Verified, members []cluster.
 	return err
 }
 
-// MoveStaleFiles stops and disables a host's etcd, and moves the files and the folders' contents into aside.
-func MoveStaleFiles(ctx context.Context, h host.Verified, aside string, paths []string) error {
-	_, err := h.Change(ctx, host.Command{Script: asideScript, Args: append([]string{aside}, paths...)})
+// MoveStaleFiles stops and disables a host's etcd, and moves files and the contents of directories to backupDir.
+func MoveStaleFiles(ctx context.Context, h host.Verified, backupDir string, paths []string) error {
+	_, err := h.Change(ctx, host.Command{Script: staleFilesScript, Args: append([]string{backupDir}, paths...)})
 	return err
 }

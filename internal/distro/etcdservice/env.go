@@ -17,8 +17,10 @@ func ParseEnv(text string) Env {
 		line, rest, _ := strings.Cut(text, "\n")
 		trimmed := strings.TrimLeft(line, " \t")
 		key, _, assigns := strings.Cut(trimmed, "=")
-		if !assigns || trimmed[0] == '#' || trimmed[0] == ';' || key == "" {
-			env.lines, text = append(env.lines, envLine{text: line}), rest
+		isComment := strings.HasPrefix(trimmed, "#") || strings.HasPrefix(trimmed, ";")
+		if !assigns || isComment || key == "" {
+			env.lines = append(env.lines, envLine{text: line})
+			text = rest
 			continue
 		}
 		start := strings.IndexByte(text, '=') + 1
@@ -31,41 +33,61 @@ func ParseEnv(text string) Env {
 
 // readValue returns the value at the start of text, and how many bytes it takes up.
 func readValue(text string) (value string, length int) {
-	var (
-		out []byte
-		// kept is how much of out survives the trimming of trailing blanks.
-		kept  int
-		quote byte
-		bare  bool
-	)
+	var r valueReader
 	for ; length < len(text); length++ {
 		c := text[length]
-		switch {
-		case quote == 0 && c == '\n':
-			return string(out[:kept]), length
-		case c == quote && quote != 0:
-			quote = 0
-		case quote == 0 && !bare && (c == '"' || c == '\''):
-			quote = c
-		case quote == 0 && !bare && (c == ' ' || c == '\t'):
-		case c == '\\' && quote != '\'' && length+1 < len(text):
+		if r.quote == 0 && c == '\n' {
+			break
+		}
+		if c == '\\' && r.quote != '\'' && length+1 < len(text) {
 			length++
-			if next := text[length]; next != '\n' {
-				if quote == '"' && !strings.ContainsRune("\"\\`$", rune(next)) {
-					out = append(out, '\\')
-				}
-				out = append(out, next)
-				kept = len(out)
-			}
-			bare = bare || quote == 0
-		default:
-			out, bare = append(out, c), bare || quote == 0
-			if quote != 0 || c != ' ' && c != '\t' {
-				kept = len(out)
-			}
+			r.readEscaped(text[length])
+		} else {
+			r.read(c)
 		}
 	}
-	return string(out[:kept]), length
+	return string(r.value[:r.trimmedLength]), length
+}
+
+type valueReader struct {
+	value []byte
+	// trimmedLength is the length of value without its trailing unquoted blanks.
+	trimmedLength int
+	// quote is the quotation mark that is open, or 0.
+	quote byte
+	// unquoted is set by the first character outside quotes. From then on, systemd takes quotes literally.
+	unquoted bool
+}
+
+func (r *valueReader) read(c byte) {
+	isBlank := c == ' ' || c == '\t'
+	atStart := r.quote == 0 && !r.unquoted
+	switch {
+	case r.quote != 0 && c == r.quote:
+		r.quote = 0
+	case atStart && (c == '"' || c == '\''):
+		r.quote = c
+	case atStart && isBlank:
+	default:
+		r.value = append(r.value, c)
+		r.unquoted = r.unquoted || r.quote == 0
+		if r.quote != 0 || !isBlank {
+			r.trimmedLength = len(r.value)
+		}
+	}
+}
+
+// readEscaped reads the character after a backslash.
+func (r *valueReader) readEscaped(c byte) {
+	r.unquoted = r.unquoted || r.quote == 0
+	if c == '\n' {
+		return
+	}
+	if r.quote == '"' && !strings.ContainsRune("\"\\`$", rune(c)) {
+		r.value = append(r.value, '\\')
+	}
+	r.value = append(r.value, c)
+	r.trimmedLength = len(r.value)
 }
 
 // Get returns a variable's last value, or "".
@@ -89,7 +111,8 @@ func (e Env) Map(change func(key, value string) string) Env {
 	var mapped Env
 	for _, line := range e.lines {
 		if line.key != "" {
-			if value := change(line.key, line.value); value != line.value {
+			value := change(line.key, line.value)
+			if value != line.value {
 				line = assignment(line.key, value)
 			}
 		}

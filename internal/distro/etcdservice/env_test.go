@@ -16,7 +16,8 @@ func TestParseEnv(t *testing.T) {
 		`A="a \"b\" \n "`:        `a "b" \n `,
 		"A='a\\\nb'":             "a\\\nb",
 	} {
-		if got := ParseEnv(text).Get("A"); got != want {
+		got := ParseEnv(text).Get("A")
+		if got != want {
 			t.Errorf("%q: A is %q, want %q", text, got, want)
 		}
 	}
@@ -25,7 +26,8 @@ func TestParseEnv(t *testing.T) {
 func TestAnEditLeavesOtherLinesAlone(t *testing.T) {
 	const text = "# etcd\nA='a'\n\nB=b\nC=c\n"
 	env := ParseEnv(text)
-	if got := env.With("B", "$x y").Without("C").With("D", "d").String(); got != "# etcd\nA='a'\n\nB=\"\\$x y\"\nD=d\n" || env.String() != text {
+	got := env.With("B", "$x y").Without("C").With("D", "d").String()
+	if got != "# etcd\nA='a'\n\nB=\"\\$x y\"\nD=d\n" || env.String() != text {
 		t.Errorf("the copy is %q, and the original %q", got, env)
 	}
 }

@@ -28,15 +28,19 @@ type HostMapping struct {
 
 // urlKeys are the variables that hold URLs of the member itself.
 func urlKeys() []string {
-	return []string{"ETCD_ADVERTISE_CLIENT_URLS", "ETCD_INITIAL_ADVERTISE_PEER_URLS", "ETCD_LISTEN_CLIENT_URLS", "ETCD_LISTEN_CLIENT_HTTP_URLS", "ETCD_LISTEN_PEER_URLS", "ETCD_LISTEN_METRICS_URLS"}
+	return []string{
+		"ETCD_ADVERTISE_CLIENT_URLS", "ETCD_INITIAL_ADVERTISE_PEER_URLS",
+		"ETCD_LISTEN_CLIENT_URLS", "ETCD_LISTEN_CLIENT_HTTP_URLS", "ETCD_LISTEN_PEER_URLS", "ETCD_LISTEN_METRICS_URLS",
+	}
 }
 
-// Addresses returns those in the member's own URLs, other than loopback and "any".
+// Addresses returns the addresses in the member's own URLs, other than loopback and the unspecified address.
 func (s *Service) Addresses() []string {
 	var addresses []string
 	for _, key := range urlKeys() {
 		for _, raw := range s.Env.List(key) {
-			if u, err := url.Parse(raw); err == nil && !hostless(raw) && !slices.Contains(addresses, u.Hostname()) {
+			u, err := url.Parse(raw)
+			if err == nil && !isLoopbackOrAny(raw) && !slices.Contains(addresses, u.Hostname()) {
 				addresses = append(addresses, u.Hostname())
 			}
 		}
@@ -44,72 +48,77 @@ func (s *Service) Addresses() []string {
 	return addresses
 }
 
-func hostless(url string) bool {
+func isLoopbackOrAny(url string) bool {
 	return cluster.IsLoopback(url) || cluster.PointsAt([]string{url}, []string{"0.0.0.0", "::"})
 }
 
 // MapTo returns the service that a new host gets.
-func (s *Service) MapTo(l HostMapping) *Service {
+func (s *Service) MapTo(m HostMapping) *Service {
 	own := s.Addresses()
 	env := s.Env.Map(func(key, value string) string {
 		switch {
 		case key == "ETCD_NAME":
-			return l.memberName(value)
+			return m.memberName(value)
 		case slices.Contains(urlKeys(), key), key == "ETCDCTL_ENDPOINTS":
-			return l.urls(value, own)
+			return m.urls(value, own)
+		case path.IsAbs(value) && strings.HasSuffix(key, "_DIR"):
+			// A data directory keeps its name, which is "etcd" whether or not a host is called that too.
+			return path.Clean(value)
 		case path.IsAbs(value):
-			return path.Join(path.Dir(value), l.rename(path.Base(value), key))
+			return path.Join(path.Dir(value), m.replaceHostName(path.Base(value)))
 		}
 		return value
 	})
-	// A member that joins must never begin a cluster, whatever becomes of its data.
-	env = env.Without("ETCD_FORCE_NEW_CLUSTER").Without("ETCD_DISCOVERY").Without("ETCD_DISCOVERY_SRV").With("ETCD_INITIAL_CLUSTER_STATE", "existing")
+	// A member that joins must never bootstrap a cluster, even if it loses its data.
+	env = env.Without("ETCD_FORCE_NEW_CLUSTER").Without("ETCD_DISCOVERY").Without("ETCD_DISCOVERY_SRV")
+	env = env.With("ETCD_INITIAL_CLUSTER_STATE", "existing")
 	return &Service{EnvFile: s.EnvFile, Env: env}
 }
 
-// rename puts the new host's name where text has the peer's as a whole word. A data folder keeps
-// its name, which is "etcd" whether or not a host is called that too.
-func (l HostMapping) rename(text, key string) string {
-	if strings.HasSuffix(key, "_DIR") {
-		return text
-	}
-	for _, name := range l.PeerNames {
+// replaceHostName puts the new host's name where text last has the peer's as a whole word.
+func (m HostMapping) replaceHostName(text string) string {
+	for _, name := range m.PeerNames {
 		word := regexp.MustCompile(`(^|[^[:alnum:]])` + regexp.QuoteMeta(name) + `($|[^[:alnum:]])`)
-		if at := word.FindAllStringSubmatchIndex(text, -1); name != "" && at != nil {
+		at := word.FindAllStringSubmatchIndex(text, -1)
+		if name != "" && at != nil {
 			last := at[len(at)-1]
-			return text[:last[3]] + l.Name + text[last[4]:]
+			return text[:last[3]] + m.Name + text[last[4]:]
 		}
 	}
 	return text
 }
 
 // memberName follows the peer's pattern: the host's name, with or without a prefix, or a number.
-func (l HostMapping) memberName(peer string) string {
-	if name := l.rename(peer, ""); name != peer && !slices.Contains(l.Taken, name) {
+func (m HostMapping) memberName(peer string) string {
+	isFree := func(name string) bool { return !slices.Contains(m.Taken, name) }
+	name := m.replaceHostName(peer)
+	if name != peer && isFree(name) {
 		return name
 	}
 	stem := strings.TrimRight(peer, "0123456789")
 	if stem == peer {
-		if stem = l.Name + "-"; !slices.Contains(l.Taken, l.Name) {
-			return l.Name
+		if isFree(m.Name) {
+			return m.Name
 		}
+		stem = m.Name + "-"
 	}
 	for n := 1; ; n++ {
-		if name := stem + strconv.Itoa(n); !slices.Contains(l.Taken, name) {
+		name = stem + strconv.Itoa(n)
+		if isFree(name) {
 			return name
 		}
 	}
 }
 
-func (l HostMapping) urls(list string, own []string) string {
+func (m HostMapping) urls(list string, own []string) string {
 	var mapped []string
 	for raw := range strings.SplitSeq(list, ",") {
 		u, err := url.Parse(strings.TrimSpace(raw))
 		switch {
 		case err != nil || !slices.Contains(own, u.Hostname()):
 			mapped = append(mapped, raw)
-		case l.Addresses[u.Hostname()] != "":
-			u.Host = strings.TrimSuffix(net.JoinHostPort(l.Addresses[u.Hostname()], u.Port()), ":")
+		case m.Addresses[u.Hostname()] != "":
+			u.Host = strings.TrimSuffix(net.JoinHostPort(m.Addresses[u.Hostname()], u.Port()), ":")
 			mapped = append(mapped, u.String())
 		}
 	}
@@ -146,18 +155,19 @@ func (s *Service) CAFiles() []string {
 	return slices.DeleteFunc(slices.Compact(files), func(file string) bool { return file == "" })
 }
 
-// DataDirs returns the folders that hold its data.
+// DataDirs returns the directories that hold its data.
 func (s *Service) DataDirs() []string {
-	return slices.DeleteFunc([]string{s.DataDir(), s.Env.Get("ETCD_WAL_DIR")}, func(dir string) bool { return dir == "" })
+	dirs := []string{s.DataDir(), s.Env.Get("ETCD_WAL_DIR")}
+	return slices.DeleteFunc(dirs, func(dir string) bool { return dir == "" })
 }
 
-// OwnFiles returns those that make a host this very member.
+// OwnFiles returns the files that give a host the identity of this member.
 func (s *Service) OwnFiles() []string {
 	var files []string
 	for _, pair := range s.Pairs() {
 		files = append(files, pair.Cert, pair.Key)
 	}
-	return append(files, s.EnvFile) // Last, since it is what names the others.
+	return append(files, s.EnvFile) // It is last because the others are found through it.
 }
 
 // initialCluster is the list that a new member must be started with. Its own entry has no name yet.

@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
-	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -19,11 +18,11 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 )
 
-// PKI is the files in a member's certificate folders that belong to etcd's CA: what that CA has
-// signed, the keys to those certificates, and its own key. The folders may hold others' files too.
+// PKI is the files in a member's certificate directories that belong to etcd's CA: what that CA has
+// signed, the keys to those certificates, and its own key. The directories may hold others' files too.
 //
 // Kubespray and KubeKey v3 keep all of these on every member, and read them from the first. If
-// Kubespray misses the CA's key there, it makes a new CA.
+// Kubespray does not find the CA's key there, it makes a new CA.
 type PKI struct {
 	// CAKey is the path of the CA's key, and empty if the host has none.
 	CAKey string
@@ -31,7 +30,7 @@ type PKI struct {
 	certs, keys map[string][]byte
 }
 
-const readFoldersScript = `for dir; do
+const readPEMFilesScript = `for dir; do
 	[ -d "$dir" ] || continue
 	find -L "$dir" -mindepth 1 -maxdepth 1 -type f -size -65k -exec sh -c '
 		for file; do
@@ -39,7 +38,7 @@ const readFoldersScript = `for dir; do
 		done' sh {} +
 done`
 
-// ReadPKI reads the folders of a member's certificates.
+// ReadPKI reads the directories of a member's certificates.
 func ReadPKI(ctx context.Context, h *host.Host, member *Service) (PKI, error) {
 	var dirs []string
 	for _, pair := range member.Pairs() {
@@ -50,7 +49,7 @@ func ReadPKI(ctx context.Context, h *host.Host, member *Service) (PKI, error) {
 	}
 	dirs = slices.DeleteFunc(dirs, func(dir string) bool { return !path.IsAbs(dir) })
 	slices.Sort(dirs)
-	out, err := h.Run(ctx, host.Command{Script: readFoldersScript, Args: slices.Compact(dirs)})
+	out, err := h.Run(ctx, host.Command{Script: readPEMFilesScript, Args: slices.Compact(dirs)})
 	if err != nil {
 		return PKI{}, err
 	}
@@ -119,7 +118,7 @@ func (p PKI) Paths() []string {
 	return slices.Concat(slices.Sorted(maps.Keys(p.keys)), slices.Sorted(maps.Keys(p.certs)))
 }
 
-// CopyTo writes the files that h lacks, but for those at the excepted paths. The CA's key comes
+// CopyTo writes the files that h lacks, except those at the given paths. The CA's key comes
 // last, so that a host that has it has the rest too.
 func (p PKI) CopyTo(ctx context.Context, h host.Verified, except []string) error {
 	paths := slices.Concat(slices.Sorted(maps.Keys(p.certs)), slices.Sorted(maps.Keys(p.keys)))
@@ -144,9 +143,8 @@ func (p PKI) CopyTo(ctx context.Context, h host.Verified, except []string) error
 }
 
 func (p PKI) write(ctx context.Context, h host.Verified, file string) error {
-	data, mode := p.certs[file], fs.FileMode(0o644)
-	if key, isKey := p.keys[file]; isKey {
-		data, mode = key, 0o600
+	if key, ok := p.keys[file]; ok {
+		return h.WriteFile(ctx, file, key, 0o600)
 	}
-	return h.WriteFile(ctx, file, data, mode)
+	return h.WriteFile(ctx, file, p.certs[file], 0o644)
 }

@@ -22,11 +22,13 @@ func TestOnlyTheFilesOfEtcdsCAAreItsPKI(t *testing.T) {
 	}
 	pki := selectPKI(files, []string{"/ssl/ca.pem"})
 	want := "/ssl/both.pem /ssl/ca-key.pem /ssl/member-key.pem /ssl/member.pem"
-	if got := strings.Join(pki.Paths(), " "); got != want || pki.CAKey != "/ssl/ca-key.pem" {
+	got := strings.Join(pki.Paths(), " ")
+	if got != want || pki.CAKey != "/ssl/ca-key.pem" {
 		t.Errorf("the files are %s, and the CA's key is %q", got, pki.CAKey)
 	}
 	delete(files, "/ssl/ca-key.pem")
-	if pki := selectPKI(files, []string{"/ssl/ca.pem"}); pki.CAKey != "" {
+	pki = selectPKI(files, []string{"/ssl/ca.pem"})
+	if pki.CAKey != "" {
 		t.Errorf("%s passes for the CA's key", pki.CAKey)
 	}
 }
@@ -39,7 +41,8 @@ ETCDCTL_KEY=/ssl/admin-etcd-key.pem`)}
 		Addresses: map[string]string{"192.0.2.2": "192.0.2.9"}})
 	script := "A=https://192.0.2.2:2379 B=https://192.0.2.21:9000 etcdctl --key $d/admin-etcd-key.pem /backup/etcd"
 	want := "A=https://192.0.2.9:2379 B=https://192.0.2.21:9000 etcdctl --key $d/admin-e2-key.pem /backup/etcd"
-	if got := adapt(script, from, to); got != want {
+	got := adapt(script, from, to)
+	if got != want {
 		t.Error(got)
 	}
 }

@@ -2,7 +2,6 @@ package etcdservice
 
 import (
 	"context"
-	_ "embed" // For the script.
 	"fmt"
 	"io/fs"
 	"path"
@@ -11,16 +10,21 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/kubectlcp/kubectl-cp/internal/distro/systemd"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 )
 
-//go:embed timers.sh
-var timersScript string
+// listTimersScript prints "timer NAME" for each timer, and then "file MODE OWNER PATH" for each of its files.
+const listTimersScript = `
+systemctl list-unit-files --no-legend --state=enabled '*etcd*.timer' | while read -r timer _; do
+	echo "timer $timer"
+	timer_files "$timer" | while IFS= read -r file; do echo "file $(stat -L -c '%a %U' "$file") $file"; done
+done`
 
-// Timer is an enabled systemd timer that looks after a member, such as KubeKey's backup-etcd.timer.
+// Timer is an enabled systemd timer that maintains a member, such as KubeKey's backup-etcd.timer.
 type Timer struct {
 	Name string
-	// files are its unit, its service, and that service's scripts and environment files.
+	// files are its unit, its service, and that service's scripts and configuration files.
 	files []timerFile
 }
 
@@ -32,7 +36,7 @@ type timerFile struct {
 
 // ReadTimers returns the enabled timers that have etcd in their names, on the host of a member.
 func ReadTimers(ctx context.Context, h *host.Host, member *Service) ([]Timer, error) {
-	out, err := h.Run(ctx, host.Command{Script: timersScript})
+	out, err := h.Run(ctx, host.Command{Script: systemd.WithTimerFunctions(listTimersScript)})
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +50,8 @@ func ReadTimers(ctx context.Context, h *host.Host, member *Service) ([]Timer, er
 		if len(words) != 4 || len(timers) == 0 {
 			return nil, fmt.Errorf("%s: cannot read its timers: %q", h.Name(), line)
 		}
-		timer, file := &timers[len(timers)-1], timerFile{owner: words[2], path: words[3]}
+		timer := &timers[len(timers)-1]
+		file := timerFile{owner: words[2], path: words[3]}
 		// Every member has an environment file of its own.
 		if file.path == member.EnvFile || slices.Contains(timer.Paths(), file.path) {
 			continue
@@ -59,7 +64,8 @@ func ReadTimers(ctx context.Context, h *host.Host, member *Service) ([]Timer, er
 		if err != nil {
 			return nil, err
 		}
-		file.mode, file.text = fs.FileMode(mode), string(text)
+		file.mode = fs.FileMode(mode)
+		file.text = string(text)
 		timer.files = append(timer.files, file)
 	}
 	return timers, nil
@@ -96,7 +102,7 @@ if systemctl --quiet is-active etcd.service; then systemctl start -- "$timer"; f
 	return err
 }
 
-// adapt has a script use one member's endpoints and certificates in place of another's.
+// adapt replaces one member's endpoints and certificates with another's in a script.
 func adapt(text string, from, to *Service) string {
 	own := to.Addresses()
 	for i, address := range from.Addresses() {

@@ -73,7 +73,8 @@ func (f *Facts) readCertificates(values map[string]string) {
 		embeddedPEM(values[kubeletKubeconfig], "certificate-authority-data"),
 		[]byte(values[flags["client-ca-file"]]),
 	} {
-		if ca := firstCertificate(pem); ca != nil {
+		ca := firstCertificate(pem)
+		if ca != nil {
 			f.CA = Fingerprint(ca)
 			break
 		}
@@ -84,7 +85,9 @@ func (f *Facts) readCertificates(values map[string]string) {
 func (f *Facts) signingKey(file string, stackedEtcd bool) string {
 	// A flag may name the file through /etc/kubernetes/pki where that is a link to the directory.
 	name := strings.TrimPrefix(strings.TrimPrefix(file, f.CertificatesDir+"/"), defaultCertificatesDir+"/")
-	etcdFiles := []string{"apiserver-etcd-client.crt", "etcd/server.crt", "etcd/peer.crt", "etcd/healthcheck-client.crt"}
+	etcdFiles := []string{
+		"apiserver-etcd-client.crt", "etcd/server.crt", "etcd/peer.crt", "etcd/healthcheck-client.crt",
+	}
 	switch {
 	case name == "apiserver.crt", name == "apiserver-kubelet-client.crt", slices.Contains(kubeadmKubeconfigs(), file):
 		return path.Join(f.CertificatesDir, "ca.key")

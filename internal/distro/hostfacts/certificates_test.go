@@ -84,7 +84,8 @@ func TestACustomCertificatesDirIsRead(t *testing.T) {
 		if f.CA != Fingerprint(firstCertificate([]byte(d.pem))) || f.CertificatesDir != "/srv/pki" {
 			t.Errorf("%s: CA %q in %q", manifests, f.CA, f.CertificatesDir)
 		}
-		if got := certificateNames(f); !slices.Equal(got, []string{"/srv/pki/apiserver.crt", "/srv/pki/ca.crt"}) {
+		got := certificateNames(f)
+		if !slices.Equal(got, []string{"/srv/pki/apiserver.crt", "/srv/pki/ca.crt"}) {
 			t.Errorf("%s: certificates %v", manifests, got)
 		}
 	}
@@ -102,7 +103,8 @@ func TestOnlyCertificatesInUseAreRead(t *testing.T) {
 	d.writeManifest(ManifestDir+"/kube-apiserver.yaml", "--client-ca-file="+ssl+"ca.crt",
 		"--tls-cert-file="+ssl+"apiserver.crt\n    # - --tls-cert-file="+ssl+"apiserver-old.crt")
 	want := []string{"/etc/kubernetes/admin.conf", ssl + "apiserver.crt", ssl + "ca.crt"}
-	if got := certificateNames(d.gather()); !slices.Equal(got, want) {
+	got := certificateNames(d.gather())
+	if !slices.Equal(got, want) {
 		t.Errorf("certificates %v, want %v", got, want)
 	}
 }
@@ -110,7 +112,8 @@ func TestOnlyCertificatesInUseAreRead(t *testing.T) {
 func TestAJoinedHostsCAComesFromItsKubeletIfNoFileHasIt(t *testing.T) {
 	d := newDisk(t)
 	d.write("    certificate-authority-data: "+base64.StdEncoding.EncodeToString([]byte(d.pem)), kubeletKubeconfig)
-	if got := d.gather().CA; got != Fingerprint(firstCertificate([]byte(d.pem))) {
+	got := d.gather().CA
+	if got != Fingerprint(firstCertificate([]byte(d.pem))) {
 		t.Errorf("CA %q", got)
 	}
 }

@@ -36,12 +36,12 @@ type Facts struct {
 	KubeletServer string
 	// Manifests holds the static pods' files by base name.
 	Manifests map[string]string
-	// Certificates are those that the control plane uses. A file that merely lies beside them is not among them.
+	// Certificates are those that the control plane uses. Other files in the same directory are left out.
 	Certificates []cluster.Certificate
 	Etcd         *etcdservice.Service
 	// Renewal is the note of an unfinished renewal, or nil.
 	Renewal *cluster.Renewal
-	// APIServerStopped is true while we keep its apiserver's manifest out of the kubelet's folder.
+	// APIServerStopped is true while kubectl-cp has moved the apiserver's manifest out of [ManifestDir].
 	APIServerStopped bool
 }
 
@@ -61,8 +61,13 @@ func parseFacts(output string) *Facts {
 			values[name] += value
 		}
 	}
-	one := func(name string) string { return strings.TrimSpace(values[name]) }
-	f := &Facts{Hostname: one("hostname"), MachineID: one("/etc/machine-id"), Addresses: strings.Fields(values["address"]), Manifests: map[string]string{}}
+	trimmed := func(name string) string { return strings.TrimSpace(values[name]) }
+	f := &Facts{
+		Hostname:  trimmed("hostname"),
+		MachineID: trimmed("/etc/machine-id"),
+		Addresses: strings.Fields(values["address"]),
+		Manifests: map[string]string{},
+	}
 	for name, content := range values {
 		if path.Dir(name) == ManifestDir {
 			f.Manifests[path.Base(name)] = content
@@ -72,16 +77,19 @@ func parseFacts(output string) *Facts {
 	if note, found := values["/var/lib/kubectl-cp/renewal"]; found {
 		f.Renewal = &cluster.Renewal{BackendEnabled: strings.TrimSpace(note) == "pooled"}
 	}
-	f.APIServerStopped = one("apiserver-stopped") != ""
+	f.APIServerStopped = trimmed("apiserver-stopped") != ""
 	f.KubeletServer = yamlValue(values["/etc/kubernetes/kubelet.conf"], "server")
+	etcdActive := trimmed("etcd-state") == "active" || trimmed("etcd-state") == "activating"
 	for file := range strings.Lines(values["etcd-env"]) {
 		file = strings.TrimSpace(file)
-		if env := etcdservice.ParseEnv(values[file]); env.Get("ETCD_NAME") != "" {
-			f.Etcd = &etcdservice.Service{EnvFile: file, Env: env, Active: one("etcd-state") == "active" || one("etcd-state") == "activating"}
+		env := etcdservice.ParseEnv(values[file])
+		if env.Get("ETCD_NAME") != "" {
+			f.Etcd = &etcdservice.Service{EnvFile: file, Env: env, Active: etcdActive}
 		}
 	}
-	if born, _ := strconv.ParseInt(one("etcd-born"), 10, 64); born > 0 && f.Etcd != nil {
-		f.Etcd.CreatedAt = time.Unix(born, 0)
+	created, _ := strconv.ParseInt(trimmed("etcd-created"), 10, 64)
+	if created > 0 && f.Etcd != nil {
+		f.Etcd.CreatedAt = time.Unix(created, 0)
 	}
 	return f
 }

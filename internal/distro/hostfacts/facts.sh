@@ -1,5 +1,5 @@
 #!/bin/sh
-# Prints what a host is, as lines of NAME, NUL, VALUE. A file's lines go by its path.
+# Prints facts about a host, as lines of NAME, NUL, VALUE. The NAME of a file's lines is its path.
 # It changes nothing, and prints no key.
 fact() { printf '%s\0%s\n' "$1" "$2"; }
 files() { grep -sHZa '' "$@"; }
@@ -46,7 +46,7 @@ systemctl show etcd.service -p ActiveState -p EnvironmentFiles 2>/dev/null | whi
 		fact etcd-env "$file"
 		files "$file"
 		data=$(sed -n "s/^ *ETCD_DATA_DIR=[\"']*\([^\"'[:space:]]*\).*/\1/p" "$file" | tail -n 1)
-		fact etcd-born "$(stat -c %W "${data:-/var/lib/etcd}/member" 2>/dev/null)"
+		fact etcd-created "$(stat -c %W "${data:-/var/lib/etcd}/member" 2>/dev/null)"
 		;;
 	esac
 done

@@ -9,8 +9,8 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 )
 
-// said writes pairs of a name and its content as facts.sh does.
-func said(pairs ...string) string {
+// scriptOutput writes pairs of a name and its content as facts.sh does.
+func scriptOutput(pairs ...string) string {
 	var out strings.Builder
 	for pair := range slices.Chunk(pairs, 2) {
 		for line := range strings.SplitSeq(pair[1], "\n") {
@@ -25,8 +25,9 @@ func TestParseFactsOfANode(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	f := parseFacts("Welcome to cp1!\n" + said(
-		"certificate-flag", "--client-ca-file=/etc/kubernetes/pki/ca.crt\n--tls-cert-file=/etc/kubernetes/pki/broken.crt",
+	f := parseFacts("Welcome to cp1!\n" + scriptOutput(
+		"certificate-flag", "--client-ca-file=/etc/kubernetes/pki/ca.crt",
+		"certificate-flag", "--tls-cert-file=/etc/kubernetes/pki/broken.crt",
 		"hostname", "cp1", "address", "10.0.0.1\nfd00::1",
 		"/etc/kubernetes/pki/ca.crt", string(pem), "/etc/kubernetes/pki/broken.crt", "junk",
 		"/etc/kubernetes/admin.conf", "    client-certificate-data: "+base64.StdEncoding.EncodeToString(pem),
@@ -46,8 +47,12 @@ func TestParseFactsOfANode(t *testing.T) {
 
 func TestParseFactsOfAnEtcdHost(t *testing.T) {
 	for state, active := range map[string]bool{"active": true, "activating": true, "inactive": false, "failed": false} {
-		f := parseFacts(said("etcd-env", "/etc/etcd.env\n/etc/default/etcd", "/etc/etcd.env", "ETCD_NAME=e1", "etcd-state", state, "etcd-born", "1900000000"))
-		if e := f.Etcd; e == nil || e.Active != active || e.EnvFile != "/etc/etcd.env" || e.CreatedAt.Unix() != 1900000000 {
+		f := parseFacts(scriptOutput(
+			"etcd-env", "/etc/etcd.env\n/etc/default/etcd", "/etc/etcd.env", "ETCD_NAME=e1",
+			"etcd-state", state, "etcd-created", "1900000000",
+		))
+		e := f.Etcd
+		if e == nil || e.Active != active || e.EnvFile != "/etc/etcd.env" || e.CreatedAt.Unix() != 1900000000 {
 			t.Errorf("%s: %+v", state, e)
 		}
 	}

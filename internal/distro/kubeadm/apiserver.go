@@ -15,12 +15,13 @@ const (
 	apiServerManifest = manifestDir + "kube-apiserver.yaml"
 )
 
-// The manifests wait outside the kubelet's folder, where it would run a backup too. kube-vip goes
-// as well, so that its address moves to a node that still serves.
+// The manifests are moved out of the kubelet's directory, because it would also run a renamed copy there.
+// kube-vip is stopped too, so that its address moves to a node that still serves.
 const (
 	stopScript = `stopped=/etc/kubernetes/kubectl-cp-stopped
 mkdir -p "$stopped"
-for file in ` + manifestDir + `*kube-vip* ` + manifestDir + `kube-scheduler.yaml ` + manifestDir + `kube-controller-manager.yaml ` + apiServerManifest + `; do
+dir=` + manifestDir + `
+for file in "$dir"*kube-vip* "$dir"kube-scheduler.yaml "$dir"kube-controller-manager.yaml "$dir"kube-apiserver.yaml; do
 	if [ -e "$file" ]; then mv "$file" "$stopped/"; fi
 done`
 	startScript = `stopped=/etc/kubernetes/kubectl-cp-stopped
@@ -32,16 +33,16 @@ rmdir "$stopped"`
 //go:embed processes.sh
 var processesScript string
 
-// APIServer is the apiserver processes of a host that are due to end.
+// APIServer is the apiserver processes of a host that are being stopped.
 type APIServer struct {
 	host host.Verified
-	// keep is an argument that only their successor has.
+	// keep is an argument that only the replacement process has.
 	keep string
 	// only, if set, lists their process IDs between spaces.
 	only string
 }
 
-// StopControlPlane has the kubelet stop a host's components, but for etcd.
+// StopControlPlane has the kubelet stop a host's components, except etcd.
 func StopControlPlane(ctx context.Context, h host.Verified) (APIServer, error) {
 	if _, err := h.Change(ctx, host.Command{Script: stopScript}); err != nil {
 		return APIServer{}, err
@@ -59,7 +60,7 @@ func StartControlPlane(ctx context.Context, h host.Verified) error {
 	return err
 }
 
-// SetEtcdServers gives a host's apiserver another list of etcd members, which has the kubelet restart it.
+// SetEtcdServers gives a host's apiserver another list of etcd members, which makes the kubelet restart it.
 func SetEtcdServers(ctx context.Context, h host.Verified, urls []string) (APIServer, error) {
 	old := APIServer{host: h, keep: "--etcd-servers=" + strings.Join(urls, ",")}
 	manifest, err := h.ReadFile(ctx, apiServerManifest)
@@ -86,7 +87,7 @@ func withEtcdServers(manifest, flag string) (string, error) {
 
 func (a APIServer) arguments(action string) []string { return []string{action, a.keep, a.only} }
 
-// ShutdownState is how far the processes of an [APIServer] have come.
+// ShutdownState is how far the processes of an [APIServer] have shut down.
 type ShutdownState struct {
 	// Running is true while any is left.
 	Running bool
@@ -96,7 +97,7 @@ type ShutdownState struct {
 	Drained bool
 }
 
-// State looks at the processes and their logs.
+// State inspects the processes and their logs.
 func (a APIServer) State(ctx context.Context) (ShutdownState, error) {
 	out, err := a.host.Run(ctx, host.Command{Script: processesScript, Args: a.arguments("list")})
 	if err != nil || len(out) == 0 {

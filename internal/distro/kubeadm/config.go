@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubectlcp/kubectl-cp/internal/distro/nodetemplate"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
 )
 
 const (
@@ -68,7 +69,7 @@ func ReadConfig(ctx context.Context, client kubernetes.Interface) (*Config, erro
 // Text is the ClusterConfiguration as it is stored.
 func (c *Config) Text() string { return c.stored.Data[configMapKey] }
 
-// PKI is the folder of the cluster's certificates.
+// PKI is the directory of the cluster's certificates.
 func (c *Config) PKI() string { return cmp.Or(c.CertificatesDir, defaultPKI) }
 
 // DataDir is where a stacked etcd keeps its data, and empty for an external one.
@@ -82,27 +83,30 @@ func (c *Config) DataDir() string {
 	return "/var/lib/etcd"
 }
 
-// SharedFiles are those that every control-plane node has alike. The cluster's CA comes first.
+// SharedFiles are the files that are the same on every control-plane node. The cluster's CA comes first.
 func (c *Config) SharedFiles() []string {
 	var files []string
 	for _, name := range []string{"ca.crt", "ca.key", "sa.pub", "sa.key", "front-proxy-ca.crt", "front-proxy-ca.key"} {
 		files = append(files, path.Join(c.PKI(), name))
 	}
-	if external := c.Etcd.External; external != nil {
-		return slices.DeleteFunc(append(files, external.CAFile, external.CertFile, external.KeyFile), func(file string) bool { return file == "" })
+	external := c.Etcd.External
+	if external != nil {
+		files = append(files, external.CAFile, external.CertFile, external.KeyFile)
+		return slices.DeleteFunc(files, func(file string) bool { return file == "" })
 	}
 	return append(files, path.Join(c.PKI(), "etcd/ca.crt"), path.Join(c.PKI(), "etcd/ca.key"))
 }
 
 // SetEtcdEndpoints stores the members that apiservers are given when kubeadm joins or upgrades them.
 func (c *Config) SetEtcdEndpoints(ctx context.Context, client kubernetes.Interface, urls []string) error {
-	text, changed, err := WithEtcdEndpoints(c.Text(), urls)
+	text, changed, err := withEtcdEndpoints(c.Text(), urls)
 	if err != nil || !changed {
 		return err
 	}
 	updated := c.stored.DeepCopy()
 	updated.Data[configMapKey] = text
-	_, err = client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Update(ctx, updated, metav1.UpdateOptions{FieldManager: "kubectl-cp"})
+	options := metav1.UpdateOptions{FieldManager: kube.FieldManager}
+	_, err = client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Update(ctx, updated, options)
 	return err
 }
 
@@ -128,7 +132,7 @@ func (c *Config) EndpointHost() string {
 	return name
 }
 
-// Cluster returns the settings that bear on the template for a new node.
+// Cluster returns the settings that affect the template for a new node.
 func (c *Config) Cluster() nodetemplate.Cluster {
 	const service = "kubernetes.default.svc"
 	servingNames := []string{

@@ -15,44 +15,49 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 )
 
-// kubeKeyCopy is the configuration that KubeKey hands to kubeadm when it upgrades a node.
-const kubeKeyCopy = "/etc/kubernetes/kubeadm-config.yaml"
+// kubeKeyConfigFile is the configuration that KubeKey hands to kubeadm when it upgrades a node.
+const kubeKeyConfigFile = "/etc/kubernetes/kubeadm-config.yaml"
 
 // SetKubeKeyEtcdEndpoints sets etcd's members in KubeKey's copy of the configuration, if the host has one.
 func SetKubeKeyEtcdEndpoints(ctx context.Context, h *host.Host, urls []string) error {
-	old, err := h.ReadFile(ctx, kubeKeyCopy)
+	old, err := h.ReadFile(ctx, kubeKeyConfigFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	text, changed, err := WithEtcdEndpoints(string(old), urls)
+	text, changed, err := withEtcdEndpoints(string(old), urls)
 	if err != nil {
-		return fmt.Errorf("%s: %s: %w", h.Name(), kubeKeyCopy, err)
+		return fmt.Errorf("%s: %s: %w", h.Name(), kubeKeyConfigFile, err)
 	}
 	if !changed {
 		return nil
 	}
-	return h.WriteFile(ctx, kubeKeyCopy, []byte(text), 0o600) // It can hold a token and a certificate key.
+	return h.WriteFile(ctx, kubeKeyConfigFile, []byte(text), 0o600) // It can hold a token and a certificate key.
 }
 
-// WithEtcdEndpoints sets etcd.external.endpoints wherever YAML documents have it. Comments and
+// withEtcdEndpoints sets etcd.external.endpoints wherever YAML documents have it. Comments and
 // the order of keys are kept.
-func WithEtcdEndpoints(text string, urls []string) (edited string, changed bool, err error) {
+func withEtcdEndpoints(text string, urls []string) (edited string, changed bool, err error) {
 	var out bytes.Buffer
-	decoder, encoder := yaml.NewDecoder(strings.NewReader(text)), yaml.NewEncoder(&out)
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
 	for {
 		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return "", false, err
 		}
 		if len(document.Content) == 0 || document.Content[0].Kind != yaml.MappingNode {
 			continue
 		}
-		if list := child(child(child(document.Content[0], "etcd"), "external"), "endpoints"); list != nil {
+		list := child(child(child(document.Content[0], "etcd"), "external"), "endpoints")
+		if list != nil {
 			var old []string
 			if err := list.Decode(&old); err != nil {
 				return "", false, fmt.Errorf("etcd.external.endpoints: %w", err)

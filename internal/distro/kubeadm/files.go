@@ -31,7 +31,8 @@ for file; do
 	*/)
 		[ -d "$file" ] || continue
 		found=$(find -L "$file" -type f ! -name '*.log')
-		[ "$(echo "$found" | wc -l)" -le "$max_files" ] || { echo "$file holds more than $max_files files" >&2; exit 1; }
+		[ "$(echo "$found" | wc -l)" -le "$max_files" ] ||
+			{ echo "$file holds more than $max_files files" >&2; exit 1; }
 		echo "$found" | while IFS= read -r inner; do if [ -f "$inner" ]; then show "$inner"; fi; done || exit
 		;;
 	*) if [ -f "$file" ]; then show "$file"; fi ;;
@@ -39,7 +40,7 @@ for file; do
 done`
 
 // ReadFiles reads, in one round trip, those of the paths that are regular files, and the files under
-// each path that ends in a slash. Keys pass only through our memory.
+// each path that ends in a slash. Keys are only ever held in memory.
 func ReadFiles(ctx context.Context, h *host.Host, paths []string) (map[string]nodetemplate.File, error) {
 	args := append([]string{strconv.Itoa(maxFileBytes), strconv.Itoa(maxFilesInOneDir)}, paths...)
 	out, err := h.Run(ctx, host.Command{Script: readFilesScript, Args: args})

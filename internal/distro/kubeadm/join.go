@@ -24,11 +24,11 @@ var ErrJoinFailed = errors.New("kubeadm join failed")
 // Options are the operator's own settings for kubeadm join.
 type Options struct {
 	IgnorePreflightErrors []string
-	// Patches is a folder on the joining host.
+	// Patches is a directory on the joining host.
 	Patches string
 }
 
-// NewNode is everything that a host becomes when it joins.
+// NewNode is the configuration that a host gets when it joins.
 type NewNode struct {
 	nodetemplate.Host
 	Template *nodetemplate.Template
@@ -44,7 +44,7 @@ type NewNode struct {
 	DatabaseSize int64
 }
 
-// Join is one host's way into the control plane.
+// Join joins one host to the control plane.
 type Join struct {
 	Options
 	Client kubernetes.Interface
@@ -62,11 +62,11 @@ type Join struct {
 }
 
 // Run joins the host, unless an earlier run of the same operation has. Its token lasts only as long as it does.
-// It returns the files of the host's that it replaced, and that are now in [Join.Aside].
+// It returns the host's files that it replaced, which are now in [Join.BackupDir].
 func (j Join) Run(ctx context.Context) (replaced []string, err error) {
 	err = j.joinOnce(ctx)
 	if err != nil && !errors.Is(err, ErrJoinFailed) {
-		return nil, err // The join may still be running, and in need of its token.
+		return nil, err // The join may still be running, and need its token.
 	}
 	err = errors.Join(err, RevokeToken(ctx, j.Client, j.Operation, j.Node.Name))
 	if err != nil {
@@ -87,7 +87,8 @@ func (j Join) joinOnce(ctx context.Context) error {
 	case j.Operation + " failed":
 		return fmt.Errorf("%w; its log is /var/lib/kubectl-cp/join.log", ErrJoinFailed)
 	}
-	if conflicts := j.Node.Template.Conflicts; len(conflicts) > 0 {
+	conflicts := j.Node.Template.Conflicts
+	if len(conflicts) > 0 {
 		return fmt.Errorf("%w: its peers no longer agree: %s", ErrJoinFailed, strings.Join(conflicts, "; "))
 	}
 	token, err := j.createToken(ctx)

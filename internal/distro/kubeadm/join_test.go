@@ -29,7 +29,8 @@ func TestTheJoinConfiguration(t *testing.T) {
 			t.Fatal(err)
 		}
 		text := string(inputs["join.yaml"]) + string(inputs["discovery.conf"])
-		for _, want := range append(wanted, "taints: []", "criSocket: unix:///run/cri-dockerd.sock", "https://api.local:6443") {
+		wanted = append(wanted, "taints: []", "criSocket: unix:///run/cri-dockerd.sock", "https://api.local:6443")
+		for _, want := range wanted {
 			if !strings.Contains(text, want) {
 				t.Errorf("%s lacks %q:\n%s", version, want, text)
 			}
@@ -40,7 +41,7 @@ func TestTheJoinConfiguration(t *testing.T) {
 	}
 }
 
-func TestAJoinIsHopelessOnceAProgramKeepsExitingAtOnce(t *testing.T) {
+func TestAJoinFailsAtACrashLoop(t *testing.T) {
 	exit := func(run, seconds int) string {
 		const format = "kubeadm\t[etcd] Waiting\nexit\tkube-apiserver\t/%d.log\t2026-01-01T00:00:00.5Z\t" +
 			"2026-01-01T00:00:%02d.5Z stderr F E0101 00:00:01.1 1 run.go:72] unknown flag\n"
@@ -49,36 +50,46 @@ func TestAJoinIsHopelessOnceAProgramKeepsExitingAtOnce(t *testing.T) {
 	kubelet := func(restarts int) string {
 		return fmt.Sprintf("kubeadm\t[kubelet-start]\nkubelet\t%d\tbad flag\n", restarts)
 	}
-	for name, c := range map[string]struct {
-		reports []string
-		want    string
+	const exited = "[etcd] Waiting; kube-apiserver exited: unknown flag"
+	for _, c := range []struct {
+		name, want string
+		reports    []string
 	}{
-		"three short runs":      {[]string{exit(0, 1), exit(1, 1), exit(2, 1)}, "kube-apiserver exits whenever it starts: unknown flag"},
-		"one run, seen thrice":  {[]string{exit(0, 1), exit(0, 1), exit(0, 1)}, "[etcd] Waiting; kube-apiserver exited: unknown flag"},
-		"waiting for etcd":      {[]string{exit(0, 20), exit(1, 20), exit(2, 20)}, "[etcd] Waiting; kube-apiserver exited: unknown flag"},
-		"a crashing kubelet":    {[]string{kubelet(90), kubelet(0), kubelet(3)}, "the kubelet exits whenever it starts: bad flag"},
-		"its crashes before":    {[]string{kubelet(90), kubelet(90)}, "[kubelet-start]"},
-		"a phase that drags on": {slices.Repeat([]string{kubelet(0)}, 9), "[kubelet-start]; the kubelet's last error: bad flag"},
+		{
+			"three short runs", "kube-apiserver exits whenever it starts: unknown flag",
+			[]string{exit(0, 1), exit(1, 1), exit(2, 1)},
+		},
+		{"one run, seen three times", exited, []string{exit(0, 1), exit(0, 1), exit(0, 1)}},
+		{"waiting for etcd", exited, []string{exit(0, 20), exit(1, 20), exit(2, 20)}},
+		{
+			"a crashing kubelet", "the kubelet exits whenever it starts: bad flag",
+			[]string{kubelet(90), kubelet(0), kubelet(3)},
+		},
+		{"its crashes before the join", "[kubelet-start]", []string{kubelet(90), kubelet(90)}},
+		{"a long phase", "[kubelet-start]; the kubelet's last error: bad flag", slices.Repeat([]string{kubelet(0)}, 9)},
 	} {
 		var progress joinProgress
 		var got string
 		for _, report := range c.reports {
-			status, hopeless := progress.update(report)
-			if got = status; hopeless != nil {
-				got = hopeless.Error()
+			status, failure := progress.update(report)
+			got = status
+			if failure != nil {
+				got = failure.Error()
 			}
 		}
 		if got != c.want {
-			t.Errorf("%s: got %q", name, got)
+			t.Errorf("%s: got %q", c.name, got)
 		}
 	}
 }
 
 func TestOnlyTheEndpointsEntryChangesInHostsFiles(t *testing.T) {
 	dir := t.TempDir()
-	const before = "127.0.0.1\tlocalhost # kept\n# 10.0.0.9 api.local\n10.0.0.1 registry API.local\r\n10.0.0.2 api.local.other\n" +
+	const before = "127.0.0.1\tlocalhost # kept\n# 10.0.0.9 api.local\n" +
+		"10.0.0.1 registry API.local\r\n10.0.0.2 api.local.other\n" +
 		kubeKeyMarker + " BEGIN\n10.0.0.11 api.local\n" + kubeKeyMarker + " END"
-	const after = "127.0.0.1\tlocalhost # kept\n# 10.0.0.9 api.local\n10.0.0.1 registry\n10.0.0.2 api.local.other\n127.0.0.1 api.local\n"
+	const after = "127.0.0.1\tlocalhost # kept\n# 10.0.0.9 api.local\n" +
+		"10.0.0.1 registry\n10.0.0.2 api.local.other\n127.0.0.1 api.local\n"
 	files := map[string][2]string{
 		"hosts":                {before, after},
 		"pods/host/etc-hosts":  {before, after},
@@ -91,12 +102,14 @@ func TestOnlyTheEndpointsEntryChangesInHostsFiles(t *testing.T) {
 		}
 	}
 	for range 2 {
-		args := []string{"-c", hostsScript, "sh", "api.local", kubeKeyMarker, "127.0.0.1 api.local", dir + "/hosts", dir + "/pods"}
+		args := []string{"-c", hostsScript, "sh", "api.local", kubeKeyMarker, "127.0.0.1 api.local"}
+		args = append(args, dir+"/hosts", dir+"/pods")
 		if out, err := exec.Command("sh", args...).CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
 		for name, content := range files {
-			if got, _ := os.ReadFile(filepath.Join(dir, name)); string(got) != content[1] {
+			got, _ := os.ReadFile(filepath.Join(dir, name))
+			if string(got) != content[1] {
 				t.Errorf("%s:\n%s", name, got)
 			}
 		}

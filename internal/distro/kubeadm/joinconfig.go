@@ -69,7 +69,7 @@ func (j Join) joinConfiguration(token string) fields {
 		"patches":      fields{"directory": joinDir + "/patches"},
 	}
 	if !j.Config.isV1beta3() {
-		// kubeadm's own two minutes are too few for a learner to fetch a large database.
+		// kubeadm's own two minutes are too short for a learner to fetch a large database.
 		const slowestBytesPerSecond = 10 << 20
 		transfer := time.Duration(j.Node.DatabaseSize/slowestBytesPerSecond) * time.Second
 		config["timeouts"] = fields{"etcdAPICall": (2*time.Minute + transfer).String()}
@@ -91,9 +91,9 @@ func (j Join) nodeRegistration() fields {
 	registration := fields{
 		"name":      j.Node.Name,
 		"criSocket": "unix://" + j.Node.CRISocket,
-		// kubeadm takes a missing list, unlike an empty one, as a wish for its own taint.
+		// kubeadm takes a missing list, unlike an empty one, as a request for its default taint.
 		"taints": append([]corev1.Taint{}, j.Node.Taints...),
-		// Our checks have refused a host with the manifests of a control plane. Any others are meant to be there.
+		// Preflight has refused a host with the manifests of a control plane. Any others are meant to be there.
 		"ignorePreflightErrors": j.ignoredPreflightErrors(),
 		"kubeletExtraArgs":      args,
 	}
@@ -115,7 +115,7 @@ func (j Join) ignoredPreflightErrors() []string {
 	return append(slices.Clone(j.IgnorePreflightErrors), "DirAvailable--etc-kubernetes-manifests")
 }
 
-// certificateConfiguration is the cluster's configuration with the names that the peers' certificates have besides.
+// certificateConfiguration is the cluster's configuration plus the extra names in the peers' certificates.
 func (j Join) certificateConfiguration() ([]byte, error) {
 	var cluster fields
 	if err := yaml.Unmarshal([]byte(j.Config.Text()), &cluster); err != nil {

@@ -21,14 +21,14 @@ if grep -qsx kubeadm "/proc/$pid/comm"; then kill "$pid"; fi`
 
 const (
 	joinPollInterval = 2 * time.Second
-	// stopJoinLimit is how long a host gets to end a join before we stop waiting for it.
-	stopJoinLimit = 15 * time.Second
-	// A program that has ended this often, each time within shortRun, will not start. An apiserver
+	// stopJoinTimeout is how long a host gets to end a join before we stop waiting for it.
+	stopJoinTimeout = 15 * time.Second
+	// A component that has exited this often, each time within shortRun, is in a crash loop. An apiserver
 	// that is only waiting for its etcd member tries for longer.
-	hopelessExits = 3
-	shortRun      = 10 * time.Second
+	crashLoopExits = 3
+	shortRun       = 10 * time.Second
 	// kubeletErrorEvery counts reports. A kubelet complains all the time until its apiserver runs, so
-	// its errors are shown only when a phase drags on, and not each as it comes.
+	// its errors are shown only when a phase takes long, and then only every so often.
 	kubeletErrorEvery = 8
 )
 
@@ -37,10 +37,10 @@ const (
 func (j Join) runWatched(ctx context.Context, command host.Command) ([]byte, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	verdict := make(chan error, 1)
+	watchErr := make(chan error, 1)
 	go func() {
 		cause := j.watch(ctx)
-		verdict <- cause
+		watchErr <- cause
 		if cause != nil {
 			j.stop(ctx)
 			cancel()
@@ -48,7 +48,7 @@ func (j Join) runWatched(ctx context.Context, command host.Command) ([]byte, err
 	}()
 	out, err := j.Host.Change(ctx, command)
 	cancel()
-	cause := <-verdict
+	cause := <-watchErr
 	if cause != nil && (err != nil || strings.TrimSpace(string(out)) == j.Operation+" failed") {
 		return nil, fmt.Errorf("%w: %w", ErrJoinFailed, cause)
 	}
@@ -72,9 +72,9 @@ func (j Join) watch(ctx context.Context) error {
 		if err != nil {
 			continue
 		}
-		status, hopeless := progress.update(string(out))
-		if hopeless != nil {
-			return hopeless
+		status, failure := progress.update(string(out))
+		if failure != nil {
+			return failure
 		}
 		if status != "" {
 			j.Report(status)
@@ -84,7 +84,7 @@ func (j Join) watch(ctx context.Context) error {
 
 // stop signals kubeadm until ctx ends, since it may not have started yet.
 func (j Join) stop(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, stopJoinLimit)
+	ctx, cancel := context.WithTimeout(ctx, stopJoinTimeout)
 	defer cancel()
 	for ctx.Err() == nil {
 		_, _ = j.Host.Run(ctx, host.Command{Script: stopJoinScript, Args: []string{joinDir}})
@@ -97,9 +97,9 @@ func (j Join) stop(ctx context.Context) {
 
 // joinProgress follows a join through the reports of joinstatus.sh.
 type joinProgress struct {
-	// shortRuns holds the logs of each component's runs that ended at once.
+	// shortRuns holds the logs of each component's runs that exited immediately.
 	shortRuns map[string]map[string]bool
-	// firstKubeletRestarts is the count at the first sight, since it may include failures from before the join.
+	// firstKubeletRestarts is the first count seen, which may include failures from before the join.
 	firstKubeletRestarts *int
 	// phase is kubeadm's latest line, which the last phaseReports reports have had.
 	phase        string
@@ -108,14 +108,16 @@ type joinProgress struct {
 	componentError, kubeletError string
 }
 
-// update returns what the join is waiting for, and an error if it waits in vain.
-func (p *joinProgress) update(report string) (status string, hopeless error) {
+// update returns what the join is waiting for, and an error if it cannot succeed.
+func (p *joinProgress) update(report string) (status string, failure error) {
 	for line := range strings.Lines(report) {
 		kind, rest, _ := strings.Cut(strings.TrimRight(line, "\n"), "\t")
 		switch kind {
 		case "kubeadm":
 			if rest != p.phase {
-				p.phase, p.phaseReports, p.componentError, p.kubeletError = rest, 0, "", ""
+				p.phase = rest
+				p.phaseReports = 0
+				p.componentError, p.kubeletError = "", ""
 			}
 			p.phaseReports++
 		case "kubelet":
@@ -128,13 +130,14 @@ func (p *joinProgress) update(report string) (status string, hopeless error) {
 			}
 		case "exit":
 			component, message, exits := p.recordExit(rest)
-			if exits >= hopelessExits {
+			if exits >= crashLoopExits {
 				return "", fmt.Errorf("%s exits whenever it starts: %s", component, message)
 			}
 			p.componentError = component + " exited: " + message
 		}
 	}
-	if lastError := cmp.Or(p.componentError, p.kubeletError); lastError != "" {
+	lastError := cmp.Or(p.componentError, p.kubeletError)
+	if lastError != "" {
 		return p.phase + "; " + lastError, nil
 	}
 	return p.phase, nil
@@ -148,7 +151,7 @@ func (p *joinProgress) kubeletKeepsExiting(count string) bool {
 	if p.firstKubeletRestarts == nil || restarts < *p.firstKubeletRestarts {
 		p.firstKubeletRestarts = &restarts
 	}
-	return restarts-*p.firstKubeletRestarts >= hopelessExits
+	return restarts-*p.firstKubeletRestarts >= crashLoopExits
 }
 
 // recordExit reads the component, its log, the time of the log's first line, and its last line.
@@ -171,11 +174,12 @@ func (p *joinProgress) recordExit(report string) (component, message string, sho
 	return component, shorten(lastLine[3]), len(p.shortRuns[component])
 }
 
-// shorten leaves out the header of a klog line, whose clock would make every report news.
+// shorten leaves out the header of a klog line, whose timestamp would make every report differ.
 func shorten(line string) string {
 	const limit = 400
 	line = strings.TrimSpace(line)
-	if header, message, found := strings.Cut(line, "] "); found && strings.Contains(header, ".go:") {
+	header, message, found := strings.Cut(line, "] ")
+	if found && strings.Contains(header, ".go:") {
 		line = message
 	}
 	if len(line) > limit {

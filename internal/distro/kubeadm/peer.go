@@ -3,7 +3,6 @@ package kubeadm
 import (
 	"cmp"
 	"context"
-	_ "embed" // For the script.
 	"fmt"
 	"maps"
 	"path"
@@ -14,11 +13,9 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/distro/etcdservice"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/nodetemplate"
+	"github.com/kubectlcp/kubectl-cp/internal/distro/systemd"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 )
-
-//go:embed timers.sh
-var timersScript string
 
 const (
 	kubeletFlagsFile    = "/var/lib/kubelet/kubeadm-flags.env"
@@ -36,7 +33,7 @@ const peerScript = `
 if [ -L ` + defaultPKI + ` ]; then readlink -f ` + defaultPKI + `; else echo; fi
 cluster_timers "$1"`
 
-// Peer is a control-plane host, as far as a new one is made from it.
+// Peer is an existing control-plane host that a new one is modelled on.
 type Peer struct {
 	nodetemplate.Peer
 	// CRISocket is the path of the socket that its kubelet uses.
@@ -59,7 +56,10 @@ func ReadPeer(
 	if err != nil {
 		return Peer{}, err
 	}
-	out, err := h.Run(ctx, host.Command{Script: timersScript + peerScript, Args: []string{config.timerPattern()}})
+	out, err := h.Run(ctx, host.Command{
+		Script: systemd.WithTimerFunctions(peerScript),
+		Args:   []string{config.timerPattern()},
+	})
 	if err != nil {
 		return Peer{}, err
 	}

@@ -19,8 +19,6 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 )
 
-// What a host is given before kubeadm join, and after it.
-
 // undoDir lets a failed join leave the host's files as it found them. Its file "written" lists the paths
 // that the join writes, one to a line, and "replaced" holds what was at those paths. reset.sh reads it.
 const undoDir = "/var/lib/kubectl-cp/join-undo.v1"
@@ -55,7 +53,7 @@ done`
 done`
 
 	// commitScript starts the timers, keeps the replaced files for the operator, and prints their paths.
-	commitScript = `undo=` + undoDir + ` aside=$1
+	commitScript = `undo=` + undoDir + ` backup_dir=$1
 shift
 if [ $# -gt 0 ]; then
 	systemctl daemon-reload
@@ -63,11 +61,11 @@ if [ $# -gt 0 ]; then
 fi
 rm -f "$undo/replaced` + hostsFile + `"
 if [ -n "$(find "$undo/replaced" -type f 2>/dev/null)" ]; then
-	(umask 077 && mkdir -p "$aside")
-	cp -a "$undo/replaced" "$aside/"
+	(umask 077 && mkdir -p "$backup_dir")
+	cp -a "$undo/replaced" "$backup_dir/"
 fi
 rm -rf "$undo"
-if [ -d "$aside/replaced" ]; then cd "$aside/replaced" && find . -type f | cut -c2-; fi`
+if [ -d "$backup_dir/replaced" ]; then cd "$backup_dir/replaced" && find . -type f | cut -c2-; fi`
 )
 
 func (j Join) prepare(ctx context.Context, token string) error {
@@ -136,10 +134,11 @@ func (j Join) install(ctx context.Context, files map[string]nodetemplate.File) e
 	if err != nil {
 		return err
 	}
-	names = slices.DeleteFunc(names, func(name string) bool {
+	upToDate := func(name string) bool {
 		own, found := present[name]
 		return found && bytes.Equal(own.Content, files[name].Content)
-	})
+	}
+	names = slices.DeleteFunc(names, upToDate)
 	recorded := names
 	if len(j.Node.HostsEntry.Joined) > 0 {
 		recorded = append([]string{hostsFile}, names...)
@@ -181,7 +180,7 @@ func (j Join) finish(ctx context.Context) (replaced []string, err error) {
 }
 
 func (j Join) labelNode(ctx context.Context) error {
-	// kubeadm sets this label on every node. Operators take it off for MetalLB and its like.
+	// kubeadm sets this label on every node. Operators remove it for MetalLB and similar load balancers.
 	labels := map[string]any{"node.kubernetes.io/exclude-from-external-load-balancers": nil}
 	for key, value := range j.Node.Labels {
 		labels[key] = value

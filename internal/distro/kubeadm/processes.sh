@@ -1,6 +1,6 @@
 #!/bin/sh
 # Acts on the host's apiserver processes, and prints a line for each: its ID, and how far it has shut down.
-# $1 is "list", "terminate" or "kill". A process is passed over if it has the argument $2, or, where $3
+# $1 is "list", "terminate" or "kill". A process is skipped if it has the argument $2, or, where $3
 # is given, if its ID is not among those in $3.
 action=$1 spared=$2 only=$3
 
@@ -38,7 +38,7 @@ terminate() {
 grep -lsx kube-apiserver /proc/[0-9]*/comm | while read -r comm; do
 	process=${comm%/comm}
 	id=${process#/proc/}
-	# One in a network of its own is some tenant's pod.
+	# An apiserver in another network namespace is a tenant's pod.
 	[ "$(readlink "$process/ns/net")" = "$(readlink /proc/self/ns/net)" ] || continue
 	case ${only:-" $id "} in *" $id "*) ;; *) continue ;; esac
 	if [ -n "$spared" ] && grep -qszxF -e "$spared" "$process/cmdline"; then continue; fi

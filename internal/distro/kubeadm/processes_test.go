@@ -24,9 +24,9 @@ func TestAnAPIServerGetsOnlyOneSIGTERM(t *testing.T) {
 	}
 	// A shell stands in for the apiserver: it counts its signals, and echoes each line once it has handled them.
 	dir := t.TempDir()
-	program := filepath.Join(dir, "kube-apiserver")
-	must(os.Symlink("/bin/sh", program))
-	apiServer := exec.CommandContext(t.Context(), program, "-c",
+	binary := filepath.Join(dir, "kube-apiserver")
+	must(os.Symlink("/bin/sh", binary))
+	apiServer := exec.CommandContext(t.Context(), binary, "-c",
 		`n=0; trap 'n=$((n+1))' TERM; while :; do if read -r _; then echo $n; fi; done`)
 	in, err := apiServer.StdinPipe()
 	must(err)
@@ -49,10 +49,12 @@ func TestAnAPIServerGetsOnlyOneSIGTERM(t *testing.T) {
 		args := append([]string{"-c", script, "sh"}, old.arguments("terminate")...)
 		listed, err := exec.CommandContext(t.Context(), "/bin/sh", args...).Output()
 		must(err)
-		if want := fmt.Sprintf("%d unknown\n", apiServer.Process.Pid); string(listed) != want {
+		want := fmt.Sprintf("%d unknown\n", apiServer.Process.Pid)
+		if string(listed) != want {
 			t.Errorf("the script printed %q, want %q", listed, want)
 		}
-		if got := signals(); got != "1" {
+		got := signals()
+		if got != "1" {
 			t.Fatalf("%s signals", got)
 		}
 	}

@@ -21,7 +21,7 @@ var renewScript string
 const (
 	endRenewalScript = `rm -f /var/lib/kubectl-cp/renewal`
 
-	// These hold a kubeconfig's certificate, which they read only once.
+	// These components read the certificate in their kubeconfig only when they start.
 	restartScript = `if ! systemctl --quiet is-active kubelet; then
 	echo "its kubelet does not run, and would not start them again" >&2
 	exit 1

@@ -41,7 +41,7 @@ fail() {
 	exit 1
 }
 kubeadm certs renew all --cert-dir "$pki" >&2 || fail
-# kubeadm exits with 0 when it has passed a file over.
+# kubeadm exits with 0 when it has skipped a file.
 if [ $# -gt 0 ] && [ "$(printf '%s\n' "$@" | digest)" = "$due" ]; then
 	echo "kubeadm has not renewed $*" >&2
 	fail

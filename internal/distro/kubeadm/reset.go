@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/kubectlcp/kubectl-cp/internal/distro/systemd"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 )
 
@@ -14,14 +15,14 @@ var resetScript string
 
 func reset(ctx context.Context, h host.Verified, config *Config, dataDir, call string, args ...string) ([]byte, error) {
 	return h.Change(ctx, host.Command{
-		Script: timersScript + resetScript + call + ` "$@"`,
+		Script: systemd.WithTimerFunctions(resetScript + call + ` "$@"`),
 		Args:   append([]string{config.PKI(), dataDir}, args...),
 	})
 }
 
-// MoveStaleFiles moves what an earlier cluster left on a host into aside, and resets the host.
-func MoveStaleFiles(ctx context.Context, h host.Verified, config *Config, aside string) error {
-	_, err := reset(ctx, h, config, config.DataDir(), "set_leftovers_aside", aside)
+// MoveStaleFiles moves what an earlier cluster left on a host into backupDir, and resets the host.
+func MoveStaleFiles(ctx context.Context, h host.Verified, config *Config, backupDir string) error {
+	_, err := reset(ctx, h, config, config.DataDir(), "move_stale_files", backupDir)
 	return err
 }
 
@@ -37,7 +38,7 @@ type Removal struct {
 	// DataDir is that of its stacked member, and empty when etcd is external.
 	DataDir  string
 	KeepData bool
-	// FilesInUse are those that its components read, or, with a slash at the end, directories of such.
+	// FilesInUse are the files that its components read. A path that ends in a slash is a directory of them.
 	// The ones that hold secrets are deleted.
 	FilesInUse []string
 	// KeepDirs hold the files of an external etcd member that stays on the host.

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The ways to reset a host: set_leftovers_aside, undo_join and remove_node. Each may be run again after a failure.
+# Three functions reset a host: move_stale_files, undo_join and remove_node. Each can be retried after a failure.
 # $1 is the directory of the certificates. $2 is the data directory of a stacked etcd, and is empty for
 # an external one, whose data must survive.
 set -e
@@ -8,8 +8,8 @@ shift 2
 state=/var/lib/kubectl-cp
 manifests=/etc/kubernetes/manifests
 
-# cri_socket names the runtime, since kubeadm gives up on a host that has two. The answer is kept for
-# a second try, which would find the kubelet's files gone.
+# cri_socket names the runtime, since kubeadm fails on a host that has two. The answer is kept for
+# a retry, which would find the kubelet's files gone.
 cri_socket() {
 	socket=$(cd /var/lib/kubelet 2>/dev/null && cat kubeadm-flags.env instance-config.yaml config.yaml 2>/dev/null |
 		sed -n "s/.*\(container-runtime-endpoint=\|containerRuntimeEndpoint: *\)[\"']\?\([^\"' ][^\"' ]*\).*/\2/p" |
@@ -55,25 +55,25 @@ reset_keeping_own_files() {
 	rm -rf "$kept"
 }
 
-set_leftovers_aside() {
-	aside=$1
-	(umask 077 && mkdir -p "$aside")
+move_stale_files() {
+	backup_dir=$1
+	(umask 077 && mkdir -p "$backup_dir")
 	has_data=false
 	if [ -n "$data" ] && [ -n "$(ls -A "$data" 2>/dev/null)" ]; then has_data=true; fi
-	if $has_data && [ "$(stat -L -c %d "$data")" != "$(stat -c %d "$aside")" ]; then
-		needed=$(du -sk "$data/" | cut -f1) free=$(df -Pk "$aside" | awk 'NR == 2 { print $4 }')
+	if $has_data && [ "$(stat -L -c %d "$data")" != "$(stat -c %d "$backup_dir")" ]; then
+		needed=$(du -sk "$data/" | cut -f1) free=$(df -Pk "$backup_dir" | awk 'NR == 2 { print $4 }')
 		if [ "$needed" -ge $((free / 2)) ]; then
-			echo "$data holds $needed KiB, and $aside has only $free KiB free; move or delete it yourself" >&2
+			echo "$data holds $needed KiB, and $backup_dir has only $free KiB free; move or delete it yourself" >&2
 			exit 1
 		fi
 	fi
 	systemctl stop kubelet
 	if $has_data; then
-		mkdir -p "$aside/etcd"
-		find "$data/" -mindepth 1 -maxdepth 1 ! -name lost+found -exec mv {} "$aside/etcd/" \;
+		mkdir -p "$backup_dir/etcd"
+		find "$data/" -mindepth 1 -maxdepth 1 ! -name lost+found -exec mv {} "$backup_dir/etcd/" \;
 	fi
-	if [ -d /etc/kubernetes ]; then cp -a /etc/kubernetes "$aside/"; fi
-	if [ -d "$pki" ]; then mkdir -p "$aside/pki" && cp -a "$pki/." "$aside/pki/"; fi
+	if [ -d /etc/kubernetes ]; then cp -a /etc/kubernetes "$backup_dir/"; fi
+	if [ -d "$pki" ]; then mkdir -p "$backup_dir/pki" && cp -a "$pki/." "$backup_dir/pki/"; fi
 	reset_keeping_own_files
 }
 
@@ -134,7 +134,8 @@ remove_node() {
 		if [ "$file" != "${file%/}" ]; then
 			find "$file" -maxdepth 1 -type f 2>/dev/null || true
 		elif [ -f "$file" ]; then
-			grep -IE '^[ -]*(client-key|keyFile|clientKey|kubeConfigFile|kubeConfig):' "$file" | grep -oE '/[^"'"'"' ]+' || true
+			grep -IE '^[ -]*(client-key|keyFile|clientKey|kubeConfigFile|kubeConfig):' "$file" |
+				grep -oE '/[^"'"'"' ]+' || true
 			echo "$file"
 		fi
 	done | delete_secrets "$keep_dirs"

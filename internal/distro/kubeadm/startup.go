@@ -18,7 +18,7 @@ var startupScript string
 // startedAfter is how long an apiserver must have run to be past reading its flags and files.
 const startedAfter = 3 * time.Second
 
-// ErrCrashLoop means that waiting for an apiserver is in vain.
+// ErrCrashLoop means that an apiserver will not start, however long the wait.
 var ErrCrashLoop = errors.New("kube-apiserver exits whenever it starts")
 
 // Startup follows the kubelet's attempts to start a host's apiserver.
@@ -45,7 +45,7 @@ func (s *Startup) update(report string) (bool, error) {
 	}
 	_, message, shortRuns := s.exits.recordExit(lastExit)
 	switch {
-	case shortRuns >= hopelessExits:
+	case shortRuns >= crashLoopExits:
 		return false, fmt.Errorf("%w: %s", ErrCrashLoop, message)
 	case shortRuns > 0:
 		return false, errors.New("it exited: " + message)

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Says how the apiserver's start is going. It changes nothing. The first line is the seconds for which
+# Reports the progress of the apiserver's start. It changes nothing. The first line is the seconds for which
 # it has run, or empty. The second, if any, is its last run that ended, in the form of joinstatus.sh.
 age=$(grep -lsx kube-apiserver /proc/[0-9]*/comm | while read -r comm; do
 	process=${comm%/comm}

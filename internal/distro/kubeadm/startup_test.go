@@ -13,16 +13,18 @@ func TestStartupEndsAtACrashLoop(t *testing.T) {
 		return fmt.Sprintf("\nkube-apiserver\t%d.log\t%s\t%s\n", run, began, lastLine)
 	}
 	var startup Startup
-	if started, err := startup.update(exit(0, "2029-01-01T10:00:00Z")); started || err != nil {
+	started, err := startup.update(exit(0, "2029-01-01T10:00:00Z"))
+	if started || err != nil {
 		t.Errorf("the run that we ended: %t, %v", started, err)
 	}
 	for i, run := range []int{1, 1, 1, 2, 3} {
 		_, err := startup.update(exit(run, "2030-01-01T10:00:00Z"))
 		if err == nil || !strings.Contains(err.Error(), "sa.pub") || errors.Is(err, ErrCrashLoop) != (run == 3) {
-			t.Errorf("look %d: %v", i, err)
+			t.Errorf("report %d: %v", i, err)
 		}
 	}
-	if started, err := startup.update("4" + exit(3, "2030-01-01T10:00:00Z")); !started || err != nil {
+	started, err = startup.update("4" + exit(3, "2030-01-01T10:00:00Z"))
+	if !started || err != nil {
 		t.Errorf("once it stays up: %t, %v", started, err)
 	}
 }

@@ -15,10 +15,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// tokenLife bounds a token that a killed run leaves behind.
-const tokenLife = 15 * time.Minute
+// tokenTTL limits the life of a token that a killed run leaves behind.
+const tokenTTL = 15 * time.Minute
 
-// tokenID follows from the operation and the host, so that a later run can revoke the token.
+// tokenID is derived from the operation and the host, so that a later run can revoke the token.
 func tokenID(operation, name string) string {
 	sum := sha256.Sum256([]byte(operation + "/" + name))
 	return hex.EncodeToString(sum[:3])
@@ -37,7 +37,7 @@ func (j Join) createToken(ctx context.Context) (string, error) {
 			"token-id":                       id,
 			"token-secret":                   secret,
 			"description":                    "kubectl-cp joins " + j.Node.Name,
-			"expiration":                     j.Now.Add(tokenLife).UTC().Format(time.RFC3339),
+			"expiration":                     j.Now.Add(tokenTTL).UTC().Format(time.RFC3339),
 			"usage-bootstrap-authentication": "true",
 			"auth-extra-groups":              "system:bootstrappers:kubeadm:default-node-token",
 		},

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// setting is one thing that a pod is told.
+// setting is the value of one flag, variable, image or mount of a pod.
 type setting struct {
 	value string
 	// secret is true if the value must not be shown.

@@ -23,10 +23,8 @@ func (t *Template) Describe(cluster Cluster) []string {
 		add(name+" with", customSettings(name, t.Components[name], cluster))
 	}
 	add("the static pods", slices.Sorted(maps.Keys(t.StaticPods)))
-	files := slices.DeleteFunc(slices.Sorted(maps.Keys(t.Files)), func(file string) bool {
-		return slices.Contains(cluster.SharedFiles, file)
-	})
-	add("the files", files)
+	isShared := func(file string) bool { return slices.Contains(cluster.SharedFiles, file) }
+	add("the files", slices.DeleteFunc(slices.Sorted(maps.Keys(t.Files)), isShared))
 	var kubeletArgs []string
 	for _, name := range slices.Sorted(maps.Keys(t.KubeletArgs)) {
 		kubeletArgs = append(kubeletArgs, describeFlag(argument{flag: name, value: t.KubeletArgs[name]}))
@@ -70,22 +68,29 @@ func customSettings(component string, pod *corev1.Pod, cluster Cluster) []string
 // a flag is carried over whatever this says. An entry without a value stands for any value.
 func isKubeadmFlag(component string, arg argument) bool {
 	const (
-		kubeconfigs = "authentication-kubeconfig authorization-kubeconfig kubeconfig bind-address=127.0.0.1 leader-elect=true "
-		apiServer   = `advertise-address allow-privileged=true authorization-mode=Node,RBAC client-ca-file
-			enable-admission-plugins=NodeRestriction enable-bootstrap-token-auth=true etcd-cafile etcd-certfile etcd-keyfile
-			etcd-servers kubelet-client-certificate kubelet-client-key kubelet-preferred-address-types proxy-client-cert-file
-			proxy-client-key-file requestheader-allowed-names requestheader-client-ca-file requestheader-extra-headers-prefix
+		kubeconfigs = `
+			authentication-kubeconfig authorization-kubeconfig kubeconfig bind-address=127.0.0.1 leader-elect=true`
+		apiServer = `
+			advertise-address allow-privileged=true authorization-mode=Node,RBAC client-ca-file
+			enable-admission-plugins=NodeRestriction enable-bootstrap-token-auth=true etcd-cafile etcd-certfile
+			etcd-keyfile etcd-servers kubelet-client-certificate kubelet-client-key
+			kubelet-preferred-address-types proxy-client-cert-file proxy-client-key-file
+			requestheader-allowed-names requestheader-client-ca-file requestheader-extra-headers-prefix
 			requestheader-group-headers requestheader-username-headers secure-port service-account-issuer
 			service-account-key-file service-account-signing-key-file service-cluster-ip-range tls-cert-file
 			tls-private-key-file`
-		controllerManager = `allocate-node-cidrs client-ca-file cluster-cidr cluster-name cluster-signing-cert-file
-			cluster-signing-key-file controllers=*,bootstrapsigner,tokencleaner requestheader-client-ca-file root-ca-file
-			service-account-private-key-file service-cluster-ip-range use-service-account-credentials=true`
-		etcd = `advertise-client-urls cert-file client-cert-auth=true data-dir experimental-initial-corrupt-check
-			experimental-watch-progress-notify-interval feature-gates=InitialCorruptCheck=true initial-advertise-peer-urls
-			initial-cluster initial-cluster-state key-file listen-client-urls listen-metrics-urls=http://127.0.0.1:2381
-			listen-peer-urls name peer-cert-file peer-client-cert-auth=true peer-key-file peer-trusted-ca-file
-			snapshot-count=10000 trusted-ca-file watch-progress-notify-interval=5s`
+		controllerManager = `
+			allocate-node-cidrs client-ca-file cluster-cidr cluster-name cluster-signing-cert-file
+			cluster-signing-key-file controllers=*,bootstrapsigner,tokencleaner requestheader-client-ca-file
+			root-ca-file service-account-private-key-file service-cluster-ip-range
+			use-service-account-credentials=true`
+		etcd = `
+			advertise-client-urls cert-file client-cert-auth=true data-dir experimental-initial-corrupt-check
+			experimental-watch-progress-notify-interval feature-gates=InitialCorruptCheck=true
+			initial-advertise-peer-urls initial-cluster initial-cluster-state key-file listen-client-urls
+			listen-metrics-urls=http://127.0.0.1:2381 listen-peer-urls name peer-cert-file
+			peer-client-cert-auth=true peer-key-file peer-trusted-ca-file snapshot-count=10000 trusted-ca-file
+			watch-progress-notify-interval=5s`
 	)
 	usual := strings.Fields(map[string]string{
 		kube.APIServer:         apiServer,

@@ -12,7 +12,7 @@ import (
 
 // makeNewMembers turns copies of the peers' etcd pods into pods of the joining member.
 func makeNewMembers(pods []*corev1.Pod, in Input) {
-	// A restore often leaves one member on a directory of its own, which is nothing to pass on.
+	// A restore often leaves one member on a directory of its own, which a new member should not inherit.
 	dataDirsDiffer := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
 		return EtcdDataDir(pod) != EtcdDataDir(pods[0])
 	})
@@ -23,7 +23,7 @@ func makeNewMembers(pods []*corev1.Pod, in Input) {
 			moveDataDir(pod, in.Cluster.EtcdDataDir)
 		}
 		container := &pod.Spec.Containers[0]
-		// These say how the peer began. With --force-new-cluster the joiner would found a cluster of its own.
+		// These describe how the peer was bootstrapped. With --force-new-cluster the joiner would start a new cluster.
 		removeFlags(container, "force-new-cluster", "initial-cluster-token")
 		container.Env = slices.DeleteFunc(container.Env, func(env corev1.EnvVar) bool {
 			return env.Name == "ETCD_FORCE_NEW_CLUSTER"

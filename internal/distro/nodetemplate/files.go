@@ -7,6 +7,7 @@ import (
 	"path"
 	"reflect"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
@@ -45,7 +46,7 @@ func (t *Template) addFiles(in Input) error {
 			return err
 		}
 	}
-	if err := t.addWhereverFound(in, model, t.optionalPaths(in.Cluster)); err != nil {
+	if err := t.addIfPresent(in, model, t.optionalPaths(in.Cluster)); err != nil {
 		return err
 	}
 	t.addVolumes()
@@ -66,7 +67,7 @@ func (t *Template) addReferenced(in Input, references []reference, seen map[stri
 		file := ref.onHost()
 		_, copied := t.Files[file]
 		switch {
-		case file == "", seen[file], copied, isHostsOwn(file, in.Cluster):
+		case file == "", seen[file], copied, isHostSpecific(file, in.Cluster):
 		case ref.socket:
 			t.requireSocket(file)
 		default:
@@ -123,8 +124,7 @@ func isCertificateOrItsKey(content []byte, files map[string]File, file string) b
 		return false
 	}
 	stem := func(file string) string {
-		name := bytes.TrimSuffix([]byte(file), []byte(path.Ext(file)))
-		return string(bytes.TrimSuffix(name, []byte("-key")))
+		return strings.TrimSuffix(strings.TrimSuffix(file, path.Ext(file)), "-key")
 	}
 	for name, other := range files {
 		if stem(name) == stem(file) && holds(other.Content, otherHalf) {
@@ -134,7 +134,7 @@ func isCertificateOrItsKey(content []byte, files map[string]File, file string) b
 	return false
 }
 
-// sameContent overlooks what an editor changes in YAML: comments, quoting and line ends.
+// sameContent ignores what an editor changes in YAML: comments, quoting and line ends.
 func sameContent(a, b []byte) bool {
 	if bytes.Equal(a, b) {
 		return true
@@ -148,7 +148,7 @@ func sameContent(a, b []byte) bool {
 	return bothParse && len(first) > 0 && reflect.DeepEqual(first, second)
 }
 
-// requireSocket demands a socket of the host, unless a static pod that it gets could be what opens it.
+// requireSocket requires the host to have a socket, unless one of its new static pods could create it.
 func (t *Template) requireSocket(socket string) {
 	for _, pod := range t.StaticPods {
 		for _, volume := range pod.Spec.Volumes {
@@ -165,7 +165,8 @@ func (t *Template) optionalPaths(cluster Cluster) []string {
 	var paths []string
 	for _, pod := range t.Pods() {
 		for _, ref := range referencesOf(pod) {
-			if dir := ref.onHost(); isConfigurationDir(dir, cluster) {
+			dir := ref.onHost()
+			if isConfigurationDir(dir, cluster) {
 				paths = append(paths, dir+"/")
 			}
 		}
@@ -179,15 +180,15 @@ func (t *Template) optionalPaths(cluster Cluster) []string {
 	return slices.Compact(paths)
 }
 
-// addWhereverFound copies a peer's files without comparing them, and overlooks those that it lacks.
-func (t *Template) addWhereverFound(in Input, peer string, paths []string) error {
+// addIfPresent copies a peer's files without comparing them, and skips those that it lacks.
+func (t *Template) addIfPresent(in Input, peer string, paths []string) error {
 	if len(paths) == 0 {
 		return nil
 	}
 	found, err := in.ReadFiles(peer, paths)
 	for name, file := range found {
 		_, copied := t.Files[name]
-		if !copied && !isHostsOwn(name, in.Cluster) && !slices.Contains(t.Required, name) {
+		if !copied && !isHostSpecific(name, in.Cluster) && !slices.Contains(t.Required, name) {
 			t.Files[name] = file
 		}
 	}
@@ -198,20 +199,8 @@ func (t *Template) addWhereverFound(in Input, peer string, paths []string) error
 func (t *Template) addVolumes() {
 	for _, pod := range t.Pods() {
 		for _, volume := range pod.Spec.Volumes {
-			if volume.HostPath == nil || volume.HostPath.Type == nil {
-				continue
-			}
-			file := volume.HostPath.Path
-			_, copied := t.Files[file]
-			switch *volume.HostPath.Type {
-			case corev1.HostPathDirectory:
-				t.Directories = append(t.Directories, file)
-			case corev1.HostPathFile:
-				if !copied && !isHostsOwn(file, Cluster{}) && !slices.Contains(t.Required, file) {
-					t.EmptyFiles = append(t.EmptyFiles, file)
-				}
-			case corev1.HostPathSocket:
-				t.requireSocket(file)
+			if volume.HostPath != nil && volume.HostPath.Type != nil {
+				t.addHostPath(volume.HostPath.Path, *volume.HostPath.Type)
 			}
 		}
 		for _, env := range pod.Spec.Containers[0].Env {
@@ -222,14 +211,30 @@ func (t *Template) addVolumes() {
 	}
 }
 
-// requireOwnFiles demands the files that are named after each host, such as node-cp2.pem, if no peer holds the joiner's.
+func (t *Template) addHostPath(file string, kind corev1.HostPathType) {
+	switch kind {
+	case corev1.HostPathDirectory:
+		t.Directories = append(t.Directories, file)
+	case corev1.HostPathFile:
+		_, copied := t.Files[file]
+		if !copied && !isHostSpecific(file, Cluster{}) && !slices.Contains(t.Required, file) {
+			t.EmptyFiles = append(t.EmptyFiles, file)
+		}
+	case corev1.HostPathSocket:
+		t.requireSocket(file)
+	}
+}
+
+// requireOwnFiles requires the joiner to have the files that are named after each host, such as node-cp2.pem,
+// if no peer has the joiner's.
 func (t *Template) requireOwnFiles(in Input) error {
 	counterparts := map[string]string{}
 	for _, pod := range t.Pods() {
 		for _, ref := range referencesOf(pod) {
 			file := ref.onHost()
 			ofModel := in.Joiner.mapIdentity(file, in.Models[0].Host)
-			if _, copied := t.Files[file]; !copied && ofModel != file {
+			_, copied := t.Files[file]
+			if !copied && ofModel != file {
 				counterparts[ofModel] = file
 			}
 		}

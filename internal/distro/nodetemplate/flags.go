@@ -7,9 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// argument is a flag with its value, or a word that is no flag.
+// argument is a flag with its value, or a positional argument.
 type argument struct {
-	// flag has no dashes, and is empty for a word.
+	// flag has no dashes, and is empty for a positional argument.
 	flag, value string
 	// words are those of the command line that make it up.
 	words []string

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// Host is what tells one machine from another in its configuration.
+// Host is the name and addresses by which one machine's configuration differs from another's.
 type Host struct {
 	Name string
 	// Address is the one that its apiserver advertises. Addresses holds all that it has.

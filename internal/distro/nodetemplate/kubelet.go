@@ -32,14 +32,16 @@ func (t *Template) addKubelet(in Input) error {
 		}
 		maps.DeleteFunc(config, func(name string, _ any) bool { return isOwnKubeletSetting(name) })
 		mapStrings(config, func(value string) string { return peer.MapAddresses(value, in.Joiner) })
-		allArgs, allConfigs = append(allArgs, args), append(allConfigs, config)
+		allArgs = append(allArgs, args)
+		allConfigs = append(allConfigs, config)
 	}
 	var splitArgs, splitConfig []string
 	t.KubeletArgs, splitArgs = majority(allArgs)
 	t.KubeletConfig, splitConfig = majority(allConfigs)
-	if split := slices.Concat(splitArgs, splitConfig); len(split) > 0 {
-		const format = "The kubelet on %s gets kubeadm's default for %s, since most of its peers do not agree on another."
-		t.note(format, in.Joiner.Name, strings.Join(split, ", "))
+	split := slices.Concat(splitArgs, splitConfig)
+	if len(split) > 0 {
+		t.note("The kubelet on %s gets kubeadm's default for %s, since most of its peers do not agree on another.",
+			in.Joiner.Name, strings.Join(split, ", "))
 	}
 	return nil
 }
@@ -56,14 +58,15 @@ func isOwnKubeletSetting(name string) bool {
 	}, name)
 }
 
-// majority returns the values that more than half of the maps have, and the keys that have none such.
+// majority returns the values that more than half of the maps have, and the keys that have no such value.
 func majority[V any](all []map[string]V) (agreed map[string]V, split []string) {
 	agreed = map[string]V{}
 	for _, one := range all {
 		for key, value := range one {
 			votes := 0
 			for _, other := range all {
-				if otherValue, ok := other[key]; ok && reflect.DeepEqual(value, otherValue) {
+				otherValue, ok := other[key]
+				if ok && reflect.DeepEqual(value, otherValue) {
 					votes++
 				}
 			}

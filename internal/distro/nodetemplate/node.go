@@ -12,7 +12,7 @@ import (
 
 const workerRole = "node-role.kubernetes.io/worker"
 
-// NodeInput is what a new Node's labels and taints follow from.
+// NodeInput is what a new Node's labels and taints are derived from.
 type NodeInput struct {
 	Name string
 	// Models holds the Node that it replaces, or else the Nodes of its peers.
@@ -23,7 +23,7 @@ type NodeInput struct {
 	Worker bool
 }
 
-// Labels returns those that every model has, other than the ones that describe a machine.
+// Labels returns the labels that every model has, other than the ones that describe a machine.
 func Labels(in NodeInput) map[string]string {
 	var shared map[string]string
 	for _, model := range in.Models {
@@ -62,10 +62,10 @@ func describesMachine(key string, node *corev1.Node) bool {
 	if node.Spec.ProviderID != "" {
 		prefixes = append(prefixes, "topology.kubernetes.io/", "failure-domain.beta.kubernetes.io/")
 	}
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	return hasAnyPrefix(key, prefixes)
 }
 
-// Taints returns those that at least half of the models have, other than the ones that describe a state.
+// Taints returns the taints that at least half of the models have, other than the ones that describe a state.
 func Taints(in NodeInput) []corev1.Taint {
 	var taints []corev1.Taint
 	for _, model := range in.Models {
@@ -78,7 +78,8 @@ func Taints(in NodeInput) []corev1.Taint {
 				}
 			}
 			keepsWorkloadsOff := in.Worker && taint.Key == kube.ControlPlaneRole
-			if 2*votes >= len(in.Models) && !IsTransient(taint) && !keepsWorkloadsOff && !slices.ContainsFunc(taints, same) {
+			isCommon := 2*votes >= len(in.Models)
+			if isCommon && !IsTransient(taint) && !keepsWorkloadsOff && !slices.ContainsFunc(taints, same) {
 				taints = append(taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
 			}
 		}
@@ -90,5 +91,9 @@ func Taints(in NodeInput) []corev1.Taint {
 func IsTransient(taint corev1.Taint) bool {
 	prefixes := []string{"node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node.cilium.io/"}
 	isStartupTaint := strings.HasSuffix(taint.Key, "not-ready")
-	return isStartupTaint || slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
+	return isStartupTaint || hasAnyPrefix(taint.Key, prefixes)
+}
+
+func hasAnyPrefix(key string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }

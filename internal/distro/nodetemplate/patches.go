@@ -20,7 +20,8 @@ import (
 
 // patchFileName is kubeadm's rule: TARGET[SUFFIX][+TYPE].EXTENSION.
 var patchFileName = regexp.MustCompile(
-	`^(etcd|kube-apiserver|kube-controller-manager|kube-scheduler|kubeletconfiguration)[^.+]*(?:\+(\w+))?.*\.(?:json|yaml)$`,
+	`^(etcd|kube-apiserver|kube-controller-manager|kube-scheduler|kubeletconfiguration)` +
+		`[^.+]*(?:\+(\w+))?.*\.(?:json|yaml)$`,
 )
 
 // applyPatches applies the operator's patches on top of the peers' pods. The peers have probably had
@@ -91,7 +92,7 @@ func applyPatch(document []byte, patchType string, text []byte) ([]byte, error) 
 	case "json":
 		return applyJSONPatch(document, patch)
 	}
-	return nil, fmt.Errorf("%q is not a type of patch: use strategic, merge or json", patchType)
+	return nil, fmt.Errorf("%q is not a valid patch type: use strategic, merge or json", patchType)
 }
 
 var listPosition = regexp.MustCompile(`/[0-9]+$`)
@@ -129,7 +130,8 @@ func removeRepeats(pod *corev1.Pod) {
 	for i := range pod.Spec.Containers {
 		container := &pod.Spec.Containers[i]
 		container.Env = lastOfEach(container.Env, func(env corev1.EnvVar) string { return env.Name })
-		container.VolumeMounts = lastOfEach(container.VolumeMounts, func(m corev1.VolumeMount) string { return m.MountPath })
+		mountPath := func(mount corev1.VolumeMount) string { return mount.MountPath }
+		container.VolumeMounts = lastOfEach(container.VolumeMounts, mountPath)
 		seen := map[[2]string]bool{}
 		removeArguments(container, func(arg argument) bool {
 			key := [2]string{arg.flag, arg.value}
@@ -153,7 +155,8 @@ func lastOfEach[T any](items []T, key func(T) string) []T {
 	return kept
 }
 
-// KubeadmPatches returns the files, by base name, that make kubeadm write the template's pods and kubelet configuration.
+// KubeadmPatches returns the files, by base name, that make kubeadm write the template's pods and
+// kubelet configuration.
 func (t *Template) KubeadmPatches() (map[string][]byte, error) {
 	type operation struct {
 		Op    string `json:"op"`

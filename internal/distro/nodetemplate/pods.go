@@ -1,6 +1,7 @@
 package nodetemplate
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -14,8 +15,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 )
 
-// IsComponent reports whether a pod's name is that of one that kubeadm writes.
-func IsComponent(name string) bool {
+// isComponent reports whether a pod's name is that of one that kubeadm writes.
+func isComponent(name string) bool {
 	return slices.Contains([]string{kube.Etcd, kube.APIServer, kube.ControllerManager, kube.Scheduler}, name)
 }
 
@@ -33,13 +34,13 @@ func (t *Template) addPods(in Input) error {
 		name := strings.TrimSuffix(file, ".yaml")
 		switch {
 		case name == kube.Etcd && in.Cluster.EtcdDataDir == "":
-		case IsComponent(name):
+		case isComponent(name):
 			pod, err := t.agreedPod(in, file)
 			if err != nil {
 				return err
 			}
 			t.Components[name] = pod
-		case IsLocalProxy(file), !isStaticPodOfItsOwn(file, in.Models[0].Manifests[file]):
+		case IsLocalProxy(file), !isExtraStaticPod(file, in.Models[0].Manifests[file]):
 		case slices.ContainsFunc(in.Models, func(p Peer) bool { return p.Manifests[file] == "" }):
 			t.note("%s does not get the static pod %s, which not all of its peers run.", in.Joiner.Name, file)
 		default:
@@ -53,14 +54,14 @@ func (t *Template) addPods(in Input) error {
 	return nil
 }
 
-// isStaticPodOfItsOwn is false for the backups and notes that collect among the manifests.
-func isStaticPodOfItsOwn(file, text string) bool {
+// isExtraStaticPod is false for the backups and notes that collect among the manifests.
+func isExtraStaticPod(file, text string) bool {
 	var pod corev1.Pod
 	if err := yaml.Unmarshal([]byte(text), &pod); err != nil {
 		return false
 	}
 	isManifest := slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(file))
-	return isManifest && len(pod.Spec.Containers) > 0 && !IsComponent(pod.Name)
+	return isManifest && len(pod.Spec.Containers) > 0 && !isComponent(pod.Name)
 }
 
 // agreedPod returns the first model's pod as the joiner is to run it, and records where others differ.
@@ -95,7 +96,7 @@ func podForJoiner(in Input, model Peer, file string) (*corev1.Pod, error) {
 		return nil, err
 	}
 	if len(pod.Spec.Containers) == 0 {
-		return nil, fmt.Errorf("it is missing, or has no container")
+		return nil, errors.New("it is missing, or has no container")
 	}
 	for i, env := range pod.Spec.Containers[0].Env {
 		// Two hosts that share this name would both win kube-vip's election.
@@ -110,10 +111,12 @@ func podForJoiner(in Input, model Peer, file string) (*corev1.Pod, error) {
 // A value that another peer has too is the cluster's, and is kept even where it names the model:
 // a list of etcd's members is one, and so is the virtual address that the model holds at the moment.
 func ownValueMapper(in Input, model Peer, file string) func(string) string {
-	shared, alone := map[string]bool{}, true
+	shared := map[string]bool{}
+	alone := true
 	for _, peer := range slices.Concat(in.Models, in.Others) {
 		var document any
-		if peer.Name == model.Name || yaml.Unmarshal([]byte(peer.Manifests[file]), &document) != nil || document == nil {
+		err := yaml.Unmarshal([]byte(peer.Manifests[file]), &document)
+		if peer.Name == model.Name || err != nil || document == nil {
 			continue
 		}
 		alone = false

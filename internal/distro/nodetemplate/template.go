@@ -30,7 +30,7 @@ type File struct {
 	UID, GID int
 }
 
-// Cluster is what kubeadm-config says that bears on a template.
+// Cluster is what kubeadm-config says that affects a template.
 type Cluster struct {
 	// PKIDirs holds the directory of the certificates, under each name that it has.
 	PKIDirs []string

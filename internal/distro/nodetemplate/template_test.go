@@ -82,8 +82,12 @@ func newFixture(peers int) *fixture {
 		name := fmt.Sprint("cp", i+1)
 		own := strings.NewReplacer("NAME", name, "ADDRESS", address).Replace
 		f.Models = append(f.Models, Peer{
-			Host:      Host{Name: name, Address: address, Addresses: []string{address}},
-			Manifests: map[string]string{"kube-apiserver.yaml": own(apiServer), "etcd.yaml": own(etcd), "kube-vip.yml": own(kubeVIP)},
+			Host: Host{Name: name, Address: address, Addresses: []string{address}},
+			Manifests: map[string]string{
+				"kube-apiserver.yaml": own(apiServer),
+				"etcd.yaml":           own(etcd),
+				"kube-vip.yml":        own(kubeVIP),
+			},
 		})
 		f.files[name] = map[string]string{
 			"/etc/kubernetes/pki/ca.key":        "the CA's key",
@@ -142,23 +146,31 @@ func TestANewNodeGetsWhatItsPeersRunUnderItsOwnName(t *testing.T) {
 		template := f.build(t)
 
 		equal(t, "conflicts and notes", slices.Concat(template.Conflicts, template.Notes), "[]")
-		equal(t, "etcd", template.Components[kube.Etcd].Spec.Containers[0].Command, "[etcd --quota-backend-bytes=8589934592 "+
-			"--listen-client-urls=https://127.0.0.1:2379,https://10.0.0.9:2379 --data-dir=/var/lib/etcd --name=cp9 "+
-			"--initial-advertise-peer-urls=https://10.0.0.9:2380 "+
-			"--initial-cluster=cp1=https://10.0.0.2:2380,cp9=https://10.0.0.9:2380 --initial-cluster-state=existing]")
+		equal(t, "etcd", template.Components[kube.Etcd].Spec.Containers[0].Command,
+			"[etcd --quota-backend-bytes=8589934592 "+
+				"--listen-client-urls=https://127.0.0.1:2379,https://10.0.0.9:2379 "+
+				"--data-dir=/var/lib/etcd --name=cp9 "+
+				"--initial-advertise-peer-urls=https://10.0.0.9:2380 "+
+				"--initial-cluster=cp1=https://10.0.0.2:2380,cp9=https://10.0.0.9:2380 "+
+				"--initial-cluster-state=existing]")
 		equal(t, "annotations", template.Components[kube.APIServer].Annotations, "map[endpoint:10.0.0.9:6443]")
 		equal(t, "static pods", slices.Collect(maps.Keys(template.StaticPods)), "[kube-vip.yml]")
 		vip := template.StaticPods["kube-vip.yml"].Spec
-		equal(t, "kube-vip", []string{vip.Containers[0].Env[0].Value, vip.Containers[0].Env[1].Value, vip.Volumes[0].HostPath.Path},
+		env := vip.Containers[0].Env
+		equal(t, "kube-vip", []string{env[0].Value, env[1].Value, vip.Volumes[0].HostPath.Path},
 			"[cp9 10.0.0.9 /etc/kubernetes/admin.conf]")
 		equal(t, "files", slices.Sorted(maps.Keys(template.Files)),
-			"[/etc/kubernetes/audit/extra.txt /etc/kubernetes/audit/policy.yaml /etc/kubernetes/pki/ca.key "+encryption+"]")
+			"[/etc/kubernetes/audit/extra.txt /etc/kubernetes/audit/policy.yaml "+
+				"/etc/kubernetes/pki/ca.key "+encryption+"]")
 		equal(t, "other paths", [][]string{template.Directories, template.EmptyFiles, template.Required},
 			"[[/etc/logs] [] [/sys/class/net/bond0]]")
 
 		plan := strings.Join(template.Describe(f.Cluster), "; ")
-		for _, want := range []string{"--quota-backend-bytes=8589934592", "--event-ttl=2h", "$HTTPS_PROXY", "the mount /etc/logs", encryption} {
-			if !strings.Contains(plan, want) || strings.Contains(plan, "hunter2") || strings.Contains(plan, "advertise") {
+		for _, want := range []string{
+			"--quota-backend-bytes=8589934592", "--event-ttl=2h", "$HTTPS_PROXY", "the mount /etc/logs", encryption,
+		} {
+			if !strings.Contains(plan, want) || strings.Contains(plan, "hunter2") ||
+				strings.Contains(plan, "advertise") {
 				t.Errorf("the plan lacks %s, or says too much: %s", want, plan)
 			}
 		}
@@ -168,13 +180,21 @@ func TestANewNodeGetsWhatItsPeersRunUnderItsOwnName(t *testing.T) {
 func TestPeersThatDisagree(t *testing.T) {
 	const manifest = "kube-apiserver.yaml"
 	for want, change := range map[string]func(*fixture){
-		"[kube-apiserver.yaml: --event-ttl is 2h on cp1, and 1h on cp2]": func(f *fixture) { f.edit(1, manifest, "=2h", "=1h") },
-		"[kube-apiserver.yaml: cp1 has --event-ttl, and cp3 does not]":   func(f *fixture) { f.edit(2, manifest, "- --event-ttl=2h", "") },
+		"[kube-apiserver.yaml: --event-ttl is 2h on cp1, and 1h on cp2]": func(f *fixture) {
+			f.edit(1, manifest, "=2h", "=1h")
+		},
+		"[kube-apiserver.yaml: cp1 has --event-ttl, and cp3 does not]": func(f *fixture) {
+			f.edit(2, manifest, "- --event-ttl=2h", "")
+		},
 		"[kube-apiserver.yaml: the variable HTTPS_PROXY differs between cp1 and cp2]": func(f *fixture) {
 			f.edit(1, manifest, "hunter2", "other")
 		},
-		"[" + encryption + " differs between cp1 and cp3]": func(f *fixture) { f.files["cp3"][encryption] = "secret: two" },
-		"[" + encryption + " differs between cp1 and cp2]": func(f *fixture) { delete(f.files["cp2"], encryption) },
+		"[" + encryption + " differs between cp1 and cp3]": func(f *fixture) {
+			f.files["cp3"][encryption] = "secret: two"
+		},
+		"[" + encryption + " differs between cp1 and cp2]": func(f *fixture) {
+			delete(f.files["cp2"], encryption)
+		},
 		"[]": func(f *fixture) {
 			f.edit(1, manifest, "- --event-ttl=2h", "- --event-ttl # as the auditor asked\n    - '2h'")
 			f.edit(1, manifest, "\n", "\r\n")
@@ -203,7 +223,7 @@ func TestAValueThatAllPeersShareIsKeptEvenWhereItNamesOne(t *testing.T) {
 	}
 }
 
-func TestWhatAConfigurationFileNamesComesAlongOrIsDemanded(t *testing.T) {
+func TestWhatAConfigurationFileNamesIsCopiedOrRequired(t *testing.T) {
 	f := newFixture(2)
 	for i, name := range []string{"cp1", "cp2"} {
 		f.files[name][encryption] = "kms:\n  endpoint: unix:///run/kms/socket\n  caFile: kms-ca.pem\n"
@@ -212,13 +232,15 @@ func TestWhatAConfigurationFileNamesComesAlongOrIsDemanded(t *testing.T) {
 		f.files[name]["/etc/kubernetes/pki/sni.key"] = "-----BEGIN PRIVATE KEY-----" + name
 		f.files[name]["/etc/kubernetes/pki/"+name+".pem"] = "its own"
 		f.edit(i, "kube-apiserver.yaml", "- --event-ttl=2h",
-			"- --tls-sni-cert-key=/etc/kubernetes/pki/sni.crt,/etc/kubernetes/pki/sni.key:api\n    - --x=/etc/kubernetes/pki/"+name+".pem")
+			"- --tls-sni-cert-key=/etc/kubernetes/pki/sni.crt,/etc/kubernetes/pki/sni.key:api\n"+
+				"    - --x=/etc/kubernetes/pki/"+name+".pem")
 	}
 	template := f.build(t)
 	equal(t, "the nested file", string(template.Files["/etc/kubernetes/pki/kms-ca.pem"].Content), "the CA of the KMS")
 	equal(t, "conflicts", template.Conflicts, "[]")
 	equal(t, "required", template.Required,
-		"[/etc/kubernetes/pki/sni.crt /etc/kubernetes/pki/sni.key /run/kms/socket /sys/class/net/bond0 /etc/kubernetes/pki/cp9.pem]")
+		"[/etc/kubernetes/pki/sni.crt /etc/kubernetes/pki/sni.key /run/kms/socket "+
+			"/sys/class/net/bond0 /etc/kubernetes/pki/cp9.pem]")
 }
 
 func TestTheOperatorsPatchesApplyOnceOnTopOfThePeers(t *testing.T) {
@@ -230,7 +252,8 @@ func TestTheOperatorsPatchesApplyOnceOnTopOfThePeers(t *testing.T) {
 - {op: add, path: /spec/containers/0/command/-, value: --profiling=false}
 - {op: add, path: /spec/volumes/-, value: {name: audit, hostPath: {path: /etc/kubernetes/audit}}}
 - {op: remove, path: /spec/containers/0/livenessProbe}`),
-		"kube-apiserver1.yaml":      []byte("---\n# Quicker.\n---\nspec: {containers: [{name: kube-apiserver, image: 'api:v2'}]}"),
+		"kube-apiserver1.yaml": []byte("---\n# Quicker.\n---\n" +
+			"spec: {containers: [{name: kube-apiserver, image: 'api:v2'}]}"),
 		"kubeletconfiguration.yaml": []byte("maxPods: 7"),
 	}
 	template := f.build(t)
@@ -241,8 +264,10 @@ func TestTheOperatorsPatchesApplyOnceOnTopOfThePeers(t *testing.T) {
 	equal(t, "kubeadm's patches", []any{slices.Sorted(maps.Keys(files)), err},
 		"[[etcd+json.json kube-apiserver+json.json kubeletconfiguration.yaml] <nil>]")
 
-	f.Patches = map[string][]byte{"etcd+json.json": []byte(`[{"op": "remove", "path": "/spec/containers/0/command/3"}]`)}
-	if _, err := Build(f.Input); err == nil || !strings.Contains(err.Error(), "etcd+json.json") {
+	const byPosition = `[{"op": "remove", "path": "/spec/containers/0/command/3"}]`
+	f.Patches = map[string][]byte{"etcd+json.json": []byte(byPosition)}
+	_, err = Build(f.Input)
+	if err == nil || !strings.Contains(err.Error(), "etcd+json.json") {
 		t.Errorf("a patch that removes by position: %v", err)
 	}
 }
@@ -252,7 +277,9 @@ func TestTheKubeletTimersAndNames(t *testing.T) {
 	f.Cluster.ServingNames, f.Cluster.ServiceSubnets = []string{"kubernetes"}, []string{"10.96.0.0/12"}
 	for i := range f.Models {
 		peer := &f.Models[i]
-		peer.KubeletArgs = map[string]string{"cloud-provider": "external", "node-ip": peer.Address, "reserved-cpus": peer.Name}
+		peer.KubeletArgs = map[string]string{
+			"cloud-provider": "external", "node-ip": peer.Address, "reserved-cpus": peer.Name,
+		}
 		peer.KubeletConfig = "kind: KubeletConfiguration\nproviderID: own\naddress: " + peer.Address
 		peer.ServingNames = []string{"kubernetes", "10.96.0.1", "api.example.com", peer.Name, peer.Address}
 		peer.Timers = map[string][]string{"renew.timer": {"/renew.sh"}}
@@ -260,7 +287,8 @@ func TestTheKubeletTimersAndNames(t *testing.T) {
 	}
 	f.Models[2].Timers["backup.timer"] = []string{"/backup.sh"}
 	template := f.build(t)
-	equal(t, "kubelet", []any{template.KubeletArgs, template.KubeletConfig}, "[map[cloud-provider:external] map[address:10.0.0.9]]")
+	equal(t, "kubelet", []any{template.KubeletArgs, template.KubeletConfig},
+		"[map[cloud-provider:external] map[address:10.0.0.9]]")
 	equal(t, "a note on the flag that differs", strings.Contains(fmt.Sprint(template.Notes), "reserved-cpus"), "true")
 	equal(t, "timers", []any{template.Timers, string(template.Files["/renew.sh"].Content)},
 		"[[renew.timer] renew cp9 at 10.0.0.9, not 10.0.0.200]")
@@ -268,7 +296,8 @@ func TestTheKubeletTimersAndNames(t *testing.T) {
 
 	f.Predecessor, f.Models = &f.Models[2], f.Models[:2]
 	template = f.build(t)
-	equal(t, "as a successor", []any{template.KubeletArgs["reserved-cpus"], template.Timers}, "[cp3 [backup.timer renew.timer]]")
+	equal(t, "as a successor", []any{template.KubeletArgs["reserved-cpus"], template.Timers},
+		"[cp3 [backup.timer renew.timer]]")
 }
 
 func TestLabelsAndTaints(t *testing.T) {
@@ -282,7 +311,9 @@ func TestLabelsAndTaints(t *testing.T) {
 	}
 	const role = "node-role.kubernetes.io/control-plane"
 	for want, in := range map[string]NodeInput{
-		"map[id:cp9 " + role + ": pool:system zone:a] []":                          {Models: nodes[:1], TopologyKeys: []string{"csi/zone"}},
+		"map[id:cp9 " + role + ": pool:system zone:a] []": {
+			Models: nodes[:1], TopologyKeys: []string{"csi/zone"},
+		},
 		"map[id:cp9 " + role + ": pool:system] [" + role + ":NoSchedule]":          {Models: nodes},
 		"map[id:cp9 " + role + ": node-role.kubernetes.io/worker: pool:system] []": {Models: nodes, Worker: true},
 	} {

@@ -1,7 +1,7 @@
 #!/bin/sh
-# Stops a removed member for good, and deletes its data and the given files.
-# Usage: retire.sh DATA-FOLDER WAL-FOLDER KEPT-NAME ENVIRONMENT-FILE FILE...
-# If KEPT-NAME is not empty, the data is not deleted but given that name in its folder.
+# Stops and disables a removed member, and deletes its data and the given files.
+# Usage: uninstall.sh DATA-DIR WAL-DIR KEPT-NAME ENVIRONMENT-FILE FILE...
+# If KEPT-NAME is not empty, the data is not deleted but given that name in its directory.
 set -e
 data=$1 wal=$2 kept=$3 environment=$4
 shift 4
@@ -12,7 +12,7 @@ done
 systemctl --quiet disable --now etcd.service
 systemctl reset-failed etcd.service 2>/dev/null || true
 
-# Only what etcd wrote goes: the folder may be a mount point, or hold the operator's backups.
+# Only what etcd wrote is deleted: the directory may be a mount point, or hold the operator's backups.
 if [ -n "$kept" ] && [ -d "$data/member" ]; then mv -T -- "$data/member" "$data/$kept"; fi
 rm -rf -- "${data:?}/member"
 if [ -n "$wal" ] && [ -d "$wal" ]; then
@@ -38,5 +38,5 @@ for file; do
 	in_use "$target" || rm -f -- "$target" "$file"
 done
 
-# This is last, since it is what names the rest to a run that has to try again.
+# This goes last, because a retry finds the other files through it.
 rm -f -- "$environment"

@@ -9,8 +9,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 )
 
-//go:embed retire.sh
-var retireScript string
+//go:embed uninstall.sh
+var uninstallScript string
 
 // Member is a service on its host.
 type Member struct {
@@ -18,7 +18,7 @@ type Member struct {
 	Host host.Verified
 }
 
-// Unique is what only a leaving member has, and the cluster would lose with it.
+// Unique is what only a leaving member has, and what the cluster would therefore lose with it.
 type Unique struct {
 	// PKI has a CAKey if the members that stay lack it.
 	PKI    PKI
@@ -85,8 +85,8 @@ func (m Member) NodeFiles(host string) []string {
 }
 
 // Uninstall stops and disables a removed member and its timers. It deletes its data, and the keys and
-// certificates of etcd's CA, but for those in keep and those that a control plane on the host names.
-// If keepDataAs is set, the data stays in its folder under that name.
+// certificates of etcd's CA, except those in keep and those that a control plane on the host uses.
+// If keepDataAs is set, the data stays in its directory under that name.
 func (m Member) Uninstall(ctx context.Context, keep []string, keepDataAs string) error {
 	pki, err := ReadPKI(ctx, m.Host.Host, m.Service)
 	if err != nil {
@@ -98,6 +98,6 @@ func (m Member) Uninstall(ctx context.Context, keep []string, keepDataAs string)
 	}
 	files = slices.DeleteFunc(files, func(file string) bool { return slices.Contains(keep, file) })
 	args := append([]string{m.DataDir(), m.Env.Get("ETCD_WAL_DIR"), keepDataAs, m.EnvFile}, files...)
-	_, err = m.Host.Change(ctx, host.Command{Script: retireScript, Args: args})
+	_, err = m.Host.Change(ctx, host.Command{Script: uninstallScript, Args: args})
 	return err
 }
