@@ -71,7 +71,8 @@ func backendOf(hosts ...string) []backend {
 func workloadBackends() []backend {
 	var backends []backend
 	for _, port := range WorkloadPorts() {
-		b, block := backend{Name: Backend(port), Port: port}, blockBehind(port)
+		b := backend{Name: Backend(port), Port: port}
+		block := blockBehind(port)
 		for number := block.first; number <= block.last; number++ {
 			b.Servers = append(b.Servers, server{fmt.Sprintf("m%d", number), address(number)})
 		}
@@ -99,7 +100,8 @@ const unitDir = "/etc/systemd/system/"
 
 // enable starts a unit, now and at every boot.
 func (h *Host) enable(ctx context.Context, unit string) error {
-	_, err := h.Shell(ctx, fmt.Sprintf(
-		"SYSTEMCTL_SKIP_SYSV=1 systemctl --quiet enable --now %[1]s || { journalctl --no-pager -n 15 -u %[1]s >&2; exit 1; }", unit))
+	const script = "SYSTEMCTL_SKIP_SYSV=1 systemctl --quiet enable --now %[1]s || " +
+		"{ journalctl --no-pager -n 15 -u %[1]s >&2; exit 1; }"
+	_, err := h.Shell(ctx, fmt.Sprintf(script, unit))
 	return err
 }

@@ -38,7 +38,8 @@ func (l *Lab) boot(ctx context.Context, name string, pool numbers) (*Host, error
 	if err != nil {
 		return nil, fmt.Errorf("boot host %s: %w", name, err)
 	}
-	if err = h.createDisk(ctx); err == nil {
+	err = h.createDisk(ctx)
+	if err == nil {
 		err = errors.Join(l.writeKnownHosts(ctx), h.start(ctx))
 	}
 	if err != nil {
@@ -83,7 +84,10 @@ func (h *Host) createDisk(ctx context.Context) error {
 	if err := mountOverlay(filepath.Join(base, "root"), h.path("upper"), h.path("work"), h.path("rootfs")); err != nil {
 		return err
 	}
-	return errors.Join(cloneStore(ctx, filepath.Join(base, "containerd"), h.path("containerd")), h.writeIdentity(ctx), h.writeBundle())
+	return errors.Join(
+		cloneStore(ctx, filepath.Join(base, "containerd"), h.path("containerd")),
+		h.writeIdentity(ctx),
+		h.writeBundle())
 }
 
 // cloneStore shares the images by hard links. containerd changes only its databases in place.
@@ -91,7 +95,10 @@ func cloneStore(ctx context.Context, from, to string) error {
 	if err := run(ctx, "cp", "--archive", "--link", from, to); err != nil {
 		return err
 	}
-	for _, database := range []string{"io.containerd.metadata.v1.bolt/meta.db", "io.containerd.snapshotter.v1.overlayfs/metadata.db"} {
+	for _, database := range []string{
+		"io.containerd.metadata.v1.bolt/meta.db",
+		"io.containerd.snapshotter.v1.overlayfs/metadata.db",
+	} {
 		if err := copyFile(filepath.Join(from, database), filepath.Join(to, database), 0o644); err != nil {
 			return err
 		}
@@ -131,7 +138,7 @@ func generateSSHKey(ctx context.Context, path string) error {
 	return run(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", path)
 }
 
-// writeKnownHosts starts afresh each time, since a reused address has a new key.
+// writeKnownHosts rewrites the whole file, since a reused address has a new key.
 func (l *Lab) writeKnownHosts(ctx context.Context) error {
 	held, err := lock(ctx, l.path("hosts.lock"), io.Discard)
 	if err != nil {

@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// artifacts are folders in the cache.
+// artifacts are directories in the cache.
 type artifacts struct {
 	Kubernetes, Etcd, Host, CAPI string
 }
@@ -87,9 +87,9 @@ func entryPath(dir, name string, inputs ...string) string {
 	return filepath.Join(dir, "cache", fmt.Sprintf("%s-%x", name, sum[:6]))
 }
 
-// cached returns the folder that fill makes from inputs. The folder gets its
-// name only when it is whole, so a killed build is never trusted.
-func (b *builder) cached(ctx context.Context, name string, inputs []string, fill func(dir string) error) (string, error) {
+// cached returns the directory that fill makes from inputs. The directory gets its
+// name only when it is complete, so a killed build is never trusted.
+func (b *builder) cached(ctx context.Context, name string, inputs []string, fill func(string) error) (string, error) {
 	entry := entryPath(b.dir, name, inputs...)
 	if exists(entry) {
 		return entry, nil
@@ -116,7 +116,7 @@ func (b *builder) cached(ctx context.Context, name string, inputs []string, fill
 }
 
 func (b *builder) kubernetes(ctx context.Context) (string, error) {
-	take := func(from, to string) error {
+	copyPrograms := func(from, to string) error {
 		for _, program := range kubernetesPrograms() {
 			if err := copyFile(filepath.Join(from, program), filepath.Join(to, program), 0o755); err != nil {
 				return err
@@ -124,7 +124,8 @@ func (b *builder) kubernetes(ctx context.Context) (string, error) {
 		}
 		return nil
 	}
-	if from := os.Getenv("LAB_KUBERNETES_DIR"); from != "" {
+	from := os.Getenv("LAB_KUBERNETES_DIR")
+	if from != "" {
 		var inputs []string
 		for _, program := range kubernetesPrograms() {
 			info, err := os.Stat(filepath.Join(from, program))
@@ -133,16 +134,20 @@ func (b *builder) kubernetes(ctx context.Context) (string, error) {
 			}
 			inputs = append(inputs, fmt.Sprint(from, program, info.Size(), info.ModTime().UnixNano()))
 		}
-		return b.cached(ctx, "kubernetes", inputs, func(dir string) error { return take(from, dir) })
+		return b.cached(ctx, "kubernetes", inputs, func(dir string) error { return copyPrograms(from, dir) })
 	}
 	return b.cached(ctx, "kubernetes", []string{kubernetesVersion()}, func(dir string) error {
 		prefix := filepath.Join(dir, "environment")
-		if err := run(ctx, condaClient(), "create", "--yes", "--quiet", "--prefix", prefix,
-			"--override-channels", "--channel", "conda-forge", "kubernetes="+kubernetesVersion()); err != nil {
+		if err := condaInstall(ctx, prefix, "kubernetes="+kubernetesVersion()); err != nil {
 			return err
 		}
-		return errors.Join(take(filepath.Join(prefix, "bin"), dir), os.RemoveAll(prefix))
+		return errors.Join(copyPrograms(filepath.Join(prefix, "bin"), dir), os.RemoveAll(prefix))
 	})
+}
+
+func condaInstall(ctx context.Context, prefix, spec string) error {
+	return run(ctx, condaClient(), "create", "--yes", "--quiet", "--prefix", prefix,
+		"--override-channels", "--channel", "conda-forge", spec)
 }
 
 func (b *builder) etcd(ctx context.Context) (string, error) {
@@ -158,15 +163,16 @@ func (b *builder) capi(ctx context.Context) (string, error) {
 	const module = "sigs.k8s.io/cluster-api"
 	programs := map[string]string{}
 	for _, m := range managers() {
-		programs[m.name] = path.Join(module, m.folder)
+		programs[m.name] = path.Join(module, m.dir)
 	}
 	return b.tools(ctx, "capi", programs, func(dir, requirer string) error {
-		source, err := output(exec.CommandContext(ctx, "go", "-C", requirer, "list", "-m", "-f", "{{.Dir}}", module), "find "+module)
+		list := exec.CommandContext(ctx, "go", "-C", requirer, "list", "-m", "-f", "{{.Dir}}", module)
+		source, err := output(list, "find "+module)
 		if err != nil {
 			return err
 		}
 		for _, m := range managers() {
-			config := os.DirFS(filepath.Join(strings.TrimSpace(source), m.folder, "config"))
+			config := os.DirFS(filepath.Join(strings.TrimSpace(source), m.dir, "config"))
 			if err := os.CopyFS(filepath.Join(dir, m.name+"-config"), config); err != nil {
 				return err
 			}
@@ -176,14 +182,18 @@ func (b *builder) capi(ctx context.Context) (string, error) {
 }
 
 // tools builds programs (name to package) from the pinned module tools/<name>, then calls finish, if any.
-func (b *builder) tools(ctx context.Context, name string, programs map[string]string, finish func(dir, module string) error) (string, error) {
+func (b *builder) tools(
+	ctx context.Context, name string, programs map[string]string, finish func(dir, module string) error,
+) (string, error) {
 	module := filepath.Join(b.repository, "tools", name)
 	pins, err := os.ReadFile(filepath.Join(module, "go.mod"))
 	if err != nil {
 		return "", err
 	}
-	return b.cached(ctx, name, []string{cmp.Or(wantedVersion(name), string(pins)), fmt.Sprint(programs)}, func(dir string) error {
-		if release := wantedVersion(name); release != "" {
+	release := wantedVersion(name)
+	inputs := []string{cmp.Or(release, string(pins)), fmt.Sprint(programs)}
+	return b.cached(ctx, name, inputs, func(dir string) error {
+		if release != "" {
 			module = filepath.Join(dir, "module")
 			if err := moduleAt(ctx, module, release, programs); err != nil {
 				return err
@@ -202,7 +212,8 @@ func (b *builder) tools(ctx context.Context, name string, programs map[string]st
 }
 
 func buildStatic(ctx context.Context, module, source, target string) error {
-	return run(ctx, "env", "CGO_ENABLED=0", "go", "-C", module, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", target, source)
+	return run(ctx, "env", "CGO_ENABLED=0",
+		"go", "-C", module, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", target, source)
 }
 
 // serialWriter lets parallel steps share a log.

@@ -31,7 +31,8 @@ type ClusterSpec struct {
 
 // CreateCluster returns the path of the new cluster's admin kubeconfig when its control plane is ready.
 func (l *Lab) CreateCluster(ctx context.Context, spec ClusterSpec) (string, error) {
-	spec.Namespace, spec.Replicas = cmp.Or(spec.Namespace, metav1.NamespaceDefault), cmp.Or(spec.Replicas, 1)
+	spec.Namespace = cmp.Or(spec.Namespace, metav1.NamespaceDefault)
+	spec.Replicas = cmp.Or(spec.Replicas, 1)
 	client, err := l.managementClient()
 	if err != nil {
 		return "", err
@@ -41,16 +42,21 @@ func (l *Lab) CreateCluster(ctx context.Context, spec ClusterSpec) (string, erro
 		return "", err
 	}
 	logf(l.log, "creating cluster %s/%s", spec.Namespace, spec.Name)
-	namespace := &unstructured.Unstructured{Object: object{"apiVersion": "v1", "kind": "Namespace", "metadata": object{"name": spec.Namespace}}}
-	if _, err := client.Resource(core("namespaces")).Create(ctx, namespace, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+	namespace := &unstructured.Unstructured{Object: object{
+		"apiVersion": "v1", "kind": "Namespace", "metadata": object{"name": spec.Namespace},
+	}}
+	_, err = client.Resource(core("namespaces")).Create(ctx, namespace, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return "", fmt.Errorf("create namespace %s: %w", spec.Namespace, err)
 	}
 	for _, item := range items {
-		if err := poll(ctx, "the API to take "+item.GetKind()+" "+item.GetName(), time.Minute, func(ctx context.Context) error {
-			_, err := client.Resource(resourceOf(item)).Namespace(spec.Namespace).Create(ctx, item, metav1.CreateOptions{})
+		resource := client.Resource(resourceOf(item)).Namespace(spec.Namespace)
+		what := "the API to accept " + item.GetKind() + " " + item.GetName()
+		if err := poll(ctx, what, time.Minute, func(ctx context.Context) error {
+			_, err := resource.Create(ctx, item, metav1.CreateOptions{})
 			// Other errors come from webhooks that are still starting.
 			if apierrors.IsAlreadyExists(err) || apierrors.IsInvalid(err) {
-				return finalError{err}
+				return permanentError{err}
 			}
 			return err
 		}); err != nil {
@@ -90,9 +96,10 @@ func (l *Lab) DeleteCluster(ctx context.Context, namespace, name string) error {
 		}
 		items = append(items, manifests...)
 	}
-	// Backwards, the Cluster goes first and takes its Machines with it.
+	// In reverse order the Cluster is deleted first, which deletes its Machines.
 	for _, item := range slices.Backward(items) {
-		if err := poll(ctx, item.GetKind()+" "+name+" to go", 5*time.Minute, func(ctx context.Context) error {
+		what := "the deletion of " + item.GetKind() + " " + name
+		if err := poll(ctx, what, 5*time.Minute, func(ctx context.Context) error {
 			err := client.Resource(resourceOf(item)).Namespace(namespace).Delete(ctx, name, metav1.DeleteOptions{})
 			if apierrors.IsNotFound(err) {
 				return nil
@@ -127,9 +134,10 @@ func (l *Lab) clusterManifests(spec ClusterSpec) ([]*unstructured.Unstructured, 
 }
 
 func (l *Lab) machinesReady(ctx context.Context, client dynamic.Interface, spec ClusterSpec) error {
+	ofCluster := metav1.ListOptions{LabelSelector: "cluster.x-k8s.io/cluster-name=" + spec.Name}
 	list := func(group, version, resource string) (*unstructured.UnstructuredList, error) {
-		return client.Resource(schema.GroupVersionResource{Group: group, Version: version, Resource: resource}).
-			Namespace(spec.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "cluster.x-k8s.io/cluster-name=" + spec.Name})
+		kind := schema.GroupVersionResource{Group: group, Version: version, Resource: resource}
+		return client.Resource(kind).Namespace(spec.Namespace).List(ctx, ofCluster)
 	}
 	for _, resource := range []string{"labclusters", "labmachines"} {
 		infrastructure, err := list(InfrastructureGroup, "v1", resource)
@@ -137,8 +145,9 @@ func (l *Lab) machinesReady(ctx context.Context, client dynamic.Interface, spec 
 			return err
 		}
 		for _, item := range infrastructure.Items {
-			if cause, _, _ := unstructured.NestedString(item.Object, "status", "error"); cause != "" {
-				return finalError{fmt.Errorf("%s %s: %s", item.GetKind(), item.GetName(), cause)}
+			cause, _, _ := unstructured.NestedString(item.Object, "status", "error")
+			if cause != "" {
+				return permanentError{fmt.Errorf("%s %s: %s", item.GetKind(), item.GetName(), cause)}
 			}
 		}
 	}
@@ -150,7 +159,8 @@ func (l *Lab) machinesReady(ctx context.Context, client dynamic.Interface, spec 
 		return errors.New("no KubeadmControlPlane belongs to the cluster")
 	}
 	plane := &planes.Items[0]
-	if ready, _, _ := unstructured.NestedInt64(plane.Object, "status", "readyReplicas"); ready != int64(spec.Replicas) {
+	ready, _, _ := unstructured.NestedInt64(plane.Object, "status", "readyReplicas")
+	if ready != int64(spec.Replicas) {
 		return fmt.Errorf("%d of %d Machines are ready", ready, spec.Replicas)
 	}
 	if !conditionTrue(plane, "Available") {
@@ -160,7 +170,8 @@ func (l *Lab) machinesReady(ctx context.Context, client dynamic.Interface, spec 
 }
 
 func saveKubeconfig(ctx context.Context, client dynamic.Interface, spec ClusterSpec, path string) error {
-	secret, err := client.Resource(core("secrets")).Namespace(spec.Namespace).Get(ctx, spec.Name+"-kubeconfig", metav1.GetOptions{})
+	secrets := client.Resource(core("secrets")).Namespace(spec.Namespace)
+	secret, err := secrets.Get(ctx, spec.Name+"-kubeconfig", metav1.GetOptions{})
 	if err != nil {
 		return err
 	}

@@ -55,7 +55,7 @@ func (h *Host) DialContext(ctx context.Context, network, addr string) (net.Conn,
 	if err != nil {
 		return nil, err
 	}
-	addresses, err := h.lookUp(name)
+	addresses, err := h.resolve(name)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func (h *Host) DialContext(ctx context.Context, network, addr string) (net.Conn,
 	return nil, errors.Join(failures...)
 }
 
-func (h *Host) lookUp(name string) ([]string, error) {
+func (h *Host) resolve(name string) ([]string, error) {
 	if net.ParseIP(name) != nil {
 		return []string{name}, nil
 	}

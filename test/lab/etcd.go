@@ -18,7 +18,7 @@ const (
 	KubeKeyV4 EtcdLayout = iota
 	// KubeKeyV3 keeps the CA's key on the hosts, and in StateDir()/kubekey/pki/etcd/ca-key.pem.
 	KubeKeyV3
-	// Kubespray keeps the CA's key and every host's pair on the members, and has no work folder.
+	// Kubespray keeps the CA's key and every host's pair on the members, and has no work directory.
 	Kubespray
 )
 
@@ -78,21 +78,14 @@ func (l *Lab) LayOutEtcd(ctx context.Context, layout EtcdLayout, h *Host) error 
 		}
 	}
 	for _, program := range []string{"etcd", "etcdctl"} {
-		if err := copyFile(filepath.Join(l.record.Built.Etcd, program), h.path("rootfs", "usr/local/bin", program), 0o755); err != nil {
+		target := h.path("rootfs", "usr/local/bin", program)
+		if err := copyFile(filepath.Join(l.record.Built.Etcd, program), target, 0o755); err != nil {
 			return err
 		}
 	}
-	environment, err := render("etcd.env.tmpl", member)
-	if err != nil {
-		return err
-	}
-	unit, err := files.ReadFile("files/etcd.service")
-	if err != nil {
-		return err
-	}
 	if err := errors.Join(
-		h.WriteFile("/etc/etcd.env", environment, 0o644),
-		h.WriteFile("/etc/systemd/system/etcd.service", unit, 0o644),
+		h.install("/etc/etcd.env", 0o644, "etcd.env.tmpl", member),
+		h.install(unitDir+"etcd.service", 0o644, "etcd.service", nil),
 	); err != nil {
 		return err
 	}
@@ -132,7 +125,7 @@ func (l *Lab) installCertificate(layout EtcdLayout, h *Host, paths tlsFiles) err
 	if err := h.requireRunning(); err != nil {
 		return err
 	}
-	ca, err := l.etcdAuthority(layout)
+	ca, err := l.etcdCA(layout)
 	if err != nil {
 		return err
 	}
@@ -152,8 +145,8 @@ func (l *Lab) installCertificate(layout EtcdLayout, h *Host, paths tlsFiles) err
 		h.WriteFile(paths.Key, pair.key, 0o600))
 }
 
-// etcdAuthority returns the layout's CA, and makes it on first use.
-func (l *Lab) etcdAuthority(layout EtcdLayout) (keyPair, error) {
+// etcdCA returns the layout's CA, and makes it on first use.
+func (l *Lab) etcdCA(layout EtcdLayout) (keyPair, error) {
 	held, err := lock(context.Background(), l.path("pki.lock"), io.Discard)
 	if err != nil {
 		return keyPair{}, err
@@ -172,7 +165,7 @@ func (l *Lab) etcdAuthority(layout EtcdLayout) (keyPair, error) {
 		key, keyErr := os.ReadFile(keyPath)
 		return keyPair{cert, key}, errors.Join(certErr, keyErr)
 	}
-	ca, err := newAuthority("etcd-ca")
+	ca, err := newCA("etcd-ca")
 	if err != nil {
 		return keyPair{}, err
 	}

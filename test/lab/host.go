@@ -30,17 +30,17 @@ type Host struct {
 // Host returns the named host. If there is none, Exists is false and its methods say so.
 func (l *Lab) Host(name string) *Host {
 	h := &Host{Name: name, lab: l}
-	if text, err := os.ReadFile(h.path("number")); err == nil {
-		if h.number, err = strconv.Atoi(string(text)); err == nil {
-			h.Address = address(h.number)
-		}
+	text, _ := os.ReadFile(h.path("number")) // A host that does not exist has no number.
+	if number, err := strconv.Atoi(string(text)); err == nil {
+		h.number = number
+		h.Address = address(number)
 	}
 	return h
 }
 
 // Hosts returns every host, running or stopped, sorted by name.
 func (l *Lab) Hosts() []*Host {
-	entries, _ := os.ReadDir(l.path("hosts")) // No folder means no host.
+	entries, _ := os.ReadDir(l.path("hosts")) // No directory means no host.
 	var hosts []*Host
 	for _, entry := range entries {
 		hosts = append(hosts, l.Host(entry.Name()))
@@ -125,10 +125,11 @@ func (h *Host) ReadFile(path string) ([]byte, error) {
 	return []byte(out), err
 }
 
-// WriteFile replaces a file on the running host atomically, and makes its folders.
+// WriteFile replaces a file on the running host atomically, and makes its directories.
 func (h *Host) WriteFile(path string, data []byte, mode fs.FileMode) error {
 	// The kubelet ignores names that begin with a dot, so a manifest is never seen twice.
-	const script = `dir=$(dirname "$1"); mkdir -p "$dir"; new=$(mktemp "$dir/.XXXXXX"); cat >"$new"; chmod "$2" "$new"; mv -T "$new" "$1"`
+	const script = `dir=$(dirname "$1"); mkdir -p "$dir"; new=$(mktemp "$dir/.XXXXXX")
+		cat >"$new"; chmod "$2" "$new"; mv -T "$new" "$1"`
 	cmd := h.Command(context.Background(), "sh", "-ec", script, "sh", path, fmt.Sprintf("%o", mode.Perm()))
 	cmd.Stdin = bytes.NewReader(data)
 	_, err := output(cmd, h.Name+": write "+path)
@@ -150,11 +151,11 @@ func (h *Host) Stop() error {
 		return err
 	}
 	ctx := context.Background()
-	// The cable goes first, or peers would hear the sockets close.
-	if err := h.unplug(ctx); err != nil {
+	// The link is removed first, or peers would see the sockets close.
+	if err := h.detachNetwork(ctx); err != nil {
 		return err
 	}
-	// runc gives up if the pods' cgroups take a moment to empty.
+	// runc fails if the pods' cgroups take a moment to empty.
 	if err := poll(ctx, h.Name+" to power off", time.Minute, func(ctx context.Context) error {
 		if !h.Running() {
 			return nil
@@ -178,7 +179,7 @@ func (h *Host) start(ctx context.Context) error {
 	if err := h.Stop(); err != nil {
 		return err
 	}
-	if err := h.plugIn(ctx); err != nil {
+	if err := h.attachNetwork(ctx); err != nil {
 		return err
 	}
 	// The host inherits runc's streams, so they cannot be pipes that we wait for.
@@ -188,15 +189,17 @@ func (h *Host) start(ctx context.Context) error {
 	}
 	cmd := h.lab.runc(ctx, "run", "--detach", "--bundle", h.path(), h.Name)
 	cmd.Stdout, cmd.Stderr = console, console
-	if err = errors.Join(cmd.Run(), console.Close()); err == nil {
+	err = errors.Join(cmd.Run(), console.Close())
+	if err == nil {
+		const check = "test -S /run/containerd/containerd.sock; systemctl is-active ssh; systemctl is-active containerd"
 		err = poll(ctx, "sshd and containerd", 2*time.Minute, func(ctx context.Context) error {
-			_, err := h.Shell(ctx, "test -S /run/containerd/containerd.sock; systemctl is-active ssh; systemctl is-active containerd")
+			_, err := h.Shell(ctx, check)
 			return err
 		})
 	}
 	if err != nil {
-		said, _ := os.ReadFile(console.Name())
-		return fmt.Errorf("start host %s: %w; its console says: %s", h.Name, err, lastLines(string(said)))
+		log, _ := os.ReadFile(console.Name())
+		return fmt.Errorf("start host %s: %w; its console shows: %s", h.Name, err, lastLines(string(log)))
 	}
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"debug/elf"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -18,7 +18,8 @@ import (
 )
 
 func kubeadmVersion(ctx context.Context, kubernetes string) (string, error) {
-	out, err := output(exec.CommandContext(ctx, filepath.Join(kubernetes, "kubeadm"), "version", "-o", "short"), "kubeadm version")
+	cmd := exec.CommandContext(ctx, filepath.Join(kubernetes, "kubeadm"), "version", "-o", "short")
+	out, err := output(cmd, "kubeadm version")
 	return strings.TrimSpace(out), err
 }
 
@@ -42,7 +43,9 @@ func imageNames(ctx context.Context, kubernetes string) (map[string]string, erro
 }
 
 // importImages fills root's containerd store, so that no host has to.
-func (b *builder) importImages(ctx context.Context, root string, names map[string]string, kubernetes, etcd string) error {
+func (b *builder) importImages(
+	ctx context.Context, root string, names map[string]string, kubernetes, etcd string,
+) error {
 	dir := filepath.Join(root, "images")
 	pause := filepath.Join(dir, "pause")
 	if err := buildStatic(ctx, filepath.Join(b.repository, "test"), "./lab/cmd/pause", pause); err != nil {
@@ -52,8 +55,10 @@ func (b *builder) importImages(ctx context.Context, root string, names map[strin
 		"kube-apiserver":          {filepath.Join(kubernetes, "kube-apiserver")},
 		"kube-controller-manager": {filepath.Join(kubernetes, "kube-controller-manager")},
 		"kube-scheduler":          {filepath.Join(kubernetes, "kube-scheduler")},
-		"etcd":                    {filepath.Join(etcd, "etcd"), filepath.Join(etcd, "etcdctl"), filepath.Join(etcd, "etcdutl")},
 		"pause":                   {pause},
+		"etcd": {
+			filepath.Join(etcd, "etcd"), filepath.Join(etcd, "etcdctl"), filepath.Join(etcd, "etcdutl"),
+		},
 	} {
 		archive, err := image(names[component], programs)
 		if err != nil {
@@ -90,19 +95,37 @@ func image(name string, programs []string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return imageOf(name, "/"+entries[1].name, append(entries, loader...))
+	config := imageConfig{Entrypoint: []string{"/" + entries[1].name}}
+	return imageOf(name, config, append(entries, loader...))
 }
 
-func imageOf(name, entrypoint string, entries []tarEntry) ([]byte, error) {
+// imageConfig is the part of an OCI image's configuration that the lab sets.
+type imageConfig struct {
+	Entrypoint, Env []string
+	User            string `json:",omitempty"`
+	StopSignal      string `json:",omitempty"`
+}
+
+// imageOf returns an image archive with one layer, in the format of `docker save`.
+func imageOf(name string, config imageConfig, entries []tarEntry) ([]byte, error) {
 	layer, err := tarOf(entries)
 	if err != nil {
 		return nil, err
 	}
-	const config = `{"architecture": %q, "os": "linux", "config": {"Env": ["PATH=/usr/local/bin"], "Entrypoint": [%q]},
-		"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`
+	config.Env = []string{"PATH=/usr/local/bin"}
+	description, err := json.Marshal(object{
+		"architecture": runtime.GOARCH,
+		"os":           "linux",
+		"config":       config,
+		"rootfs":       object{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256(layer))}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	const manifest = `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`
 	return tarOf([]tarEntry{
-		{"manifest.json", fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, name)},
-		{"config.json", fmt.Appendf(nil, config, runtime.GOARCH, entrypoint, sha256.Sum256(layer))},
+		{"manifest.json", fmt.Appendf(nil, manifest, name)},
+		{"config.json", description},
 		{"layer.tar", layer},
 	})
 }
@@ -129,7 +152,7 @@ func dynamicLoader(program []byte) ([]tarEntry, error) {
 	return nil, nil
 }
 
-// A tarEntry is a folder if its name ends in a slash.
+// A tarEntry is a directory if its name ends in a slash.
 type tarEntry struct {
 	name    string
 	content []byte
@@ -139,9 +162,12 @@ func tarOf(entries []tarEntry) ([]byte, error) {
 	var out bytes.Buffer
 	archive := tar.NewWriter(&out)
 	for _, entry := range entries {
-		headerErr := archive.WriteHeader(&tar.Header{Name: entry.name, Mode: 0o755, Size: int64(len(entry.content))})
-		if _, err := archive.Write(entry.content); headerErr != nil || err != nil {
-			return nil, errors.Join(headerErr, err)
+		header := &tar.Header{Name: entry.name, Mode: 0o755, Size: int64(len(entry.content))}
+		if err := archive.WriteHeader(header); err != nil {
+			return nil, err
+		}
+		if _, err := archive.Write(entry.content); err != nil {
+			return nil, err
 		}
 	}
 	err := archive.Close()

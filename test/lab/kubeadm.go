@@ -164,7 +164,8 @@ func uploadCertificates(ctx context.Context, via *Host) (string, error) {
 	_, _ = rand.Read(secret[:]) // It never fails.
 	key := fmt.Sprintf("%x", secret)
 	const path = "/run/lab-upload-certs.yaml"
-	config := fmt.Appendf(nil, "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\ncertificateKey: %q\n---\n%s", key, cluster)
+	const header = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n"
+	config := fmt.Appendf(nil, header+"certificateKey: %q\n---\n%s", key, cluster)
 	if err := via.WriteFile(path, config, 0o600); err != nil {
 		return "", err
 	}

@@ -64,12 +64,14 @@ func controlPlaneReady(ctx context.Context, client dynamic.Interface) error {
 	if len(nodes.Items) == 0 {
 		return errors.New("there is no Node")
 	}
-	pods, err := client.Resource(core("pods")).Namespace("kube-system").List(ctx, metav1.ListOptions{LabelSelector: "tier=control-plane"})
+	controlPlane := metav1.ListOptions{LabelSelector: "tier=control-plane"}
+	pods, err := client.Resource(core("pods")).Namespace("kube-system").List(ctx, controlPlane)
 	if err != nil {
 		return err
 	}
 	components := []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
-	ready, stacked := map[string]bool{}, false
+	ready := map[string]bool{}
+	stacked := false
 	for _, pod := range pods.Items {
 		ready[pod.GetName()] = conditionTrue(&pod, "Ready")
 		stacked = stacked || pod.GetLabels()["component"] == "etcd"
@@ -78,22 +80,31 @@ func controlPlaneReady(ctx context.Context, client dynamic.Interface) error {
 		components = append(components, "etcd")
 	}
 	for _, node := range nodes.Items {
-		if !conditionTrue(&node, "Ready") {
-			return fmt.Errorf("node %s is not ready", node.GetName())
-		}
-		// The controller manager takes these taints off some time after the Node is ready.
-		for _, taint := range objects(node.Object, "spec", "taints") {
-			if key := taint["key"]; key == "node.kubernetes.io/not-ready" || key == "node.kubernetes.io/unreachable" {
-				return fmt.Errorf("node %s still has the taint %s", node.GetName(), key)
-			}
+		if err := nodeReady(&node); err != nil {
+			return err
 		}
 		if _, ok := node.GetLabels()["node-role.kubernetes.io/control-plane"]; !ok {
 			continue
 		}
 		for _, component := range components {
-			if pod := component + "-" + node.GetName(); !ready[pod] {
+			pod := component + "-" + node.GetName()
+			if !ready[pod] {
 				return fmt.Errorf("pod %s is not ready", pod)
 			}
+		}
+	}
+	return nil
+}
+
+func nodeReady(node *unstructured.Unstructured) error {
+	if !conditionTrue(node, "Ready") {
+		return fmt.Errorf("node %s is not ready", node.GetName())
+	}
+	// The controller manager removes these taints some time after the Node is ready.
+	for _, taint := range objects(node.Object, "spec", "taints") {
+		switch taint["key"] {
+		case "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable":
+			return fmt.Errorf("node %s still has the taint %s", node.GetName(), taint["key"])
 		}
 	}
 	return nil
@@ -103,7 +114,7 @@ func core(resource string) schema.GroupVersionResource {
 	return schema.GroupVersionResource{Version: "v1", Resource: resource}
 }
 
-// resourceOf holds for the kinds that the lab creates, and saves discovery.
+// resourceOf avoids discovery. Its plurals are right for the kinds that the lab creates.
 func resourceOf(item *unstructured.Unstructured) schema.GroupVersionResource {
 	plural := strings.ToLower(item.GetKind())
 	if strings.HasSuffix(plural, "s") {
@@ -138,7 +149,8 @@ func decodeManifests(data []byte) ([]*unstructured.Unstructured, error) {
 	var items []*unstructured.Unstructured
 	for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(data)); ; {
 		var item object
-		switch err := decoder.Decode(&item); {
+		err := decoder.Decode(&item)
+		switch {
 		case errors.Is(err, io.EOF):
 			return items, nil
 		case err != nil:

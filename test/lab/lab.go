@@ -50,7 +50,12 @@ func Up(ctx context.Context, profile Profile, log io.Writer) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Lab{dir: b.dir, repository: b.repository, log: b.log, record: record{Profile: profile, Built: built, CAPIVersion: capiAPIVersion()}}
+	l := &Lab{
+		dir:        b.dir,
+		repository: b.repository,
+		log:        b.log,
+		record:     record{Profile: profile, Built: built, CAPIVersion: capiAPIVersion()},
+	}
 	if err := l.takeLock(ctx); err != nil {
 		return nil, err
 	}
@@ -114,7 +119,8 @@ func Attach() (*Lab, error) {
 	if err := l.takeLock(context.Background()); err != nil {
 		return nil, err
 	}
-	if err = l.load(); err == nil && !l.record.Ready {
+	err = l.load()
+	if err == nil && !l.record.Ready {
 		err = errors.New("the lab did not finish coming up: run `lab up PROFILE` again")
 	}
 	if err != nil {
@@ -189,9 +195,9 @@ func (l *Lab) Down() error {
 	return errors.Join(l.clear(ctx), l.Close())
 }
 
-// clear removes only what the state folder records.
+// clear removes only what the state directory records.
 func (l *Lab) clear(ctx context.Context) error {
-	// The daemons go first, or the provider could boot a host behind us.
+	// The daemons are stopped first, or the provider could boot another host meanwhile.
 	if err := l.StopControllers(ctx); err != nil {
 		return err
 	}
@@ -210,10 +216,10 @@ func (l *Lab) Profile() Profile { return l.record.Profile }
 // KubernetesVersion returns the hosts' version, such as "v1.34.3".
 func (l *Lab) KubernetesVersion() string { return l.record.Version }
 
-// StateDir returns the folder of this run's keys, logs and disks. Down removes it.
+// StateDir returns the directory of this run's keys, logs and disks. Down removes it.
 func (l *Lab) StateDir() string { return filepath.Join(l.dir, "state") }
 
-// BinDir returns the folder that holds kubectl, etcdctl and etcdutl.
+// BinDir returns the directory that holds kubectl, etcdctl and etcdutl.
 func (l *Lab) BinDir() string { return l.path("bin") }
 
 // Kubeconfig returns the path of the admin kubeconfig; in the CAPI profile, the management cluster's.
@@ -225,7 +231,7 @@ func (l *Lab) KnownHosts() string { return l.path("known_hosts") }
 // SSHKey returns the path of the private key that every host accepts for root.
 func (l *Lab) SSHKey() string { return l.path("id_ed25519") }
 
-// Home returns a home folder whose .ssh holds SSHKey and KnownHosts.
+// Home returns a home directory whose .ssh holds SSHKey and KnownHosts.
 func (l *Lab) Home() string { return l.path("home") }
 
 func (l *Lab) path(elements ...string) string {

@@ -176,7 +176,7 @@ func (l *Lab) joinLivedIn(ctx context.Context, via, h *Host, role Role, apiServe
 	return errors.Join(h.resolveEndpointLocally(), via.labelNode(ctx, h, role))
 }
 
-// linkCertificates lays the certificates' folder out as Kubespray does, in the profile that has that layout.
+// linkCertificates lays the certificates' directory out as Kubespray does, in the profile that has that layout.
 func (h *Host) linkCertificates(ctx context.Context) error {
 	if h.lab.Profile() != Kubeadm {
 		return nil

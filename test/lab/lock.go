@@ -36,7 +36,8 @@ func acquire(ctx context.Context, file *os.File, log io.Writer) error {
 		if locked {
 			break
 		}
-		if holder, _ := os.ReadFile(file.Name()); len(holder) > 0 && string(holder) != announced {
+		holder, _ := os.ReadFile(file.Name())
+		if len(holder) > 0 && string(holder) != announced {
 			announced = string(holder)
 			logf(log, "waiting for %s, held by %s", file.Name(), holder)
 		}

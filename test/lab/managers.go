@@ -20,8 +20,8 @@ const InfrastructureGroup = "infrastructure.cluster.x-k8s.io"
 
 // manager is one of Cluster API's programs. They run as processes beside the hosts.
 type manager struct {
-	name, folder string
-	port         int
+	name, dir string
+	port      int
 }
 
 func managers() []manager {
@@ -38,7 +38,7 @@ func managers() []manager {
 
 func (l *Lab) startManagers(ctx context.Context) error {
 	logf(l.log, "starting Cluster API")
-	ca, err := newAuthority("webhooks")
+	ca, err := newCA("webhooks")
 	if err != nil {
 		return err
 	}
@@ -65,8 +65,11 @@ func (l *Lab) startManagers(ctx context.Context) error {
 	}
 	for _, m := range managers() {
 		args := []string{
-			fmt.Sprintf("--webhook-port=%d", m.port), "--webhook-cert-dir=" + l.path("webhooks"),
-			fmt.Sprintf("--health-addr=127.0.0.1:%d", m.port+100), "--diagnostics-address=0", "--feature-gates=ClusterTopology=true",
+			fmt.Sprintf("--webhook-port=%d", m.port),
+			"--webhook-cert-dir=" + l.path("webhooks"),
+			fmt.Sprintf("--health-addr=127.0.0.1:%d", m.port+100),
+			"--diagnostics-address=0",
+			"--feature-gates=ClusterTopology=true",
 		}
 		if !capiBefore("1.10") {
 			args = append(args, "--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields")
@@ -79,8 +82,8 @@ func (l *Lab) startManagers(ctx context.Context) error {
 		if err := poll(ctx, m.name, 2*time.Minute, func(ctx context.Context) error {
 			conn, err := l.DialContext(ctx, "tcp", fmt.Sprintf("%s:%d", gateway, m.port))
 			if err != nil {
-				said, _ := os.ReadFile(l.path(m.name + ".log"))
-				return fmt.Errorf("%w; its log ends: %s", err, lastLines(string(said)))
+				log, _ := os.ReadFile(l.path(m.name + ".log"))
+				return fmt.Errorf("%w; its log ends: %s", err, lastLines(string(log)))
 			}
 			return conn.Close()
 		}); err != nil {
@@ -138,7 +141,10 @@ func (m manager) manifests(dir string, ca []byte) ([]*unstructured.Unstructured,
 		items = append(items, decoded...)
 	}
 	clientConfig := func(path string) object {
-		return object{"url": fmt.Sprintf("https://%s:%d%s", gateway, m.port, path), "caBundle": base64.StdEncoding.EncodeToString(ca)}
+		return object{
+			"url":      fmt.Sprintf("https://%s:%d%s", gateway, m.port, path),
+			"caBundle": base64.StdEncoding.EncodeToString(ca),
+		}
 	}
 	for _, item := range items {
 		if item.GetKind() != "CustomResourceDefinition" {
@@ -150,7 +156,10 @@ func (m manager) manifests(dir string, ca []byte) ([]*unstructured.Unstructured,
 			continue
 		}
 		if m.name != "capi-core" {
-			item.SetLabels(map[string]string{"cluster.x-k8s.io/v1beta1": "v1beta1", "cluster.x-k8s.io/v1beta2": "v1beta2"})
+			item.SetLabels(map[string]string{
+				"cluster.x-k8s.io/v1beta1": "v1beta1",
+				"cluster.x-k8s.io/v1beta2": "v1beta2",
+			})
 		}
 		if len(objects(item.Object, "spec", "versions")) > 1 {
 			if err := unstructured.SetNestedMap(item.Object, object{
@@ -171,14 +180,19 @@ func providerDefinitions() []*unstructured.Unstructured {
 		items = append(items, &unstructured.Unstructured{Object: object{
 			"apiVersion": "apiextensions.k8s.io/v1",
 			"kind":       "CustomResourceDefinition",
-			"metadata":   object{"name": plural + "." + InfrastructureGroup, "labels": object{"cluster.x-k8s.io/" + capiAPIVersion(): "v1"}},
+			"metadata": object{
+				"name":   plural + "." + InfrastructureGroup,
+				"labels": object{"cluster.x-k8s.io/" + capiAPIVersion(): "v1"},
+			},
 			"spec": object{
 				"group": InfrastructureGroup,
 				"scope": "Namespaced",
 				"names": object{"kind": kind, "plural": plural},
 				"versions": []any{object{
 					"name": "v1", "served": true, "storage": true,
-					"schema": object{"openAPIV3Schema": object{"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+					"schema": object{
+						"openAPIV3Schema": object{"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+					},
 				}},
 			},
 		}})

@@ -17,7 +17,7 @@ const gateway = "10.77.0.1"
 func address(number int) string   { return fmt.Sprintf("10.77.0.%d", number) }
 func podSubnet(number int) string { return fmt.Sprintf("10.78.%d.0/24", number) }
 
-// namespace depends on the lab's folder, so that a lab never clears that of another LAB_DIR.
+// namespace depends on the lab's directory, so that a lab never clears that of another LAB_DIR.
 func (l *Lab) namespace() string {
 	sum := sha256.Sum256([]byte(l.dir))
 	return fmt.Sprintf("kubectl-cp-%x", sum[:3])
@@ -29,11 +29,12 @@ func namespacePath(name string) string { return "/run/netns/" + name }
 
 // networkCommand uses nsenter, which unlike `ip netns exec` keeps the mount table that runc needs.
 func networkCommand(ctx context.Context, namespace, name string, args ...string) *exec.Cmd {
-	return exec.CommandContext(ctx, "nsenter", append([]string{"--net=" + namespacePath(namespace), "--", name}, args...)...)
+	enter := []string{"--net=" + namespacePath(namespace), "--", name}
+	return exec.CommandContext(ctx, "nsenter", append(enter, args...)...)
 }
 
-// feed gives lines to a program in a namespace.
-func feed(ctx context.Context, namespace string, lines []string, name string, args ...string) error {
+// runWithInput gives lines to a program in a namespace.
+func runWithInput(ctx context.Context, namespace string, lines []string, name string, args ...string) error {
 	cmd := networkCommand(ctx, namespace, name, args...)
 	cmd.Stdin = strings.NewReader(strings.Join(lines, "\n") + "\n")
 	_, err := output(cmd, name+" in "+namespace)
@@ -41,7 +42,7 @@ func feed(ctx context.Context, namespace string, lines []string, name string, ar
 }
 
 func ip(ctx context.Context, namespace string, commands ...string) error {
-	return feed(ctx, namespace, commands, "ip", "-batch", "-")
+	return runWithInput(ctx, namespace, commands, "ip", "-batch", "-")
 }
 
 func deleteNamespace(ctx context.Context, name string) error {
@@ -55,7 +56,7 @@ func (l *Lab) createNetwork(ctx context.Context) error {
 	if err := run(ctx, "ip", "netns", "add", l.namespace()); err != nil {
 		return err
 	}
-	if err := feed(ctx, l.namespace(), []string{"1"}, "tee", "/proc/sys/net/ipv4/ip_forward"); err != nil {
+	if err := runWithInput(ctx, l.namespace(), []string{"1"}, "tee", "/proc/sys/net/ipv4/ip_forward"); err != nil {
 		return err
 	}
 	return ip(ctx, l.namespace(),
@@ -65,18 +66,19 @@ func (l *Lab) createNetwork(ctx context.Context) error {
 		"link set br0 up")
 }
 
-// macAddress follows the number, so that neighbours' ARP entries hold when an address is reused.
+// macAddress depends only on the number, so that neighbours' ARP entries stay valid when an address is reused.
 func macAddress(number int) string { return fmt.Sprintf("02:00:0a:4d:00:%02x", number) }
 
-func (h *Host) cable() string { return "host" + strconv.Itoa(h.number) }
+func (h *Host) vethName() string { return "host" + strconv.Itoa(h.number) }
 
-func (h *Host) plugIn(ctx context.Context) error {
+func (h *Host) attachNetwork(ctx context.Context) error {
 	if err := run(ctx, "ip", "netns", "add", h.namespace()); err != nil {
 		return err
 	}
 	if err := ip(ctx, h.lab.namespace(),
-		fmt.Sprintf("link add %s type veth peer name eth0 address %s netns %s", h.cable(), macAddress(h.number), h.namespace()),
-		"link set "+h.cable()+" master br0 up",
+		fmt.Sprintf("link add %s type veth peer name eth0 address %s netns %s",
+			h.vethName(), macAddress(h.number), h.namespace()),
+		"link set "+h.vethName()+" master br0 up",
 		"route replace "+podSubnet(h.number)+" via "+h.Address); err != nil {
 		return err
 	}
@@ -87,11 +89,11 @@ func (h *Host) plugIn(ctx context.Context) error {
 		"route add default via "+gateway)
 }
 
-func (h *Host) unplug(ctx context.Context) error {
-	if !exists(namespacePath(h.lab.namespace())) || ip(ctx, h.lab.namespace(), "link show "+h.cable()) != nil {
+func (h *Host) detachNetwork(ctx context.Context) error {
+	if !exists(namespacePath(h.lab.namespace())) || ip(ctx, h.lab.namespace(), "link show "+h.vethName()) != nil {
 		return nil
 	}
-	return ip(ctx, h.lab.namespace(), "link delete "+h.cable())
+	return ip(ctx, h.lab.namespace(), "link delete "+h.vethName())
 }
 
 // Cut silently drops the host's TCP packets from and to the given ports, on
@@ -104,7 +106,9 @@ func (h *Host) Cut(ports ...int) error {
 		"add chain inet cut leaving { type filter hook postrouting priority 0; }",
 	}
 	if len(ports) == 0 {
-		rules = append(rules, "add rule inet cut arriving iifname eth0 drop", "add rule inet cut leaving oifname eth0 drop")
+		rules = append(rules,
+			"add rule inet cut arriving iifname eth0 drop",
+			"add rule inet cut leaving oifname eth0 drop")
 	}
 	for _, port := range ports {
 		rules = append(rules,
@@ -134,7 +138,7 @@ func (h *Host) filter(rules ...string) error {
 	if err := h.requireRunning(); err != nil {
 		return err
 	}
-	return feed(context.Background(), h.namespace(), rules, "nft", "-f", "-")
+	return runWithInput(context.Background(), h.namespace(), rules, "nft", "-f", "-")
 }
 
 // DialContext dials from inside the lab's network. The host part of addr is

@@ -15,7 +15,7 @@ import (
 // keyPair is a certificate and its key, in PEM.
 type keyPair struct{ cert, key []byte }
 
-func newAuthority(name string) (keyPair, error) {
+func newCA(name string) (keyPair, error) {
 	return issue(&x509.Certificate{
 		Subject:  pkix.Name{CommonName: name},
 		IsCA:     true,

@@ -19,13 +19,15 @@ func Unavailable() error {
 	if err := requireRoot(); err != nil {
 		return err
 	}
-	if missing := missingPackages(); len(missing) > 0 && !onPath("apt-get") {
+	missing := missingPackages()
+	if len(missing) > 0 && !onPath("apt-get") {
 		return fmt.Errorf("the lab needs programs that are not on PATH: install %s", strings.Join(missing, ", "))
 	}
-	if dir := os.Getenv("LAB_KUBERNETES_DIR"); dir != "" {
+	given := os.Getenv("LAB_KUBERNETES_DIR")
+	if given != "" {
 		for _, program := range kubernetesPrograms() {
-			if !exists(filepath.Join(dir, program)) {
-				return fmt.Errorf("LAB_KUBERNETES_DIR names %s, which has no %s", dir, program)
+			if !exists(filepath.Join(given, program)) {
+				return fmt.Errorf("LAB_KUBERNETES_DIR names %s, which has no %s", given, program)
 			}
 		}
 		return nil
@@ -36,7 +38,7 @@ func Unavailable() error {
 	}
 	if condaClient() == "" && !exists(entryPath(dir, "kubernetes", kubernetesVersion())) {
 		return fmt.Errorf("the lab needs Kubernetes %s: put micromamba, mamba or conda on PATH, "+
-			"or unpack the release's server archive and set LAB_KUBERNETES_DIR to the folder that holds %s",
+			"or unpack the release's server archive and set LAB_KUBERNETES_DIR to the directory that holds %s",
 			kubernetesVersion(), strings.Join(kubernetesPrograms(), ", "))
 	}
 	return nil
@@ -57,7 +59,9 @@ func kubernetesVersion() string {
 }
 
 func kubernetesPrograms() []string {
-	return []string{"kubeadm", "kubelet", "kubectl", "kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+	return []string{
+		"kubeadm", "kubelet", "kubectl", "kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler",
+	}
 }
 
 func condaClient() string {
@@ -105,12 +109,13 @@ func installPackages(ctx context.Context, log io.Writer) error {
 
 // labDir holds the cache, the lock and the state of the running lab.
 func labDir() (string, error) {
-	if dir := os.Getenv("LAB_DIR"); dir != "" {
+	dir := os.Getenv("LAB_DIR")
+	if dir != "" {
 		return filepath.Abs(dir)
 	}
 	cache, err := os.UserCacheDir()
 	if err != nil {
-		return "", fmt.Errorf("find a folder for the lab (set LAB_DIR): %w", err)
+		return "", fmt.Errorf("find a directory for the lab (set LAB_DIR): %w", err)
 	}
 	return filepath.Join(cache, "kubectl-cp", "lab"), nil
 }
@@ -125,7 +130,7 @@ func repositoryRoot() (string, error) {
 			return dir, nil
 		}
 		if dir == filepath.Dir(dir) {
-			return "", fmt.Errorf("no tools/etcd/go.mod in or above %s: run the lab from the kubectl-cp checkout", start)
+			return "", fmt.Errorf("no tools/etcd/go.mod in or above %s: run the lab from the checkout", start)
 		}
 	}
 }

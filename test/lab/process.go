@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,16 +20,13 @@ func run(ctx context.Context, name string, args ...string) error {
 	return err
 }
 
-// output returns cmd's standard output. An error begins with what, and ends with the command's last words.
+// output returns cmd's standard output. An error begins with what, and ends with the command's last lines.
 func output(cmd *exec.Cmd, what string) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); err != nil {
-		said := stderr.String()
-		if said == "" {
-			said = stdout.String()
-		}
-		return stdout.String(), fmt.Errorf("%s: %w: %s", what, err, lastLines(said))
+		cause := lastLines(cmp.Or(stderr.String(), stdout.String()))
+		return stdout.String(), fmt.Errorf("%s: %w: %s", what, err, cause)
 	}
 	return stdout.String(), nil
 }
@@ -38,10 +36,10 @@ func lastLines(text string) string {
 	return strings.Join(lines[max(0, len(lines)-20):], "\n")
 }
 
-// finalError makes poll give up at once.
-type finalError struct{ error }
+// permanentError makes poll return at once.
+type permanentError struct{ error }
 
-// poll calls check until it returns nil. Its own error holds the last thing that check said.
+// poll calls check until it returns nil. After the timeout, it returns check's last error.
 func poll(ctx context.Context, what string, timeout time.Duration, check func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -51,7 +49,7 @@ func poll(ctx context.Context, what string, timeout time.Duration, check func(co
 		if err == nil {
 			return nil
 		}
-		if errors.As(err, new(finalError)) {
+		if errors.As(err, new(permanentError)) {
 			return fmt.Errorf("wait for %s: %w", what, err)
 		}
 		if last == nil || ctx.Err() == nil {
@@ -73,7 +71,8 @@ func (l *Lab) startDaemon(name, program string, args ...string) error {
 	}
 	defer func() { _ = log.Close() }()
 	cmd := l.Command(context.Background(), program, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = l.StateDir(), log, log
+	cmd.Dir = l.StateDir()
+	cmd.Stdout, cmd.Stderr = log, log
 	detach(cmd)
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("start %s: %w", name, err)

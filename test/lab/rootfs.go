@@ -11,15 +11,18 @@ import (
 )
 
 const debianPackages = "systemd,systemd-sysv,dbus,containerd,runc,containernetworking-plugins,openssh-server,sudo," +
-	"iproute2,iptables,conntrack,procps,haproxy,socat,curl,ca-certificates,util-linux,mount"
+	"iproute2,iptables,conntrack,procps,haproxy,keepalived,nginx,libnginx-mod-stream,socat,curl,ca-certificates," +
+	"util-linux,mount"
 
 // debian installs a plain Debian system, from the machine's own mirror where the machine is Debian too.
 func (b *builder) debian(ctx context.Context) (string, error) {
 	const ownSources = "/etc/apt/sources.list.d/debian.sources"
-	suite, mirrors := "bookworm", []string(nil)
+	suite := "bookworm"
+	var mirrors []string
 	sources, err := os.ReadFile(ownSources)
 	if err == nil {
-		suite, mirrors = "", []string{ownSources}
+		suite = "" // The sources name it.
+		mirrors = []string{ownSources}
 	}
 	return b.cached(ctx, "debian", []string{debianPackages, suite, string(sources)}, func(dir string) error {
 		// In a mount namespace of its own, a killed build leaves no mount behind.
@@ -50,7 +53,11 @@ func (b *builder) host(ctx context.Context, debian, kubernetes, etcd string) (st
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(installHostFiles(root, kubernetes, images["pause"]), chooseUnits(root), forgetBuildMachine(root)); err != nil {
+		if err := errors.Join(
+			installHostFiles(root, kubernetes, images["pause"]),
+			chooseUnits(root),
+			removeUnwantedFiles(root),
+		); err != nil {
 			return err
 		}
 		if err := b.importImages(ctx, root, images, kubernetes, etcd); err != nil {
@@ -60,8 +67,8 @@ func (b *builder) host(ctx context.Context, debian, kubernetes, etcd string) (st
 	})
 }
 
-func eachFile(folder string, do func(name string, content []byte) error) error {
-	return fs.WalkDir(files, folder, func(name string, entry fs.DirEntry, err error) error {
+func eachFile(dir string, do func(name string, content []byte) error) error {
+	return fs.WalkDir(files, dir, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
@@ -75,7 +82,8 @@ func eachFile(folder string, do func(name string, content []byte) error) error {
 
 func installHostFiles(root, kubernetes, pauseImage string) error {
 	for _, program := range []string{"kubeadm", "kubelet", "kubectl", "kube-proxy"} {
-		if err := os.Link(filepath.Join(kubernetes, program), filepath.Join(root, "usr/local/bin", program)); err != nil {
+		target := filepath.Join(root, "usr/local/bin", program)
+		if err := os.Link(filepath.Join(kubernetes, program), target); err != nil {
 			return err
 		}
 	}
@@ -95,12 +103,15 @@ func chooseUnits(root string) error {
 	wanted := filepath.Join(units, "multi-user.target.wants")
 	errs := []error{
 		os.Remove(filepath.Join(wanted, "haproxy.service")),
+		os.Remove(filepath.Join(wanted, "keepalived.service")),
+		os.Remove(filepath.Join(wanted, "nginx.service")),
 		os.Symlink("../kubelet.service", filepath.Join(wanted, "kubelet.service")),
 	}
 	for _, unit := range []string{
 		"systemd-udevd.service", "systemd-modules-load.service", "systemd-binfmt.service", "systemd-sysctl.service",
-		"systemd-timesyncd.service", "systemd-random-seed.service", "systemd-pstore.service", "systemd-journald-audit.socket",
-		"proc-sys-fs-binfmt_misc.automount", "sys-kernel-debug.mount", "sys-kernel-tracing.mount", "sys-kernel-config.mount",
+		"systemd-timesyncd.service", "systemd-random-seed.service", "systemd-pstore.service",
+		"systemd-journald-audit.socket", "proc-sys-fs-binfmt_misc.automount",
+		"sys-kernel-debug.mount", "sys-kernel-tracing.mount", "sys-kernel-config.mount",
 		"getty.target", "console-getty.service", "e2scrub_reap.service",
 		"apt-daily.timer", "apt-daily-upgrade.timer", "e2scrub_all.timer", "fstrim.timer",
 	} {
@@ -109,14 +120,21 @@ func chooseUnits(root string) error {
 	return errors.Join(errs...)
 }
 
-// forgetBuildMachine removes identities that hosts must not share, and addresses outside the lab.
-func forgetBuildMachine(root string) error {
+func removeUnwantedFiles(root string) error {
+	patterns := []string{
+		// Hosts must not share an identity.
+		"etc/ssh/ssh_host_*", "var/lib/dbus/machine-id",
+		// These name addresses outside the lab, as resolv.conf does.
+		"etc/apt/sources.list", "etc/apt/sources.list.d/*",
+		// Only a host that runs one of these programs has a configuration for it.
+		"etc/nginx", "etc/keepalived",
+	}
 	errs := []error{writeFile(filepath.Join(root, "etc/resolv.conf"), nil, 0o644)}
-	for _, pattern := range []string{"etc/ssh/ssh_host_*", "var/lib/dbus/machine-id", "etc/apt/sources.list", "etc/apt/sources.list.d/*"} {
+	for _, pattern := range patterns {
 		matches, err := fs.Glob(os.DirFS(root), pattern)
 		errs = append(errs, err)
 		for _, match := range matches {
-			errs = append(errs, os.Remove(filepath.Join(root, match)))
+			errs = append(errs, os.RemoveAll(filepath.Join(root, match)))
 		}
 	}
 	return errors.Join(errs...)

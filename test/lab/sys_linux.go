@@ -55,7 +55,8 @@ func inNetwork(path string, do func() error) error {
 			return
 		}
 		defer func() { _ = home.Close() }()
-		if err = enterNetwork(path); err == nil {
+		err = enterNetwork(path)
+		if err == nil {
 			err = do()
 		}
 		// A thread that cannot go back stays locked, and so ends with this goroutine.
@@ -81,7 +82,8 @@ func detach(cmd *exec.Cmd) { cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true
 
 // killGroup ends a detached process and its children.
 func killGroup(pid int) error {
-	if err := unix.Kill(-pid, unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
+	err := unix.Kill(-pid, unix.SIGKILL)
+	if err != nil && !errors.Is(err, unix.ESRCH) {
 		return fmt.Errorf("kill process group %d: %w", pid, err)
 	}
 	return nil

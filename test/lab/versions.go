@@ -11,10 +11,11 @@ import (
 
 // wantedVersion is the release that LAB_ETCD_VERSION or LAB_CAPI_VERSION puts in place of the pinned one, if any.
 func wantedVersion(tool string) string {
-	if wanted := os.Getenv("LAB_" + strings.ToUpper(tool) + "_VERSION"); wanted != "" {
-		return "v" + strings.TrimPrefix(wanted, "v")
+	wanted := os.Getenv("LAB_" + strings.ToUpper(tool) + "_VERSION")
+	if wanted == "" {
+		return ""
 	}
-	return ""
+	return "v" + strings.TrimPrefix(wanted, "v")
 }
 
 func capiBefore(release string) bool {

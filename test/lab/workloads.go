@@ -51,15 +51,14 @@ func (h *Host) ImportValkey(ctx context.Context) error {
 	}
 	dir, err := b.cached(ctx, "valkey", []string{valkeyVersion, shell, sleep}, func(dir string) error {
 		prefix := filepath.Join(dir, "environment")
-		if err := run(ctx, condaClient(), "create", "--yes", "--quiet", "--prefix", prefix,
-			"--override-channels", "--channel", "conda-forge", "valkey-server="+valkeyVersion); err != nil {
+		if err := condaInstall(ctx, prefix, "valkey-server="+valkeyVersion); err != nil {
 			return err
 		}
 		entries, err := withLibraries(ctx, prefix, prefix+"/bin/valkey-server", prefix+"/bin/valkey-cli", shell, sleep)
 		if err != nil {
 			return err
 		}
-		archive, err := imageOf(ValkeyImage, "valkey-server", entries)
+		archive, err := imageOf(ValkeyImage, imageConfig{Entrypoint: []string{"valkey-server"}}, entries)
 		return errors.Join(err, writeFile(filepath.Join(dir, "image.tar"), archive, 0o644), os.RemoveAll(prefix))
 	})
 	if err != nil {

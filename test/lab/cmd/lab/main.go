@@ -55,7 +55,8 @@ func dispatch(ctx context.Context, args []string) error {
 	if len(args) == 0 {
 		return usageError{}
 	}
-	switch verb, args := args[0], args[1:]; {
+	verb, args := args[0], args[1:]
+	switch {
 	case verb == "build" && len(args) == 0:
 		return lab.Build(ctx, os.Stderr)
 	case verb == "up" && len(args) == 1:
@@ -132,7 +133,8 @@ func (c childExit) Error() string { return "exit status " + strconv.Itoa(int(c))
 func foreground(cmd *exec.Cmd) error {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	// The terminal sends Ctrl-C to the command itself, which decides when to end. Other signals are passed on.
-	cmd.Cancel, cmd.WaitDelay = nil, 0
+	cmd.Cancel = nil
+	cmd.WaitDelay = 0
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt)
 	terminate := make(chan os.Signal, 1)
 	signal.Notify(terminate, syscall.SIGTERM)
@@ -141,7 +143,8 @@ func foreground(cmd *exec.Cmd) error {
 	}
 	go func() { _ = cmd.Process.Signal(<-terminate) }()
 	err := cmd.Wait()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	if ok && exit.Exited() {
 		return childExit(exit.ExitCode())
 	}
 	return err

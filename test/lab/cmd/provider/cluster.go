@@ -49,11 +49,13 @@ func (p *provider) clusterStatus(labCluster *item) object {
 	var list []object
 	byName := object{}
 	for _, name := range names {
-		list, byName[name] = append(list, object{"name": name, "controlPlane": true}), object{"controlPlane": true}
+		list = append(list, object{"name": name, "controlPlane": true})
+		byName[name] = object{"controlPlane": true}
 	}
 	status := object{"initialization": object{"provisioned": true}, "failureDomains": list, "error": nil}
 	if p.lab.CAPIVersion() == "v1beta1" {
-		status["ready"], status["failureDomains"] = true, byName
+		status["ready"] = true
+		status["failureDomains"] = byName
 	}
 	return status
 }

@@ -51,7 +51,8 @@ func (p *provider) remove(ctx context.Context, labMachine *item) error {
 	if at < 0 {
 		return nil
 	}
-	if stop := p.started[labMachine.GetUID()]; stop != nil {
+	stop := p.started[labMachine.GetUID()]
+	if stop != nil {
 		stop()
 		delete(p.started, labMachine.GetUID())
 	}
@@ -59,7 +60,11 @@ func (p *provider) remove(ctx context.Context, labMachine *item) error {
 	if err := p.lab.Host(labMachine.GetName()).Destroy(); err != nil {
 		return err
 	}
-	return patch(ctx, p.labMachines, labMachine, object{"metadata": object{"finalizers": slices.Delete(finalizers, at, at+1)}})
+	return p.setFinalizers(ctx, labMachine, slices.Delete(finalizers, at, at+1))
+}
+
+func (p *provider) setFinalizers(ctx context.Context, labMachine *item, finalizers []string) error {
+	return patch(ctx, p.labMachines, labMachine, object{"metadata": object{"finalizers": finalizers}})
 }
 
 // begin starts provisioning in the background, once the Machine has its bootstrap data.
@@ -68,7 +73,8 @@ func (p *provider) begin(ctx context.Context, labMachine *item) error {
 	if err != nil || machine == nil || text(machine, "spec", "bootstrap", "dataSecretName") == "" {
 		return err
 	}
-	cluster, err := p.clusters.Namespace(machine.GetNamespace()).Get(ctx, text(machine, "spec", "clusterName"), metav1.GetOptions{})
+	clusterName := text(machine, "spec", "clusterName")
+	cluster, err := p.clusters.Namespace(machine.GetNamespace()).Get(ctx, clusterName, metav1.GetOptions{})
 	if err != nil || paused(cluster, machine, labMachine) {
 		return err
 	}
@@ -76,8 +82,9 @@ func (p *provider) begin(ctx context.Context, labMachine *item) error {
 	if err != nil {
 		return err
 	}
-	if finalizers := labMachine.GetFinalizers(); !slices.Contains(finalizers, finalizer) {
-		if err := patch(ctx, p.labMachines, labMachine, object{"metadata": object{"finalizers": append(finalizers, finalizer)}}); err != nil {
+	finalizers := labMachine.GetFinalizers()
+	if !slices.Contains(finalizers, finalizer) {
+		if err := p.setFinalizers(ctx, labMachine, append(finalizers, finalizer)); err != nil {
 			return err
 		}
 	}
@@ -115,7 +122,8 @@ func (p *provider) bootstrapData(ctx context.Context, machine *item) (cloudConfi
 
 func (p *provider) provision(ctx context.Context, cluster, machine, labMachine *item, config cloudConfig) (err error) {
 	var host *lab.Host
-	if _, controlPlane := machine.GetLabels()["cluster.x-k8s.io/control-plane"]; controlPlane {
+	_, controlPlane := machine.GetLabels()["cluster.x-k8s.io/control-plane"]
+	if controlPlane {
 		host, err = p.lab.BootBehind(ctx, labMachine.GetName(), endpointPort(cluster))
 	} else {
 		host, err = p.lab.Boot(ctx, labMachine.GetName())
@@ -127,11 +135,15 @@ func (p *provider) provision(ctx context.Context, cluster, machine, labMachine *
 	status := object{
 		"initialization": object{"provisioned": true},
 		"ready":          true, // v1beta1's word for it.
-		"addresses":      []object{{"type": "InternalIP", "address": host.Address}, {"type": "Hostname", "address": host.Name}},
+		"addresses": []object{
+			{"type": "InternalIP", "address": host.Address},
+			{"type": "Hostname", "address": host.Name},
+		},
 	}
 	// The kubelet sets what a cloud controller would.
 	flags := "--provider-id=" + providerID
-	if zone := text(machine, "spec", "failureDomain"); zone != "" {
+	zone := text(machine, "spec", "failureDomain")
+	if zone != "" {
 		status["failureDomain"] = zone
 		flags += " --node-labels=topology.kubernetes.io/zone=" + zone
 	}
@@ -139,7 +151,8 @@ func (p *provider) provision(ctx context.Context, cluster, machine, labMachine *
 		return err
 	}
 	// As in a cloud, the machine counts as provisioned before it has joined.
-	if err := patch(ctx, p.labMachines, labMachine, object{"spec": object{"providerID": providerID}, "status": status}); err != nil {
+	change := object{"spec": object{"providerID": providerID}, "status": status}
+	if err := patch(ctx, p.labMachines, labMachine, change); err != nil {
 		return err
 	}
 	return config.apply(ctx, host)

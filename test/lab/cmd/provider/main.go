@@ -55,7 +55,7 @@ func main() {
 	p.run(context.Background())
 }
 
-// run looks at everything after any change. The timer retries failures and notices unpaused Clusters.
+// run reconciles everything after any change. The timer retries failures and notices unpaused Clusters.
 func (p *provider) run(ctx context.Context) {
 	changed := make(chan struct{}, 1)
 	for _, resource := range []dynamic.ResourceInterface{p.machines, p.labClusters, p.labMachines} {
@@ -92,7 +92,9 @@ func watch(ctx context.Context, resource dynamic.ResourceInterface, changed chan
 }
 
 // owner returns the object of the given kind that owns child, or nil if none does yet.
-func owner(ctx context.Context, child *item, kind string, resource dynamic.NamespaceableResourceInterface) (*item, error) {
+func owner(
+	ctx context.Context, child *item, kind string, resource dynamic.NamespaceableResourceInterface,
+) (*item, error) {
 	for _, reference := range child.GetOwnerReferences() {
 		if reference.Kind == kind {
 			return resource.Namespace(child.GetNamespace()).Get(ctx, reference.Name, metav1.GetOptions{})
@@ -105,7 +107,8 @@ func owner(ctx context.Context, child *item, kind string, resource dynamic.Names
 func paused(items ...*item) bool {
 	for _, i := range items {
 		_, annotated := i.GetAnnotations()["cluster.x-k8s.io/paused"]
-		if field, _, _ := unstructured.NestedBool(i.Object, "spec", "paused"); field || annotated {
+		field, _, _ := unstructured.NestedBool(i.Object, "spec", "paused")
+		if field || annotated {
 			return true
 		}
 	}
@@ -132,7 +135,9 @@ func patch(ctx context.Context, resource dynamic.NamespaceableResourceInterface,
 	if err != nil {
 		return err
 	}
-	if _, err := resource.Namespace(target.GetNamespace()).Patch(ctx, target.GetName(), types.MergePatchType, data, metav1.PatchOptions{}); err != nil {
+	namespaced := resource.Namespace(target.GetNamespace())
+	_, err = namespaced.Patch(ctx, target.GetName(), types.MergePatchType, data, metav1.PatchOptions{})
+	if err != nil {
 		return fmt.Errorf("patch %s %s: %w", target.GetKind(), target.GetName(), err)
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 
 func main() {
 	listen := flag.String("listen", "127.0.0.1:8443", "the address to serve on")
-	certificates := flag.String("certificates", ".", "the folder that holds tls.crt and tls.key")
+	certificates := flag.String("certificates", ".", "the directory that holds tls.crt and tls.key")
 	delay := flag.Duration("delay", 0, "how long each answer takes")
 	flag.Parse()
 	log.Fatal(http.ListenAndServeTLS(*listen, *certificates+"/tls.crt", *certificates+"/tls.key", allowAfter(*delay)))

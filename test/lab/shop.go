@@ -55,7 +55,7 @@ func (l *Lab) startWebhook(ctx context.Context, via *Host) error {
 	if err := buildStatic(ctx, module, "./lab/cmd/webhook", lb.path("rootfs", program)); err != nil {
 		return err
 	}
-	ca, err := newAuthority("slow-webhook-ca")
+	ca, err := newCA("slow-webhook-ca")
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,7 @@ func (l *Lab) CheckWorkloads(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var faults []error
+	var errs []error
 	for _, resource := range []string{"deployments", "statefulsets"} {
 		apps := schema.GroupVersionResource{Group: "apps", Version: "v1", Resource: resource}
 		list, err := client.Resource(apps).List(ctx, metav1.ListOptions{})
@@ -131,10 +131,10 @@ func (l *Lab) CheckWorkloads(ctx context.Context) error {
 			wanted, _, _ := unstructured.NestedInt64(item.Object, "spec", "replicas")
 			ready, _, _ := unstructured.NestedInt64(item.Object, "status", "readyReplicas")
 			if ready < wanted {
-				faults = append(faults, fmt.Errorf("%s %s/%s has %d of %d replicas ready",
+				errs = append(errs, fmt.Errorf("%s %s/%s has %d of %d replicas ready",
 					item.GetKind(), item.GetNamespace(), item.GetName(), ready, wanted))
 			}
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
