@@ -15,25 +15,26 @@ const (
 	exitFailed = 1
 )
 
-// stage is where the audience sees the story. Commands get its streams as they are, so on a
+// console holds the streams of the demo. Commands get them as they are, so on a
 // terminal they draw as they would for an operator.
-type stage struct {
+type console struct {
 	in  io.Reader
 	out io.Writer
 }
 
-func (s stage) say(format string, args ...any) {
+func (s console) say(format string, args ...any) {
 	_, _ = fmt.Fprintf(s.out, "\n# "+format+"\n", args...)
 }
 
 // show echoes line, runs cmd, which must have a context, and demands the exit code.
-func (s stage) show(line string, cmd *exec.Cmd, want int) error {
+func (s console) show(line string, cmd *exec.Cmd, want int) error {
 	_, _ = fmt.Fprintf(s.out, "$ %s\n", line)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = s.in, s.out, s.out
 	// A plugin that is killed outright leaves the terminal in raw mode.
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 10*time.Second
-	var exited *exec.ExitError
-	if err := cmd.Run(); err != nil && !errors.As(err, &exited) {
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = 10 * time.Second
+	err := cmd.Run()
+	if err != nil && !errors.As(err, new(*exec.ExitError)) {
 		return fmt.Errorf("%s: %w", line, err)
 	}
 	code := cmd.ProcessState.ExitCode()

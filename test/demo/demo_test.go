@@ -17,16 +17,20 @@ func demo(ctx context.Context, t *testing.T, args []string, code int, phrases ..
 	scratch := t.TempDir()
 	t.Setenv("TMPDIR", scratch)
 	var out strings.Builder
-	if got := run(ctx, args, stage{out: &out}, &out); got != code {
+	got := run(ctx, args, console{out: &out}, &out)
+	if got != code {
 		t.Fatalf("exit code %d, want %d:\n%s", got, code, &out)
 	}
-	rest, found := out.String(), false
+	rest := out.String()
 	for _, phrase := range phrases {
-		if _, rest, found = strings.Cut(rest, phrase); !found {
+		_, after, found := strings.Cut(rest, phrase)
+		if !found {
 			t.Fatalf("%q is missing or out of order:\n%s", phrase, &out)
 		}
+		rest = after
 	}
-	if left, _ := os.ReadDir(scratch); len(left) > 0 {
+	left, _ := os.ReadDir(scratch)
+	if len(left) > 0 {
 		t.Errorf("left behind: %v", left)
 	}
 }
@@ -36,7 +40,10 @@ func TestEmbeddedStory(t *testing.T) {
 	if err := embedded.BuildPlugin(t.Context(), binDir); err != nil {
 		t.Fatal(err)
 	}
-	story := []string{"$ kubectl-cp_health", "Healthy: 3 of 3", "[exit 0]", "etcd1 loses its data", "SEEN BY", "missing", "[etcd.cluster-id]", "[exit 1]", "Done"}
+	story := []string{
+		"$ kubectl-cp_health", "Healthy: 3 of 3", "[exit 0]",
+		"etcd1 loses its data", "SEEN BY", "missing", "[etcd.cluster-id]", "[exit 1]", "Done",
+	}
 
 	t.Run("when asked for, whatever cluster the environment names", func(t *testing.T) {
 		for _, name := range []string{"KUBECTL_CP_INVENTORY", "ETCDCTL_CACERT"} {
@@ -62,7 +69,8 @@ func TestUnexpectedExitCodeFails(t *testing.T) {
 		t.Fatal(err)
 	}
 	binDir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(binDir, "kubectl-cp_health"), []byte("#!"+alwaysHealthy+"\n"), 0o700); err != nil {
+	script := []byte("#!" + alwaysHealthy + "\n")
+	if err := os.WriteFile(filepath.Join(binDir, "kubectl-cp_health"), script, 0o700); err != nil {
 		t.Fatal(err)
 	}
 	demo(t.Context(), t, []string{"-embedded", binDir}, 1, "[exit 0]", "exit status 0, want exit status 1")

@@ -9,7 +9,7 @@ import (
 )
 
 // embeddedStory splits an etcd cluster in two, and lets the plugin find that out.
-func embeddedStory(ctx context.Context, s stage, binDir string) (err error) {
+func embeddedStory(ctx context.Context, s console, binDir string) (err error) {
 	dir, err := os.MkdirTemp("", "kubectl-cp-demo")
 	if err != nil {
 		return err
@@ -24,7 +24,8 @@ func embeddedStory(ctx context.Context, s stage, binDir string) (err error) {
 	defer etcd.Stop()
 	line := "kubectl-cp_health --etcd-endpoints " + etcd.Endpoints()
 
-	s.say("Each is asked for a quorum read and for its own member list. They agree.\n# (kubectl-cp_health is the program that `kubectl cp-health` runs.)")
+	s.say("Each is asked for a quorum read and for its own member list. They agree.\n" +
+		"# (kubectl-cp_health is the binary that `kubectl cp-health` runs.)")
 	if err := s.show(line, etcd.Health(ctx, binDir), exitOK); err != nil {
 		return err
 	}

@@ -19,13 +19,14 @@ const (
 	// workload is the Cluster that the lab's CAPI profile comes with.
 	workload = "wl"
 	peerPort = 2380
-	// patience bounds the wait for a fault to show, or to pass.
-	patience = 3 * time.Minute
+	// waitTimeout bounds the wait for a fault to show, or to pass.
+	waitTimeout = 3 * time.Minute
 )
 
-// labStory checks, breaks, mends and scales a Cluster API cluster, through the real kubectl.
-func labStory(ctx context.Context, s stage, binDir string) (err error) {
-	s.say("Bring up a management cluster, and the workload cluster %s with one control-plane Machine.\n# The first run also builds the lab, which takes some minutes.", workload)
+// labStory checks, breaks, repairs and scales a Cluster API cluster, through the real kubectl.
+func labStory(ctx context.Context, s console, binDir string) (err error) {
+	s.say("Bring up a management cluster, and the workload cluster %s with one control-plane Machine.\n"+
+		"# The first run also builds the lab, which takes some minutes.", workload)
 	l, err := lab.Up(ctx, lab.CAPI, s.out)
 	if err != nil {
 		return err
@@ -42,7 +43,7 @@ func labStory(ctx context.Context, s stage, binDir string) (err error) {
 		return err
 	}
 	t := tour{s, l}
-	for _, act := range []func(context.Context) error{t.check, t.grow, t.breakAndMend, t.shrink} {
+	for _, act := range []func(context.Context) error{t.check, t.grow, t.breakAndRestore, t.shrink} {
 		if err := act(ctx); err != nil {
 			return err
 		}
@@ -51,7 +52,7 @@ func labStory(ctx context.Context, s stage, binDir string) (err error) {
 }
 
 type tour struct {
-	stage
+	console
 	lab *lab.Lab
 }
 
@@ -64,26 +65,27 @@ func (t tour) check(ctx context.Context) error {
 }
 
 func (t tour) grow(ctx context.Context) error {
-	t.say("One node can take no failure. Make it three.")
+	t.say("One node tolerates no failure. Scale to three.")
 	if err := t.kubectl(ctx, exitOK, "cp-scale", workload, "--replicas", "3", "--yes"); err != nil {
 		return err
 	}
-	t.say("Now it can take one.")
+	t.say("Now it tolerates one.")
 	return t.kubectl(ctx, exitOK, "cp-health", workload)
 }
 
-func (t tour) breakAndMend(ctx context.Context) error {
+func (t tour) breakAndRestore(ctx context.Context) error {
 	report, err := t.await(ctx, "a healthy control plane", healthy)
 	if err != nil {
 		return err
 	}
-	victim := t.lab.Host(slices.MaxFunc(report.Nodes, func(a, b health.NodeReport) int { return a.Created.Compare(b.Created) }).Name)
+	newest := slices.MaxFunc(report.Nodes, func(a, b health.NodeReport) int { return a.Created.Compare(b.Created) })
+	victim := t.lab.Host(newest.Name)
 
 	t.say("Cut the etcd member on the newest node, %s, from its peers (port %d).", victim.Name, peerPort)
 	if err := victim.Cut(peerPort); err != nil {
 		return err
 	}
-	// If it led, the others first have an election to hold.
+	// If it was the leader, the others must elect a new one first.
 	if _, err := t.await(ctx, "the cut to show", func(r health.Report) bool {
 		blockers := r.Blockers()
 		return len(blockers) == 1 && blockers[0].Check == health.CheckEtcdIsolated && blockers[0].Subject == victim.Name
@@ -94,12 +96,12 @@ func (t tour) breakAndMend(ctx context.Context) error {
 		return err
 	}
 
-	t.say("Removing the two oldest Machines would leave only the sick one, so that is refused.")
+	t.say("Removing the two oldest Machines would leave only the unhealthy one, so that is refused.")
 	if err := t.kubectl(ctx, exitFailed, "cp-scale", workload, "--replicas", "1", "--yes"); err != nil {
 		return err
 	}
 
-	t.say("Mend the network, and wait for health.")
+	t.say("Restore the network, and wait until the control plane is healthy.")
 	if err := victim.Mend(); err != nil {
 		return err
 	}
@@ -121,9 +123,9 @@ func (t tour) kubectl(ctx context.Context, want int, args ...string) error {
 
 func healthy(r health.Report) bool { return r.Status == health.Healthy }
 
-// await checks the workload cluster, unseen by the audience, until its report is as wanted.
+// await checks the workload cluster, without showing the output, until its report is as wanted.
 func (t tour) await(ctx context.Context, what string, wanted func(health.Report) bool) (health.Report, error) {
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(waitTimeout); ; {
 		var (
 			report health.Report
 			stderr strings.Builder
@@ -133,11 +135,12 @@ func (t tour) await(ctx context.Context, what string, wanted func(health.Report)
 		out, err := cmd.Output() // An unhealthy cluster gives both an error and a report.
 		switch {
 		case json.Unmarshal(out, &report) != nil:
-			return report, fmt.Errorf("wait for %s: cp-health gave no report: %w", what, errors.Join(err, errors.New(strings.TrimSpace(stderr.String()))))
+			cause := errors.Join(err, errors.New(strings.TrimSpace(stderr.String())))
+			return report, fmt.Errorf("wait for %s: cp-health gave no report: %w", what, cause)
 		case wanted(report):
 			return report, nil
 		case time.Now().After(deadline):
-			return report, fmt.Errorf("waited %s for %s; the findings are %+v", patience, what, report.Findings)
+			return report, fmt.Errorf("waited %s for %s; the findings are %+v", waitTimeout, what, report.Findings)
 		}
 		select {
 		case <-ctx.Done():

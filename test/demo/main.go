@@ -20,17 +20,17 @@ import (
 func main() {
 	// The handler stays until the end, so that a second Ctrl-C cannot skip the clean-up.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	code := run(ctx, os.Args[1:], stage{in: os.Stdin, out: os.Stdout}, os.Stderr)
+	code := run(ctx, os.Args[1:], console{in: os.Stdin, out: os.Stdout}, os.Stderr)
 	stop()
 	os.Exit(code)
 }
 
-func run(ctx context.Context, args []string, s stage, stderr io.Writer) int {
+func run(ctx context.Context, args []string, s console, stderr io.Writer) int {
 	flags := flag.NewFlagSet("demo", flag.ContinueOnError)
 	flags.SetOutput(stderr)
 	embedded := flags.Bool("embedded", false, "use three embedded etcd members even where the lab can run")
 	flags.Usage = func() {
-		_, _ = fmt.Fprintln(stderr, "usage: demo [-embedded] BIN_DIR\n\nBIN_DIR is the folder that `make build` fills.")
+		_, _ = fmt.Fprintln(stderr, "usage: demo [-embedded] BIN_DIR\n\nBIN_DIR is where `make build` puts the plugin.")
 		flags.PrintDefaults()
 	}
 	if flags.Parse(args) != nil {
@@ -50,10 +50,11 @@ func run(ctx context.Context, args []string, s stage, stderr io.Writer) int {
 	}
 
 	story := labStory
+	unavailable := lab.Unavailable()
 	if *embedded {
 		story = embeddedStory
-	} else if why := lab.Unavailable(); why != nil {
-		s.say("The full demo cannot run here: %v.\n# This shorter one needs only Go.", why)
+	} else if unavailable != nil {
+		s.say("The full demo cannot run here: %v.\n# This shorter one needs only Go.", unavailable)
 		story = embeddedStory
 	}
 	if err := story(ctx, s, binDir); err != nil {

@@ -25,7 +25,7 @@ type Cluster struct {
 	Members []*Member
 }
 
-// Member is one etcd server. It keeps its folder and its ports while it is stopped.
+// Member is one etcd server. It keeps its directory and its ports while it is stopped.
 type Member struct {
 	Name string
 
@@ -43,7 +43,8 @@ func Start(ctx context.Context, dir string, size int) (*Cluster, error) {
 	c := &Cluster{}
 	for i := range size {
 		name := fmt.Sprintf("etcd%d", i+1)
-		c.Members = append(c.Members, &Member{Name: name, dir: filepath.Join(dir, name), client: urls[2*i], peer: urls[2*i+1]})
+		m := &Member{Name: name, dir: filepath.Join(dir, name), client: urls[2*i], peer: urls[2*i+1]}
+		c.Members = append(c.Members, m)
 	}
 	if err := start(ctx, c.Members...); err != nil {
 		return nil, err
@@ -104,7 +105,9 @@ func (m *Member) awaitReady(ctx context.Context) error {
 
 func (m *Member) config(initialCluster string) *embed.Config {
 	config := embed.NewConfig()
-	config.Name, config.Dir, config.InitialCluster = m.Name, m.dir, initialCluster
+	config.Name = m.Name
+	config.Dir = m.dir
+	config.InitialCluster = initialCluster
 	config.ListenClientUrls, config.AdvertiseClientUrls = []url.URL{m.client}, []url.URL{m.client}
 	config.ListenPeerUrls, config.AdvertisePeerUrls = []url.URL{m.peer}, []url.URL{m.peer}
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())

@@ -28,7 +28,8 @@ func TestMain(m *testing.M) { os.Exit(run(m)) }
 
 func run(m *testing.M) int {
 	var err error
-	if binDir, err = os.MkdirTemp("", "kubectl-cp-embedded"); err == nil {
+	binDir, err = os.MkdirTemp("", "kubectl-cp-embedded")
+	if err == nil {
 		defer func() { _ = os.RemoveAll(binDir) }()
 		err = BuildPlugin(context.Background(), binDir)
 	}
@@ -57,7 +58,8 @@ func threeMembers(t *testing.T) *Cluster {
 // diagnoses runs cp-health once, and demands the exit code and exactly these findings, as check@subject.
 func diagnoses(t *testing.T, cmd *exec.Cmd, code int, want ...string) health.Report {
 	t.Helper()
-	cmd.Args, cmd.Stderr = append(cmd.Args, "-o", "json"), t.Output()
+	cmd.Args = append(cmd.Args, "-o", "json")
+	cmd.Stderr = t.Output()
 	out, runErr := cmd.Output()
 	var report health.Report
 	if err := json.Unmarshal(out, &report); err != nil {
@@ -86,7 +88,8 @@ func TestHealthy(t *testing.T) {
 	}
 
 	one := &Cluster{Members: c.Members[:1]}
-	if report := diagnoses(t, one.Health(t.Context(), binDir), 0); report.Etcd.LiveVoters != 3 {
+	report = diagnoses(t, one.Health(t.Context(), binDir), 0)
+	if report.Etcd.LiveVoters != 3 {
 		t.Errorf("one endpoint led to %d live voters, want 3", report.Etcd.LiveVoters)
 	}
 }
@@ -99,10 +102,12 @@ func TestMemberThatLostItsData(t *testing.T) {
 	for _, view := range report.Etcd.Views {
 		groups = append(groups, fmt.Sprintf("%d list %d", len(view.Holders), len(view.Members)))
 	}
-	if want := []string{"2 list 3", "1 list 1"}; !slices.Equal(groups, want) {
+	want := []string{"2 list 3", "1 list 1"}
+	if !slices.Equal(groups, want) {
 		t.Fatalf("groups %q, want %q", groups, want)
 	}
-	if alone := report.Etcd.Views[1].Holders[0]; alone != c.Members[0].URL() {
+	alone := report.Etcd.Views[1].Holders[0]
+	if alone != c.Members[0].URL() {
 		t.Errorf("%s stands alone, want %s", alone, c.Members[0].URL())
 	}
 }
@@ -185,7 +190,8 @@ func TestDeepRaisesNothingUnderWrites(t *testing.T) {
 	for _, m := range c.Members {
 		writers.Go(func() {
 			for i := 0; ctx.Err() == nil; i++ {
-				_ = m.put(ctx, fmt.Sprintf("%s/%d", m.Name, i%100), "value") // The revision below proves that writes went through.
+				// The revision below proves that writes succeeded.
+				_ = m.put(ctx, fmt.Sprintf("%s/%d", m.Name, i%100), "value")
 			}
 		})
 	}
@@ -193,18 +199,19 @@ func TestDeepRaisesNothingUnderWrites(t *testing.T) {
 	for range rounds {
 		diagnoses(t, c.Health(ctx, binDir, "--deep"), 0)
 	}
-	if revision := c.Members[0].etcd.Server.KV().Rev(); revision < 10*rounds {
+	revision := c.Members[0].etcd.Server.KV().Rev()
+	if revision < 10*rounds {
 		t.Errorf("only %d writes ran beside %d checks", revision, rounds)
 	}
 }
 
 func TestDeepNamesTheMemberWhoseDataDiffers(t *testing.T) {
 	c := threeMembers(t)
-	odd := c.Members[1]
-	must(t, odd.put(t.Context(), "key", "green"))
-	odd.Stop()
-	must(t, replaceInDatabase(filepath.Join(odd.dir, "member", "snap", "db"), "green", "brown"))
-	must(t, odd.Restart(t.Context()))
+	corrupt := c.Members[1]
+	must(t, corrupt.put(t.Context(), "key", "green"))
+	corrupt.Stop()
+	must(t, replaceInDatabase(filepath.Join(corrupt.dir, "member", "snap", "db"), "green", "brown"))
+	must(t, corrupt.Restart(t.Context()))
 
 	diagnoses(t, c.Health(t.Context(), binDir), 0) // Raft sees nothing wrong.
 	message := diagnoses(t, c.Health(t.Context(), binDir, "--deep"), 1, "etcd.data@etcd").Findings[0].Message

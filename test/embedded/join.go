@@ -8,7 +8,7 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 )
 
-// Spare returns a member that has ports and a folder, and is not part of the cluster.
+// Spare returns a member that has ports and a directory, and is not part of the cluster.
 func (c *Cluster) Spare() (*Member, error) {
 	urls, err := freeURLs(2)
 	if err != nil {

@@ -85,7 +85,8 @@ func TestSnapshotToStandardOutput(t *testing.T) {
 		if !bytes.Equal(sum[:], out[end:]) || !bytes.Contains(out, []byte("a value to find")) {
 			t.Errorf("with -o %s, the %d bytes of output are not just the snapshot", format, len(out))
 		}
-		if left, _ := os.ReadDir(cmd.Dir); len(left) > 0 {
+		left, _ := os.ReadDir(cmd.Dir)
+		if len(left) > 0 {
 			t.Errorf("it made the file %s", left[0].Name())
 		}
 	}
@@ -116,7 +117,8 @@ func TestAStuckSnapshotEndsBeforeTheQuotaIsReached(t *testing.T) {
 	_, err = stdout.Read(make([]byte, 1))
 	must(t, err)
 	fillTo(quota / 100 * 92)
-	if err := cmd.Wait(); err == nil || !strings.Contains(stderr.String(), "growing towards its quota") {
+	err = cmd.Wait()
+	if err == nil || !strings.Contains(stderr.String(), "growing towards its quota") {
 		t.Fatalf("it ended with %v:\n%s", err, &stderr)
 	}
 	must(t, member.put(t.Context(), "key", "etcd still takes writes"))
@@ -127,7 +129,7 @@ func TestDeepHashesOneMemberAtATimeAndTheLeaderLast(t *testing.T) {
 	var (
 		hashing atomic.Int32
 		mu      sync.Mutex
-		turns   []string
+		hashes  []string
 	)
 	c.intercept(t, "HashKV", func(m *Member) error {
 		hashing.Add(1)
@@ -135,15 +137,15 @@ func TestDeepHashesOneMemberAtATimeAndTheLeaderLast(t *testing.T) {
 		time.Sleep(200 * time.Millisecond) // It stands for a large database.
 		mu.Lock()
 		defer mu.Unlock()
-		turns = append(turns, fmt.Sprintf("%d at once, leader %t", hashing.Load(), m.leads()))
+		hashes = append(hashes, fmt.Sprintf("%d at once, leader %t", hashing.Load(), m.leads()))
 		return nil
 	})
 	diagnoses(t, c.Health(t.Context(), binDir, "--deep"), 0)
 	mu.Lock()
 	defer mu.Unlock()
 	want := []string{"1 at once, leader false", "1 at once, leader false", "1 at once, leader true"}
-	if !slices.Equal(turns, want) {
-		t.Errorf("the members hashed as %q", turns)
+	if !slices.Equal(hashes, want) {
+		t.Errorf("the members hashed as %q", hashes)
 	}
 }
 
@@ -187,23 +189,23 @@ func TestCorruptAlarmStaysUntilTheBadMemberIsGone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := threeMembers(t)
-			sound, odd := c.Members[0], c.Members[2]
-			must(t, odd.put(t.Context(), "key", "green"))
-			odd.Stop()
-			must(t, replaceInDatabase(filepath.Join(odd.dir, "member", "snap", "db"), "green", "brown"))
-			must(t, odd.Restart(t.Context()))
-			sound.raiseCorrupt(t, alarmOf(odd))
+			healthy, corrupt := c.Members[0], c.Members[2]
+			must(t, corrupt.put(t.Context(), "key", "green"))
+			corrupt.Stop()
+			must(t, replaceInDatabase(filepath.Join(corrupt.dir, "member", "snap", "db"), "green", "brown"))
+			must(t, corrupt.Restart(t.Context()))
+			healthy.raiseCorrupt(t, alarmOf(corrupt))
 
 			c.etcdExits(t, 1, "Stop it on its host", "disarm")
-			c.etcdExits(t, 1, "Stop it on its host", "remove", odd.Name)
-			odd.Stop()
+			c.etcdExits(t, 1, "Stop it on its host", "remove", corrupt.Name)
+			corrupt.Stop()
 			c.etcdExits(t, 1, "Refused", "disarm")
-			if sound.put(t.Context(), "key", "too early") == nil {
+			if healthy.put(t.Context(), "key", "too early") == nil {
 				t.Fatal("etcd takes writes while the member is listed")
 			}
-			c.etcdExits(t, 0, "The alarm stays", "remove", odd.Name)
+			c.etcdExits(t, 0, "The alarm stays", "remove", corrupt.Name)
 			c.etcdExits(t, 0, "Done", "disarm")
-			must(t, sound.put(t.Context(), "key", "writable again"))
+			must(t, healthy.put(t.Context(), "key", "writable again"))
 		})
 	}
 }

@@ -29,13 +29,21 @@ func tarOf(entries []entry) ([]byte, error) {
 	var out bytes.Buffer
 	archive := tar.NewWriter(&out)
 	for _, e := range entries {
-		header := &tar.Header{Name: e.name, Linkname: e.target, Mode: int64(e.mode), Size: int64(len(e.content)), ModTime: fixedTime()}
+		header := &tar.Header{
+			Name:     e.name,
+			Linkname: e.target,
+			Mode:     int64(e.mode),
+			Size:     int64(len(e.content)),
+			ModTime:  fixedTime(),
+		}
 		if e.target != "" {
 			header.Typeflag = tar.TypeSymlink
 		}
-		headerErr := archive.WriteHeader(header)
-		if _, err := archive.Write(e.content); headerErr != nil || err != nil {
-			return nil, errors.Join(headerErr, err)
+		if err := archive.WriteHeader(header); err != nil {
+			return nil, err
+		}
+		if _, err := archive.Write(e.content); err != nil {
+			return nil, err
 		}
 	}
 	err := archive.Close()
@@ -85,7 +93,10 @@ func (r *release) writeArchives(baseURL string) error {
 			bin, suffix, pack = program+".exe", ".zip", zipOf
 		}
 		name := fmt.Sprintf("kubectl-cp_%s_%s_%s%s", r.version, b.os, b.arch, suffix)
-		archive, err := pack([]entry{{name: bin, mode: 0o755, content: b.binary}, {name: "LICENSE", mode: 0o644, content: license}})
+		archive, err := pack([]entry{
+			{name: bin, mode: 0o755, content: b.binary},
+			{name: "LICENSE", mode: 0o644, content: license},
+		})
 		if err = errors.Join(err, r.write(name, archive)); err != nil {
 			return err
 		}

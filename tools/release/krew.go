@@ -41,9 +41,14 @@ func (r *release) writeIndex(platforms []platform) error {
 		return err
 	}
 	for _, verb := range s.verbs() {
-		s.Spec["version"], s.Spec["shortDescription"], s.Spec["platforms"] = r.version, s.Commands[verb], platforms
+		s.Spec["version"] = r.version
+		s.Spec["shortDescription"] = s.Commands[verb]
+		s.Spec["platforms"] = platforms
 		manifest, err := yaml.Marshal(map[string]any{
-			"apiVersion": "krew.googlecontainertools.github.com/v1alpha2", "kind": "Plugin", "metadata": map[string]string{"name": "cp-" + verb}, "spec": s.Spec,
+			"apiVersion": "krew.googlecontainertools.github.com/v1alpha2",
+			"kind":       "Plugin",
+			"metadata":   map[string]string{"name": "cp-" + verb},
+			"spec":       s.Spec,
 		})
 		if err != nil {
 			return err

@@ -31,7 +31,7 @@ func main() {
 	log.SetFlags(0)
 	var r release
 	flag.StringVar(&r.root, "root", "../..", "the repository")
-	flag.StringVar(&r.out, "out", "", "the folder to write to")
+	flag.StringVar(&r.out, "out", "", "the directory to write to")
 	platforms := flag.String("platforms", "", "OS/ARCH pairs, between spaces")
 	baseURL := flag.String("base-url", "", "where the archives will be served")
 	name := flag.String("image", "", "write an image of this name, and no archives")
@@ -57,8 +57,10 @@ func (r *release) compile(platforms []string) error {
 	for _, platform := range platforms {
 		system, arch, _ := strings.Cut(platform, "/")
 		file := filepath.Join(scratch, system+"-"+arch)
-		cmd := exec.Command("go", "-C", r.root, "build", "-buildvcs=auto", "-trimpath", "-ldflags=-s -w", "-o", file, "./cmd/kubectl-cp")
-		cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+system, "GOARCH="+arch), os.Stderr
+		cmd := exec.Command("go", "-C", r.root, "build",
+			"-buildvcs=auto", "-trimpath", "-ldflags=-s -w", "-o", file, "./cmd/kubectl-cp")
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+system, "GOARCH="+arch)
+		cmd.Stderr = os.Stderr
 		if err := cmd.Run(); err != nil {
 			return fmt.Errorf("build for %s: %w", platform, err)
 		}
@@ -70,7 +72,8 @@ func (r *release) compile(platforms []string) error {
 		if err != nil {
 			return err
 		}
-		r.builds, r.version = append(r.builds, build{system, arch, binary}), strings.Replace(info.Main.Version, "(devel)", "v0.0.0-devel", 1)
+		r.builds = append(r.builds, build{os: system, arch: arch, binary: binary})
+		r.version = strings.Replace(info.Main.Version, "(devel)", "v0.0.0-devel", 1)
 	}
 	if len(r.builds) == 0 {
 		return fmt.Errorf("no platform is named")
