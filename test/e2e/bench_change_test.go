@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -17,8 +18,10 @@ const ourRuns, theirRuns = 5, 2
 
 // tally adds up what one procedure cost the writers.
 type tally struct {
-	runs, clean, writes, failed, slow int
-	slowest                           time.Duration
+	runs, clean, writes, slow int
+	// failed includes excused, the failures that a test would put down to a step of the plugin.
+	failed, excused int
+	slowest         time.Duration
 }
 
 // under runs a procedure under the writers.
@@ -34,17 +37,24 @@ func (t *tally) under(b bench, kubeconfig string, procedure func()) {
 		t.clean++
 	}
 	t.writes += len(load.acknowledged) + len(load.failures)
-	t.failed, t.slow, t.slowest = t.failed+len(load.failures), t.slow+load.slow, max(t.slowest, load.slowest)
+	t.failed += len(load.failures)
+	t.excused += load.excusable()
+	t.slow += load.slow
+	t.slowest = max(t.slowest, load.slowest)
 }
 
 func (t *tally) reportAs(b bench, side string) {
-	for unit, count := range map[string]int{"runs": t.runs, "clean-runs": t.clean, "writes": t.writes, "failed": t.failed, "over-1s": t.slow} {
+	for unit, count := range map[string]int{
+		"runs": t.runs, "clean-runs": t.clean, "writes": t.writes,
+		"failed": t.failed, "excused": t.excused, "over-1s": t.slow,
+	} {
 		b.metric(float64(count), side+"-"+unit)
 	}
 	b.milliseconds(side+"-slowest", t.slowest)
 }
 
-// BenchmarkKubeadm goes from three nodes to five and back, losing the etcd leader, by kubeadm's documentation and by cp-scale.
+// BenchmarkKubeadm goes from three nodes to five and back, which removes the etcd leader.
+// It compares the procedure in kubeadm's documentation with cp-scale.
 func BenchmarkKubeadm(tb *testing.B) {
 	b := newBench(tb, up(tb, lab.FreshKubeadm).lab)
 	all := []string{"cp1", "cp2", "cp3", "cp4", "cp5"}
@@ -94,10 +104,9 @@ func (b bench) oldestFirst(target string) []string {
 
 func (b bench) awaitReady(nodes []string) {
 	for _, node := range nodes {
-		pods := "pod/etcd-" + node + " pod/kube-apiserver-" + node + " pod/kube-controller-manager-" + node + " pod/kube-scheduler-" + node
-		b.eventually(3*time.Minute, func() error {
-			return b.kubectl("wait --for condition=Ready -n kube-system node/" + node + " " + pods).failure()
-		})
+		pods := fmt.Sprintf("pod/etcd-%s pod/kube-apiserver-%[1]s pod/kube-controller-manager-%[1]s "+
+			"pod/kube-scheduler-%[1]s", node)
+		b.succeedsWithin(3*time.Minute, "wait --for condition=Ready -n kube-system node/"+node+" "+pods)
 	}
 }
 
@@ -114,9 +123,9 @@ func (b bench) joinByHand(spares []string) {
 // removeByHand follows kubeadm's "Remove the node". Its own requests may be among those that fail.
 func (b bench) removeByHand(nodes []string) {
 	for _, node := range nodes {
-		b.eventually(time.Minute, func() error { return b.kubectl("drain --ignore-daemonsets " + node).failure() })
+		b.succeedsWithin(time.Minute, "drain --ignore-daemonsets "+node)
 		b.on(node, "kubeadm reset --force")
-		b.eventually(time.Minute, func() error { return b.kubectl("delete node --ignore-not-found " + node).failure() })
+		b.succeedsWithin(time.Minute, "delete node --ignore-not-found "+node)
 		b.get("cp-health --wait 3m")
 	}
 }
@@ -136,7 +145,7 @@ func BenchmarkExternalEtcd(tb *testing.B) {
 	ours.reportAs(b, "ours")
 }
 
-// BenchmarkClusterAPI goes from three Machines to one, by the count alone and by cp-scale.
+// BenchmarkClusterAPI goes from three Machines to one, by setting replicas alone and by cp-scale.
 func BenchmarkClusterAPI(tb *testing.B) {
 	b := newBench(tb, up(tb, lab.CAPI).lab)
 	workload := b.lab.WorkloadKubeconfig("default", "wl")
@@ -151,7 +160,8 @@ func BenchmarkClusterAPI(tb *testing.B) {
 		b.get("wait kcp wl --for jsonpath={.status.replicas}=1 --timeout 5m")
 	})
 	// The controller may have left Nodes behind.
-	for node := range strings.FieldsSeq(b.get("get nodes -o jsonpath={.items[*].metadata.name} --kubeconfig " + workload)) {
+	nodes := b.get("get nodes -o jsonpath={.items[*].metadata.name} --kubeconfig " + workload)
+	for node := range strings.FieldsSeq(nodes) {
 		if !slices.Contains(b.machines("default"), node) {
 			b.get("delete node --ignore-not-found " + node + " --kubeconfig " + workload)
 		}

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,7 +14,7 @@ import (
 )
 
 // BenchmarkMaintenance runs --deep, snapshots and a defragmentation on a database of 2 GB, under writers on every
-// way into the cluster. If LAB_BASELINE names the bin folder of another build, that build is measured too.
+// route to the API. If LAB_BASELINE names the bin directory of another build, that build is measured too.
 func BenchmarkMaintenance(tb *testing.B) {
 	b := newBench(tb, up(tb, lab.Kubeadm).lab)
 	hosts := b.hosts("cp1 cp2 cp3", "w1 w2", "")
@@ -33,13 +34,18 @@ func BenchmarkMaintenance(tb *testing.B) {
 		b.metric(took.Seconds(), name+"-s")
 		b.metric(float64(len(load.acknowledged)+len(load.failures)), name+"-writes")
 		b.metric(float64(len(load.failures)), name+"-failed")
+		b.metric(float64(load.excusable()), name+"-excused")
 		b.metric(float64(load.slow), name+"-over-1s")
 		b.milliseconds(name+"-slowest", load.slowest)
 	}
 	run := func(dir, plugin, args string) func() {
 		return func() {
-			out, err := b.command(b.Context(), filepath.Join(dir, plugin), strings.Fields(args)...).CombinedOutput()
-			b.Logf("%s %s\n%s", plugin, args, out)
+			var out syncBuffer
+			cmd := b.command(b.Context(), filepath.Join(dir, plugin), strings.Fields(args)...)
+			cmd.Stdout = &out
+			cmd.Stderr = io.MultiWriter(&out, &progressReader{timeline: b.timeline})
+			err := cmd.Run()
+			b.Logf("%s %s\n%s", plugin, args, &out)
 			if err != nil {
 				b.Errorf("%s %s: %v", plugin, args, err)
 			}
@@ -47,7 +53,8 @@ func BenchmarkMaintenance(tb *testing.B) {
 	}
 	compare := func(name, plugin, args string) {
 		measure(name, run(pluginDir, plugin, args))
-		if baseline := os.Getenv("LAB_BASELINE"); baseline != "" {
+		baseline := os.Getenv("LAB_BASELINE")
+		if baseline != "" {
 			measure("baseline-"+name, run(baseline, plugin, args))
 		}
 	}

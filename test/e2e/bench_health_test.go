@@ -19,11 +19,13 @@ import (
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
+
+// healthTarget is how many times as long as kubectl get nodes cp-health may take, given etcd's certificates.
+const healthTarget = 3
 
 // BenchmarkHealth times cp-health on three kubeadm nodes. docs/performance.md explains each figure.
 func BenchmarkHealth(b *testing.B) {
@@ -39,6 +41,8 @@ func BenchmarkHealth(b *testing.B) {
 		b.milliseconds("get-nodes", times[1])
 		b.milliseconds("help", times[2])
 		b.ratio("x-get-nodes", times[0], times[1])
+		b.metric(healthTarget, "x-get-nodes-target")
+		b.Logf("within %d times kubectl get nodes: %t", healthTarget, times[0] <= healthTarget*times[1])
 	}
 	measure("certificates", withCertificates)
 	measure("help", func(b bench) {
@@ -63,9 +67,12 @@ func BenchmarkHealth(b *testing.B) {
 		measure("no-route/certificates", withCertificates)
 		measure("no-route/kubeconfig", withKubeconfig)
 	})
-	for _, host := range []string{"cp1", "cp2", "cp3"} { // The lab's longer elections would be most of what is timed.
+	// The lab's long election timeout would be most of what is timed, so etcd's default is restored.
+	for _, host := range []string{"cp1", "cp2", "cp3"} {
 		r.on(host, "cd "+manifests+`; grep -q election-timeout etcd.yaml || exit 0
-			old=$(pidof etcd); sed -i '/--election-timeout/d; /--heartbeat-interval/d' etcd.yaml; while kill -0 $old; do sleep 1; done`)
+			old=$(pidof etcd)
+			sed -i '/--election-timeout/d; /--heartbeat-interval/d' etcd.yaml
+			while kill -0 $old; do sleep 1; done`)
 		r.kubectl("cp-health --wait 3m").exits(0)
 	}
 	measure("dropped/member", func(b bench) { b.dropped(w, "Unhealthy etcd.unreachable@cp3", 2379, 2380) })
@@ -85,12 +92,14 @@ func BenchmarkHealthFleet(tb *testing.B) {
 	var peak int
 	check := func(selector string, clusters int) func() time.Duration {
 		return func() time.Duration {
-			p := b.start("cp-health -A --probe-timeout 30s -l " + selector) // Eight checks at once load one control plane, on the client's own cores.
+			// The timeout is long because eight checks at once load one control plane, on the client's own cores.
+			p := b.start("cp-health -A --probe-timeout 30s -l " + selector)
 			peak = max(peak, p.peakKiB())
 			return p.exits(0, fmt.Sprintf("%d Clusters: %[1]d healthy", clusters)).took
 		}
 	}
-	times := interleave(1, func() (total time.Duration) { // Ten runs, so that both sides last long enough to meet the servers' own rhythms.
+	// The small side runs ten times, so that both last long enough to meet the servers' periodic work.
+	times := interleave(1, func() (total time.Duration) {
 		for range many / few {
 			total += check("clone=few", few)()
 		}
@@ -105,20 +114,29 @@ func BenchmarkHealthFleet(tb *testing.B) {
 // checksByHand covers all but the schedulers, the controller managers and the certificates.
 func checksByHand(nodes ...string) []string {
 	const pki = "/etc/kubernetes/pki/etcd/"
-	lines := []string{"get nodes", "get pods -n kube-system -l tier=control-plane", "get leases -n kube-system kube-scheduler kube-controller-manager"}
+	const certificates = "--cacert " + pki + "ca.crt --cert " + pki + "server.crt --key " + pki + "server.key "
+	lines := []string{
+		"get nodes",
+		"get pods -n kube-system -l tier=control-plane",
+		"get leases -n kube-system kube-scheduler kube-controller-manager",
+	}
 	for _, node := range nodes {
-		etcdctl := "exec -n kube-system etcd-" + node + " -- etcdctl --cacert " + pki + "ca.crt --cert " + pki + "server.crt --key " + pki + "server.key "
-		lines = append(lines, etcdctl+"endpoint status", etcdctl+"member list",
-			"get --raw /api/v1/nodes/https:"+node+":6443/proxy/readyz", "get --raw /api/v1/nodes/"+node+"/proxy/healthz")
+		etcdctl := "exec -n kube-system etcd-" + node + " -- etcdctl " + certificates
+		lines = append(lines,
+			etcdctl+"endpoint status",
+			etcdctl+"member list",
+			"get --raw /api/v1/nodes/https:"+node+":6443/proxy/readyz",
+			"get --raw /api/v1/nodes/"+node+"/proxy/healthz")
 	}
 	return lines
 }
 
-// dropped reports each way's slowest run, and how many runs gave another verdict. Each way gets cuts
-// of its own, of etcd's leader and of a follower. Its first run starts with the cut, while the balancer
-// still leads to the host.
+// dropped cuts a host off, and reports the slowest run for each kind of access to etcd, and how many runs gave
+// another verdict. The host is cut once as etcd's leader and once as a follower. The first run starts with the cut,
+// while the balancer still sends requests to the host.
 func (b bench) dropped(w ways, want string, ports ...int) {
-	host, wrong := b.lab.Host("cp3"), 0
+	host := b.lab.Host("cp3")
+	wrong := 0
 	for i, name := range []string{"certificates", "inventory", "kubeconfig"} {
 		var slowest time.Duration
 		for _, leader := range []string{"cp3", "cp1"} {
@@ -127,7 +145,8 @@ func (b bench) dropped(w ways, want string, ports ...int) {
 			for run := range 2 {
 				report, p := b.report(w.each()[i])
 				b.Logf("%s, %s leads, run %d: %s in %s", name, leader, run, summary(report), p.took)
-				if slowest = max(slowest, p.took); summary(report) != want {
+				slowest = max(slowest, p.took)
+				if summary(report) != want {
 					wrong++
 				}
 			}
@@ -139,16 +158,17 @@ func (b bench) dropped(w ways, want string, ports ...int) {
 	b.metric(float64(wrong), "wrong-verdicts")
 }
 
-// large cannot interleave its two sides, so each is held against a request whose cost is constant.
+// large cannot interleave its two sides, so each is compared with a request whose cost is constant.
 func (b bench) large(w ways) {
 	// Nothing runs on the added Nodes, and their controllers would spend the machine on evicting the Pods.
 	for _, host := range []string{"cp1", "cp2", "cp3"} {
-		b.on(host, "sed -i 's/--controllers=.*/--controllers=serviceaccount-controller/' "+manifests+"kube-controller-manager.yaml")
+		const edit = "sed -i 's/--controllers=.*/--controllers=serviceaccount-controller/' "
+		b.on(host, edit+manifests+"kube-controller-manager.yaml")
 	}
 	proxy, requests := b.countingProxy("cp1")
-	look := func(size string) []time.Duration {
+	measure := func(size string) []time.Duration {
 		b.kubectl("cp-health --wait 3m").exits(0)
-		time.Sleep(30 * time.Second) // For the programs that have just started, or taken in the new objects.
+		time.Sleep(30 * time.Second) // Components have just started, or are loading the new objects.
 		b.kubectl("cp-health --wait 3m").exits(0)
 		requests.Store(0)
 		b.get("cp-health --no-shortcuts" + w.certificates + proxy) // A shortcut would go round the proxy.
@@ -157,9 +177,9 @@ func (b bench) large(w ways) {
 		b.milliseconds(size, times[0])
 		return times
 	}
-	small := look("small")
+	small := measure("small")
 	b.addFiller(5000, 20000)
-	large := look("large")
+	large := measure("large")
 	b.ratio("x-small", large[0], small[0])
 	b.metric(large[0].Seconds()/large[1].Seconds()/(small[0].Seconds()/small[1].Seconds()), "x-small-corrected")
 }
@@ -172,13 +192,17 @@ func (b bench) countingProxy(host string) (flags string, requests *atomic.Int64)
 	b.must(err)
 	listener, err := b.lab.Listen()
 	b.must(err)
-	proxy, requests := b.apiProxy(), new(atomic.Int64)
-	front := &httptest.Server{Listener: listener, TLS: &tls.Config{Certificates: []tls.Certificate{certificate}}, Config: &http.Server{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			requests.Add(1)
-			proxy.ServeHTTP(w, request)
-		}),
-	}}
+	proxy := b.apiProxy()
+	requests = new(atomic.Int64)
+	count := http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		requests.Add(1)
+		proxy.ServeHTTP(w, request)
+	})
+	front := &httptest.Server{
+		Listener: listener,
+		TLS:      &tls.Config{Certificates: []tls.Certificate{certificate}},
+		Config:   &http.Server{Handler: count},
+	}
 	front.StartTLS()
 	b.Cleanup(front.Close)
 	return " --tls-server-name kubernetes --server " + front.URL, requests
@@ -187,11 +211,14 @@ func (b bench) countingProxy(host string) (flags string, requests *atomic.Int64)
 // addFiller puts half of the Pods in kube-system, as a network plugin and kube-proxy would be.
 func (b bench) addFiller(nodes, pods int) {
 	b.create(nodes, func(i int) string {
-		return fmt.Sprintf(`{apiVersion: v1, kind: Node, metadata: {name: worker-%d, labels: {kubernetes.io/hostname: worker-%[1]d}}}`, i)
+		return fmt.Sprintf(`{apiVersion: v1, kind: Node,
+			metadata: {name: worker-%d, labels: {kubernetes.io/hostname: worker-%[1]d}}}`, i)
 	})
 	b.create(pods, func(i int) string {
 		return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: pod-%d, namespace: %s, labels: {app: filler}},
-			spec: {nodeName: worker-%d, automountServiceAccountToken: false, containers: [{name: main, image: pause}]}}`, i, []string{"default", "kube-system"}[i%2], i%nodes)
+			spec: {nodeName: worker-%d, automountServiceAccountToken: false,
+				containers: [{name: main, image: pause}]}}`,
+			i, []string{"default", "kube-system"}[i%2], i%nodes)
 	})
 }
 
@@ -202,23 +229,31 @@ func (b bench) cloneCluster(few, many int) {
 		if i < few {
 			size = "few"
 		}
-		return fmt.Sprintf(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: c%d, namespace: default, labels: {clone: %s}},
-			spec: {paused: true, controlPlaneRef: {apiGroup: controlplane.cluster.x-k8s.io, kind: KubeadmControlPlane, name: c%[1]d}}}`, i, size)
+		return fmt.Sprintf(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster,
+			metadata: {name: c%d, namespace: default, labels: {clone: %s}},
+			spec: {paused: true,
+				controlPlaneRef: {apiGroup: controlplane.cluster.x-k8s.io, kind: KubeadmControlPlane, name: c%[1]d}}}`,
+			i, size)
 	})
 	spec := b.get("get kcp wl -o jsonpath={.spec}")
 	b.create(many, func(i int) string {
-		return fmt.Sprintf(`{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlane, metadata: {name: c%d, namespace: default}, spec: %s}`, i, spec)
+		return fmt.Sprintf(`{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlane,
+			metadata: {name: c%d, namespace: default}, spec: %s}`, i, spec)
 	})
 	for _, secret := range []string{"kubeconfig", "etcd"} {
 		data := b.get("get secret wl-" + secret + " -o jsonpath={.data}")
 		b.create(many, func(i int) string {
-			return fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: c%d-%s, namespace: default}, data: %s}`, i, secret, data)
+			return fmt.Sprintf(`{apiVersion: v1, kind: Secret,
+				metadata: {name: c%d-%s, namespace: default}, data: %s}`, i, secret, data)
 		})
 	}
 	for n, providerID := range strings.Fields(b.get("get machines -o jsonpath={.items[*].spec.providerID}")) {
 		b.create(many, func(i int) string {
-			return fmt.Sprintf(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Machine, metadata: {name: c%d-%d, namespace: default, labels: {cluster.x-k8s.io/control-plane: ""}},
-				spec: {clusterName: c%[1]d, providerID: %[3]q, bootstrap: {dataSecretName: none}, infrastructureRef: {apiGroup: %[4]s, kind: LabMachine, name: none}}}`, i, n, providerID, lab.InfrastructureGroup)
+			return fmt.Sprintf(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Machine,
+				metadata: {name: c%d-%d, namespace: default, labels: {cluster.x-k8s.io/control-plane: ""}},
+				spec: {clusterName: c%[1]d, providerID: %[3]q, bootstrap: {dataSecretName: none},
+					infrastructureRef: {apiGroup: %[4]s, kind: LabMachine, name: none}}}`,
+				i, n, providerID, lab.InfrastructureGroup)
 		})
 	}
 }
@@ -236,8 +271,8 @@ func (b bench) create(count int, manifest func(i int) string) {
 				return err
 			}
 			kind := object.GroupVersionKind()
-			resource := schema.GroupVersionResource{Group: kind.Group, Version: kind.Version, Resource: strings.ToLower(kind.Kind) + "s"}
-			_, err := client.Resource(resource).Namespace(object.GetNamespace()).Create(ctx, &object, metav1.CreateOptions{})
+			resource := client.Resource(kind.GroupVersion().WithResource(strings.ToLower(kind.Kind) + "s"))
+			_, err := resource.Namespace(object.GetNamespace()).Create(ctx, &object, metav1.CreateOptions{})
 			return err
 		})
 	}
@@ -251,7 +286,8 @@ var highWaterMark = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 func (p *process) peakKiB() (peak int) {
 	for {
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
-		if match := highWaterMark.FindSubmatch(status); match != nil {
+		match := highWaterMark.FindSubmatch(status)
+		if match != nil {
 			peak, _ = strconv.Atoi(string(match[1]))
 		}
 		select {

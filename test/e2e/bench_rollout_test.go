@@ -45,29 +45,36 @@ func (b bench) makeInert() {
 	for _, kind := range []string{"machines", "machinesets"} {
 		definition := "crd/" + kind + ".cluster.x-k8s.io"
 		last := len(strings.Fields(b.get("get -o jsonpath={.spec.versions[*].name} "+definition))) - 1
-		b.get("patch --type json "+definition, "-p", fmt.Sprintf(`[{"op":"remove","path":"/spec/versions/%d/subresources"}]`, last))
+		patch := fmt.Sprintf(`[{"op":"remove","path":"/spec/versions/%d/subresources"}]`, last)
+		b.get("patch --type json "+definition, "-p", patch)
 	}
 }
 
 // addClusters gives each a MachineSet, whose Machines have the status of a real one.
 func (b bench) addClusters(namespace string, clusters, each int) {
-	const head = `apiVersion: cluster.x-k8s.io/v1beta2, kind: %s, metadata: {name: %s, namespace: %s, labels: {cluster.x-k8s.io/cluster-name: c%d}`
+	const head = `apiVersion: cluster.x-k8s.io/v1beta2, kind: %s,
+		metadata: {name: %s, namespace: %s, labels: {cluster.x-k8s.io/cluster-name: c%d}`
 	spec := func(i int) string {
-		return fmt.Sprintf(`{clusterName: c%d, bootstrap: {dataSecretName: none}, infrastructureRef: {apiGroup: %s, kind: LabMachine, name: none}}`, i, lab.InfrastructureGroup)
+		return fmt.Sprintf(`{clusterName: c%d, bootstrap: {dataSecretName: none},
+			infrastructureRef: {apiGroup: %s, kind: LabMachine, name: none}}`, i, lab.InfrastructureGroup)
 	}
 	b.get("create namespace " + namespace)
 	b.create(clusters, func(i int) string {
 		return fmt.Sprintf(`{`+head+`}, spec: {paused: false}}`, "Cluster", fmt.Sprint("c", i), namespace, i)
 	})
 	b.create(clusters, func(i int) string {
-		return fmt.Sprintf(`{`+head+`}, spec: {clusterName: c%[4]d, replicas: %[5]d, selector: {}, template: {spec: %[6]s}}, status: {observedGeneration: 1}}`,
+		return fmt.Sprintf(`{`+head+`},
+			spec: {clusterName: c%[4]d, replicas: %[5]d, selector: {}, template: {spec: %[6]s}},
+			status: {observedGeneration: 1}}`,
 			"MachineSet", fmt.Sprintf("set-%04d", i), namespace, i, each, spec(i))
 	})
 	owners := strings.Fields(b.get("get machinesets -o jsonpath={.items[*].metadata.uid} -n " + namespace))
 	status := b.get("get machines -o jsonpath={.items[0].status}")
 	b.create(clusters*each, func(n int) string {
 		i := n / each
-		return fmt.Sprintf(`{`+head+`, ownerReferences: [{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachineSet, name: set-%04[4]d, uid: %[5]s, controller: true}]}, spec: %[6]s, status: %[7]s}`,
+		return fmt.Sprintf(`{`+head+`, ownerReferences: [{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachineSet,
+				name: set-%04[4]d, uid: %[5]s, controller: true}]},
+			spec: %[6]s, status: %[7]s}`,
 			"Machine", fmt.Sprint("m", n), namespace, i, owners[i], spec(i), status)
 	})
 }

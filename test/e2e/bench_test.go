@@ -18,17 +18,18 @@ type bench struct {
 
 func newBench(b *testing.B, l *lab.Lab) bench {
 	b.ReportMetric(0, "ns/op") // It would be mostly set-up.
-	return bench{rig{b, l}, b.ReportMetric}
+	return bench{newRig(b, l), b.ReportMetric}
 }
 
 func (b bench) milliseconds(name string, d time.Duration) { b.metric(d.Seconds()*1000, name+"-ms") }
 
 func (b bench) ratio(unit string, d, to time.Duration) { b.metric(d.Seconds()/to.Seconds(), unit) }
 
-// timed returns a function that runs the kubectl commands in turn, and adds up their times.
+// timed returns a function that runs the kubectl commands one after another, and adds up their times.
 func (b bench) timed(lines ...string) func() time.Duration {
 	return func() (total time.Duration) {
-		time.Sleep(100 * time.Millisecond) // The servers finish with the command before, which would else be charged to this one.
+		// Let the servers finish with the previous command, so that this one is not charged for it.
+		time.Sleep(100 * time.Millisecond)
 		for _, line := range lines {
 			total += b.kubectl(line).exits(0).took
 		}
@@ -36,8 +37,8 @@ func (b bench) timed(lines ...string) func() time.Duration {
 	}
 }
 
-// takeTurns returns each side's times, sorted. The sides alternate, so that they share the machine's noise.
-func takeTurns(rounds int, sides ...func() time.Duration) [][]time.Duration {
+// alternate returns each side's times, sorted. The sides alternate, so that they share the machine's noise.
+func alternate(rounds int, sides ...func() time.Duration) [][]time.Duration {
 	samples := make([][]time.Duration, len(sides))
 	for range 1 + rounds {
 		for i, side := range sides {
@@ -52,7 +53,7 @@ func takeTurns(rounds int, sides ...func() time.Duration) [][]time.Duration {
 
 // interleave returns each side's median.
 func interleave(rounds int, sides ...func() time.Duration) (medians []time.Duration) {
-	for _, samples := range takeTurns(rounds, sides...) {
+	for _, samples := range alternate(rounds, sides...) {
 		medians = append(medians, samples[rounds/2])
 	}
 	return medians

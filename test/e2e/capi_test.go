@@ -32,11 +32,12 @@ func TestClusterAPI(t *testing.T) {
 		for name, story := range map[string]func(rig){"plain": plainCluster, "ClusterClass": classCluster} {
 			r.TB.(*testing.T).Run(name, func(t *testing.T) {
 				t.Parallel()
-				story(rig{t, r.lab})
+				story(newRig(t, r.lab))
 			})
 		}
 	})
-	r.step("shrinks to the newest Machine through the balancer, and drops no write", shrinkUnderWriters) // Alone, for a quiet machine.
+	// This step runs alone, since the writers need a quiet machine.
+	r.step("shrinks to the newest Machine through the balancer, and drops no write", shrinkUnderWriters)
 	r.step("a CronJob replaces the expired Machines", rollsFromACronJob)
 	r.step("every cluster at once", func(r rig) {
 		soakOnly(r)
@@ -45,7 +46,9 @@ func TestClusterAPI(t *testing.T) {
 		r.eventually(time.Minute, func() error {
 			p := r.kubectl("cp-health -A")
 			rows := strings.Join(strings.Fields(p.stdout.String()), " ")
-			if p.code == 0 || !strings.Contains(rows, "classy cc Healthy") || strings.Contains(rows, "default wl Healthy") {
+			onlyOneHealthy := strings.Contains(rows, "classy cc Healthy") &&
+				!strings.Contains(rows, "default wl Healthy")
+			if p.code == 0 || !onlyOneHealthy {
 				return fmt.Errorf("want one healthy cluster and one that is not:\n%s", p)
 			}
 			p.logged()
@@ -59,7 +62,8 @@ func TestClusterAPI(t *testing.T) {
 
 // balancerSettings name the balancer of the cluster wl, as flags or as annotations by their prefix.
 func balancerSettings(prefix string) string {
-	return prefix + "lb-host=root@" + lab.BalancerAddress() + " " + prefix + "lb-backend=" + lab.Backend(lab.WorkloadPorts()[0])
+	backend := lab.Backend(lab.WorkloadPorts()[0])
+	return prefix + "lb-host=root@" + lab.BalancerAddress() + " " + prefix + "lb-backend=" + backend
 }
 
 // byAge names a report's nodes, oldest first.
@@ -69,13 +73,16 @@ func byAge(report health.Report) []string {
 }
 
 func (r rig) machines(namespace string) []string {
-	return strings.Fields(r.get("get machines -l cluster.x-k8s.io/control-plane --sort-by=.metadata.creationTimestamp -o jsonpath={.items[*].metadata.name} -n " + namespace))
+	const list = "get machines -l cluster.x-k8s.io/control-plane --sort-by=.metadata.creationTimestamp"
+	return strings.Fields(r.get(list + " -o jsonpath={.items[*].metadata.name} -n " + namespace))
 }
 
 // leavesNoTrace demands that no lock, mark or hook of ours is left.
 func (r rig) leavesNoTrace(namespace string) {
 	r.Helper()
-	if left := r.get("get leases,machines -o jsonpath={range.items[*]}{.metadata.name}{.metadata.annotations}{end} -n " + namespace); strings.Contains(left, "kubectl-cp") {
+	const fields = "jsonpath={range.items[*]}{.metadata.name}{.metadata.annotations}{end}"
+	left := r.get("get leases,machines -o " + fields + " -n " + namespace)
+	if strings.Contains(left, "kubectl-cp") {
 		r.Fatalf("left behind: %s", left)
 	}
 }
@@ -105,7 +112,8 @@ func plainCluster(r rig) {
 		screen.shows("✓ Set spec.replicas", "has joined (")
 		r.kubectl("cp-scale --replicas 3 --yes").exits(1, "is changing this cluster", "scale from 1 to 3")
 		screen.press("C-c")
-		screen.shows("Stopped: interrupted", "the controller goes on", "To finish: kubectl cp-scale wl -n default --replicas 3", "[exit 1]")
+		screen.shows("Stopped: interrupted", "the controller goes on",
+			"To finish: kubectl cp-scale wl -n default --replicas 3", "[exit 1]")
 		r.kubectl("cp-health wl").exits(1, "was interrupted", "kubectl cp-scale wl -n default --replicas 3")
 		r.kubectl("cp-scale --replicas 5 --yes").exits(1, "is unfinished")
 		r.kubectl("cp-scale --replicas 3 --yes").exits(0, "did not finish", "Done").logged()
@@ -126,33 +134,37 @@ func plainCluster(r rig) {
 		r.kubectl("cp-health wl --wait 3m").exits(0)
 	})
 	r.step("refuses what the controller or Git would spoil", func(r rig) {
-		refuses := func(do, undo string, phrases ...string) {
-			r.get(do)
+		refuses := func(object, key, value string, phrases ...string) {
+			r.get("annotate " + object + " " + key + "=" + value)
 			r.kubectl("cp-scale wl --replicas 1 --yes").exits(1, phrases...)
-			r.get(undo)
+			r.get("annotate " + object + " " + key + "-")
 		}
-		refuses("annotate machine "+nodes[2]+" cluster.x-k8s.io/delete-machine=", "annotate machine "+nodes[2]+" cluster.x-k8s.io/delete-machine-", "would take it first")
-		refuses("annotate kcp wl cluster.x-k8s.io/paused=", "annotate kcp wl cluster.x-k8s.io/paused-", "is paused")
-		refuses("annotate kcp wl argocd.argoproj.io/tracking-id=x", "annotate kcp wl argocd.argoproj.io/tracking-id-", "Argo CD owns spec.replicas", "--mark-only")
+		refuses("machine "+nodes[2], "cluster.x-k8s.io/delete-machine", "", "would take it first")
+		refuses("kcp wl", "cluster.x-k8s.io/paused", "", "is paused")
+		refuses("kcp wl", "argocd.argoproj.io/tracking-id", "x", "Argo CD owns spec.replicas", "--mark-only")
 		r.leavesNoTrace("default")
 	})
-	r.step("only marks, for a count in Git", func(r rig) {
-		r.kubectl("cp-scale wl --replicas 1 --mark-only --yes").exits(0, "set spec.replicas to 1 in KubeadmControlPlane wl")
+	r.step("only marks Machines, when replicas are set in Git", func(r rig) {
+		r.kubectl("cp-scale wl --replicas 1 --mark-only --yes").
+			exits(0, "set spec.replicas to 1 in KubeadmControlPlane wl")
 		r.equal("replicas", r.get("get kcp wl -o jsonpath={.spec.replicas}"), 3)
-		const marks = `get machines --sort-by=.metadata.creationTimestamp -o jsonpath={range.items[*]}[{.metadata.annotations.cluster\.x-k8s\.io/delete-machine}]{end}`
+		const marks = "get machines --sort-by=.metadata.creationTimestamp -o " +
+			`jsonpath={range.items[*]}[{.metadata.annotations.cluster\.x-k8s\.io/delete-machine}]{end}`
 		r.equal("marks", r.get(marks), "[kubectl-cp][kubectl-cp][]")
 		r.get("annotate machines --all cluster.x-k8s.io/delete-machine-")
 	})
 	shrink := "cp-scale wl --replicas 1 --yes " + balancerSettings("--")
 	r.step("takes its marks and hooks back when stopped before the write", func(r rig) {
-		r.start(shrink).reaches("start   Mark").signal(syscall.SIGTERM).exits(1, "Take the hook off", "Nothing is left in flight").logged()
+		r.start(shrink).reaches("start   Mark").signal(syscall.SIGTERM).
+			exits(1, "Take the hook off", "Nothing is left in flight").logged()
 		r.equal("replicas", r.get("get kcp wl -o jsonpath={.spec.replicas}"), 3)
 		r.leavesNoTrace("default")
 	})
-	r.step("reports the hooks of a killed run, and gives that up", func(r rig) {
+	r.step("reports the hooks of a killed run, and aborts it", func(r rig) {
 		r.start(shrink).reaches("start   Mark").signal(syscall.SIGKILL)
 		r.eventually(time.Minute, func() error {
-			if report, p := r.report("wl"); !strings.Contains(summary(report), "machine.hook@"+nodes[0]) {
+			report, p := r.report("wl")
+			if !strings.Contains(summary(report), "machine.hook@"+nodes[0]) {
 				return fmt.Errorf("the hook is not reported:\n%s", p)
 			}
 			return nil
@@ -168,7 +180,7 @@ func plainCluster(r rig) {
 		r.kubectl("cp-rollout --expired --max-age 30d --yes").exits(0, "Take the hook off").logged()
 		r.leavesNoTrace("default")
 	})
-	r.addWorkers("MachineDeployment", "pool") // Already, since it has to grow old for the CronJob.
+	r.addWorkers("MachineDeployment", "pool") // The CronJob's step needs a worker that is some minutes old.
 }
 
 func shrinkUnderWriters(r rig) {
@@ -183,7 +195,7 @@ func shrinkUnderWriters(r rig) {
 	screen.shows("That does not match")
 	screen.press("wl", "Enter")
 	screen.shows("Done: scale from 3 to 1", "[exit 0]")
-	load.settled().noneDropped(disruptions{leaderMoves: 1, closedAtBalancer: 1})
+	load.settled().noneDropped(leaderMove, backendDrain)
 	r.get("annotate cluster wl kubectl-cp/lb-host- kubectl-cp/lb-backend-")
 	r.equal("Machines", r.machines("default"), nodes[2:])
 	report, _ := r.report("wl")
@@ -194,34 +206,36 @@ func shrinkUnderWriters(r rig) {
 // classCluster is driven through v1beta1 alone.
 func classCluster(r rig) {
 	soakOnly(r)
-	workload, err := r.lab.CreateCluster(context.Background(), lab.ClusterSpec{Namespace: "classy", Name: "cc", ClusterClass: true, FailureDomains: []string{"a", "b", "c"}})
+	workload, err := r.lab.CreateCluster(context.Background(), lab.ClusterSpec{
+		Namespace: "classy", Name: "cc", ClusterClass: true, FailureDomains: []string{"a", "b", "c"},
+	})
 	r.must(err)
 	target := "cc -n classy --kubeconfig " + r.onlyV1beta1()
-	const counts = "get cluster,kcp -n classy -o jsonpath={.items[0].spec.topology.controlPlane.replicas},{.items[1].spec.replicas}"
-	r.step("grows and keeps its count", func(r rig) {
+	const counts = "get cluster,kcp -n classy -o " +
+		"jsonpath={.items[0].spec.topology.controlPlane.replicas},{.items[1].spec.replicas}"
+	r.step("grows and keeps its replicas", func(r rig) {
 		r.kubectl("cp-health --wait 3m " + target).exits(0)
-		r.eventually(time.Minute, func() error { // Its controllers have some settling to do.
-			if p := r.kubectl("cp-scale --replicas 3 --dry-run " + target); p.code != 0 {
-				return fmt.Errorf("%s", p)
-			}
-			return nil
-		})
+		r.succeedsWithin(time.Minute, "cp-scale --replicas 3 --dry-run "+target) // Its controllers are still busy.
 		load := r.write(workload)
-		r.despiteKills("cp-scale --replicas 3 --yes "+target).exits(0, "spec.topology.controlPlane.replicas of Cluster cc").logged()
+		r.despiteKills("cp-scale --replicas 3 --yes "+target).
+			exits(0, "spec.topology.controlPlane.replicas of Cluster cc").logged()
 		load.settled().noneFailed()
 		r.equal("counts", r.get(counts), "3,3")
 		r.diagnoses("--kubeconfig "+workload, "Healthy")
 	})
-	r.step("replaces a Machine that is off", func(r rig) { replacesTheDead(r, "classy", "cc", target, "Delete the Machine") })
+	r.step("replaces a Machine that is off", func(r rig) {
+		replacesTheDead(r, "classy", "cc", target, "Delete the Machine")
+	})
 	nodes := byAge(r.diagnoses(target, "Healthy"))
-	r.step("removes a sick node first, even when killed halfway", func(r rig) {
+	r.step("removes an unhealthy node first, even when killed halfway", func(r rig) {
 		r.must(r.lab.Host(nodes[1]).Cut(2380))
 		r.diagnoses(target, "Unhealthy etcd.isolated@"+nodes[1])
 		load := r.write(workload)
 		command := "cp-scale --replicas 1 --prefer-unhealthy --yes " + target
 		r.start(command).reaches("done    Set ").signal(syscall.SIGKILL).logged()
 		r.despiteKills(command).exits(0, "has stopped renewing its lock", "Done").logged()
-		load.stop() // The plugin is not told of this balancer, so writes may fail; none that was acknowledged may be lost.
+		// The plugin is not told of this balancer, so writes may fail. None that was acknowledged may be lost.
+		load.stop()
 		r.equal("Machines", r.machines("classy"), nodes[2:])
 		r.equal("counts", r.get(counts), "1,1")
 		r.leavesNoTrace("classy")
@@ -247,21 +261,27 @@ func (r rig) onlyV1beta1() string {
 	proxy := r.apiProxy()
 	listener, err := r.lab.Listen()
 	r.must(err)
-	front := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		switch path := request.URL.Path; {
+	const group = `{"kind":"APIGroup","apiVersion":"v1","name":"cluster.x-k8s.io",
+		"versions":[{"groupVersion":"cluster.x-k8s.io/v1beta1","version":"v1beta1"}]}`
+	handler := http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		path := request.URL.Path
+		switch {
 		case path == "/apis/cluster.x-k8s.io":
 			w.Header().Set("Content-Type", "application/json")
-			_, _ = fmt.Fprint(w, `{"kind":"APIGroup","apiVersion":"v1","name":"cluster.x-k8s.io","versions":[{"groupVersion":"cluster.x-k8s.io/v1beta1","version":"v1beta1"}]}`)
+			_, _ = fmt.Fprint(w, group)
 		case strings.Contains(path, "/v1beta2"):
 			r.Errorf("the plugin asked for %s", path)
 			http.NotFound(w, request)
 		default:
 			proxy.ServeHTTP(w, request)
 		}
-	})}}
+	})
+	front := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler}}
 	front.Start()
 	r.Cleanup(front.Close)
 	path := filepath.Join(r.TempDir(), "kubeconfig")
-	r.must(os.WriteFile(path, fmt.Appendf(nil, "{apiVersion: v1, kind: Config, current-context: old, clusters: [{name: old, cluster: {server: %q}}], contexts: [{name: old, context: {cluster: old}}]}", front.URL), 0o600))
+	const kubeconfig = "{apiVersion: v1, kind: Config, current-context: old, " +
+		"clusters: [{name: old, cluster: {server: %q}}], contexts: [{name: old, context: {cluster: old}}]}"
+	r.must(os.WriteFile(path, fmt.Appendf(nil, kubeconfig, front.URL), 0o600))
 	return path
 }

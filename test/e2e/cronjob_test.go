@@ -90,7 +90,7 @@ func (c *cronJob) tick() string {
 func (c *cronJob) scheduledTick() string {
 	c.get("delete jobs --all" + inJobNamespace)
 	c.get("patch "+cronJobName, "-p", `{"spec":{"suspend":false,"schedule":"* * * * *"}}`)
-	job := strings.Fields(c.says(2*time.Minute, "get jobs -o name"+inJobNamespace, "job"))[0]
+	job := strings.Fields(c.awaitOutput(2*time.Minute, "get jobs -o name"+inJobNamespace, "job"))[0]
 	c.get("patch "+cronJobName, "-p", `{"spec":{"suspend":true}}`)
 	return job
 }
@@ -112,7 +112,7 @@ func (c *cronJob) waitsFor(job, phrase, state string) {
 	})
 }
 
-// ending is empty while the job runs.
+// ending returns the types of the job's conditions, of which it has none while it runs.
 func (c *cronJob) ending(job string) string {
 	return c.get("get -o jsonpath={.status.conditions[*].type} " + job + inJobNamespace)
 }
@@ -131,7 +131,8 @@ func (c *cronJob) succeeds(job, phrase string) string {
 		}
 		return nil
 	})
-	ending, log := c.ending(job), c.get("logs "+job+inJobNamespace)
+	ending := c.ending(job)
+	log := c.get("logs " + job + inJobNamespace)
 	c.Log(log)
 	if !strings.Contains(ending, "Success") || !strings.Contains(log, phrase) {
 		c.Fatalf("the Job is %s, and its log must hold %q", ending, phrase)
@@ -142,7 +143,8 @@ func (c *cronJob) succeeds(job, phrase string) string {
 // leftBehind lists our hooks on the Machines of the cluster wl, and the backends that are disabled in its pool.
 func (r rig) leftBehind() []string {
 	left := []string{}
-	machines := r.get("get machines -o", `jsonpath={range .items[*]}{.metadata.name} {.metadata.annotations}{"\n"}{end}`)
+	const fields = `jsonpath={range .items[*]}{.metadata.name} {.metadata.annotations}{"\n"}{end}`
+	machines := r.get("get machines -o", fields)
 	for line := range strings.Lines(machines) {
 		if strings.Contains(line, "hook.machine.cluster.x-k8s.io/kubectl-cp") {
 			left = append(left, "a hook on "+strings.Fields(line)[0])
@@ -150,7 +152,8 @@ func (r rig) leftBehind() []string {
 	}
 	var status struct{ Balancer cluster.Balancer }
 	p := r.kubectl("cp-lb status --capi-cluster wl -o json " + balancerSettings("--"))
-	if err := json.Unmarshal([]byte(p.stdout.String()), &status); err != nil || len(status.Balancer.Backends) == 0 {
+	err := json.Unmarshal([]byte(p.stdout.String()), &status)
+	if err != nil || len(status.Balancer.Backends) == 0 {
 		r.Fatalf("the pool cannot be read: %v\n%s", err, p)
 	}
 	for _, backend := range status.Balancer.Backends {

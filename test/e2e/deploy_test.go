@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// file is for kubectl's -f, which would split a test's own folder at the commas in its name.
+// file writes a manifest for kubectl's -f. It avoids the test's own directory, whose name may have commas.
 func (r rig) file(format string, args ...any) string {
 	file, err := os.CreateTemp(r.lab.StateDir(), "manifest")
 	r.must(err)
@@ -26,7 +26,7 @@ func (r rig) file(format string, args ...any) string {
 func (r rig) apply(manifest string, args ...any) {
 	r.Helper()
 	path := r.file("---\n"+strings.ReplaceAll(manifest, "\t", " "), args...)
-	r.eventually(30*time.Second, func() error { return r.kubectl("apply -f " + path).failure() })
+	r.succeedsWithin(30*time.Second, "apply -f "+path)
 }
 
 // importOurImage gives the hosts what make image builds.
@@ -43,8 +43,8 @@ func (r rig) importOurImage(hosts ...string) {
 
 func (r rig) release(target string, settings ...string) {
 	r.Helper()
-	args := append([]string{"-C", "../..", target, "PLATFORMS=" + ownPlatform, "DIST=" + filepath.Join(pluginDir, "dist")}, settings...)
-	r.onMachine("make", args...)
+	args := []string{"-C", "../..", target, "PLATFORMS=" + ownPlatform, "DIST=" + filepath.Join(pluginDir, "dist")}
+	r.onMachine("make", append(args, settings...)...)
 }
 
 // onMachine runs a program outside the lab's network, as a build must.
@@ -53,17 +53,4 @@ func (r rig) onMachine(name string, args ...string) {
 	if out, err := exec.Command(name, args...).CombinedOutput(); err != nil {
 		r.Fatalf("%s %v: %v\n%s", name, args, err, out)
 	}
-}
-
-// says waits until a command's output holds the phrase, and returns that output.
-func (r rig) says(limit time.Duration, line, phrase string) (out string) {
-	r.Helper()
-	r.eventually(limit, func() error {
-		p := r.kubectl(line)
-		if out = p.stdout.String(); !strings.Contains(out, phrase) {
-			return fmt.Errorf("the output lacks %q:\n%s", phrase, p)
-		}
-		return nil
-	})
-	return out
 }

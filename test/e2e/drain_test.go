@@ -47,15 +47,16 @@ func (s stores) drainOrder() []string {
 func (s stores) intact(r rig, emptied string) {
 	r.Helper()
 	r.eventually(3*time.Minute, func() error {
-		if left := r.get("get leases,poddisruptionbudgets -o name -l !" + standingBudget); left != "" {
+		left := r.get("get leases,poddisruptionbudgets -o name -l !" + standingBudget)
+		if left != "" {
 			return fmt.Errorf("left: %s\n%s", left, r.get("get leases -o yaml"))
 		}
 		return nil
 	})
 	for _, v := range s {
-		v.whole()
+		v.awaitHealthy()
 		r.equal("lost keys", v.lost(r), 0)
-		r.equal("count", r.get("get -o jsonpath={.spec.replicas} "+v.kind+"/"+v.name), v.size())
+		r.equal("replicas", r.get("get -o jsonpath={.spec.replicas} "+v.kind+"/"+v.name), v.size())
 		if slices.Contains(v.field("spec.nodeName"), emptied) {
 			r.Fatalf("%s still has a pod on %s", v.name, emptied)
 		}
@@ -93,7 +94,8 @@ func (r rig) evict(pod, query string) *process {
 
 func (r rig) awaitGuard(pod string) {
 	r.eventually(time.Minute, func() error {
-		if p := r.evict(pod, "?dryRun=All"); !strings.Contains(p.stderr.String(), "would be handed over first") {
+		p := r.evict(pod, "?dryRun=All")
+		if !strings.Contains(p.stderr.String(), "would be handed over first") {
 			return fmt.Errorf("the guard does not answer:\n%s", p)
 		}
 		return nil
@@ -142,7 +144,8 @@ func TestDrain(t *testing.T) {
 		soakOnly(r)
 		node, pods := all.node(), all[0].field("metadata.name")
 		r.start("cp-drain --yes " + node).reaches("moving data from cache-").signal(syscall.SIGKILL)
-		r.evict(r.get("get pods -l app=cache -o jsonpath={.items[0].metadata.name} --field-selector spec.nodeName="+node), "").exits(1, "disruption budget")
+		const firstPod = "get pods -l app=cache -o jsonpath={.items[0].metadata.name} --field-selector spec.nodeName="
+		r.evict(r.get(firstPod+node), "").exits(1, "disruption budget")
 		r.kubectl("cp-drain --abort --yes "+node).exits(0, "undoing: moving data").logged()
 		all.intact(r, "")
 		r.equal("pods", all[0].field("metadata.name"), pods)
@@ -151,7 +154,8 @@ func TestDrain(t *testing.T) {
 		r.deployGuard()
 		pod := all[0].field("metadata.name")[0]
 		r.awaitGuard(pod)
-		r.equal("marks", strings.Contains(r.get("get -o jsonpath={.metadata.annotations} pod/"+pod), "eviction-requested"), false)
+		annotations := r.get("get -o jsonpath={.metadata.annotations} pod/" + pod)
+		r.equal("marks", strings.Contains(annotations, "eviction-requested"), false)
 		r.get("run bystander --image "+lab.ValkeyImage, "--", "--save", "")
 		r.evict("bystander", "").exits(0)
 	})
@@ -197,9 +201,12 @@ func TestDrain(t *testing.T) {
 		r.get("delete --ignore-not-found --wait=false -k ../../deploy/guard")
 		node := all.node()
 		r.get("wait --for delete poddisruptionbudgets --timeout 1m -l " + standingBudget)
-		r.eventually(time.Minute, func() error { return r.evict(all[0].field("metadata.name")[0], "?dryRun=All").failure() })
+		r.eventually(time.Minute, func() error {
+			return r.evict(all[0].field("metadata.name")[0], "?dryRun=All").failure()
+		})
 		r.kubectl(plainDrain + node).exits(0)
-		if all[0].halt(); all[0].lost(r) == 0 {
+		all[0].halt()
+		if all[0].lost(r) == 0 {
 			r.Error("no key was lost, so the steps before prove nothing")
 		}
 	})

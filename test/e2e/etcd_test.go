@@ -42,7 +42,7 @@ func etcdCommands(r rig, hosts string) {
 	r.step("a snapshot's pod lasts as long as its client", snapshotPodFollowsItsClient)
 	filler.clear()
 	r.kubectl("cp-etcd defrag --yes" + hosts).exits(0)
-	r.tidy()
+	r.leavesNothingBehind()
 }
 
 func (r rig) restores(snapshot string) {
@@ -97,7 +97,7 @@ func snapshotByKubeconfig(r rig) {
 
 	r.equal("pods left", r.get(snapshotPods), "")
 	for _, host := range strings.Fields(r.nodes()) {
-		r.equal("etcd's folder on "+host, strings.Fields(r.on(host, "ls -A /var/lib/etcd")), "[member]")
+		r.equal("etcd's directory on "+host, strings.Fields(r.on(host, "ls -A /var/lib/etcd")), "[member]")
 	}
 }
 
@@ -111,17 +111,16 @@ func shortRepairs(r rig, hosts string) {
 
 	// The mount hides the data from the host alone, since etcd's container does not share later mounts.
 	r.on("cp3", "mount -t tmpfs -o size=8m tmpfs /var/lib/etcd/member")
-	cramped := r.kubectl("cp-etcd defrag --dry-run" + hosts).wait()
+	noSpace := r.kubectl("cp-etcd defrag --dry-run" + hosts).wait()
 	r.on("cp3", "umount /var/lib/etcd/member")
-	cramped.says(1, "defragmenting cp3 needs", "/var/lib/etcd there has 8 MiB free")
+	noSpace.says(1, "defragmenting cp3 needs", "/var/lib/etcd there has 8 MiB free")
 }
 
 func longDefragmentation(r rig, hosts string) {
 	r.kubectl("cp-etcd defrag --dry-run").says(0, "The apiserver keeps running on", "a pause of about").logged()
 	load := r.writeEverywhere()
 	r.kubectl("cp-etcd defrag --yes"+hosts).says(0, "Drain cp1 in the load balancer", "Stop the apiserver").logged()
-	// w1 may know only cp1.
-	load.settled().except("w1").noneDropped(disruptions{leaderMoves: 1, apiServerStops: 3})
+	load.settled().exceptWhileDown("w1", "cp1").noneDropped(leaderMove, apiServerStop)
 	r.equal("pool", r.pool(), r.nodes())
 	r.diagnoses(hosts, "Healthy")
 	r.usersAreWell()
@@ -169,7 +168,8 @@ func snapshotPodFollowsItsClient(r rig) {
 	r.eventually(3*time.Minute, func() error {
 		_, err := io.CopyN(io.Discard, slow, 256<<10)
 		r.must(err)
-		if phases := r.get(snapshotPods); !strings.Contains(phases, "Succeeded") {
+		phases := r.get(snapshotPods)
+		if !strings.Contains(phases, "Succeeded") {
 			return fmt.Errorf("the pods are %s", phases)
 		}
 		return nil

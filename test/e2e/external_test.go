@@ -20,8 +20,10 @@ func (r rig) listsEverywhere(apiServers, members string) {
 		"KubeKey's copy": r.on("cp1", "cat /etc/kubernetes/kubeadm-config.yaml"),
 	}
 	for _, host := range strings.Fields(apiServers) {
-		places["the running apiserver on "+host] = r.on(host, "grep -z ^--etcd-servers= /proc/$(pidof kube-apiserver)/cmdline")
-		r.equal("manifests on "+host, strings.Fields(r.on(host, "ls -A "+manifests+" | grep -v kubelet-keep")), "[kube-apiserver.yaml kube-controller-manager.yaml kube-scheduler.yaml]")
+		const flag = "grep -z ^--etcd-servers= /proc/$(pidof kube-apiserver)/cmdline"
+		places["the running apiserver on "+host] = r.on(host, flag)
+		r.equal("manifests on "+host, strings.Fields(r.on(host, "ls -A "+manifests+" | grep -v kubelet-keep")),
+			"[kube-apiserver.yaml kube-controller-manager.yaml kube-scheduler.yaml]")
 	}
 	for place, text := range places {
 		r.equal("members in "+place, strings.Count(text, ":2379"), len(strings.Fields(members)))
@@ -58,7 +60,7 @@ func TestExternalEtcd(t *testing.T) {
 	scale := func(r rig, args string) *process { return r.kubectl("cp-scale --yes " + args + hosts) }
 	r.kubectl("cp-lb sync --prune --yes" + hosts).exits(0)
 
-	r.step("refuses leftovers, a blocked port and a missing CA key", func(r rig) {
+	r.step("refuses stale files, a blocked port and a missing CA key", func(r rig) {
 		r.on("e1", "mv "+etcdSSL+"ca-key.pem /root/")
 		scale(r, "--etcd").exits(1, "key of etcd's CA was not found", "--etcd-ca-dir")
 		r.on("e1", "mv /root/ca-key.pem "+etcdSSL)
@@ -68,11 +70,12 @@ func TestExternalEtcd(t *testing.T) {
 		r.must(r.lab.Host("e2").Mend())
 	})
 	r.step("rolls back a learner that does not start", func(r rig) {
-		scale(r, "--etcd --set-aside-leftovers --etcd-binary /bin/true").exits(1, "Start etcd on cp2", "Remove the etcd member of cp2", "Nothing is left in flight").logged()
+		scale(r, "--etcd --set-aside-leftovers --etcd-binary /bin/true").
+			exits(1, "Start etcd on cp2", "Remove the etcd member of cp2", "Nothing is left in flight").logged()
 		r.equal("members", r.members(hosts), "e1")
 		r.equal("keys on cp2", r.privateKeys("cp2"), "node-cp1-key.pem node-cp2-key.pem")
 		r.holds("cp2", "! systemctl is-enabled backup-etcd.timer")
-		r.tidy()
+		r.leavesNothingBehind()
 	})
 	r.step("grows to three, and drops no write", func(r rig) {
 		scale(r, "--etcd --set-aside-leftovers --dry-run").says(0,
@@ -80,7 +83,7 @@ func TestExternalEtcd(t *testing.T) {
 		load := r.writeEverywhere()
 		r.despiteKills("cp-scale --yes --etcd --set-aside-leftovers"+hosts).exits(0, "Scale etcd from 1 to 3").logged()
 		// w1 knows only cp1, whose apiserver restarts.
-		load.settled().except("w1").noneDropped(disruptions{apiServerStops: 2})
+		load.settled().exceptWhileDown("w1", "cp1").noneDropped(apiServerStop)
 		for _, host := range []string{"e2", "cp2"} {
 			r.equal("keys on "+host, r.privateKeys(host), r.privateKeys("e1"))
 			r.holds(host, "cd "+etcdSSL+"; ls ca-key.pem member-e1.pem member-e2.pem admin-cp2.pem")
@@ -91,14 +94,16 @@ func TestExternalEtcd(t *testing.T) {
 		r.diagnoses(hosts, "Healthy")
 		r.listsEverywhere("cp1 cp2", "e1 e2 cp2")
 		scale(r, "--etcd").exits(0, "Unchanged")
-		r.tidy()
+		r.leavesNothingBehind()
 	})
 	r.step("every apiserver survives the loss of the first member", func(r rig) {
 		soakOnly(r)
 		r.on("e1", "systemctl stop etcd")
 		for _, host := range []string{"cp1", "cp2"} {
 			r.eventually(time.Minute, func() error {
-				return r.kubectl("create configmap --request-timeout 3s --server https://"+r.lab.Host(host).Address+":6443", fmt.Sprint(host, time.Now().UnixNano())).failure()
+				server := "https://" + r.lab.Host(host).Address + ":6443"
+				name := fmt.Sprint(host, time.Now().UnixNano())
+				return r.kubectl("create configmap --request-timeout 3s --server "+server, name).failure()
 			})
 		}
 		r.diagnoses(hosts, "Unhealthy etcd.unreachable@e1")
@@ -112,14 +117,14 @@ func TestExternalEtcd(t *testing.T) {
 		load := r.writeEverywhere()
 		scale(r, "--replicas 3 --set-aside-leftovers"+joinFlags).exits(0).logged()
 		scale(r, "--replicas 2 --remove cp2").exits(0, "Its etcd member and data stay").logged()
-		load.settled().noneDropped(disruptions{apiServerStops: 1})
+		load.settled().noneDropped(apiServerStop)
 		r.equal("Nodes", r.nodes(), "cp1 cp3")
 		r.on("cp2", "test -s /var/lib/etcd/member/snap/db")
 		r.backsUp("cp2")
 		r.usersAreWell()
 		r.diagnoses(hosts, "Healthy")
 	})
-	r.step("refuses to leave --etcd-servers-overrides naming a leaver", func(r rig) {
+	r.step("refuses to leave --etcd-servers-overrides naming a removed member", func(r rig) {
 		url := "https://" + r.lab.Host("e2").Address + ":2379"
 		addFlag := `s|^\( *\)- --etcd-servers=.*|&\n\1- --etcd-servers-overrides=/events#` + url + "|"
 		r.on("cp1", "sed '"+addFlag+"' "+manifests+"kube-apiserver.yaml >/root/edited")
@@ -136,8 +141,9 @@ func TestExternalEtcd(t *testing.T) {
 		scale(r, "--etcd --replicas 1 --dry-run").says(0,
 			"backup-etcd.timer is disabled on e1", "get the key of etcd's CA and backup-etcd.timer from e1").logged()
 		load := r.writeEverywhere()
-		r.despiteKills("cp-scale --yes --etcd --replicas 1"+hosts).exits(0, "leadership away from e1", "delete e1 from the group etcd").logged()
-		load.settled().except("w1").noneDropped(disruptions{leaderMoves: 1, apiServerStops: 2})
+		r.despiteKills("cp-scale --yes --etcd --replicas 1"+hosts).
+			exits(0, "leadership away from e1", "delete e1 from the group etcd").logged()
+		load.settled().exceptWhileDown("w1", "cp1").noneDropped(leaderMove, apiServerStop)
 		r.equal("members", r.members(hosts), "e2")
 		r.listsEverywhere(r.nodes(), "e2")
 		r.holds("e2", "ls "+etcdSSL+"ca-key.pem")
@@ -153,13 +159,16 @@ func TestExternalEtcd(t *testing.T) {
 			r.equal("keys on "+host, r.privateKeys(host), want)
 		}
 		r.usersAreWell()
-		r.kubectl("cp-scale --etcd --dry-run"+hosts).exits(0, "Scale etcd from 1 to 3") // The removed hosts could join again.
-		r.tidy()
+		// The removed hosts could join again.
+		r.kubectl("cp-scale --etcd --dry-run"+hosts).exits(0, "Scale etcd from 1 to 3")
+		r.leavesNothingBehind()
 	})
-	r.step("NOSPACE is named, and mended by the commands in its hint", func(r rig) {
+	r.step("NOSPACE is named, and fixed by the commands in its hint", func(r rig) {
 		soakOnly(r)
 		r.on("e2", "echo ETCD_QUOTA_BACKEND_BYTES=33554432 >>/etc/etcd.env; systemctl restart etcd")
-		_, err := r.lab.Host("e2").Shell(context.Background(), "set -a; . /etc/etcd.env; for i in $(seq 99); do head -c 1000000 /dev/zero | etcdctl put filler; done")
+		const fill = "set -a; . /etc/etcd.env; " +
+			"for i in $(seq 99); do head -c 1000000 /dev/zero | etcdctl put filler; done"
+		_, err := r.lab.Host("e2").Shell(context.Background(), fill)
 		if err == nil || !strings.Contains(err.Error(), "space exceeded") {
 			r.Fatalf("filling etcd: %v", err)
 		}
@@ -167,11 +176,11 @@ func TestExternalEtcd(t *testing.T) {
 		r.kubectl("cp-etcd disarm --yes"+hosts).exits(1, "still fills")
 		r.kubectl("cp-etcd defrag --yes"+hosts).exits(0, "without the lock", "Compact").logged()
 		r.kubectl("cp-etcd disarm --yes" + hosts).exits(0)
-		r.eventually(time.Minute, func() error { return r.kubectl("create configmap after-the-alarm").failure() })
+		r.succeedsWithin(time.Minute, "create configmap after-the-alarm")
 	})
 }
 
-// TestExternalEtcdV4 has KubeKey v4's layout, where the CA's key is only in its work folder,
+// TestExternalEtcdV4 has KubeKey v4's layout, where the CA's key is only in its work directory,
 // and every host has a server.key.
 func TestExternalEtcdV4(t *testing.T) {
 	soakOnly(t)
@@ -186,14 +195,16 @@ func TestExternalEtcdV4(t *testing.T) {
 	r.equal("keys on e1", r.privateKeys("e1"), "")
 }
 
-// TestExternalEtcdV3 has KubeKey v3's layout, where the CA's key is on the hosts. Both new members are Kubernetes nodes.
+// TestExternalEtcdV3 has KubeKey v3's layout, where the CA's key is on the hosts.
+// Both new members are Kubernetes nodes.
 func TestExternalEtcdV3(t *testing.T) {
 	soakOnly(t)
 	r := up(t, lab.ExternalEtcdV3)
 	hosts := r.hosts("cp1 cp2", "", "e1 cp1 cp2")
 	r.kubectl("cp-scale --etcd --yes --no-snapshot --etcd-ca-dir " + r.TempDir() + hosts).exits(0).logged()
 	r.listsEverywhere("cp1 cp2", "e1 cp1 cp2")
-	r.on("cp2", "grep -x ETCD_NAME=etcd-cp2 /etc/etcd.env; cd /etc/ssl/etcd/ssl; ls member-cp2.pem admin-cp2-key.pem; systemctl is-enabled etcd")
+	r.on("cp2", "grep -x ETCD_NAME=etcd-cp2 /etc/etcd.env; systemctl is-enabled etcd")
+	r.on("cp2", "cd "+etcdSSL+"; ls member-cp2.pem admin-cp2-key.pem")
 
 	r.must(r.lab.Host("e1").Stop())
 	r.diagnoses(hosts, "Unhealthy lb.stray@balancer node.down@e1")

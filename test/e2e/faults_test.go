@@ -23,13 +23,14 @@ import (
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
 
-// ways are the flags for each way of reaching a kubeadm cluster's etcd.
+// etcdAccess holds the flags for each means of reaching a kubeadm cluster's etcd.
 type ways struct{ certificates, inventory, endpoints string }
 
 func (r rig) ways() ways {
 	var w ways
 	dir := r.TempDir()
-	for flag, file := range map[string]string{"cacert": "ca.crt", "cert": "healthcheck-client.crt", "key": "healthcheck-client.key"} {
+	files := map[string]string{"cacert": "ca.crt", "cert": "healthcheck-client.crt", "key": "healthcheck-client.key"}
+	for flag, file := range files {
 		data, err := r.lab.Host("cp1").ReadFile("/etc/kubernetes/pki/etcd/" + file)
 		r.must(err)
 		r.must(os.WriteFile(filepath.Join(dir, file), data, 0o600))
@@ -40,7 +41,7 @@ func (r rig) ways() ways {
 	return w
 }
 
-// each lists the ways that see the whole control plane. The last has only the kubeconfig.
+// each lists the flags with which the whole control plane is visible. The last relies on the kubeconfig alone.
 func (w ways) each() []string { return []string{w.certificates, w.inventory, ""} }
 
 func (r rig) inventory() string {
@@ -49,7 +50,8 @@ func (r rig) inventory() string {
 
 func (r rig) etcdctl(w ways, host string, args ...string) string {
 	r.Helper()
-	args = append(strings.Fields(strings.ReplaceAll(w.certificates, "--etcd-", "--")+" --endpoints "+r.lab.Host(host).Address+":2379"), args...)
+	flags := strings.ReplaceAll(w.certificates, "--etcd-", "--") + " --endpoints " + r.lab.Host(host).Address + ":2379"
+	args = append(strings.Fields(flags), args...)
 	var out []byte
 	r.eventually(time.Minute, func() (err error) {
 		out, err = r.lab.Command(context.Background(), "etcdctl", args...).CombinedOutput()
@@ -82,81 +84,65 @@ func (r rig) startPod(host, component string) {
 	r.on(host, "mv /root/"+component+".yaml "+manifests)
 }
 
-// TestFaults injects each fault for real, and demands the one finding that names it, by every way of looking.
-// Faults that do not bear on each other share a step, since most of the time goes on recovering.
+// TestFaults injects each fault for real, and demands the one finding that names it, with every kind of access.
+// Independent faults share a step, since most of the time is spent on recovering.
 func TestFaults(t *testing.T) {
 	r := up(t, lab.Kubeadm)
 	w := r.ways()
 	all := func(r rig, want string) health.Report {
 		r.Helper()
-		if soaking() { // make test has one fault with no route, and every change sees by port-forwards.
+		if soaking() { // make test covers port-forwards with one fault, and with every change.
 			r.diagnoses(w.certificates+" --no-shortcuts", want)
 		}
 		return r.allDiagnose(w.each(), want)[2]
 	}
 	cp2, cp3 := r.lab.Host("cp2"), r.lab.Host("cp3")
 
-	r.step("healthy, by each way", func(r rig) {
-		for way, via := range map[string]string{"": "etcdctl in etcd-cp1", w.certificates + " --no-shortcuts": "port-forward", w.inventory: "ssh to cp1", w.endpoints: "direct"} {
-			report := r.diagnoses(way, "Healthy")
-			r.equal("route", report.Etcd.Members[0].Via, via)
-			r.equal("fault tolerance", report.FaultTolerance, 1)
-		}
-		r.kubectl("cp-health -o wide").exits(0, "etcd access: etcdctl in the etcd pods").logged()
-		r.kubectl("cp-health -o prometheus").exits(0, `kubectl_cp_fault_tolerance{cluster="kubernetes-admin@kubernetes",namespace=""} 1`)
-	})
+	r.step("healthy, by each route", func(r rig) { healthyByEachRoute(r, w) })
 	r.step("shortcuts", func(r rig) { shortcuts(r, w) })
 	r.step("a user other than root", bySudo)
-	r.step("no false alarm under write load", func(r rig) {
-		load := r.writeEverywhere()
-		for i := range map[bool]int{false: 20, true: 100}[soaking()] {
-			way := []string{w.certificates, w.inventory, w.certificates, w.inventory, ""}[i%5]
-			if i%3 == 0 {
-				way += " --deep"
-			}
-			if report, p := r.report(way); summary(report) != "Healthy" {
-				r.Errorf("run %d, %s, after %s: %+v", i, p.line, p.took, report.Findings)
-			}
-		}
-		load.stop().noneFailed()
-	})
+	r.step("no false alarm under write load", func(r rig) { noFalseAlarm(r, w) })
 	r.step("a worker that has lost the API", func(r rig) {
 		soakOnly(r) // It tests the tests, which seldom change.
 		aCutOffWorkerIsSeen(r)
 	})
 	r.step("too few rights", tooFewRights)
-	r.step("a lapsed login", func(r rig) {
+	r.step("an expired login", func(r rig) {
 		kubeconfig := filepath.Join(r.TempDir(), "kubeconfig")
 		admin, err := os.ReadFile(r.lab.Kubeconfig())
 		r.must(err)
-		withToken := regexp.MustCompile(`client-key-data: .*`).ReplaceAllString(string(admin), "token: lapsed")
+		withToken := regexp.MustCompile(`client-key-data: .*`).ReplaceAllString(string(admin), "token: expired")
 		withToken = regexp.MustCompile(`.*client-certificate-data: .*\n`).ReplaceAllString(withToken, "")
 		r.must(os.WriteFile(kubeconfig, []byte(withToken), 0o600))
-		lapsed := " --kubeconfig " + kubeconfig
-		r.allDiagnose([]string{lapsed, lapsed + w.inventory}, "Unknown access.login@api")
-		r.kubectl("cp-scale --replicas 5 --yes"+lapsed+w.inventory).exits(3, "Log in again").logged()
+		expired := " --kubeconfig " + kubeconfig
+		r.allDiagnose([]string{expired, expired + w.inventory}, "Unknown access.login@api")
+		r.kubectl("cp-scale --replicas 5 --yes"+expired+w.inventory).exits(3, "Log in again").logged()
 	})
-	r.step("programs that miss one deadline", func(r rig) {
-		const programs = "$(pidof kubelet kube-scheduler kube-controller-manager)"
-		r.on("cp3", "kill -STOP "+programs)
+	r.step("components that miss one deadline", func(r rig) {
+		const components = "$(pidof kubelet kube-scheduler kube-controller-manager)"
+		r.on("cp3", "kill -STOP "+components)
 		checks := r.startReports(w.each()...)
 		time.Sleep(4 * time.Second) // This is the fault: longer than --probe-timeout, and shorter than a second try.
-		r.on("cp3", "kill -CONT "+programs)
+		r.on("cp3", "kill -CONT "+components)
 		for _, p := range checks {
-			if report := p.report(); report.Status == health.Unhealthy {
+			report := p.report()
+			if report.Status == health.Unhealthy {
 				r.Errorf("%s: %+v", p.line, report.Findings)
 			}
 		}
 		r.diagnoses("", "Healthy")
 	})
 	r.step("a stopped kubelet, watched", func(r rig) {
-		screen, lines := r.terminal("cp-health --watch"+w.certificates), r.start("cp-health --watch"+w.inventory)
+		screen := r.terminal("cp-health --watch" + w.certificates)
+		lines := r.start("cp-health --watch" + w.inventory)
 		screen.shows("Watching: Healthy")
 		lines.reaches(`"status":"Healthy"`)
 		r.on("cp2", "systemctl stop kubelet")
 		all(r, "Unhealthy kubelet.down@cp2")
-		r.eventually(time.Minute, func() error { // Only a peer's pod can vouch for the member, and a busy one may be too slow.
-			if report, p := r.report(""); report.FaultTolerance != 1 {
+		// The member can be reached only from a peer's pod, and a busy peer may be too slow.
+		r.eventually(time.Minute, func() error {
+			report, p := r.report("")
+			if report.FaultTolerance != 1 {
 				return fmt.Errorf("the member on cp2 is not counted:\n%s", p)
 			}
 			return nil
@@ -210,8 +196,8 @@ func TestFaults(t *testing.T) {
 	r.step("a host that drops all packets, and then is off", func(r rig) {
 		r.must(cp3.Cut())
 		all(r, "Unhealthy node.down@cp3")
-		for _, way := range w.each() {
-			report, p := r.report(way)
+		for _, flags := range w.each() {
+			report, p := r.report(flags)
 			r.Logf("%s: %s after %s", p.line, summary(report), p.took.Round(10*time.Millisecond))
 		}
 		r.must(cp3.Stop())
@@ -221,7 +207,8 @@ func TestFaults(t *testing.T) {
 		r.usersAreWell()
 	})
 	r.step("an unstarted learner", func(r rig) {
-		r.etcdctl(w, "cp1", "member", "add", "cp5", "--learner", "--peer-urls", "https://"+r.lab.Host("cp5").Address+":2380")
+		peerURL := "https://" + r.lab.Host("cp5").Address + ":2380"
+		r.etcdctl(w, "cp1", "member", "add", "cp5", "--learner", "--peer-urls", peerURL)
 		members := r.diagnoses(w.inventory, "Unhealthy etcd.unstarted@cp5").Etcd.Members
 		id := members[slices.IndexFunc(members, func(m health.MemberReport) bool { return m.Learner })].ID.String()
 		r.diagnoses("", "Unhealthy etcd.unstarted@"+id)
@@ -234,7 +221,7 @@ func TestFaults(t *testing.T) {
 		cp4 := r.lab.Host("cp4")
 		r.must(r.lab.Join(context.Background(), r.lab.Host("cp1"), cp4, lab.ControlPlane))
 		r.must(cp4.Stop())
-		r.eventually(time.Minute, func() error { return r.kubectl("delete node cp4 --request-timeout=3s").failure() })
+		r.succeedsWithin(time.Minute, "delete node cp4 --request-timeout=3s")
 		all(r, "Unhealthy etcd.even-count@etcd etcd.orphan@cp4")
 		r.kubectl("cp-etcd remove cp4 --yes"+w.certificates).exits(0, "Done").logged()
 		r.diagnoses("", "Healthy")
@@ -268,20 +255,48 @@ func TestFaults(t *testing.T) {
 	r.step("the runbook", func(r rig) { followRunbook(r, w) })
 }
 
-// recovers waits until a host that has booted is steady. Its programs answer some seconds before its
-// kubelet has put their pods right, and until then a port-forward to them can fail.
+func healthyByEachRoute(r rig, w ways) {
+	for flags, via := range map[string]string{
+		"":                                 "etcdctl in etcd-cp1",
+		w.certificates + " --no-shortcuts": "port-forward",
+		w.inventory:                        "ssh to cp1",
+		w.endpoints:                        "direct",
+	} {
+		report := r.diagnoses(flags, "Healthy")
+		r.equal("route", report.Etcd.Members[0].Via, via)
+		r.equal("fault tolerance", report.FaultTolerance, 1)
+	}
+	r.kubectl("cp-health -o wide").exits(0, "etcd access: etcdctl in the etcd pods").logged()
+	r.kubectl("cp-health -o prometheus").
+		exits(0, `kubectl_cp_fault_tolerance{cluster="kubernetes-admin@kubernetes",namespace=""} 1`)
+}
+
+func noFalseAlarm(r rig, w ways) {
+	runs := 20
+	if soaking() {
+		runs = 100
+	}
+	load := r.writeEverywhere()
+	for i := range runs {
+		flags := []string{w.certificates, w.inventory, w.certificates, w.inventory, ""}[i%5]
+		if i%3 == 0 {
+			flags += " --deep"
+		}
+		report, p := r.report(flags)
+		if summary(report) != "Healthy" {
+			r.Errorf("run %d, %s, after %s: %+v", i, p.line, p.took, report.Findings)
+		}
+	}
+	load.stop().noneFailed()
+}
+
+// recovers waits until a host that has booted is stable. Its components answer some seconds before its
+// kubelet has updated their pods, and until then a port-forward to them can fail.
 func (r rig) recovers(host string) {
 	r.Helper()
 	r.diagnoses("", "Healthy")
 	r.must(r.lab.WaitReady(context.Background(), r.lab.Kubeconfig()))
 	r.kubectl("cp-health --wait 2m").exits(0, host)
-}
-
-func (p *process) failure() error {
-	if p.code != 0 {
-		return fmt.Errorf("exit code %d:\n%s", p.code, p)
-	}
-	return nil
 }
 
 // bySudo logs in as users who reach root with and without a password.
@@ -300,7 +315,8 @@ func bySudo(r rig) {
 		r.must(os.WriteFile(path, []byte(strings.ReplaceAll(string(asRoot), "user: root", login)), 0o600))
 		return " -i " + path + " --known-hosts " + r.lab.KnownHosts()
 	}
-	for _, report := range r.allDiagnose([]string{as("user: trusted"), as("user: asked\n        password: open sesame")}, "Healthy") {
+	logins := []string{as("user: trusted"), as("user: asked\n        password: open sesame")}
+	for _, report := range r.allDiagnose(logins, "Healthy") {
 		r.equal("route", report.Etcd.Members[0].Via, "ssh to cp1")
 	}
 	r.kubectl("cp-health"+as("user: asked")).exits(3, "a password is required").logged()
@@ -312,12 +328,14 @@ func tooFewRights(r rig) {
 	r.get("create clusterrolebinding viewer --clusterrole=viewer --serviceaccount=default:viewer")
 	const as = "--as system:serviceaccount:default:viewer"
 	report := r.diagnoses(as, "Unknown access.denied@api")
-	r.equal("what could be seen", fmt.Sprint(len(report.Nodes), report.Nodes[0].Kubelet, " ", report.Nodes[0].APIServer), "3ok ok")
-	r.kubectl("cp-health "+as).exits(3, "create pods/exec in kube-system", "create pods/portforward in kube-system").logged()
+	first := report.Nodes[0]
+	r.equal("what could be seen", fmt.Sprint(len(report.Nodes), first.Kubelet, " ", first.APIServer), "3ok ok")
+	r.kubectl("cp-health "+as).
+		exits(3, "create pods/exec in kube-system", "create pods/portforward in kube-system").logged()
 	r.kubectl("cp-health --as nobody").exits(3, "list nodes", "list pods in kube-system")
 }
 
-// shortenCertificate signs a host's certificate again, to end after life.
+// shortenCertificate signs a host's certificate again, so that it expires after life.
 func (r rig) shortenCertificate(name, path string, life time.Duration) {
 	host := r.lab.Host(name)
 	read := func(path string) []byte {

@@ -15,7 +15,7 @@ import (
 func (r rig) hosts(controlPlane, workers, etcd string) string {
 	dir, err := os.MkdirTemp(r.lab.StateDir(), "inventory")
 	r.must(err)
-	// KubeKey's work folder lies beside its inventory.
+	// KubeKey's work directory lies beside its inventory.
 	r.must(os.Symlink(filepath.Join(r.lab.StateDir(), "kubekey"), filepath.Join(dir, "kubekey")))
 	path := filepath.Join(dir, "inventory.yaml")
 	r.must(r.lab.WriteInventory(path, strings.Fields(controlPlane), strings.Fields(workers), strings.Fields(etcd)))
@@ -29,9 +29,12 @@ const joinFlags = " --ignore-preflight-errors SystemVerification --patches /etc/
 func (r rig) pool() string {
 	var servers []string
 	for line := range strings.Lines(r.on("lb", "cat /etc/haproxy/haproxy.cfg")) {
-		if words := strings.Fields(line); len(words) > 2 && words[0] == "server" && strings.Contains(line, "disabled") {
+		words := strings.Fields(line)
+		switch {
+		case len(words) <= 2 || words[0] != "server":
+		case strings.Contains(line, "disabled"):
 			servers = append(servers, "("+words[1]+")")
-		} else if len(words) > 2 && words[0] == "server" {
+		default:
 			servers = append(servers, words[1])
 		}
 	}
@@ -58,10 +61,11 @@ func (r rig) members(args string) string {
 	return strings.Join(hosts, " ")
 }
 
-// tidy demands that no lock, token, cordon or drain of ours is left.
-func (r rig) tidy() {
+// leavesNothingBehind demands that no lock, token, cordon or drain of ours is left.
+func (r rig) leavesNothingBehind() {
 	r.Helper()
-	left := r.get("get leases,secrets,nodes -n kube-system -o jsonpath={range.items[*]}{.metadata.name}{.metadata.annotations}{.spec.unschedulable}{.data.description}{end}")
+	const fields = "{.metadata.name}{.metadata.annotations}{.spec.unschedulable}{.data.description}"
+	left := r.get("get leases,secrets,nodes -n kube-system -o jsonpath={range.items[*]}" + fields + "{end}")
 	for _, trace := range []string{"kubectl-cp", "a3ViZWN0bC1jc", "}true"} { // The second is the first in base64.
 		if strings.Contains(left, trace) {
 			r.Fatalf("%q is left behind: %s", trace, left)

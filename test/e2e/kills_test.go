@@ -16,13 +16,14 @@ import (
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
 
-var killSeed = flag.Uint64("kill-seed", 1, "chooses the steps at which a command is killed, unless LAB_SOAK has it killed at all")
+var killSeed = flag.Uint64("kill-seed", 1, "chooses the steps at which a command is killed; LAB_SOAK kills it at each")
 
 // killOneIn is the share of steps in the sample.
 const killOneIn = 6
 
 // boundary is the line with which a step begins, or a phase of a handover.
-var boundary = regexp.MustCompile(`\] start   (.*)\n|\] waiting ((?:raising|starting|moving|checking|restoring|letting|unregistering|awaiting|tidying)[^:\n]*)`)
+var boundary = regexp.MustCompile(`\] start   (.*)\n|` +
+	`\] waiting ((?:raising|starting|moving|checking|restoring|letting|unregistering|awaiting|tidying)[^:\n]*)`)
 
 // despiteKills SIGKILLs a command as a step begins and runs it again, until it ends by itself.
 // The result has the output of all the runs.
@@ -30,12 +31,15 @@ func (r rig) despiteKills(line string) *process {
 	r.Helper()
 	name := fnv.New64()
 	_, _ = name.Write([]byte(r.Name()))
-	sample, passed := rand.New(rand.NewPCG(*killSeed, name.Sum64())), map[string]bool{}
+	sample := rand.New(rand.NewPCG(*killSeed, name.Sum64()))
+	passed := map[string]bool{}
 	due := func(p *process) (kill bool) {
 		for _, match := range boundary.FindAllStringSubmatch(p.stderr.String(), -1) {
 			// A run that is killed as it verifies may have finished, and a finished --node names no machine.
-			if step := match[1] + match[2]; !passed[step] && !strings.HasPrefix(step, "Verify") {
-				passed[step], kill = true, kill || soaking() || sample.IntN(killOneIn) == 0
+			step := match[1] + match[2]
+			if !passed[step] && !strings.HasPrefix(step, "Verify") {
+				passed[step] = true
+				kill = kill || soaking() || sample.IntN(killOneIn) == 0
 			}
 		}
 		return kill
@@ -47,7 +51,8 @@ func (r rig) despiteKills(line string) *process {
 		_, _ = whole.stderr.Write([]byte(p.stderr.String()))
 		if p.code >= 0 {
 			_, _ = whole.stdout.Write([]byte(p.stdout.String()))
-			whole.code, whole.done = p.code, p.done
+			whole.code = p.code
+			whole.done = p.done
 			r.Logf("killed %d times in %d steps", kills, len(passed))
 			return whole
 		}
@@ -68,25 +73,27 @@ func (p *process) killWhen(due func(*process) bool) {
 	p.wait()
 }
 
-// freeLocks spares a test the wait for a killed run's locks, which other tests sit out. It leaves
-// alone those of other namespaces than the command's, where a story may be running beside it.
+// freeLocks expires a killed run's locks, so that a test need not wait for that; other tests do wait. It touches
+// only the command's namespace, since another test may be running in another.
 func (r rig) freeLocks(line string) {
 	namespaces := []string{"default", "kube-system"}
-	if match := regexp.MustCompile(` -n (\S+)`).FindStringSubmatch(line); match != nil {
+	match := regexp.MustCompile(` -n (\S+)`).FindStringSubmatch(line)
+	if match != nil {
 		namespaces = match[1:]
 	}
 	for _, namespace := range namespaces {
-		for lease := range strings.FieldsSeq(r.kubectl("get leases -o name --request-timeout 3s -n " + namespace).stdout.String()) {
+		flags := " --request-timeout 3s -n " + namespace
+		for lease := range strings.FieldsSeq(r.kubectl("get leases -o name" + flags).stdout.String()) {
 			if strings.Contains(lease, "/kubectl-cp") {
-				stored := r.kubectl("patch --type merge -o json --request-timeout 3s -n "+namespace+" "+lease, "-p", `{"spec":{"renewTime":null}}`)
+				stored := r.kubectl("patch --type merge -o json "+lease+flags, "-p", `{"spec":{"renewTime":null}}`)
 				r.holdsNoSecret(lease, stored.stdout.String())
 			}
 		}
 	}
 }
 
-// TestMishaps breaks the cluster, and the ways to it, in mid-operation.
-func TestMishaps(t *testing.T) {
+// TestFailuresInMidOperation breaks the cluster, and the routes to it, in the middle of an operation.
+func TestFailuresInMidOperation(t *testing.T) {
 	soakOnly(t)
 	r := up(t, lab.FreshKubeadm)
 	hosts := r.hosts("cp1 cp2 cp3 cp4 cp5", "", "")
@@ -99,14 +106,18 @@ func TestMishaps(t *testing.T) {
 		r.diagnoses(hosts, "Healthy")
 		r.equal("members", r.members(hosts), members)
 		r.equal("pool", r.pool(), members)
-		r.tidy()
+		r.leavesNothingBehind()
 	}
 	const outage = 30 * time.Second // Longer than the lock lasts.
 
 	r.step("SSH is cut during a join", func(r rig) {
-		load, cp4 := r.write(r.lab.Kubeconfig()), r.lab.Host("cp4")
+		load := r.write(r.lab.Kubeconfig())
+		cp4 := r.lab.Host("cp4")
 		p := r.start("cp-scale --yes --replicas 5" + hosts + joinFlags).reaches("start   Join cp4")
-		r.eventually(time.Minute, func() error { _, err := cp4.Shell(context.Background(), "pidof kubeadm"); return err })
+		r.eventually(time.Minute, func() error {
+			_, err := cp4.Shell(context.Background(), "pidof kubeadm")
+			return err
+		})
 		r.must(cp4.Cut(22))
 		time.Sleep(outage)
 		r.must(cp4.Mend())
@@ -123,7 +134,7 @@ func TestMishaps(t *testing.T) {
 		r.recovers("cp5")
 		r.equal("members", r.members(hosts), "cp1 cp2 cp3 cp4 cp5")
 		r.equal("pool", r.pool(), "cp1 cp2 cp3 cp4 cp5")
-		r.tidy()
+		r.leavesNothingBehind()
 	})
 	r.step("every apiserver is cut off during a removal", func(r rig) {
 		load := r.write(r.lab.Kubeconfig())

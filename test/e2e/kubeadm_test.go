@@ -25,7 +25,7 @@ func TestKubeadm(t *testing.T) {
 	step("etcd's own commands", etcdCommands)
 	step("renews certificates, although killed, and drops no write", renewsCertificates)
 	step("ends a join that cannot succeed, and rolls it back", endsAJoinThatCannotSucceed)
-	step("gives a join up on Ctrl-C", givesAJoinUpOnCtrlC)
+	step("aborts a join on Ctrl-C", abortsAJoinOnCtrlC)
 	step("grows to five, although killed during a join, and drops no write", growsToFive)
 	step("names the budget that blocks a drain, and puts the node back", namesTheBudgetThatBlocksADrain)
 	step("puts a node back when a worker falls silent without it", findsAWorkerThatNoCheckSaw)
@@ -52,7 +52,7 @@ func balancerCommands(r rig, hosts string) {
 	r.diagnoses(hosts, "Healthy lb.disabled@cp1 lb.disabled@cp2")
 	r.despiteKills("cp-lb promote cp1 --yes" + hosts).exits(0)
 	lb("promote cp2 --yes").exits(0)
-	load.stop().noneDropped(disruptions{closedAtBalancer: 2})
+	load.stop().noneDropped(backendDrain)
 
 	watch := r.start("cp-lb sync --watch --yes" + hosts).reaches("Unchanged")
 	r.on("lb", "sed -i '/server cp3 /d' /etc/haproxy/haproxy.cfg; systemctl reload haproxy")
@@ -68,5 +68,5 @@ func balancerCommands(r rig, hosts string) {
 	r.despiteKills("cp-lb monitor --type HTTPS --yes" + hosts).exits(0)
 	load.settled().noneFailed()
 	r.diagnoses(hosts, "Healthy")
-	r.tidy()
+	r.leavesNothingBehind()
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"slices"
@@ -57,8 +58,14 @@ func (r rig) start(line string, args ...string) *process {
 	r.Helper()
 	args = append(strings.Fields(line), args...)
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
-	p := &process{rig: r, cmd: r.command(ctx, "kubectl", args...), line: "kubectl " + strings.Join(args, " "), done: make(chan struct{})}
-	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	p := &process{
+		rig:  r,
+		cmd:  r.command(ctx, "kubectl", args...),
+		line: "kubectl " + strings.Join(args, " "),
+		done: make(chan struct{}),
+	}
+	p.cmd.Stdout = &p.stdout
+	p.cmd.Stderr = io.MultiWriter(&p.stderr, &progressReader{timeline: r.timeline})
 	began := time.Now()
 	r.Cleanup(func() { cancel(); <-p.done })
 	if err := p.cmd.Start(); err != nil {
@@ -68,9 +75,10 @@ func (r rig) start(line string, args ...string) *process {
 	go func() {
 		defer close(p.done)
 		_ = p.cmd.Wait()
-		p.code, p.took = p.cmd.ProcessState.ExitCode(), time.Since(began)
+		p.code = p.cmd.ProcessState.ExitCode()
+		p.took = time.Since(began)
 		if strings.HasPrefix(args[0], "cp-") || args[0] == "logs" {
-			r.holdsNoSecret(p.line, p.stderr.String()+p.stdout.String())
+			r.holdsNoSecret(p.line, p.output())
 		}
 	}()
 	return p
@@ -89,17 +97,39 @@ func (r rig) get(line string, args ...string) string {
 
 func (p *process) wait() *process { <-p.done; return p }
 
-func (p *process) String() string { return fmt.Sprintf("$ %s\n%s%s", p.line, &p.stderr, &p.stdout) }
+func (p *process) output() string { return p.stderr.String() + p.stdout.String() }
+
+func (p *process) String() string { return fmt.Sprintf("$ %s\n%s", p.line, p.output()) }
+
+// failure is nil if the command has ended with exit code 0.
+func (p *process) failure() error {
+	if p.code != 0 {
+		return fmt.Errorf("exit code %d:\n%s", p.code, p)
+	}
+	return nil
+}
 
 // exits waits, and demands the exit code and that the output holds each of the phrases.
 func (p *process) exits(code int, phrases ...string) *process {
 	p.Helper()
-	if p.wait(); p.code != code {
+	if p.wait().code != code {
 		p.Fatalf("exit code %d, want %d:\n%s", p.code, code, p)
 	}
 	for _, phrase := range phrases {
-		if !strings.Contains(p.stderr.String()+p.stdout.String(), phrase) {
+		if !strings.Contains(p.output(), phrase) {
 			p.Fatalf("the output lacks %q:\n%s", phrase, p)
+		}
+	}
+	return p
+}
+
+// says is like exits, but the phrases may be wrapped over several lines, and a missing one lets the test go on.
+func (p *process) says(code int, phrases ...string) *process {
+	p.Helper()
+	output := strings.Join(strings.Fields(p.exits(code).String()), " ")
+	for _, phrase := range phrases {
+		if !strings.Contains(output, phrase) {
+			p.Errorf("the output lacks %q:\n%s", phrase, p)
 		}
 	}
 	return p
@@ -114,7 +144,7 @@ func (p *process) logged() *process {
 // reaches waits until the running command has written the phrase.
 func (p *process) reaches(phrase string) *process {
 	p.Helper()
-	for !strings.Contains(p.stderr.String()+p.stdout.String(), phrase) {
+	for !strings.Contains(p.output(), phrase) {
 		select {
 		case <-p.done:
 			return p.exits(p.code, phrase)
@@ -144,7 +174,27 @@ func (r rig) eventually(limit time.Duration, check func() error) {
 	}
 }
 
-// report runs cp-health, and holds its exit code against its verdict.
+// succeedsWithin repeats a kubectl command until it succeeds.
+func (r rig) succeedsWithin(limit time.Duration, line string, args ...string) {
+	r.Helper()
+	r.eventually(limit, func() error { return r.kubectl(line, args...).failure() })
+}
+
+// awaitOutput repeats a kubectl command until its output holds the phrase, and returns that output.
+func (r rig) awaitOutput(limit time.Duration, line, phrase string) (out string) {
+	r.Helper()
+	r.eventually(limit, func() error {
+		p := r.kubectl(line)
+		out = p.stdout.String()
+		if !strings.Contains(out, phrase) {
+			return fmt.Errorf("the output lacks %q:\n%s", phrase, p)
+		}
+		return nil
+	})
+	return out
+}
+
+// report runs cp-health, and checks that its exit code matches its verdict.
 func (r rig) report(args string) (health.Report, *process) {
 	r.Helper()
 	p := r.startReports(args)[0]
@@ -191,7 +241,8 @@ func (r rig) diagnoses(args, want string) health.Report {
 // allDiagnose is diagnoses for several sets of arguments, which run together and must all say want at once.
 func (r rig) allDiagnose(args []string, want string) []health.Report {
 	r.Helper()
-	reports, earlier := make([]health.Report, len(args)), make([]string, len(args))
+	reports := make([]health.Report, len(args))
+	earlier := make([]string, len(args))
 	var times []time.Duration
 	r.eventually(3*time.Minute, func() (err error) {
 		times = nil

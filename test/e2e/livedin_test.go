@@ -91,13 +91,13 @@ func (r rig) checkSecrets() error {
 		}
 		defer func() { _ = secrets.Delete(ctx, probe.Name, metav1.DeleteOptions{}) }()
 	}
-	var faults []error
+	var errs []error
 	for name, client := range apiServers {
 		if err := readEverySecret(ctx, client); err != nil {
-			faults = append(faults, fmt.Errorf("read the Secrets through %s: %w", name, err))
+			errs = append(errs, fmt.Errorf("read the Secrets through %s: %w", name, err))
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func readEverySecret(ctx context.Context, client kubernetes.Interface) error {
@@ -113,7 +113,7 @@ func readEverySecret(ctx context.Context, client kubernetes.Interface) error {
 	return nil
 }
 
-// holds is for facts that do not depend on each other, so it lets the test go on.
+// holds demands that a script succeeds on a host. A failure lets the test go on, so use it for independent facts.
 func (r rig) holds(host, script string) {
 	r.Helper()
 	if _, err := r.lab.Host(host).Shell(r.Context(), script); err != nil {
@@ -187,7 +187,8 @@ func aCutOffWorkerIsSeen(r rig) {
 		return nil
 	})
 	load.stop().except("w1").noneFailed()
-	if err := r.checkWorkers(cutOff); err == nil || !strings.Contains(err.Error(), "w1") {
+	err := r.checkWorkers(cutOff)
+	if err == nil || !strings.Contains(err.Error(), "w1") {
 		r.Errorf("the check of the workers says %v, want it to name w1", err)
 	}
 	r.must(w1.Repoint(r.Context(), r.lab.Host("cp1").Address))

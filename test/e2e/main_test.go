@@ -33,19 +33,10 @@ func run(m *testing.M) int {
 		return 0
 	}
 	var err error
-	if pluginDir, err = os.MkdirTemp("", "kubectl-cp-e2e"); err != nil {
-		fmt.Println(err)
-		return 1
-	}
-	defer func() { _ = os.RemoveAll(pluginDir) }()
-	if out, err := exec.Command("make", "-C", "../..", "build", "BIN="+pluginDir).CombinedOutput(); err != nil {
-		fmt.Printf("make build: %v\n%s", err, out)
-		return 1
-	}
-	// The lab's kubectl finds plugins on PATH, and nothing of the developer's own may leak into a test.
-	err = errors.Join(os.Setenv("PATH", pluginDir+":"+os.Getenv("PATH")), os.Setenv("XDG_STATE_HOME", pluginDir+"/state"), requireTmux())
-	for _, name := range []string{"KUBECTL_CP_INVENTORY", "ETCDCTL_CACERT", "ETCDCTL_CERT", "ETCDCTL_KEY", "ETCDCTL_ENDPOINTS", "SSH_AUTH_SOCK", "NO_COLOR"} {
-		err = errors.Join(err, os.Unsetenv(name))
+	pluginDir, err = os.MkdirTemp("", "kubectl-cp-e2e")
+	if err == nil {
+		defer func() { _ = os.RemoveAll(pluginDir) }()
+		err = errors.Join(buildPlugin(), setEnvironment(), requireTmux())
 	}
 	if err != nil {
 		fmt.Println(err)
@@ -54,11 +45,34 @@ func run(m *testing.M) int {
 	return m.Run()
 }
 
+func buildPlugin() error {
+	if out, err := exec.Command("make", "-C", "../..", "build", "BIN="+pluginDir).CombinedOutput(); err != nil {
+		return fmt.Errorf("make build: %w\n%s", err, out)
+	}
+	return nil
+}
+
+// setEnvironment puts the plugin on PATH for kubectl, and keeps the developer's own settings out of the tests.
+func setEnvironment() error {
+	err := errors.Join(
+		os.Setenv("PATH", pluginDir+":"+os.Getenv("PATH")),
+		os.Setenv("XDG_STATE_HOME", pluginDir+"/state"))
+	for _, name := range []string{
+		"KUBECTL_CP_INVENTORY", "SSH_AUTH_SOCK", "NO_COLOR",
+		"ETCDCTL_CACERT", "ETCDCTL_CERT", "ETCDCTL_KEY", "ETCDCTL_ENDPOINTS",
+	} {
+		err = errors.Join(err, os.Unsetenv(name))
+	}
+	return err
+}
+
 func requireTmux() error {
 	if _, err := exec.LookPath("tmux"); err == nil {
 		return nil
 	}
-	out, err := exec.Command("sh", "-c", "apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends tmux").CombinedOutput()
+	const install = "apt-get update -qq && " +
+		"DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends tmux"
+	out, err := exec.Command("sh", "-c", install).CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("tmux is missing and could not be installed: %w\n%s", err, out)
 	}
@@ -79,16 +93,21 @@ func soakOnly(t testing.TB) {
 type rig struct {
 	testing.TB
 	lab *lab.Lab
+	// timeline holds the steps that the plugin has shown in this test's commands.
+	timeline *timeline
 }
+
+func newRig(t testing.TB, l *lab.Lab) rig { return rig{TB: t, lab: l, timeline: &timeline{}} }
 
 func up(t testing.TB, profile lab.Profile) rig {
 	t.Helper()
 	keep := os.Getenv("LAB_KEEP") != ""
 	if keep {
-		if l, err := lab.Attach(); err == nil && l.Profile() == profile {
-			t.Cleanup(func() { _ = l.Close() })
-			return rig{t, l}
-		} else if err == nil {
+		if l, err := lab.Attach(); err == nil {
+			if l.Profile() == profile {
+				t.Cleanup(func() { _ = l.Close() })
+				return newRig(t, l)
+			}
 			_ = l.Close()
 		}
 	}
@@ -105,7 +124,7 @@ func up(t testing.TB, profile lab.Profile) rig {
 			t.Errorf("take the lab down: %v", err)
 		}
 	})
-	r := rig{t, l}
+	r := newRig(t, l)
 	switch profile {
 	case lab.Kubeadm:
 		kubeadmIsLivedIn(r)
@@ -118,7 +137,7 @@ func up(t testing.TB, profile lab.Profile) rig {
 // step runs a subtest on the cluster as the steps before it left it, so a failure ends the story.
 func (r rig) step(name string, test func(rig)) {
 	r.Helper()
-	if !r.TB.(*testing.T).Run(name, func(t *testing.T) { test(rig{t, r.lab}) }) {
+	if !r.TB.(*testing.T).Run(name, func(t *testing.T) { test(rig{TB: t, lab: r.lab, timeline: r.timeline}) }) {
 		r.FailNow()
 	}
 }

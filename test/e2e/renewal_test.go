@@ -45,9 +45,9 @@ func renewsCertificates(r rig, hosts string) {
 	}
 
 	load := r.writeEverywhere()
-	robbed := r.start(renew).reaches("start   Renew the certificates on cp2")
+	preempted := r.start(renew).reaches("start   Renew the certificates on cp2")
 	r.get("patch lease kubectl-cp -n kube-system --type merge", "-p", `{"spec":{"holderIdentity":"another run"}}`)
-	robbed.exits(1, "another run has taken the lock").logged()
+	preempted.exits(1, "another run has taken the lock").logged()
 	r.equal("pool after a lost lock", r.pool(), "cp1 cp2 cp3")
 	r.freeLocks(renew)
 	// A second SIGTERM, from the next run, would cut the requests that are still being served.
@@ -61,9 +61,9 @@ func renewsCertificates(r rig, hosts string) {
 		finish = func(line string, _ ...string) *process { return r.despiteKills(line) }
 	}
 	finish(renew).exits(0, "its renewal was interrupted").logged()
-	load.settled().noneDropped(disruptions{apiServerStops: 2})
+	load.settled().noneDropped(apiServerStop)
 
-	r.diagnoses("", "Healthy") // By what is served alone.
+	r.diagnoses("", "Healthy") // With no inventory, only the certificates that are served count.
 	r.diagnoses(hosts, "Healthy")
 	for node, pids := range before {
 		survivors := slices.DeleteFunc(strings.Fields(r.on(node, processes)), func(pid string) bool {
@@ -77,41 +77,44 @@ func renewsCertificates(r rig, hosts string) {
 	r.equal("pool", r.pool(), "cp1 cp2 cp3")
 	r.kubectl(renew).exits(0, "none is due")
 	r.on("cp1", "rm "+pki+"apiserver-old.crt")
-	r.tidy()
+	r.leavesNothingBehind()
 }
 
 // endsARestartThatCannotSucceed must come last, since the crashes stay in the pod's status for some minutes.
 func endsARestartThatCannotSucceed(r rig, hosts string) {
 	renew := "cp-rollout --expired --certs-within 30d --yes" + hosts
-	node, pool := strings.Fields(r.members(hosts))[0], r.pool()
+	node := strings.Fields(r.members(hosts))[0]
+	pool := r.pool()
 	r.shortenCertificate(node, pki+"apiserver.crt", 48*time.Hour)
 	r.on(node, "mv "+pki+"sa.pub /root/")
 	r.kubectl(renew).exits(1, "exits whenever it starts", "sa.pub").logged()
 	r.on(node, "mv /root/sa.pub "+pki)
 	r.kubectl(renew).exits(0, "its renewal was interrupted").logged()
 	r.equal("pool", r.pool(), pool)
-	r.tidy()
+	r.leavesNothingBehind()
 }
 
 func swapsTheOldest(r rig, hosts string) {
 	soakOnly(r)
 	oldest := byAge(r.diagnoses(hosts, "Healthy"))[0]
 	load := r.write(r.lab.Kubeconfig())
-	r.kubectl("cp-rollout --expired --max-age 1m --allow-short-max-age --max-replacements 1 --yes"+hosts+joinFlags).exits(0, "1 replaced", "--max-replacements 1 is reached").logged()
-	load.settled().noneDropped(disruptions{leaderMoves: 1, apiServerStops: 1})
-	if nodes := byAge(r.diagnoses(hosts, "Healthy")); len(nodes) != 3 || slices.Contains(nodes, oldest) {
+	const replaceOne = "cp-rollout --expired --max-age 1m --allow-short-max-age --max-replacements 1 --yes"
+	r.kubectl(replaceOne+hosts+joinFlags).exits(0, "1 replaced", "--max-replacements 1 is reached").logged()
+	load.settled().noneDropped(leaderMove, apiServerStop)
+	nodes := byAge(r.diagnoses(hosts, "Healthy"))
+	if len(nodes) != 3 || slices.Contains(nodes, oldest) {
 		r.Fatalf("the nodes are %v", nodes)
 	}
-	r.tidy()
+	r.leavesNothingBehind()
 }
 
-// renewsTheExpired has no API to keep a lock in.
+// renewsTheExpired renews certificates while the API is down, so there is nowhere to keep a lock.
 func renewsTheExpired(r rig, hosts string) {
 	soakOnly(r)
 	for _, node := range strings.Fields(r.members(hosts)) {
 		r.shortenCertificate(node, pki+"apiserver.crt", -time.Second)
 	}
-	r.says(time.Minute, "cp-health"+hosts, "expired")
+	r.awaitOutput(time.Minute, "cp-health"+hosts, "expired")
 	r.eventually(2*time.Minute, func() error {
 		if r.kubectl("get nodes").code == 0 {
 			return fmt.Errorf("the API still serves")
@@ -120,5 +123,5 @@ func renewsTheExpired(r rig, hosts string) {
 	})
 	r.kubectl("cp-rollout --expired --certs-within 30d --yes"+hosts).exits(0, "without the lock", "3 renewed").logged()
 	r.diagnoses(hosts, "Healthy")
-	r.tidy()
+	r.leavesNothingBehind()
 }

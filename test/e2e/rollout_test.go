@@ -16,34 +16,44 @@ import (
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
 
-const workerBootstrap = `{apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate, metadata: {name: worker, namespace: %s},
+const workerBootstrap = `{apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate,
+	metadata: {name: worker, namespace: %s},
 	spec: {template: {spec: {joinConfiguration: {nodeRegistration: {ignorePreflightErrors: [SystemVerification]}}}}}}`
 
 // addWorkers gives the cluster wl a group of one, and does not wait for it.
 func (r rig) addWorkers(kind, name string) {
 	const namespace, cluster = "default", "wl"
 	r.apply(r.asServed(workerBootstrap), namespace)
-	r.apply(r.asServed(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: %[3]s, metadata: {name: %[4]s, namespace: %[1]s},
-		spec: {clusterName: %[2]s, replicas: 1, selector: {matchLabels: {group: %[4]s}}, template: {metadata: {labels: {group: %[4]s}}, spec: {clusterName: %[2]s, version: %[5]s,
+	const group = `{apiVersion: cluster.x-k8s.io/v1beta2, kind: %[3]s, metadata: {name: %[4]s, namespace: %[1]s},
+		spec: {clusterName: %[2]s, replicas: 1, selector: {matchLabels: {group: %[4]s}},
+		template: {metadata: {labels: {group: %[4]s}}, spec: {clusterName: %[2]s, version: %[5]s,
 		bootstrap: {configRef: {apiGroup: bootstrap.cluster.x-k8s.io, kind: KubeadmConfigTemplate, name: worker}},
-		infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: LabMachineTemplate, name: %[2]s}}}}}`), namespace, cluster, kind, name, r.lab.KubernetesVersion())
+		infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: LabMachineTemplate, name: %[2]s}}}}}`
+	r.apply(r.asServed(group), namespace, cluster, kind, name, r.lab.KubernetesVersion())
 }
 
-// asServed puts a text about workers into v1beta1's words, where the lab has no other.
+// asServed translates a text about workers to v1beta1, if the lab serves no newer version.
 func (r rig) asServed(text string) string {
 	if r.lab.CAPIVersion() != "v1beta1" {
 		return text
 	}
-	return strings.NewReplacer("v1beta2", "v1beta1", `"Available"`, `"NodeHealthy"`,
-		"apiGroup: bootstrap.cluster.x-k8s.io", "apiVersion: bootstrap.cluster.x-k8s.io/v1beta1", "apiGroup: "+lab.InfrastructureGroup, "apiVersion: "+lab.InfrastructureGroup+"/v1").Replace(text)
+	return strings.NewReplacer(
+		"v1beta2", "v1beta1",
+		`"Available"`, `"NodeHealthy"`,
+		"apiGroup: bootstrap.cluster.x-k8s.io", "apiVersion: bootstrap.cluster.x-k8s.io/v1beta1",
+		"apiGroup: "+lab.InfrastructureGroup, "apiVersion: "+lab.InfrastructureGroup+"/v1",
+	).Replace(text)
 }
 
 // workers waits until the group has so many Machines, all available, and names them, oldest first.
 func (r rig) workers(group string, count int) (names []string) {
 	r.Helper()
 	r.eventually(4*time.Minute, func() error {
-		out := r.get(`get machines -A --sort-by=.metadata.creationTimestamp -l group=`+group, "-o", r.asServed(`jsonpath={range .items[*]}{.metadata.name}:{.status.conditions[?(@.type=="Available")].status} {end}`))
-		if names = strings.Fields(strings.ReplaceAll(out, ":True", "")); len(names) != count || strings.Count(out, ":True") != count {
+		const fields = `{.metadata.name}:{.status.conditions[?(@.type=="Available")].status}`
+		out := r.get("get machines -A --sort-by=.metadata.creationTimestamp -l group="+group,
+			"-o", r.asServed("jsonpath={range .items[*]}"+fields+" {end}"))
+		names = strings.Fields(strings.ReplaceAll(out, ":True", ""))
+		if len(names) != count || strings.Count(out, ":True") != count {
 			return fmt.Errorf("want %d available Machines: %s", count, out)
 		}
 		return nil
@@ -69,7 +79,8 @@ func (r rig) due(args string) []string {
 func (r rig) awaitDue(args string, want ...string) {
 	r.Helper()
 	r.eventually(3*time.Minute, func() error {
-		if got := r.due(args); !slices.Equal(got, want) {
+		got := r.due(args)
+		if !slices.Equal(got, want) {
 			return fmt.Errorf("due are %v, want %v:\n%s", got, want, r.kubectl("cp-rollout --dry-run "+args))
 		}
 		return nil
@@ -85,7 +96,8 @@ func rollsFromACronJob(r rig) {
 	r.kubectl("cp-rollout --expired --dry-run").exits(2, "no policy")
 	r.get("annotate cluster wl kubectl-cp/max-age=2m")
 	r.kubectl("cp-rollout --expired --dry-run").exits(2, "would roll for ever")
-	plane, old := r.machines("default")[0], r.workers("pool", 1)[0]
+	plane := r.machines("default")[0]
+	old := r.workers("pool", 1)[0]
 	r.addOptedInPod()
 	r.awaitDue(policy+" --as-of +1m", plane, old) // The second worker is then a minute younger.
 	r.get("scale machinedeployment pool --replicas 2")
@@ -109,7 +121,8 @@ func rollsFromACronJob(r rig) {
 	job := cron.tick()
 	cron.waitsFor(job, "to the load balancer, as down", "done")
 	cron.kill(job)
-	if left := r.leftBehind(); len(left) != 2 {
+	left := r.leftBehind()
+	if len(left) != 2 {
 		r.Fatalf("want a hook and a disabled backend, and the run has left %q", left)
 	}
 	r.get("annotate cluster wl --overwrite kubectl-cp/max-age=30m") // Nothing else is to expire while the test goes on.
@@ -123,9 +136,10 @@ func rollsFromACronJob(r rig) {
 	handedOver := strings.Index(log, "done    Hand default/store-")
 	lowered := strings.Index(log, "start   Set spec.replicas")
 	if handedOver < 0 || lowered < handedOver {
-		r.Fatal("the pod was not handed over before the count was lowered")
+		r.Fatal("the pod was not handed over before replicas were lowered")
 	}
-	if now := r.workers("pool", 2); now[0] != young || r.machines("default")[0] == plane {
+	now := r.workers("pool", 2)
+	if now[0] != young || r.machines("default")[0] == plane {
 		r.Fatalf("the workers are %v, and the control plane %v", now, r.machines("default"))
 	}
 	r.equal("counts", r.get("get kcp/wl machinedeployment/pool -o jsonpath={.items[*].spec.replicas}"), "1 2")
@@ -134,7 +148,8 @@ func rollsFromACronJob(r rig) {
 		r.must(json.Unmarshal([]byte(line), new(any)))
 	}
 	events := r.kubectl("get events --field-selector involvedObject.kind=Cluster").
-		exits(0, "Deferred "+plane, "Replacing "+plane, "Finished an earlier run's work: replace "+plane, "replace "+old)
+		exits(0, "Deferred "+plane, "Replacing "+plane,
+			"Finished an earlier run's work: replace "+plane, "replace "+old)
 	r.holdsNoSecret("an Event", events.stdout.String())
 	r.get("annotate cluster wl kubectl-cp/max-age- kubectl-cp/lb-host- kubectl-cp/lb-backend-")
 	r.leavesNoTrace("default")
@@ -216,13 +231,14 @@ func replacesTheDead(r rig, namespace, cluster, target, step string) {
 	load := r.write(r.lab.WorkloadKubeconfig(namespace, cluster))
 	r.despiteKills(hint+" --yes").exits(0, "without a drain", step, "1 replaced").logged()
 	load.settled().noneFailed()
-	if now := byAge(r.diagnoses(target, "Healthy")); len(now) != 3 || slices.Contains(now, nodes[1]) {
+	now := byAge(r.diagnoses(target, "Healthy"))
+	if len(now) != 3 || slices.Contains(now, nodes[1]) {
 		r.Fatalf("the nodes are %v", now)
 	}
 	r.leavesNoTrace(namespace)
 }
 
-// TestRolloutKinds has the kinds of group and of mishap that TestClusterAPI leaves out.
+// TestRolloutKinds has the kinds of group and of failure that TestClusterAPI leaves out.
 func TestRolloutKinds(t *testing.T) {
 	soakOnly(t)
 	r := up(t, lab.CAPI)
@@ -239,15 +255,18 @@ func TestRolloutKinds(t *testing.T) {
 			r.Fatal("it is still there")
 		}
 	}
-	r.step("a bare MachineSet, on v1beta1", func(r rig) { replaces(r, "bare", old, "Set spec.replicas of MachineSet bare to 2") })
+	r.step("a bare MachineSet, on v1beta1", func(r rig) {
+		replaces(r, "bare", old, "Set spec.replicas of MachineSet bare to 2")
+	})
 	r.step("SIGTERM leaves a surge to the next run, and --abort takes it back", func(r rig) {
 		before := r.workers("bare", 1)
-		r.start("cp-rollout --yes --node "+before[0]).reaches("start   Wait until the Machines").signal(syscall.SIGTERM).exits(1, "is raised from 1 to 2").logged()
+		r.start("cp-rollout --yes --node "+before[0]).reaches("start   Wait until the Machines").
+			signal(syscall.SIGTERM).exits(1, "is raised from 1 to 2").logged()
 		r.kubectl("cp-rollout --abort --yes").exits(0, "Aborted").logged()
 		r.equal("workers", r.workers("bare", 1), before)
 		r.leavesNoTrace("default")
 	})
-	r.step("a count that someone sets in mid-surge stands", func(r rig) {
+	r.step("replicas that someone sets during a surge are kept", func(r rig) {
 		p := r.start("cp-rollout --yes --node " + r.workers("bare", 1)[0]).reaches("start   Wait until the Machines")
 		r.get("scale machineset bare --replicas 1")
 		p.exits(1, "someone has set the count of bare to 1").logged()
@@ -266,7 +285,7 @@ func TestRolloutKinds(t *testing.T) {
 		r.equal("the oldest worker", r.workers("bare", 2)[0], second)
 		r.get("delete machineset bare")
 	})
-	r.step("a MachineDeployment of one, whose count is in Git", func(r rig) {
+	r.step("a MachineDeployment of one, whose replicas are in Git", func(r rig) {
 		r.addWorkers("MachineDeployment", "flux")
 		r.get("label machinedeployment flux kustomize.toolkit.fluxcd.io/name=x")
 		replaces(r, "flux", "", "Set spec.rollout.after of MachineDeployment flux")
@@ -276,7 +295,8 @@ func TestRolloutKinds(t *testing.T) {
 		r.get("apply -n default -k ../../deploy/rollout/namespace")
 		r.get("delete cronjob kubectl-cp-rollout")
 		r.apply("%s", r.get("cp-rollout --print-rbac --service-account default/kubectl-cp-rollout"))
-		const tick = "cp-rollout --expired --yes --max-age 1m --allow-short-max-age --as system:serviceaccount:default:kubectl-cp-rollout"
+		const tick = "cp-rollout --expired --yes --max-age 1m --allow-short-max-age" +
+			" --as system:serviceaccount:default:kubectl-cp-rollout"
 		r.get("annotate cluster wl cluster.x-k8s.io/paused=")
 		r.kubectl(tick).exits(1, "overdue", "Cluster wl is paused").logged()
 		r.get("annotate cluster wl cluster.x-k8s.io/paused-")
@@ -288,34 +308,39 @@ func TestRolloutKinds(t *testing.T) {
 		nodes := r.machines("default")
 		r.kubectl("cp-rollout --yes --node "+nodes[1]).exits(1, "would also take Machine "+nodes[0]).logged()
 		load := r.write(workload)
-		r.despiteKills("cp-rollout wl --yes --node "+nodes[0]+" "+old+" "+balancerSettings("--")).exits(0, "Set spec.rolloutAfter", "Drain "+nodes[0]+" in the load balancer").logged()
-		load.settled().noneDropped(disruptions{leaderMoves: 1, closedAtBalancer: 1})
+		r.despiteKills("cp-rollout wl --yes --node "+nodes[0]+" "+old+" "+balancerSettings("--")).
+			exits(0, "Set spec.rolloutAfter", "Drain "+nodes[0]+" in the load balancer").logged()
+		load.settled().noneDropped(leaderMove, backendDrain)
 		r.equal("the older Machines", r.machines("default")[:2], nodes[1:])
 	})
 	r.step("a dead Machine that a MachineHealthCheck selects", func(r rig) {
-		r.apply(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachineHealthCheck, metadata: {name: wl}, spec: {clusterName: wl,
-			selector: {matchLabels: {cluster.x-k8s.io/control-plane: ""}}, checks: {unhealthyNodeConditions: [{type: Ready, status: Unknown, timeoutSeconds: 3600}]}}}`)
+		r.apply(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachineHealthCheck, metadata: {name: wl},
+			spec: {clusterName: wl, selector: {matchLabels: {cluster.x-k8s.io/control-plane: ""}},
+			checks: {unhealthyNodeConditions: [{type: Ready, status: Unknown, timeoutSeconds: 3600}]}}}`)
 		replacesTheDead(r, "default", "wl", "wl", "Have its MachineHealthCheck remediate")
 		r.must(r.lab.DeleteCluster(context.Background(), "default", "wl"))
 	})
 	r.step("a ClusterClass", func(r rig) {
 		var err error
-		workload, err = r.lab.CreateCluster(context.Background(), lab.ClusterSpec{Namespace: "classy", Name: "cc", ClusterClass: true})
+		spec := lab.ClusterSpec{Namespace: "classy", Name: "cc", ClusterClass: true}
+		workload, err = r.lab.CreateCluster(context.Background(), spec)
 		r.must(err)
 		r.apply(workerBootstrap, "classy")
 		r.get("patch clusterclass cc -n classy --type merge", "-p", classWorkers)
-		r.eventually(time.Minute, func() error {
-			return r.kubectl("patch cluster cc -n classy --type merge", "-p",
-				`{"spec":{"topology":{"workers":{"machineDeployments":[{"class":"worker","name":"md","replicas":1,"metadata":{"labels":{"group":"classy"}}}]}}}}`).failure()
-		})
+		r.succeedsWithin(time.Minute, "patch cluster cc -n classy --type merge", "-p",
+			`{"spec":{"topology":{"workers":{"machineDeployments":[
+				{"class":"worker","name":"md","replicas":1,"metadata":{"labels":{"group":"classy"}}}]}}}}`)
 		replaces(r, "classy", "-n classy", "Set spec.topology.workers.machineDeployments.0.replicas of Cluster cc to 2")
 		plane := r.machines("classy")[0]
 		r.awaitDue("-A --expired --certs-within 300d --as-of +70d", plane)
-		r.kubectl("cp-rollout -n classy --yes --node "+plane).exits(0, "Set spec.rollout.after of KubeadmControlPlane").logged()
+		r.kubectl("cp-rollout -n classy --yes --node "+plane).
+			exits(0, "Set spec.rollout.after of KubeadmControlPlane").logged()
 		r.leavesNoTrace("classy")
 	})
 }
 
 const classWorkers = `{"spec":{"workers":{"machineDeployments":[{"class":"worker",
-	"bootstrap":{"templateRef":{"apiVersion":"bootstrap.cluster.x-k8s.io/v1beta2","kind":"KubeadmConfigTemplate","name":"worker"}},
-	"infrastructure":{"templateRef":{"apiVersion":"` + lab.InfrastructureGroup + `/v1","kind":"LabMachineTemplate","name":"cc"}}}]}}}`
+	"bootstrap":{"templateRef":{
+		"apiVersion":"bootstrap.cluster.x-k8s.io/v1beta2","kind":"KubeadmConfigTemplate","name":"worker"}},
+	"infrastructure":{"templateRef":{
+		"apiVersion":"` + lab.InfrastructureGroup + `/v1","kind":"LabMachineTemplate","name":"cc"}}}]}}}`

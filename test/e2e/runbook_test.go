@@ -25,7 +25,10 @@ func followRunbook(r rig, w ways) {
 	rescue := filepath.Join(r.TempDir(), "rescue.db")
 	r.kubectl("cp-etcd snapshot "+rescue+w.inventory).exits(0, "verified", "in no quorum").logged()
 	cp1 := r.lab.Host("cp1")
-	for from, to := range map[string]string{rescue: "/root/rescue.db", filepath.Join(r.lab.BinDir(), "etcdutl"): "/usr/local/bin/etcdutl"} {
+	for from, to := range map[string]string{
+		rescue:                                   "/root/rescue.db",
+		filepath.Join(r.lab.BinDir(), "etcdutl"): "/usr/local/bin/etcdutl",
+	} {
 		data, err := os.ReadFile(from)
 		r.must(err)
 		r.must(cp1.WriteFile(to, data, 0o700))
@@ -33,7 +36,8 @@ func followRunbook(r rig, w ways) {
 	runbook, err := os.ReadFile("../../docs/lost-quorum.md")
 	r.must(err)
 	blocks := strings.Split(string(runbook), "```")
-	restore := blocks[slices.IndexFunc(blocks, func(block string) bool { return strings.Contains(block, "etcdutl snapshot restore") })]
+	restores := func(block string) bool { return strings.Contains(block, "etcdutl snapshot restore") }
+	restore := blocks[slices.IndexFunc(blocks, restores)]
 	r.on("cp1", "kill -9 $(pidof kube-apiserver) || true") // Only to spare the test its half minute of grace.
 	r.on("cp1", strings.Replace(strings.TrimPrefix(restore, "sh"), "192.0.2.1", cp1.Address, 1))
 

@@ -13,18 +13,6 @@ import (
 
 // cp-scale on a cluster that has been lived in, as steps of TestKubeadm.
 
-// says is exits for phrases that the output may have folded over several lines.
-func (p *process) says(code int, phrases ...string) *process {
-	p.Helper()
-	output := strings.Join(strings.Fields(p.exits(code).String()), " ")
-	for _, phrase := range phrases {
-		if !strings.Contains(output, phrase) {
-			p.Errorf("the output lacks %q:\n%s", phrase, p)
-		}
-	}
-	return p
-}
-
 func (r rig) scale(hosts, args string) *process {
 	r.Helper()
 	return r.start("cp-scale --yes --ignore-preflight-errors SystemVerification " + args + hosts)
@@ -45,7 +33,7 @@ func refusesHostsThatAreNotReady(r rig, hosts string) {
 	r.scale(hosts, "--replicas 4").says(1, "--allow-even")
 	r.scale(hosts, "--replicas 7").says(1, "has 2 to spare")
 	r.scale(hosts, "--replicas 1 --server https://"+r.lab.Host("cp1").Address+":6443").says(1, "which is cp1 itself")
-	r.tidy()
+	r.leavesNothingBehind()
 }
 
 func refusesPeersThatDisagree(r rig, hosts string) {
@@ -70,7 +58,8 @@ func refusesToRemoveWhatOthersNeed(r rig, hosts string) {
 	cp3 := r.lab.Host("cp3").Address
 	replaceServer := func(old, replacement string) {
 		r.on("cp1", fmt.Sprintf(`export KUBECONFIG=/etc/kubernetes/admin.conf
-			kubectl get configmap -n kube-system kube-proxy -o yaml | sed 's#//%s:#//%s:#' | kubectl replace -f -`, old, replacement))
+			kubectl get configmap -n kube-system kube-proxy -o yaml |
+				sed 's#//%s:#//%s:#' | kubectl replace -f -`, old, replacement))
 	}
 	replaceServer(lab.EndpointName, cp3)
 	swap("cp3").says(1, "the ConfigMap kube-system/kube-proxy has it as the API's server")
@@ -84,17 +73,20 @@ func refusesToRemoveWhatOthersNeed(r rig, hosts string) {
 	swap("cp3").says(0, "Replace cp3 with cp4").logged()
 }
 
-// isUntouchedSpare demands that a join which was given up has left nothing of the cluster's on the host.
+// secretDirs are where a node may hold the cluster's keys.
+const secretDirs = "/etc/kubernetes/ /var/lib/kubectl-cp /var/lib/kubelet"
+
+// isUntouchedSpare demands that an aborted join has left nothing of the cluster's on the host.
 func (r rig) isUntouchedSpare(hosts, spare, ownKey string) {
 	r.Helper()
 	r.equal("the spare's encryption key", r.on(spare, "sha256sum "+lab.EncryptionConfig), ownKey)
 	r.holds(spare, "! grep "+lab.EndpointName+" /etc/hosts")
 	r.holds(spare, "test ! -e /var/lib/etcd/member; test ! -e "+lab.AuditPolicy)
-	r.holds(spare, "! grep -rls 'PRIVATE KEY' /etc/kubernetes/ /var/lib/kubectl-cp /var/lib/kubelet /run/kubectl-cp-join")
+	r.holds(spare, "! grep -rls 'PRIVATE KEY' "+secretDirs+" /run/kubectl-cp-join")
 	r.equal("Nodes", r.nodes(), "cp1 cp2 cp3")
 	r.equal("members", r.members(hosts), "cp1 cp2 cp3")
 	r.equal("pool", r.pool(), "cp1 cp2 cp3")
-	r.tidy()
+	r.leavesNothingBehind()
 }
 
 func endsAJoinThatCannotSucceed(r rig, hosts string) {
@@ -109,7 +101,7 @@ func endsAJoinThatCannotSucceed(r rig, hosts string) {
 	r.isUntouchedSpare(hosts, "cp4", ownKey)
 }
 
-func givesAJoinUpOnCtrlC(r rig, hosts string) {
+func abortsAJoinOnCtrlC(r rig, hosts string) {
 	ownKey := r.on("cp4", "sha256sum "+lab.EncryptionConfig)
 	// This kubeadm begins a join, and never gets any further.
 	const stuck = `#!/bin/sh
@@ -118,13 +110,14 @@ echo '[preflight] Stuck here'
 while sleep 1; do :; done`
 	r.must(r.lab.Host("cp4").WriteFile("/usr/local/sbin/kubeadm", []byte(stuck), 0o755))
 	defer r.on("cp4", "rm /usr/local/sbin/kubeadm")
-	joining := r.scale(hosts, "--replicas 4 --allow-even --no-snapshot --set-aside-leftovers").reaches("[preflight] Stuck here")
+	joining := r.scale(hosts, "--replicas 4 --allow-even --no-snapshot --set-aside-leftovers").
+		reaches("[preflight] Stuck here")
 	joining.signal(syscall.SIGINT).says(1, "it was interrupted", "Nothing is left in flight").logged()
 	r.isUntouchedSpare(hosts, "cp4", ownKey)
 }
 
-// acquireMoreHabits changes the cluster in ways that only a join notices.
-func acquireMoreHabits(r rig) {
+// customizeForJoin changes the cluster in ways that only a join notices.
+func customizeForJoin(r rig) {
 	// Hardened clusters show cluster-info to nobody.
 	r.get("delete rolebinding -n kube-public kubeadm:bootstrap-signer-clusterinfo")
 	// The balancer's address is now in the certificates alone, as if it had been added by hand.
@@ -148,25 +141,27 @@ func (r rig) isLikeItsPeers(host string) {
 	r.holds(host, "test -L /etc/kubernetes/pki; test $(stat -c %a "+lab.EncryptionConfig+") = 600")
 	r.holds(host, "systemctl is-active k8s-certs-renew.timer; test -x /usr/local/bin/k8s-certs-renew.sh")
 	r.holds(host, "grep -A1 'control_plane_endpoint BEGIN' /etc/hosts | grep -x '127.0.0.1 "+lab.EndpointName+"'")
-	r.get("get --raw /readyz --server https://" + r.lab.Host(host).Address + ":6443 --tls-server-name " + lab.BalancerAddress())
+	server := "https://" + r.lab.Host(host).Address + ":6443"
+	r.get("get --raw /readyz --server " + server + " --tls-server-name " + lab.BalancerAddress())
 	const fields = `{.status.capacity.pods},{.spec.taints},{.metadata.labels.example\.com/pool}`
 	r.equal("the pods, taints and pool of "+host, r.get("get node "+host+" -o jsonpath="+fields), "150,,system")
 }
 
 func (r rig) holdsNothingOfTheCluster(host string) {
 	r.Helper()
-	r.holds(host, "! grep -rlsE 'PRIVATE KEY|client-key-data|aescbc' /etc/kubernetes/ /var/lib/kubectl-cp /var/lib/kubelet")
+	r.holds(host, "! grep -rlsE 'PRIVATE KEY|client-key-data|aescbc' "+secretDirs)
 	r.holds(host, "! find /var/lib/etcd /var/lib/kubectl-cp -name db | grep .")
 	r.holds(host, "! pidof etcd kube-apiserver")
 	r.holds(host, "! systemctl is-enabled k8s-certs-renew.timer")
 }
 
 func growsToFive(r rig, hosts string) {
-	acquireMoreHabits(r)
+	customizeForJoin(r)
 	load := r.writeEverywhere()
 	killed := r.scale(hosts, "--replicas 5 --set-aside-leftovers").reaches("start   Join cp4")
 	r.eventually(time.Minute, func() error {
-		_, err := r.lab.Host("cp4").Shell(r.Context(), "grep -q '^.preflight' /var/lib/kubectl-cp/join.log; pidof kubeadm")
+		const joining = "grep -q '^.preflight' /var/lib/kubectl-cp/join.log; pidof kubeadm"
+		_, err := r.lab.Host("cp4").Shell(r.Context(), joining)
 		return err
 	})
 	r.equal("pool", r.pool(), "cp1 cp2 cp3 (cp4)")
@@ -185,7 +180,7 @@ func growsToFive(r rig, hosts string) {
 	r.usersAreWell()
 	r.isLikeItsPeers("cp4")
 	r.isLikeItsPeers("cp5")
-	r.tidy()
+	r.leavesNothingBehind()
 }
 
 // findsAWorkerThatNoCheckSaw sends w1 to cp1 by way of a relay, which no file on w1 shows.
@@ -194,13 +189,14 @@ func findsAWorkerThatNoCheckSaw(r rig, hosts string) {
 	r.on("w2", "systemd-run --unit relay "+relay)
 	r.must(r.lab.Host("w1").Repoint(r.Context(), r.lab.Host("w2").Address))
 	r.scale(hosts, "--replicas 4 --allow-even --no-snapshot --force").says(1,
-		"no heartbeat yet from w1 since the apiserver on cp1 stopped", "Start the apiserver on cp1 again", "Nothing is left in flight",
+		"no heartbeat yet from w1 since the apiserver on cp1 stopped",
+		"Start the apiserver on cp1 again", "Nothing is left in flight",
 	).logged()
 	r.must(r.lab.Host("w1").Repoint(r.Context(), lab.BalancerAddress()))
 	r.on("w2", "systemctl stop relay")
 	r.equal("members", r.members(hosts), "cp1 cp2 cp3 cp4 cp5")
 	r.diagnoses(hosts, "Healthy")
-	r.tidy()
+	r.leavesNothingBehind()
 }
 
 func namesTheBudgetThatBlocksADrain(r rig, hosts string) {
@@ -214,19 +210,20 @@ func namesTheBudgetThatBlocksADrain(r rig, hosts string) {
 		"pod default/guarded may not go yet", "budget guard", "Uncordon cp1", "Nothing is left in flight",
 	).logged()
 	r.get("delete pdb guard")
-	r.tidy()
+	r.leavesNothingBehind()
 }
 
 func shrinksToThree(r rig, hosts string) {
 	r.get("delete statefulset database -n " + lab.WorkloadNamespace)
-	r.on("cp1", "mkdir -p /root/.kube; cp /etc/kubernetes/admin.conf /root/.kube/config; cp -aL /etc/kubernetes/pki /etc/kubernetes/pki.old")
+	r.on("cp1", "mkdir -p /root/.kube; cp /etc/kubernetes/admin.conf /root/.kube/config")
+	r.on("cp1", "cp -aL /etc/kubernetes/pki /etc/kubernetes/pki.old")
 	r.kubectl("cp-etcd move-leader cp1 --yes" + hosts).exits(0)
 	load := r.writeEverywhere()
 	r.despiteKills("cp-scale --yes --replicas 3 --force --abandon-pinned"+hosts).says(0,
 		"cp1 loses its roles: control plane, etcd member", "leadership away from cp1",
 		"cp2 leaves, although the bound volumes data-cp2",
 	).logged()
-	load.settled().noneDropped(disruptions{leaderMoves: 1})
+	load.settled().noneDropped(leaderMove)
 	r.equal("Nodes", r.nodes(), "cp3 cp4 cp5")
 	r.equal("pool", r.pool(), "cp3 cp4 cp5")
 	r.diagnoses(hosts, "Healthy")
@@ -234,21 +231,23 @@ func shrinksToThree(r rig, hosts string) {
 	r.holdsNothingOfTheCluster("cp1")
 	r.holdsNothingOfTheCluster("cp2")
 	r.holds("cp1", "test ! -e /root/.kube/config")
-	r.tidy()
+	r.leavesNothingBehind()
 }
 
 func swapsTheLastOriginalNode(r rig, hosts string) {
 	load := r.writeEverywhere()
-	r.scale(hosts, "--replicas 3 --remove cp3 --keep-data").says(0, "Replace cp3 with cp1", "cp3 keeps /var/lib/etcd/member.removed-").logged()
-	load.settled().noneDropped(disruptions{leaderMoves: 1})
+	r.scale(hosts, "--replicas 3 --remove cp3 --keep-data").
+		says(0, "Replace cp3 with cp1", "cp3 keeps /var/lib/etcd/member.removed-").logged()
+	load.settled().noneDropped(leaderMove)
 	r.equal("Nodes", r.nodes(), "cp1 cp4 cp5")
-	r.equal("the zone of cp3's successor", r.get(`get node cp1 -o jsonpath={.metadata.labels.topology\.kubernetes\.io/zone}`), "zone-3")
+	zone := r.get(`get node cp1 -o jsonpath={.metadata.labels.topology\.kubernetes\.io/zone}`)
+	r.equal("the zone of cp3's successor", zone, "zone-3")
 	r.diagnoses(hosts, "Healthy")
 	r.usersAreWell()
 	r.isLikeItsPeers("cp1")
 	r.on("cp3", "test -s /var/lib/etcd/member.removed-*/snap/db; rm -r /var/lib/etcd/member.removed-*")
 	r.holdsNothingOfTheCluster("cp3")
-	r.tidy()
+	r.leavesNothingBehind()
 }
 
 func replacesAHostThatIsOff(r rig, hosts string) {
@@ -256,7 +255,8 @@ func replacesAHostThatIsOff(r rig, hosts string) {
 	r.must(r.lab.Host("cp4").Stop())
 	r.diagnoses(hosts, "Unhealthy node.down@cp4")
 	r.scale(hosts, "--replicas 3").says(1, "--remove cp4")
-	out := r.scale(hosts, "--replicas 3 --remove cp4").says(0, "If it returns, run kubeadm reset").logged().stderr.String()
+	replacement := r.scale(hosts, "--replicas 3 --remove cp4").says(0, "If it returns, run kubeadm reset").logged()
+	out := replacement.stderr.String()
 	if strings.Index(out, "done    Remove the etcd member of cp4") > strings.Index(out, "start   Join cp2") {
 		r.Error("the new member came before the dead one had gone")
 	}
@@ -264,5 +264,5 @@ func replacesAHostThatIsOff(r rig, hosts string) {
 	r.diagnoses(hosts, "Healthy")
 	r.usersAreWell()
 	r.isLikeItsPeers("cp2")
-	r.tidy()
+	r.leavesNothingBehind()
 }

@@ -9,12 +9,14 @@ import (
 
 // secret matches a PEM key by its header or its body, the same in base64, an OpenSSH key, a
 // bootstrap token, a service account's token, and the password that the lab's users have.
-var secret = regexp.MustCompile(`PRIVATE KEY|M(II|IG|Hc)[A-Za-z0-9+/]{60}|LS0tLS1CRUdJTi|b3BlbnNzaC1rZXk|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|eyJhbGciOi|open sesame`)
+var secret = regexp.MustCompile(`PRIVATE KEY|M(II|IG|Hc)[A-Za-z0-9+/]{60}|LS0tLS1CRUdJTi|b3BlbnNzaC1rZXk|` +
+	`\b[a-z0-9]{6}\.[a-z0-9]{16}\b|eyJhbGciOi|open sesame`)
 
 // holdsNoSecret is applied to the output of every command of ours that a test runs, and to what they store.
 func (r rig) holdsNoSecret(what, text string) {
 	r.Helper()
-	if at := secret.FindStringIndex(text); at != nil {
+	at := secret.FindStringIndex(text)
+	if at != nil {
 		r.Errorf("%s holds a secret after %q", what, text[max(at[0]-200, 0):at[0]])
 	}
 }

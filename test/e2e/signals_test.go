@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// stopsOnSignals interrupts a removal whose drain a budget blocks, so that it has a cordon and the lock to give up.
+// stopsOnSignals interrupts a removal whose drain a budget blocks, so that it has a cordon and the lock to release.
 func stopsOnSignals(r rig, hosts string) {
 	// Under nohup the plugin would inherit an ignored SIGHUP, and respect it. A handled one is not inherited.
 	if signal.Ignored(syscall.SIGHUP) {
@@ -33,14 +33,14 @@ func stopsOnSignals(r rig, hosts string) {
 		p.reaches("Stopping at the next safe point")
 		_ = p.cmd.Process.Signal(syscall.SIGHUP) // It may have ended already.
 		p.exits(1, "hangup", "Uncordon cp3", "Nothing is left in flight").logged()
-		r.tidy()
+		r.leavesNothingBehind()
 	})
 	r.step("Ctrl-C ends the reader of its output too", func(r rig) {
 		cmd := r.closePipeAt(remove, blocked)
 		r.must(cmd.Process.Signal(syscall.SIGINT))
 		_ = cmd.Wait()
 		r.equal("how it ended", cmd.ProcessState, "exit status 1")
-		r.tidy()
+		r.leavesNothingBehind()
 	})
 	r.step("the reader of its output ends", func(r rig) {
 		cmd := r.closePipeAt(remove, blocked)
@@ -48,7 +48,7 @@ func stopsOnSignals(r rig, hosts string) {
 		r.get("patch pdb held --type merge", "-p", `{"spec":{"minAvailable":2}}`)
 		_ = cmd.Wait()
 		r.equal("how it ended", cmd.ProcessState, "exit status 1")
-		r.tidy()
+		r.leavesNothingBehind()
 	})
 	r.step("its terminal is closed", func(r rig) {
 		screen := r.terminal(remove)
@@ -60,7 +60,7 @@ func stopsOnSignals(r rig, hosts string) {
 			}
 			return nil
 		})
-		r.tidy()
+		r.leavesNothingBehind()
 	})
 }
 
@@ -95,5 +95,5 @@ func abortsADamagedRecord(r rig, hosts string) {
 	r.must(create.Run())
 	r.kubectl("cp-scale --replicas 3 --yes"+hosts).exits(1, "is damaged", "--abort")
 	r.kubectl("cp-scale --abort --yes"+hosts).exits(0, "Aborted", "nothing is undone").logged()
-	r.tidy()
+	r.leavesNothingBehind()
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -16,16 +17,18 @@ import (
 type terminal struct {
 	rig
 	socket string
+	steps  *screenReader
 }
 
 func (r rig) terminal(line string) terminal {
 	r.Helper()
 	dir, err := os.MkdirTemp("", "tmux") // A socket's path must be short.
 	r.must(err)
-	t := terminal{rig: r, socket: filepath.Join(dir, "socket")}
+	t := terminal{rig: r, socket: filepath.Join(dir, "socket"), steps: newScreenReader(r.timeline)}
 	// The shell outlives the command, so that its last screen can be read.
 	script := `trap : INT; kubectl "$@"; echo "[exit $?]"; sleep 600`
-	args := append([]string{"-u", "-f", "/dev/null", "-S", t.socket, "new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", script, "sh"}, strings.Fields(line)...)
+	args := []string{"-u", "-f", "/dev/null", "-S", t.socket, "new-session", "-d", "-x", "80", "-y", "24"}
+	args = slices.Concat(args, []string{"sh", "-c", script, "sh"}, strings.Fields(line))
 	r.must(r.command(context.Background(), "tmux", args...).Run())
 	r.Cleanup(func() {
 		_ = exec.Command("tmux", "-S", t.socket, "kill-server").Run() // The test may have closed it.
@@ -53,7 +56,9 @@ func (t terminal) shows(phrases ...string) {
 	t.Helper()
 	var screen string
 	t.eventually(5*time.Minute, func() error {
+		asked := time.Now()
 		screen = t.tmux("capture-pane", "-p")
+		t.steps.read(screen, asked)
 		for _, phrase := range phrases {
 			if strings.Contains(strings.Join(strings.Fields(screen), " "), phrase) {
 				continue

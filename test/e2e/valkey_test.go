@@ -48,7 +48,8 @@ func (r rig) valkey(kind, name string, primaries, replicas int) *valkey {
 }
 
 func (v *valkey) field(path string) []string {
-	return strings.Fields(v.kubectl("get pods -l app=" + v.name + " -o jsonpath={.items[*]." + path + "}").stdout.String())
+	pods := v.kubectl("get pods -l app=" + v.name + " -o jsonpath={.items[*]." + path + "}")
+	return strings.Fields(pods.stdout.String())
 }
 
 func (v *valkey) addresses() []string {
@@ -60,7 +61,9 @@ func (v *valkey) addresses() []string {
 }
 
 func (v *valkey) do(address string, args ...any) (any, error) {
-	client := redis.NewClient(&redis.Options{Addr: address, Dialer: v.lab.DialContext, Protocol: 2, ReadTimeout: 20 * time.Second})
+	client := redis.NewClient(&redis.Options{
+		Addr: address, Dialer: v.lab.DialContext, Protocol: 2, ReadTimeout: 20 * time.Second,
+	})
 	defer func() { _ = client.Close() }()
 	return client.Do(context.Background(), args...).Result()
 }
@@ -92,7 +95,11 @@ func (v *valkey) form() {
 			must(address, "cluster", "replicate", must(addresses[i%v.primaries], "cluster", "myid"))
 		}
 	}
-	v.whole()
+	v.awaitHealthy()
+	v.startWriting()
+}
+
+func (v *valkey) startWriting() {
 	logging.Disable() // It would report each pod that has gone, again and again.
 	ctx, cancel := context.WithCancel(context.Background())
 	var writer sync.WaitGroup
@@ -100,11 +107,18 @@ func (v *valkey) form() {
 	v.Cleanup(v.halt)
 	writer.Go(func() {
 		for n := 0; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-			client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: v.addresses(), Dialer: v.lab.DialContext, Protocol: 2, DialTimeout: 300 * time.Millisecond, DialerRetries: 1, ReadTimeout: time.Second})
+			client := redis.NewClusterClient(&redis.ClusterOptions{
+				Addrs:         v.addresses(),
+				Dialer:        v.lab.DialContext,
+				Protocol:      2,
+				DialTimeout:   300 * time.Millisecond,
+				DialerRetries: 1,
+				ReadTimeout:   time.Second,
+			})
 			for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 				n++
 				key := fmt.Sprint("key-", n)
-				if !v.note(key, client.Set(context.Background(), key, n, 0).Err()) {
+				if !v.record(key, client.Set(context.Background(), key, n, 0).Err()) {
 					break // It may know only pods that have gone.
 				}
 			}
@@ -113,7 +127,7 @@ func (v *valkey) form() {
 	})
 }
 
-func (v *valkey) note(key string, err error) bool {
+func (v *valkey) record(key string, err error) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if err != nil {
@@ -124,9 +138,9 @@ func (v *valkey) note(key string, err error) bool {
 	return true
 }
 
-// whole waits until the pods know each other and no other node, every slot is served, and each primary has its
-// replicas in sync.
-func (v *valkey) whole() {
+// awaitHealthy waits until the pods know each other and no other node, every slot is served, and each primary has
+// its replicas in sync.
+func (v *valkey) awaitHealthy() {
 	v.Helper()
 	v.eventually(time.Minute, func() error {
 		addresses := v.addresses()
@@ -163,7 +177,8 @@ func (v *valkey) lost(r rig) (lost int) {
 	v.mu.Unlock()
 	stored := map[any]bool{}
 	for _, address := range v.addresses() {
-		if info, _ := v.do(address, "info", "replication"); !strings.Contains(fmt.Sprint(info), "role:master") {
+		info, _ := v.do(address, "info", "replication")
+		if !strings.Contains(fmt.Sprint(info), "role:master") {
 			continue
 		}
 		keys, _ := v.do(address, "keys", "*")
@@ -177,7 +192,8 @@ func (v *valkey) lost(r rig) (lost int) {
 			lost++
 		}
 	}
-	if r.Logf("%s: %d keys acknowledged, %d of them lost; %d writes failed", v.kind, len(acknowledged), lost, failed); len(acknowledged) == 0 {
+	r.Logf("%s: %d keys acknowledged, %d of them lost; %d writes failed", v.kind, len(acknowledged), lost, failed)
+	if len(acknowledged) == 0 {
 		r.Fatal("no write succeeded")
 	}
 	return lost

@@ -17,10 +17,12 @@ func (r rig) pauseImage(host string) string {
 }
 
 // idlePod is the template of a pod that has a shell and holds nothing.
-const idlePod = `selector: {matchLabels: {app: %[1]s}}, template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: main, image: "` + lab.ValkeyImage + `", args: [--protected-mode, "no", --save, ""]}]}}`
+const idlePod = `selector: {matchLabels: {app: %[1]s}}, template: {metadata: {labels: {app: %[1]s}},
+	spec: {containers: [{name: main, image: "` + lab.ValkeyImage + `", args: [--protected-mode, "no", --save, ""]}]}}`
 
 func (r rig) policy(name, fields string) {
-	r.apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}, data: {policy.yaml: %q}}`, name, "{apiVersion: kubectl-cp/v1, kind: HandoverPolicy, "+strings.Join(strings.Fields(fields), " ")+"}")
+	policy := "{apiVersion: kubectl-cp/v1, kind: HandoverPolicy, " + strings.Join(strings.Fields(fields), " ") + "}"
+	r.apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}, data: {policy.yaml: %q}}`, name, policy)
 }
 
 func (r rig) onlyPod(app, field string) string {
@@ -40,7 +42,7 @@ func (r rig) laggingPod() string {
 		spec: {`+idlePod+`}}`, "gated")
 	r.get("rollout status deployment/gated --timeout 1m")
 	pod := r.onlyPod("gated", "metadata.name")
-	r.says(time.Minute, "exec "+pod+" -- valkey-cli set state lagging", "OK")
+	r.awaitOutput(time.Minute, "exec "+pod+" -- valkey-cli set state lagging", "OK")
 	return pod
 }
 
@@ -70,7 +72,8 @@ func takesKubectlDrainsFlags(r rig) {
 func holdsEachWayOfOptingIn(r rig, stopGuards func()) {
 	const optIn = "annotations: {kubectl-cp/handover: gate}"
 	deployment := func(name, metadata, spec string) {
-		r.apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s, `+metadata+`}, spec: {`+spec+`}}`, name)
+		r.apply(`{apiVersion: apps/v1, kind: Deployment,
+			metadata: {name: %[1]s, `+metadata+`}, spec: {`+spec+`}}`, name)
 	}
 	twoRunning := func(app string) (pods []string) {
 		r.eventually(time.Minute, func() error {
@@ -99,11 +102,11 @@ func holdsEachWayOfOptingIn(r rig, stopGuards func()) {
 	deployment("templated", "", strings.Replace(idlePod, "metadata: {", "metadata: {"+optIn+", ", 1))
 	deployment("mixed", "", "replicas: 2, "+idlePod)
 	mixed := twoRunning("mixed")
-	r.eventually(time.Minute, func() error { // A guard that was killed may still be among the Service's endpoints.
-		return r.kubectl("annotate pod " + mixed[0] + " kubectl-cp/handover=gate").failure()
-	})
-	for _, workload := range []string{"Colony/bees", "Deployment/budgeted", "Deployment/templated", "Deployment/mixed"} {
-		r.says(time.Minute, "get poddisruptionbudgets -o yaml", workload)
+	// A guard that was killed may still be among the Service's endpoints.
+	r.succeedsWithin(time.Minute, "annotate pod "+mixed[0]+" kubectl-cp/handover=gate")
+	workloads := []string{"Colony/bees", "Deployment/budgeted", "Deployment/templated", "Deployment/mixed"}
+	for _, workload := range workloads {
+		r.awaitOutput(time.Minute, "get poddisruptionbudgets -o yaml", workload)
 	}
 
 	stopGuards()
@@ -124,7 +127,8 @@ func holdsEachWayOfOptingIn(r rig, stopGuards func()) {
 	r.get("delete --wait=false colony/bees deployment/budgeted deployment/templated deployment/mixed pdb/budgeted")
 	r.get("delete pods --wait=false --ignore-not-found bee-1 bee-2") // The garbage collector learns of a new kind late.
 	r.eventually(time.Minute, func() error {
-		if left := r.get("get pods -o name -l", "app, app notin (cache, store)"); left != "" {
+		left := r.get("get pods -o name -l", "app, app notin (cache, store)")
+		if left != "" {
 			return fmt.Errorf("left: %s", left)
 		}
 		return nil
@@ -135,7 +139,7 @@ func holdsEachWayOfOptingIn(r rig, stopGuards func()) {
 func gatesAnEviction(r rig) {
 	r.budget("gated", 1)
 	pod := r.laggingPod()
-	r.says(time.Minute, "get poddisruptionbudgets -o yaml", "Deployment/gated")
+	r.awaitOutput(time.Minute, "get poddisruptionbudgets -o yaml", "Deployment/gated")
 	r.awaitGuard(pod)
 	drain := r.start(plainDrain + r.onlyPod("gated", "spec.nodeName") + " --pod-selector app=gated").reaches("lagging")
 	r.equal("the pod", r.onlyPod("gated", "metadata.name"), pod)
@@ -146,9 +150,11 @@ func gatesAnEviction(r rig) {
 }
 
 func (r rig) defineColonies() {
-	r.apply(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: colonies.lab.invalid},
+	r.apply(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+		metadata: {name: colonies.lab.invalid},
 		spec: {group: lab.invalid, scope: Namespaced, names: {kind: Colony, plural: colonies},
-		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`)
+		versions: [{name: v1, served: true, storage: true,
+			schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`)
 	r.get("wait --for condition=established crd/colonies.lab.invalid")
 }
 
@@ -157,21 +163,25 @@ func handsOverACustomResource(r rig) {
 	soakOnly(r)
 	r.defineColonies()
 	r.apply(`{apiVersion: lab.invalid/v1, kind: Colony, metadata: {name: ants}, spec: {size: 1}}`)
-	r.policy("colony", `replicas: {kind: Colony, field: spec.size}, transferred: {in: to, command: [valkey-cli, get, queen], expect: alive},
+	r.policy("colony", `replicas: {kind: Colony, field: spec.size},
+		transferred: {in: to, command: [valkey-cli, get, queen], expect: alive},
 		transfer: {command: [valkey-cli, migrate, "{{to.ip}}", "6379", queen, "0", "5000"], expect: "OK|NOKEY"}`)
-	r.apply(`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: %[1]s, annotations: {kubectl-cp/handover: colony},
-		ownerReferences: [{apiVersion: lab.invalid/v1, kind: Colony, name: ants, uid: %[2]s, controller: true}]}, spec: {`+idlePod+`}}`, "ants", r.get("get colony ants -o jsonpath={.metadata.uid}"))
+	r.apply(`{apiVersion: apps/v1, kind: StatefulSet,
+		metadata: {name: %[1]s, annotations: {kubectl-cp/handover: colony},
+			ownerReferences: [{apiVersion: lab.invalid/v1, kind: Colony, name: ants, uid: %[2]s, controller: true}]},
+		spec: {`+idlePod+`}}`, "ants", r.get("get colony ants -o jsonpath={.metadata.uid}"))
 	r.get("rollout status statefulset/ants --timeout 1m")
 	r.get("exec ants-0 -- valkey-cli set queen alive")
 	node := r.onlyPod("ants", "spec.nodeName")
 	drain := r.start("cp-drain --yes " + node)
 	for _, size := range []string{"2", "1"} {
-		r.says(2*time.Minute, "get colony ants -o jsonpath={.spec.size}", size)
+		r.awaitOutput(2*time.Minute, "get colony ants -o jsonpath={.spec.size}", size)
 		r.get("scale statefulset ants --replicas " + size)
 	}
 	drain.exits(0).logged()
 	r.equal("the key", r.get("exec ants-0 -- valkey-cli get queen"), "alive")
-	if now := r.onlyPod("ants", "spec.nodeName"); now == node || strings.Contains(now, " ") {
+	now := r.onlyPod("ants", "spec.nodeName")
+	if now == node || strings.Contains(now, " ") {
 		r.Errorf("its pods are on %s", now)
 	}
 	r.get("delete colony ants")
@@ -184,9 +194,10 @@ func syncsFromAPod(r rig) {
 	r.must(err)
 	r.on("lb", "sed -i 's/server cp1 .*/& disabled/' /etc/haproxy/haproxy.cfg; systemctl reload haproxy")
 	r.equal("pool", r.pool(), "(cp1)")
-	r.get("create secret generic kubectl-cp-lb -n kube-system --from-file " + r.lab.SSHKey() + " --from-file " + r.lab.KnownHosts())
+	r.get("create secret generic kubectl-cp-lb -n kube-system",
+		"--from-file", r.lab.SSHKey(), "--from-file", r.lab.KnownHosts())
 	r.apply("%s", strings.Replace(string(manifest), "192.0.2.10", lab.BalancerAddress(), 1))
-	r.Log(r.says(time.Minute, "logs deployment/kubectl-cp-lb -n kube-system", "Done"))
+	r.Log(r.awaitOutput(time.Minute, "logs deployment/kubectl-cp-lb -n kube-system", "Done"))
 	r.equal("pool", r.pool(), "cp1")
 	r.get("delete deployment kubectl-cp-lb -n kube-system")
 }

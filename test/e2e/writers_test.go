@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -43,12 +42,13 @@ type writers struct {
 	rig
 	kubeconfig, namespace string
 	origins               []origin
+	began                 time.Time
 	halt                  func()
 
 	mu sync.Mutex
-	// acknowledged and failures each begin with the write's name, which begins with its origin's and a dot.
+	// acknowledged holds the names of writes. Each begins with its origin's name and a dot.
 	acknowledged []string
-	failures     []string
+	failures     []failure
 	// slowest is the longest that a write took, and slow counts those over a second. Both leave out the slow origins.
 	slowest time.Duration
 	slow    int
@@ -64,7 +64,7 @@ func (r rig) write(kubeconfig string) *writers {
 	})
 }
 
-// writeEverywhere starts writers on each way into a lived-in cluster. Together they write as often as those of write.
+// writeEverywhere starts writers on each route into a lived-in cluster. Together they write as often as those of write.
 func (r rig) writeEverywhere() *writers {
 	r.Helper()
 	const (
@@ -95,6 +95,7 @@ func (r rig) writeEverywhere() *writers {
 func (r rig) writeFrom(kubeconfig string, origins ...origin) *writers {
 	r.Helper()
 	w := &writers{rig: r, kubeconfig: kubeconfig, namespace: "writes-" + rand.String(5), origins: origins}
+	w.began = time.Now()
 	r.get("create namespace " + w.namespace + " --kubeconfig " + kubeconfig)
 	config, err := r.lab.RESTConfig(kubeconfig)
 	r.must(err)
@@ -135,7 +136,7 @@ func (o origin) client(config *rest.Config, keepsConnection bool) (*http.Client,
 // keepWriting lets a write that is in flight when ctx ends finish. An origin's first writer always writes once.
 func (w *writers) keepWriting(ctx context.Context, client *http.Client, from origin, writer int) {
 	defer client.CloseIdleConnections()
-	// An origin's writers take turns, so that its writes are evenly spread.
+	// An origin's writers start at intervals, so that its writes are evenly spread.
 	pause := from.every * time.Duration(writer) / time.Duration(from.writers)
 	for n := 0; ; n++ {
 		if pause > 0 {
@@ -174,7 +175,7 @@ func (w *writers) create(client *http.Client, from origin, name string) error {
 }
 
 func (w *writers) record(from origin, name string, began time.Time, err error) {
-	took, at := time.Since(began), began.Format("15:04:05.000")
+	took := time.Since(began)
 	if from.slow && err == nil && took < lab.WebhookDelay {
 		err = fmt.Errorf("it took only %s, so it cannot have met the slow webhook", took)
 	}
@@ -184,22 +185,21 @@ func (w *writers) record(from origin, name string, began time.Time, err error) {
 		w.slowest = max(w.slowest, took)
 		if took > time.Second {
 			w.slow++
-			w.Logf("%s at %s took %s", name, at, took)
+			w.Logf("%s at %s took %s", name, began.Format(clockFormat), took)
 		}
 	}
 	if err != nil {
-		w.failures = append(w.failures, fmt.Sprintf("%s at %s: %v", name, at, err))
+		inFlight := period{from: began, to: began.Add(took)}
+		w.failures = append(w.failures, failure{name: name, origin: from.name, inFlight: inFlight, err: err})
 		return
 	}
 	w.acknowledged = append(w.acknowledged, name)
 }
 
-func cameFrom(origin, write string) bool { return strings.HasPrefix(write, origin+".") }
-
 func countFrom(origin string, writes []string) int {
 	count := 0
 	for _, write := range writes {
-		if cameFrom(origin, write) {
+		if strings.HasPrefix(write, origin+".") {
 			count++
 		}
 	}
@@ -210,17 +210,13 @@ func countFrom(origin string, writes []string) int {
 func (w *writers) failedFrom(origin string) int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return countFrom(origin, w.failures)
-}
-
-// except forgets the failures so far of origins that had to have some, as a worker has whose only apiserver restarts.
-func (w *writers) except(origins ...string) *writers {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, origin := range origins {
-		w.failures = slices.DeleteFunc(w.failures, func(failure string) bool { return cameFrom(origin, failure) })
+	count := 0
+	for _, f := range w.failures {
+		if f.origin == origin {
+			count++
+		}
 	}
-	return w
+	return count
 }
 
 // stop ends the load, and demands that each origin has written and that every acknowledged write can be read back.
@@ -251,7 +247,13 @@ func (w *writers) stop() *writers {
 	return w
 }
 
-func firstLines(lines []string) string { return strings.Join(lines[:min(len(lines), 20)], "\n") }
+func firstLines(failures []failure) string {
+	var lines []string
+	for _, f := range failures[:min(len(failures), 20)] {
+		lines = append(lines, f.String())
+	}
+	return strings.Join(lines, "\n")
+}
 
 // settled gives the balancer's monitor and the writers a moment to show a late effect.
 func (w *writers) settled() *writers {
@@ -259,32 +261,3 @@ func (w *writers) settled() *writers {
 	time.Sleep(2 * time.Second)
 	return w.stop()
 }
-
-// disruptions counts the moments at which etcd or an apiserver can itself turn a write away, however
-// carefully it is treated. Each lasts a millisecond or so; docs/balancer.md has them.
-type disruptions struct{ leaderMoves, apiServerStops, closedAtBalancer int }
-
-// noneDropped demands that no write failed, but for one at each of those moments, with that moment's own error.
-func (w *writers) noneDropped(d disruptions) {
-	w.Helper()
-	failures := slices.Clone(w.failures)
-	excuse := func(times int, causes ...string) {
-		failures = slices.DeleteFunc(failures, func(failure string) bool {
-			if times == 0 || !slices.ContainsFunc(causes, func(cause string) bool { return strings.Contains(failure, cause) }) {
-				return false
-			}
-			times--
-			w.Log("excused: " + failure)
-			return true
-		})
-	}
-	// On a busy machine a move can outlast the gap between two writers.
-	excuse(2*d.leaderMoves, "etcdserver: request timed out", "raft proposal dropped")
-	excuse(d.apiServerStops, "HTTP 503: apiserver is shutting down")
-	excuse(d.closedAtBalancer, "unexpected EOF")
-	if len(failures) > 0 {
-		w.Errorf("%d writes failed:\n%s", len(failures), firstLines(failures))
-	}
-}
-
-func (w *writers) noneFailed() { w.Helper(); w.noneDropped(disruptions{}) }
