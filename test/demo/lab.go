@@ -102,7 +102,7 @@ func (t tour) breakAndRestore(ctx context.Context) error {
 	}
 
 	t.say("Restore the network, and wait until the control plane is healthy.")
-	if err := victim.Mend(); err != nil {
+	if err := victim.Reconnect(); err != nil {
 		return err
 	}
 	return t.kubectl(ctx, exitOK, "cp-health", workload, "--wait", "3m")

@@ -30,7 +30,7 @@ const healthTarget = 3
 // BenchmarkHealth times cp-health on three kubeadm nodes. docs/performance.md explains each figure.
 func BenchmarkHealth(b *testing.B) {
 	r := up(b, lab.FreshKubeadm)
-	w := r.ways()
+	w := r.etcdAccess()
 	r.diagnoses("", "Healthy")
 	measure := func(name string, benchmark func(bench)) {
 		b.Run(name, func(b *testing.B) { benchmark(newBench(b, r.lab)) })
@@ -134,7 +134,7 @@ func checksByHand(nodes ...string) []string {
 // dropped cuts a host off, and reports the slowest run for each kind of access to etcd, and how many runs gave
 // another verdict. The host is cut once as etcd's leader and once as a follower. The first run starts with the cut,
 // while the balancer still sends requests to the host.
-func (b bench) dropped(w ways, want string, ports ...int) {
+func (b bench) dropped(w etcdAccess, want string, ports ...int) {
 	host := b.lab.Host("cp3")
 	wrong := 0
 	for i, name := range []string{"certificates", "inventory", "kubeconfig"} {
@@ -150,7 +150,7 @@ func (b bench) dropped(w ways, want string, ports ...int) {
 					wrong++
 				}
 			}
-			b.must(host.Mend())
+			b.must(host.Reconnect())
 			b.kubectl("cp-health --wait 3m").exits(0)
 		}
 		b.milliseconds(name+"-worst", slowest)
@@ -159,7 +159,7 @@ func (b bench) dropped(w ways, want string, ports ...int) {
 }
 
 // large cannot interleave its two sides, so each is compared with a request whose cost is constant.
-func (b bench) large(w ways) {
+func (b bench) large(w etcdAccess) {
 	// Nothing runs on the added Nodes, and their controllers would spend the machine on evicting the Pods.
 	for _, host := range []string{"cp1", "cp2", "cp3"} {
 		const edit = "sed -i 's/--controllers=.*/--controllers=serviceaccount-controller/' "

@@ -56,7 +56,7 @@ func TestClusterAPI(t *testing.T) {
 		})
 		r.get("label cluster cc -n classy tier=gold")
 		r.kubectl("cp-health -A -l tier=gold").exits(0, "1 Cluster: 1 healthy")
-		r.must(r.lab.Host(report.Nodes[0].Name).Mend())
+		r.must(r.lab.Host(report.Nodes[0].Name).Reconnect())
 	})
 }
 
@@ -130,7 +130,7 @@ func plainCluster(r rig) {
 		r.kubectl("cp-scale wl --replicas 1 --yes").exits(1, "not healthy", nodes[2], "--prefer-unhealthy").logged()
 		r.kubectl("cp-scale wl --replicas 5 --yes").exits(1, "not healthy")
 		r.equal("replicas", r.get("get kcp wl -o jsonpath={.spec.replicas}"), 3)
-		r.must(r.lab.Host(nodes[2]).Mend())
+		r.must(r.lab.Host(nodes[2]).Reconnect())
 		r.kubectl("cp-health wl --wait 3m").exits(0)
 	})
 	r.step("refuses what the controller or Git would spoil", func(r rig) {

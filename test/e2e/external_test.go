@@ -67,7 +67,7 @@ func TestExternalEtcd(t *testing.T) {
 		r.on("e2", "mkdir -p /var/lib/etcd/member")
 		r.must(r.lab.Host("e2").Cut(2380))
 		scale(r, "--etcd").exits(1, "leftovers: /var/lib/etcd", "e2 cannot reach", "e1 cannot reach").logged()
-		r.must(r.lab.Host("e2").Mend())
+		r.must(r.lab.Host("e2").Reconnect())
 	})
 	r.step("rolls back a learner that does not start", func(r rig) {
 		scale(r, "--etcd --set-aside-leftovers --etcd-binary /bin/true").

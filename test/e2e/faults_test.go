@@ -24,10 +24,10 @@ import (
 )
 
 // etcdAccess holds the flags for each means of reaching a kubeadm cluster's etcd.
-type ways struct{ certificates, inventory, endpoints string }
+type etcdAccess struct{ certificates, inventory, endpoints string }
 
-func (r rig) ways() ways {
-	var w ways
+func (r rig) etcdAccess() etcdAccess {
+	var w etcdAccess
 	dir := r.TempDir()
 	files := map[string]string{"cacert": "ca.crt", "cert": "healthcheck-client.crt", "key": "healthcheck-client.key"}
 	for flag, file := range files {
@@ -42,13 +42,13 @@ func (r rig) ways() ways {
 }
 
 // each lists the flags with which the whole control plane is visible. The last relies on the kubeconfig alone.
-func (w ways) each() []string { return []string{w.certificates, w.inventory, ""} }
+func (w etcdAccess) each() []string { return []string{w.certificates, w.inventory, ""} }
 
 func (r rig) inventory() string {
 	return " -i " + r.lab.Inventory() + " --known-hosts " + r.lab.KnownHosts()
 }
 
-func (r rig) etcdctl(w ways, host string, args ...string) string {
+func (r rig) etcdctl(w etcdAccess, host string, args ...string) string {
 	r.Helper()
 	flags := strings.ReplaceAll(w.certificates, "--etcd-", "--") + " --endpoints " + r.lab.Host(host).Address + ":2379"
 	args = append(strings.Fields(flags), args...)
@@ -88,7 +88,7 @@ func (r rig) startPod(host, component string) {
 // Independent faults share a step, since most of the time is spent on recovering.
 func TestFaults(t *testing.T) {
 	r := up(t, lab.Kubeadm)
-	w := r.ways()
+	w := r.etcdAccess()
 	all := func(r rig, want string) health.Report {
 		r.Helper()
 		if soaking() { // make test covers port-forwards with one fault, and with every change.
@@ -190,7 +190,7 @@ func TestFaults(t *testing.T) {
 		r.must(cp2.Cut(2380))
 		all(r, "Unhealthy etcd.isolated@cp2")
 		r.kubectl("cp-health").exits(1).logged()
-		r.must(cp2.Mend())
+		r.must(cp2.Reconnect())
 		r.diagnoses("", "Healthy")
 	})
 	r.step("a host that drops all packets, and then is off", func(r rig) {
@@ -246,7 +246,7 @@ func TestFaults(t *testing.T) {
 		r.killPod("cp1", "kube-apiserver")
 		r.killPod("cp1", "etcd")
 		r.on("cp1", "rm -r /var/lib/etcd/member && mv /root/member /var/lib/etcd/")
-		r.must(r.lab.Host("cp1").Mend())
+		r.must(r.lab.Host("cp1").Reconnect())
 		r.startPod("cp1", "etcd")
 		r.startPod("cp1", "kube-apiserver")
 		r.diagnoses("", "Healthy")
@@ -255,7 +255,7 @@ func TestFaults(t *testing.T) {
 	r.step("the runbook", func(r rig) { followRunbook(r, w) })
 }
 
-func healthyByEachRoute(r rig, w ways) {
+func healthyByEachRoute(r rig, w etcdAccess) {
 	for flags, via := range map[string]string{
 		"":                                 "etcdctl in etcd-cp1",
 		w.certificates + " --no-shortcuts": "port-forward",
@@ -271,7 +271,7 @@ func healthyByEachRoute(r rig, w ways) {
 		exits(0, `kubectl_cp_fault_tolerance{cluster="kubernetes-admin@kubernetes",namespace=""} 1`)
 }
 
-func noFalseAlarm(r rig, w ways) {
+func noFalseAlarm(r rig, w etcdAccess) {
 	runs := 20
 	if soaking() {
 		runs = 100

@@ -120,7 +120,7 @@ func TestFailuresInMidOperation(t *testing.T) {
 		})
 		r.must(cp4.Cut(22))
 		time.Sleep(outage)
-		r.must(cp4.Mend())
+		r.must(cp4.Reconnect())
 		ends(r, p, "cp1 cp2 cp3 cp4 cp5")
 		load.settled().noneFailed()
 	})
@@ -144,7 +144,7 @@ func TestFailuresInMidOperation(t *testing.T) {
 		}
 		time.Sleep(outage)
 		for _, host := range r.lab.Hosts() {
-			r.must(host.Mend())
+			r.must(host.Reconnect())
 		}
 		ends(r, p, "cp3 cp4 cp5")
 		load.stop()

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-func lostQuorum(r rig, w ways) {
+func lostQuorum(r rig, w etcdAccess) {
 	r.get("create configmap before-the-loss")
 	r.must(r.lab.Host("cp2").Stop())
 	r.must(r.lab.Host("cp3").Stop())
@@ -20,7 +20,7 @@ func lostQuorum(r rig, w ways) {
 }
 
 // followRunbook follows docs/lost-quorum.md, and runs its commands for the host as they stand there.
-func followRunbook(r rig, w ways) {
+func followRunbook(r rig, w etcdAccess) {
 	soakOnly(r)
 	rescue := filepath.Join(r.TempDir(), "rescue.db")
 	r.kubectl("cp-etcd snapshot "+rescue+w.inventory).exits(0, "verified", "in no quorum").logged()

@@ -28,7 +28,7 @@ func refusesHostsThatAreNotReady(r rig, hosts string) {
 		"cp5 cannot reach", "cp2 cannot reach", "haproxy.yaml",
 	).logged()
 	r.on("cp1", "rm "+manifests+"haproxy.yaml")
-	r.must(r.lab.Host("cp5").Mend())
+	r.must(r.lab.Host("cp5").Reconnect())
 	r.on("cp4", "mv /root/kubelet /usr/local/bin/; systemctl stop squatter")
 	r.scale(hosts, "--replicas 4").says(1, "--allow-even")
 	r.scale(hosts, "--replicas 7").says(1, "has 2 to spare")

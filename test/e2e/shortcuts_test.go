@@ -11,7 +11,7 @@ import (
 func (r rig) fenced(do func()) {
 	for _, name := range []string{"cp1", "cp2", "cp3"} {
 		r.must(r.lab.Host(name).Fence())
-		defer func() { r.must(r.lab.Host(name).Mend()) }()
+		defer func() { r.must(r.lab.Host(name).Reconnect()) }()
 	}
 	do()
 }
@@ -31,7 +31,7 @@ func (r rig) healthyBy(args, via string) {
 }
 
 // shortcuts checks that cp-health needs port-forwards, and no route from the client to the nodes.
-func shortcuts(r rig, w ways) {
+func shortcuts(r rig, w etcdAccess) {
 	r.healthyBy(w.certificates, "port-forward")
 
 	r.get("create clusterrole monitor --verb=get,list --resource=nodes,pods,leases.coordination.k8s.io,nodes/proxy")

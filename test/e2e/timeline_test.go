@@ -77,7 +77,6 @@ func (t *timeline) end(title string, at time.Time) {
 	}
 }
 
-
 func (t *timeline) all() []shownStep {
 	t.mu.Lock()
 	defer t.mu.Unlock()

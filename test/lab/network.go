@@ -98,7 +98,7 @@ func (h *Host) detachNetwork(ctx context.Context) error {
 
 // Cut silently drops the host's TCP packets from and to the given ports, on
 // loopback too. With no port it drops every packet that enters or leaves the
-// host. Cuts add up, and last until Mend or Stop.
+// host. Cuts add up, and last until Reconnect or Stop.
 func (h *Host) Cut(ports ...int) error {
 	rules := []string{
 		"add table inet cut",
@@ -118,8 +118,8 @@ func (h *Host) Cut(ports ...int) error {
 	return h.filter(rules...)
 }
 
-// Mend undoes every Cut. It does nothing to a host that is not cut.
-func (h *Host) Mend() error {
+// Reconnect undoes every Cut. It does nothing to a host that is not cut.
+func (h *Host) Reconnect() error {
 	if h.Exists() && !h.Running() {
 		return nil
 	}
@@ -127,7 +127,7 @@ func (h *Host) Mend() error {
 }
 
 // Fence drops what a client in the lab's network sends straight to the apiserver and to etcd, as a
-// firewall in front of the nodes would. The balancer and the other hosts get through. Mend undoes it.
+// firewall in front of the nodes would. The balancer and the other hosts get through. Reconnect undoes it.
 func (h *Host) Fence() error {
 	return h.filter("add table inet cut",
 		"add chain inet cut arriving { type filter hook prerouting priority 0; }",

@@ -93,7 +93,7 @@ func action(ctx context.Context, verb string, args []string) func(*lab.Lab) erro
 	case verb == "cut" && len(args) >= 1:
 		return func(l *lab.Lab) error { return cut(l.Host(args[0]), args[1:]) }
 	case verb == "mend" && len(args) == 1:
-		return func(l *lab.Lab) error { return l.Host(args[0]).Mend() }
+		return func(l *lab.Lab) error { return l.Host(args[0]).Reconnect() }
 	case verb == "stop" && len(args) == 1:
 		return func(l *lab.Lab) error { return l.Host(args[0]).Stop() }
 	case verb == "start" && len(args) == 1:
