@@ -1,4 +1,4 @@
-# Keeps HAProxy's pool in step with the control plane of the cluster that it runs in. Put your
+# Keeps HAProxy's pool in sync with the control plane of the cluster that it runs in. Put your
 # balancers in --lb-host, and first give it an SSH key for them:
 #   kubectl create secret generic kubectl-cp-lb -n kube-system --from-file id_ed25519 --from-file known_hosts
 apiVersion: apps/v1

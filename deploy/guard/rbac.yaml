@@ -1,4 +1,4 @@
-# What the guard needs to answer evictions, and to look after itself.
+# What the guard needs to answer evictions, and for its certificate and leader election.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: kubectl-cp-guard, namespace: kubectl-cp-guard}

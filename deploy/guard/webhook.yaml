@@ -39,7 +39,10 @@ webhooks:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kubectl-cp-guard]}
     rules:
-      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments, statefulsets, replicasets]}
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [deployments, statefulsets, replicasets]
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
       - apiGroups: [core.humio.com, core.strimzi.io, kafka.strimzi.io]
         apiVersions: ["*"]
@@ -52,7 +55,8 @@ webhooks:
         expression: >-
           [object, oldObject].map(o, o != null && (
             has(o.metadata.annotations) && 'kubectl-cp/handover' in o.metadata.annotations ||
-            request.kind.group == 'apps' && has(o.spec.template.metadata) && has(o.spec.template.metadata.annotations) &&
+            request.kind.group == 'apps' && has(o.spec.template.metadata) &&
+              has(o.spec.template.metadata.annotations) &&
               'kubectl-cp/handover' in o.spec.template.metadata.annotations
           )) == [true, false]
     clientConfig:

@@ -1,5 +1,6 @@
 # Hands a Valkey Cluster node over by replication. The new pod becomes a replica in the old pod's shard, and if the old
-# pod is the primary, takes its place by a manual failover, which loses no acknowledged write. For Redis, write redis-cli.
+# pod is the primary, takes its place by a manual failover, which loses no acknowledged write.
+# For Redis, write redis-cli.
 # It needs sh and sleep in the image, and takes a password from the container's REDISCLI_AUTH.
 # A pod must become Ready before it has joined the cluster, so probe its port and not the cluster's state.
 apiVersion: v1

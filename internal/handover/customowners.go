@@ -16,17 +16,19 @@ import (
 )
 
 const (
-	// ownerLife is how long a change to a custom resource's annotation can go unseen.
-	ownerLife = 10 * time.Second
-	// ownerMemory is how long the last answer stands in for an API that gives none.
-	ownerMemory = time.Hour
+	// ownerTTL is how long a change to a custom resource's annotation can go unseen.
+	ownerTTL = 10 * time.Second
+	// ownerRetention is how long the last answer is kept, for use while the API does not answer.
+	ownerRetention = time.Hour
 )
 
 // CustomOwners reads the custom resources that own pods. It needs only the right to get them, and no list of kinds.
 type CustomOwners struct {
 	mu    sync.Mutex
-	known map[[3]string]customOwner
+	known map[ownerKey]customOwner
 }
+
+type ownerKey struct{ kind, namespace, name string }
 
 type customOwner struct {
 	// object is nil if there is none, or none that may be read.
@@ -34,13 +36,13 @@ type customOwner struct {
 	read   time.Time
 }
 
-// Get answers a [Lookup] for a kind that is given with its version and group.
+// Get implements [Lookup] for a kind that is given with its version and group.
 func (c *CustomOwners) Get(ctx context.Context, api *kube.API, kind, namespace, name string) (metav1.Object, error) {
-	key := [3]string{kind, namespace, name}
+	key := ownerKey{kind, namespace, name}
 	c.mu.Lock()
 	last, known := c.known[key]
 	c.mu.Unlock()
-	if known && time.Since(last.read) < ownerLife {
+	if known && time.Since(last.read) < ownerTTL {
 		return last.object, nil
 	}
 	object, err := readCustomOwner(ctx, api.Conn(), kind, namespace, name)
@@ -53,10 +55,10 @@ func (c *CustomOwners) Get(ctx context.Context, api *kube.API, kind, namespace, 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.known == nil {
-		c.known = map[[3]string]customOwner{}
+		c.known = map[ownerKey]customOwner{}
 	}
 	if !known {
-		maps.DeleteFunc(c.known, func(_ [3]string, o customOwner) bool { return time.Since(o.read) > ownerMemory })
+		maps.DeleteFunc(c.known, func(_ ownerKey, o customOwner) bool { return time.Since(o.read) > ownerRetention })
 	}
 	c.known[key] = customOwner{object, time.Now()}
 	return object, nil
@@ -67,8 +69,8 @@ func readCustomOwner(ctx context.Context, conn *kube.Conn, kind, namespace, name
 	if gvk == nil {
 		return nil, fmt.Errorf("the kind %q lacks its version and group", kind)
 	}
-	reader := &workload{Conn: conn, Subject: Subject{Namespace: namespace}}
-	object, _, err := reader.read(ctx, gvk.GroupVersion().String(), gvk.Kind, name)
+	ref := metav1.OwnerReference{APIVersion: gvk.GroupVersion().String(), Kind: gvk.Kind, Name: name}
+	object, _, err := getObject(ctx, conn, namespace, ref)
 	switch {
 	case apierrors.IsNotFound(err), apierrors.IsForbidden(err) && !holdsData(gvk.GroupKind()):
 		return nil, nil

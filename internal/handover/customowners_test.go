@@ -13,19 +13,21 @@ func TestACustomOwnersLastAnswerOutlastsAnOutage(t *testing.T) {
 		pool, err := owners.Get(t.Context(), o.api, "KafkaNodePool.v1.kafka.strimzi.io", "shop", "a")
 		o.must(err)
 		for key, known := range owners.known {
-			known.read = known.read.Add(-ownerLife)
+			known.read = known.read.Add(-ownerTTL)
 			owners.known[key] = known
 		}
 		return optInOf(pool)
 	}
 	policy()
 	o.refuses["kafkanodepools"] = http.StatusServiceUnavailable
-	if got := policy(); got != "kafka" {
+	got := policy()
+	if got != "kafka" {
 		t.Errorf("during the outage the policy is %q", got)
 	}
 	clear(o.refuses)
 	o.objects["kafkanodepools/a"].SetAnnotations(nil)
-	if got := policy(); got != "" {
+	got = policy()
+	if got != "" {
 		t.Errorf("after opting out the policy is %q", got)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"net/http/httptest"
 	"path"
 	"slices"
 	"strings"
@@ -20,10 +19,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/kubetest"
 )
 
 // objectStore is as much of an API server as the tests of operators need: one namespace, and no controller.
@@ -36,25 +35,23 @@ type objectStore struct {
 	refuses map[string]int
 }
 
-// operated is a namespace named shop, with a client.
-type operated struct {
+// fakeCluster is a namespace named shop, with a client.
+type fakeCluster struct {
 	*testing.T
 	*objectStore
 	api *kube.API
 }
 
-func newOperated(t *testing.T) operated {
+func newFakeCluster(t *testing.T) fakeCluster {
 	store := &objectStore{objects: map[string]*unstructured.Unstructured{}, refuses: map[string]int{}}
-	server := httptest.NewServer(store)
-	t.Cleanup(server.Close)
-	config := &rest.Config{Host: server.URL}
+	config := kubetest.Serve(t, store)
 	config.ContentType = "application/json"
 	api, err := kube.New(config)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(api.Close)
-	return operated{t, store, api}
+	return fakeCluster{t, store, api}
 }
 
 func (s *objectStore) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -145,7 +142,7 @@ func (s *objectStore) list(resource, labelSelector, fieldSelector string) map[st
 	return map[string]any{"items": items}
 }
 
-func (o operated) must(err error) {
+func (o fakeCluster) must(err error) {
 	o.Helper()
 	if err != nil {
 		o.Fatal(err)
@@ -157,7 +154,7 @@ func resourceOf(object *unstructured.Unstructured) schema.GroupVersionResource {
 }
 
 // create takes YAML.
-func (o operated) create(format string, args ...any) *unstructured.Unstructured {
+func (o fakeCluster) create(format string, args ...any) *unstructured.Unstructured {
 	o.Helper()
 	object := &unstructured.Unstructured{}
 	o.must(yaml.Unmarshal(fmt.Appendf([]byte("---\n"), strings.ReplaceAll(format, "\t", " "), args...), object))
@@ -167,7 +164,7 @@ func (o operated) create(format string, args ...any) *unstructured.Unstructured 
 	return object
 }
 
-func (o operated) policy(name, text string) {
+func (o fakeCluster) policy(name, text string) {
 	o.create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}, data: {policy.yaml: %q}}`, name, text)
 }
 
@@ -177,29 +174,29 @@ func ownedBy(owner *unstructured.Unstructured, controller bool) string {
 }
 
 // pod makes one that has an emptyDir. It is Ready if it has a node.
-func (o operated) pod(owner *unstructured.Unstructured, name, node, podLabels string) {
+func (o fakeCluster) pod(owner *unstructured.Unstructured, name, node, podLabels string) {
 	o.create(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {%s}, %s},
 		spec: {nodeName: %q, containers: [{name: main, image: main}], volumes: [{name: tmp, emptyDir: {}}]},
 		status: {phase: Pending, conditions: [{type: Ready, status: %q}]}}`,
 		name, podLabels, ownedBy(owner, true), node, map[bool]string{true: "True", false: "False"}[node != ""])
 }
 
-func (o operated) pods(selector string) []corev1.Pod {
+func (o fakeCluster) pods(selector string) []corev1.Pod {
 	pods, err := o.api.Conn().CoreV1().Pods("shop").List(o.Context(), metav1.ListOptions{LabelSelector: selector})
 	o.must(err)
 	return pods.Items
 }
 
-func (o operated) deletePod(name string) {
+func (o fakeCluster) deletePod(name string) {
 	o.must(o.api.Conn().CoreV1().Pods("shop").Delete(o.Context(), name, metav1.DeleteOptions{}))
 }
 
 // subjectOn returns the one pod of a node, which must have opted in.
-func (o operated) subjectOn(node string) Subject {
+func (o fakeCluster) subjectOn(node string) Subject {
 	o.Helper()
-	load, err := (&Runner{API: o.api}).ListPods(o.Context(), node, kube.DrainOptions{DeleteEmptyDirData: true})
-	if err != nil || len(load.Handovers) != 1 {
-		o.Fatalf("the handovers from %s are %v, %v", node, load.Handovers, err)
+	listed, err := (&Runner{API: o.api}).ListPods(o.Context(), node, kube.DrainOptions{DeleteEmptyDirData: true})
+	if err != nil || len(listed.Handovers) != 1 {
+		o.Fatalf("the handovers from %s are %v, %v", node, listed.Handovers, err)
 	}
-	return load.Handovers[0]
+	return listed.Handovers[0]
 }

@@ -12,8 +12,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const (
@@ -26,7 +24,7 @@ const (
 type Humio struct {
 	Endpoint
 	// Deadline bounds the move of the data.
-	Deadline metav1.Duration
+	Deadline time.Duration
 }
 
 // The GraphQL documents. The three spellings of a node's ID are the schema's.
@@ -47,9 +45,10 @@ const (
 		`{ clusterUnregisterNode(nodeID: $id, force: false) { cluster { nodes { id } } } }`
 )
 
+// humio is the [application] of a policy with a humio section.
 type humio struct {
-	*Humio
-	channel
+	endpoint Endpoint
+	client   podClient
 	// evictedFor is at most the time since the eviction began.
 	evictedFor time.Duration
 }
@@ -102,11 +101,11 @@ func (s humioStatus) node(id int) *humioNode {
 }
 
 func (h humio) query(ctx context.Context, in PodRef, query string, variables map[string]any, into any) error {
-	ctx, cancel := context.WithTimeout(ctx, identifyLimit)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	body, _ := json.Marshal(map[string]any{"query": query, "variables": variables})
-	request := Call{Endpoint: h.Endpoint, Method: http.MethodPost, Path: "/graphql", Body: string(body)}
-	text, err := h.call(ctx, in, request)
+	request := Call{Endpoint: h.endpoint, Method: http.MethodPost, Path: "/graphql", Body: string(body)}
+	text, err := h.client.call(ctx, in, request)
 	if err != nil {
 		return err
 	}
@@ -132,51 +131,54 @@ func (h humio) cluster(ctx context.Context, in PodRef) (humioStatus, error) {
 	return data.Cluster, err
 }
 
-func (h humio) identify(ctx context.Context, c cast) (string, error) {
-	id, err := h.vhostOf(ctx, c.from)
+func (h humio) identify(ctx context.Context, pods participants) (string, error) {
+	id, err := h.vhostOf(ctx, pods.from)
 	if err != nil {
 		return "", err
 	}
 	return strconv.Itoa(id), nil
 }
 
-// vhostOf goes by the node's URI. A namesake that has gone may still be listed, and is not available.
+// vhostOf goes by the node's URI. An earlier pod of the same name may still be listed, but is not available.
 func (h humio) vhostOf(ctx context.Context, pod PodRef) (int, error) {
 	cluster, err := h.cluster(ctx, pod)
 	if err != nil {
 		return 0, err
 	}
-	nodes := slices.DeleteFunc(cluster.Nodes, func(n humioNode) bool {
-		uri, err := url.Parse(n.URI)
-		if err != nil || !n.IsAvailable {
-			return true
+	var nodes []humioNode
+	for _, node := range cluster.Nodes {
+		uri, err := url.Parse(node.URI)
+		if err != nil || !node.IsAvailable {
+			continue
 		}
 		label, _, _ := strings.Cut(uri.Hostname(), ".")
-		return label != pod.Name && uri.Hostname() != pod.IP
-	})
+		if label == pod.Name || uri.Hostname() == pod.IP {
+			nodes = append(nodes, node)
+		}
+	}
 	if len(nodes) != 1 {
 		return 0, fmt.Errorf("%d available nodes have %s in their URI", len(nodes), pod.Name)
 	}
 	return nodes[0].ID, nil
 }
 
-func (h humio) take(ctx context.Context, phase Phase, c cast) error {
-	from, err := strconv.Atoi(c.from.ID)
+func (h humio) run(ctx context.Context, phase Phase, pods participants) error {
+	from, err := strconv.Atoi(pods.from.ID)
 	switch {
 	case err != nil && phase == Unregister: // It never became a node.
 		return nil
 	case err != nil:
-		return fmt.Errorf("the node of pod %s is not known", c.from.Name)
+		return fmt.Errorf("the node of pod %s is not known", pods.from.Name)
 	case phase == Safe:
-		return h.safe(ctx, c.from)
+		return h.safe(ctx, pods.from)
 	case phase == Transfer:
-		return h.transfer(ctx, c.to, from)
+		return h.transfer(ctx, pods.to, from)
 	case phase == Transferred:
-		return h.transferred(ctx, c.to, from)
-	case len(c.peers) == 0:
-		return errors.New("no other pod is ready to be asked")
+		return h.transferred(ctx, pods.to, from)
+	case len(pods.peers) == 0:
+		return errNoPeer
 	}
-	return h.unregister(ctx, c.peers[0], from)
+	return h.unregister(ctx, pods.peers[0], from)
 }
 
 // safe overlooks a dead node that holds nothing. A pod with an ephemeral disk comes back as a new node, and the old one
@@ -204,8 +206,8 @@ func (h humio) safe(ctx context.Context, in PodRef) error {
 	return nil
 }
 
-// transfer first ends any eviction of the node that takes the data. That node is being evicted in an undoing, and may
-// be if it has started on the volume of one that was handed over.
+// transfer first ends any eviction of the node that takes the data. That node is being evicted when a handover is
+// undone, and may be if it has started on the volume of one that was handed over.
 func (h humio) transfer(ctx context.Context, to PodRef, from int) error {
 	id, err := strconv.Atoi(to.ID)
 	if err != nil {
@@ -268,7 +270,7 @@ func (h humio) lacksRefresh(ctx context.Context, in PodRef) bool {
 	return err == nil && len(fields) > 0 && !slices.Contains(fields, field{humioRefreshField})
 }
 
-// emptySinceEviction believes the cache only if it was filled after the eviction began.
+// emptySinceEviction trusts the cache only if it was filled after the eviction began.
 func (h humio) emptySinceEviction(ctx context.Context, in PodRef, id int) error {
 	var data struct{ Cluster humioStatus }
 	if err := h.query(ctx, in, humioEvictionQuery, nil, &data); err != nil {

@@ -20,7 +20,7 @@ func humioSteps(t *testing.T) (*logScale, func(phase Phase, want string)) {
 	app := (&workload{policy: policy}).application(l, &State{Since: now.Add(-time.Minute)}, now)
 	return l, func(phase Phase, want string) {
 		t.Helper()
-		err := app.take(t.Context(), phase, threePods())
+		err := app.run(t.Context(), phase, threePods())
 		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Fatalf("%s: %v, want %q", phase, err, want)
 		}
@@ -31,8 +31,9 @@ func TestHumioIsSafeDespiteADeadNodeThatHoldsNothing(t *testing.T) {
 	l, expect := humioSteps(t)
 	l.nodes[7] = &logScaleNode{pod: "pod-a"}
 	expect(Safe, "")
-	app := applicationOf(&Policy{Humio: &Humio{Endpoint: Endpoint{Token: &SecretKey{}}}}, l)
-	if id, err := app.identify(t.Context(), threePods()); id != "1" {
+	app := appOf(&Policy{Humio: &Humio{Endpoint: Endpoint{Token: &SecretKey{}}}}, l)
+	id, err := app.identify(t.Context(), threePods())
+	if id != "1" {
 		t.Errorf("the ID is %q, %v", id, err)
 	}
 	l.nodes[7].cached = 1

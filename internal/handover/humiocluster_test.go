@@ -18,7 +18,7 @@ import (
 // humioOperator plays the operator, by its ensurePodsExist and processDownscaling, and LogScale. The cluster logs has
 // one pod of its own, one in the pool web and two in the pool store. The first of those, on the node old, is to go.
 type humioOperator struct {
-	operated
+	fakeCluster
 	logScale   *logScale
 	cluster    *unstructured.Unstructured
 	downscales bool
@@ -35,7 +35,7 @@ const (
 )
 
 func newHumioOperator(t *testing.T, downscales bool, clusterLabels string) *humioOperator {
-	h := &humioOperator{operated: newOperated(t), downscales: downscales}
+	h := &humioOperator{fakeCluster: newFakeCluster(t), downscales: downscales}
 	h.logScale = &logScale{nodes: map[int]*logScaleNode{}}
 	h.policy("humio", examples(t)["humio"])
 	h.cluster = h.create(`{apiVersion: core.humio.com/v1alpha1, kind: HumioCluster, status: {state: Running},
@@ -120,7 +120,7 @@ func (h *humioOperator) downscale(pods []corev1.Pod, count int) {
 		case node != nil && node.evicted:
 			marked++
 			vhost := map[string]string{humioVhostAnnotation: strconv.Itoa(h.vhostOf(p))}
-			h.must(Mark(h.Context(), h.api.Conn(), &p, map[string]string{humioEvictionLabel: "true"}, vhost))
+			h.must(PatchPod(h.Context(), h.api.Conn(), &p, map[string]string{humioEvictionLabel: "true"}, vhost))
 		}
 	}
 	if marked == 0 && len(pods) > count {
@@ -128,25 +128,25 @@ func (h *humioOperator) downscale(pods []corev1.Pod, count int) {
 	}
 }
 
-// handOver runs the old pod's handover to its end. After each turn it calls between, and then the operator reconciles.
+// handOver runs the old pod's handover to its end. After each step it calls between, and then the operator reconciles.
 func (h *humioOperator) handOver(between func(*Runner, *State)) (failure string) {
 	h.Helper()
 	subject := h.subjectOn("old")
-	runner := &Runner{API: h.api, Identity: "test", channel: h.logScale}
-	var turn Result
+	runner := &Runner{API: h.api, Identity: "test", podClient: h.logScale}
+	var result Result
 	for range 100 {
 		var err error
-		turn, err = runner.Reconcile(h.Context(), subject)
+		result, err = runner.Reconcile(h.Context(), subject)
 		h.must(err)
-		if turn.Ended {
-			return turn.Failure
+		if result.Ended {
+			return result.Failure
 		}
 		if between != nil {
-			between(runner, turn.State)
+			between(runner, result.State)
 		}
 		h.reconcile()
 	}
-	h.Fatalf("it does not end: %s", turn.Progress())
+	h.Fatalf("it does not end: %s", result.Progress())
 	return ""
 }
 
@@ -174,7 +174,8 @@ func (h *humioOperator) settled(suffixes ...string) {
 		h.Errorf("the pool has the pods %v and the nodes %v, want %v; there are %d pods",
 			pods, nodes, suffixes, len(h.pods("")))
 	}
-	if counts := fmt.Sprint(h.counts()); counts != "map[logs:1 logs-store:2 logs-web:1]" {
+	counts := fmt.Sprint(h.counts())
+	if counts != "map[logs:1 logs-store:2 logs-web:1]" {
 		h.Errorf("the counts are %s", counts)
 	}
 	if len(h.chose) > 0 {
@@ -193,7 +194,8 @@ func TestAHumioPodIsReplacedWithinItsPool(t *testing.T) {
 		_, err := (&Runner{API: h.api}).ListPods(h.Context(), "old", kube.DrainOptions{})
 		h.must(err) // Its emptyDir is no obstacle, since its data moves.
 		old := h.logScale.nodes[oldVhost]
-		if failure := h.handOver(nil); failure != "" || old.segments > 0 {
+		failure := h.handOver(nil)
+		if failure != "" || old.segments > 0 {
 			h.Errorf("%d segments were left: %s", old.segments, failure)
 		}
 		h.settled("4", "5")
@@ -203,7 +205,8 @@ func TestAHumioPodIsReplacedWithinItsPool(t *testing.T) {
 func TestAHumioPodThatHoldsNothingIsReplaced(t *testing.T) {
 	withAndWithoutDownscaling(t, func(h *humioOperator) {
 		h.logScale.nodes[oldVhost].segments = 0
-		if failure := h.handOver(nil); failure != "" {
+		failure := h.handOver(nil)
+		if failure != "" {
 			h.Error(failure)
 		}
 		h.settled("4", "5")
@@ -304,7 +307,7 @@ const (
 )
 
 func TestAHumioCountThatGitPutsBackCostsNoPod(t *testing.T) {
-	for name, abort := range map[string]bool{"to the end": false, "given up": true} {
+	for name, abort := range map[string]bool{"to the end": false, "aborted": true} {
 		t.Run(name, func(t *testing.T) {
 			h := newHumioOperator(t, false, trackedByArgo)
 			h.unschedulable = abort
@@ -329,9 +332,10 @@ func TestAHumioCountThatGitPutsBackCostsNoPod(t *testing.T) {
 	}
 }
 
-func TestAHumioCountInGitIsARivalWhereTheOperatorDownscales(t *testing.T) {
+func TestAHumioCountInGitIsRefusedWhereTheOperatorDownscales(t *testing.T) {
 	h := newHumioOperator(t, true, trackedByArgo)
-	if failure := h.handOver(nil); !strings.Contains(failure, "Argo CD") {
+	failure := h.handOver(nil)
+	if !strings.Contains(failure, "Argo CD") {
 		t.Errorf("the failure is %q", failure)
 	}
 	h.settled("3", "4")
@@ -342,18 +346,18 @@ func TestAHumioHandoverWaitsForTheWholeCluster(t *testing.T) {
 		`in the state "Upgrading"`: func(h *humioOperator) {
 			h.patch(`[{"op": "replace", "path": "/status/state", "value": "Upgrading"}]`)
 		},
-		"logs-web-core-5 is not ready": func(h *humioOperator) { h.makePod("logs-web", "") },
-		"has 3 pods and a count of 2":  func(h *humioOperator) { h.makePod("logs-store", "n4") },
+		"logs-web-core-5 is not ready":    func(h *humioOperator) { h.makePod("logs-web", "") },
+		"has 3 pods and a nodeCount of 2": func(h *humioOperator) { h.makePod("logs-store", "n4") },
 		"removes pod logs-web-core-gone": func(h *humioOperator) {
 			h.pod(h.cluster, "logs-web-core-gone", "n4", humioEvictionLabel+`: "true"`)
 		},
 	} {
 		h := newHumioOperator(t, true, "")
 		change(h)
-		runner := &Runner{API: h.api, Identity: "test", channel: h.logScale}
-		turn, err := runner.Reconcile(t.Context(), h.subjectOn("old"))
-		if err != nil || turn.Phase != Safe || !strings.Contains(turn.Waiting, want) {
-			t.Errorf("%s, %v; want %s", turn.Progress(), err, want)
+		runner := &Runner{API: h.api, Identity: "test", podClient: h.logScale}
+		result, err := runner.Reconcile(t.Context(), h.subjectOn("old"))
+		if err != nil || result.Phase != Safe || !strings.Contains(result.Waiting, want) {
+			t.Errorf("%s, %v; want %s", result.Progress(), err, want)
 		}
 	}
 }

@@ -34,7 +34,7 @@ esac
 // kafkaNode is node 1 of a Strimzi cluster.
 type kafkaNode struct {
 	roles, listener string
-	// stored are the folders in its log directory.
+	// stored are the dirs in its log directory.
 	stored         []string
 	topics, quorum string
 }
@@ -103,8 +103,8 @@ func (n *kafkaNode) gate(t *testing.T) string {
 		"data-0/meta.properties":       "",
 		"data-1/meta.properties":       "",
 	}
-	for _, folder := range n.stored {
-		files["data-1/"+folder+"/partition.metadata"] = ""
+	for _, dir := range n.stored {
+		files["data-1/"+dir+"/partition.metadata"] = ""
 	}
 	for name, text := range files {
 		path := filepath.Join(home, name)
@@ -119,7 +119,8 @@ func (n *kafkaNode) gate(t *testing.T) string {
 	command.Env = append(os.Environ(), "KAFKA_HOME="+home, "TMPDIR="+scratch, "KAFKA_OPTS=-javaagent:exporter.jar",
 		"KAFKA_SERVER_CONFIG="+home+"/server.properties", "KAFKA_AGENT_CONFIG="+home+"/agent.properties")
 	output, err := command.CombinedOutput()
-	if left, _ := os.ReadDir(scratch); len(left) > 0 || strings.Contains(string(output), "sesame") {
+	left, _ := os.ReadDir(scratch)
+	if len(left) > 0 || strings.Contains(string(output), "sesame") {
 		t.Errorf("credentials are left in %v, or shown in %q", left, output)
 	}
 	if err == nil {
@@ -179,7 +180,8 @@ func TestKafkasGate(t *testing.T) {
 			}
 			orders("1", "2,0,1")(node)
 			test.change(node)
-			if got := node.gate(t); (got == "") != (test.want == "") || !strings.Contains(got, test.want) {
+			got := node.gate(t)
+			if (got == "") != (test.want == "") || !strings.Contains(got, test.want) {
 				t.Errorf("got %q, want %q", got, test.want)
 			}
 		})

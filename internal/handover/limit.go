@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// TimeLimit is how long a handover can take if each phase just keeps its deadline. The data may move twice: back to
+// TimeLimit is how long a handover can take if each phase just meets its deadline. The data may move twice: back to
 // a StatefulSet's pod, or back after a failure.
 func (p *Policy) TimeLimit() time.Duration {
 	phases := []Phase{Safe, Evict, Return}

@@ -25,9 +25,10 @@ type model struct {
 	// budget is true while the handover's own is there.
 	budget bool
 
-	// unschedulable keeps new pods pending, jammed keeps data from leaving the first pod, and blocked is a budget that allows nothing.
+	// unschedulable keeps new pods Pending, jammed keeps data from leaving the first pod,
+	// and blocked is a budget that allows nothing.
 	unschedulable, jammed, blocked bool
-	// loses is the odds that a call fails, before or after its effect.
+	// One call in loses fails, before or after its effect.
 	loses int
 	// destroyed counts the shards that went with a pod that we, or our count, removed.
 	destroyed int
@@ -45,7 +46,7 @@ type model struct {
 }
 
 type modelPod struct {
-	pod
+	podView
 	ordinal, shards int
 	// age is higher for a pod that was made earlier.
 	age   int
@@ -53,10 +54,19 @@ type modelPod struct {
 }
 
 func newModel(seed uint64, removal Removal) *model {
-	m := &model{random: rand.New(rand.NewPCG(seed, 0)), clock: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), removal: removal, known: map[types.UID]bool{}}
-	for m.replicas = 1 + m.random.IntN(3); len(m.pods) < m.replicas; {
+	m := &model{
+		random:  rand.New(rand.NewPCG(seed, 0)),
+		clock:   time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
+		removal: removal,
+		known:   map[types.UID]bool{},
+	}
+	m.replicas = 1 + m.random.IntN(3)
+	for range m.replicas {
 		p := m.create()
-		p.unready, p.node, p.shards, m.known[p.UID] = "", fmt.Sprint("node", m.made), 2, true
+		p.notReady = ""
+		p.node = fmt.Sprint("node", m.made)
+		p.shards = 2
+		m.known[p.UID] = true
 	}
 	m.random.Shuffle(len(m.pods), func(i, j int) { m.pods[i], m.pods[j] = m.pods[j], m.pods[i] })
 	return m
@@ -64,8 +74,8 @@ func newModel(seed uint64, removal Removal) *model {
 
 func (m *model) create() *modelPod {
 	m.made++
-	p := &modelPod{pod: pod{PodRef: PodRef{Name: fmt.Sprint("pod-", m.made), UID: types.UID(fmt.Sprint("uid-", m.made))}, unready: "Pending"}}
-	p.age = -m.made
+	ref := PodRef{Name: fmt.Sprint("pod-", m.made), UID: types.UID(fmt.Sprint("uid-", m.made))}
+	p := &modelPod{podView: podView{PodRef: ref, notReady: "Pending"}, age: -m.made}
 	if m.removal == RemovesLast {
 		for slices.ContainsFunc(m.pods, func(other *modelPod) bool { return other.ordinal == p.ordinal }) {
 			p.ordinal++
@@ -76,15 +86,23 @@ func (m *model) create() *modelPod {
 	return p
 }
 
-func (m *model) find(party PodRef) *modelPod {
-	if i := slices.IndexFunc(m.pods, func(p *modelPod) bool { return p.UID == party.UID }); i >= 0 {
+func (m *model) find(ref PodRef) *modelPod {
+	i := slices.IndexFunc(m.pods, func(p *modelPod) bool { return p.UID == ref.UID })
+	if i >= 0 {
 		return m.pods[i]
 	}
 	return &modelPod{}
 }
 
 func (m *model) destroy(p *modelPod) {
-	m.destroyed, p.shards, p.leaving = m.destroyed+p.shards, 0, true
+	m.destroyed += p.shards
+	p.vanish()
+}
+
+// vanish is a loss that the handover did not cause.
+func (p *modelPod) vanish() {
+	p.shards = 0
+	p.terminating = true
 }
 
 // reconcile lets time pass. The controller answers a count at once, and the kubelet takes its time.
@@ -95,16 +113,22 @@ func (m *model) reconcile() {
 }
 
 func (m *model) runKubelet() {
-	m.pods = slices.DeleteFunc(m.pods, func(p *modelPod) bool { return p.leaving && m.random.IntN(2) == 0 })
+	m.pods = slices.DeleteFunc(m.pods, func(p *modelPod) bool { return p.terminating && m.random.IntN(2) == 0 })
 	for _, p := range m.pods {
-		if p.unready != "" && !m.unschedulable && m.random.IntN(2) == 0 {
-			p.unready, p.node = "", cmp.Or(p.node, "elsewhere")
+		if p.notReady != "" && !m.unschedulable && m.random.IntN(2) == 0 {
+			p.notReady = ""
+			p.node = cmp.Or(p.node, "elsewhere")
 		}
 	}
 }
 
 func (m *model) control() {
-	live := slices.DeleteFunc(slices.Clone(m.pods), func(p *modelPod) bool { return p.leaving })
+	var live []modelPod
+	for _, p := range m.pods {
+		if !p.terminating {
+			live = append(live, *p)
+		}
+	}
 	switch m.removal {
 	case removesCheapest:
 		m.controlReplicaSet(live)
@@ -129,12 +153,8 @@ func (m *model) control() {
 
 // controlReplicaSet follows the real controller: it works from a cache, waits until that shows its last
 // change, and deletes the pod that is Pending, else unready, else cheapest, else newest.
-func (m *model) controlReplicaSet(live []*modelPod) {
-	var now []modelPod
-	for _, p := range live {
-		now = append(now, *p)
-	}
-	m.cache = append(m.cache, now)
+func (m *model) controlReplicaSet(live []modelPod) {
+	m.cache = append(m.cache, live)
 	behind := m.random.IntN(m.lag + 1)
 	m.cache = m.cache[max(len(m.cache)-1-behind, 0):]
 	cached := m.cache[0]
@@ -151,7 +171,15 @@ func (m *model) controlReplicaSet(live []*modelPod) {
 		m.expects = func(cached []modelPod) bool { return !has(cached, made.UID) }
 	case len(cached) > m.replicas:
 		rank := func(p modelPod) int {
-			return slices.Index([]bool{p.unready == "Pending", p.unready != "", p.cheap, true}, true)
+			switch {
+			case p.notReady == "Pending":
+				return 0
+			case p.notReady != "":
+				return 1
+			case p.cheap:
+				return 2
+			}
+			return 3
 		}
 		victim := slices.MinFunc(cached, func(a, b modelPod) int { return cmp.Or(rank(a)-rank(b), a.age-b.age) })
 		m.destroy(m.find(victim.PodRef))
@@ -159,10 +187,10 @@ func (m *model) controlReplicaSet(live []*modelPod) {
 	}
 }
 
-func (m *model) view() *view {
-	v := &view{replicas: m.replicas, removal: m.removal}
+func (m *model) view() *workloadView {
+	v := &workloadView{replicas: m.replicas, removal: m.removal}
 	for _, p := range m.pods {
-		v.pods = append(v.pods, p.pod)
+		v.pods = append(v.pods, p.podView)
 	}
 	return v
 }
@@ -173,13 +201,14 @@ func (m *model) call(effect func() error) error {
 	if m.loses > 0 && m.random.IntN(m.loses) == 0 {
 		return errLost
 	}
-	if err := effect(); err != nil || m.loses == 0 || m.random.IntN(m.loses) > 0 {
+	err := effect()
+	if err != nil || m.loses == 0 || m.random.IntN(m.loses) > 0 {
 		return err
 	}
 	return errLost
 }
 
-func (m *model) rival(context.Context) (string, error) { return "", nil }
+func (m *model) competingScaler(context.Context) (string, error) { return "", nil }
 
 func (m *model) scale(_ context.Context, from, to int) error {
 	return m.call(func() error {
@@ -194,11 +223,11 @@ func (m *model) scale(_ context.Context, from, to int) error {
 	})
 }
 
-func (m *model) hold(context.Context, ...PodRef) error {
+func (m *model) protect(context.Context, ...PodRef) error {
 	return m.call(func() error { m.budget = true; return nil })
 }
 
-func (m *model) tidy(context.Context) error {
+func (m *model) cleanUp(context.Context) error {
 	return m.call(func() error { m.budget = false; return nil })
 }
 
@@ -206,25 +235,25 @@ func (m *model) annotate(context.Context, PodRef, string, string) error {
 	return m.call(func() error { return nil })
 }
 
-func (m *model) markCheapest(_ context.Context, party PodRef) (bool, error) {
-	p := m.find(party)
-	return p.unready == "Pending", m.call(func() error { p.cheap = true; return nil })
+func (m *model) markCheapest(_ context.Context, ref PodRef) (bool, error) {
+	p := m.find(ref)
+	return p.notReady == "Pending", m.call(func() error { p.cheap = true; return nil })
 }
 
-func (m *model) remove(_ context.Context, party PodRef) (string, error) {
-	return "", m.call(func() error { m.destroy(m.find(party)); return nil })
+func (m *model) remove(_ context.Context, ref PodRef) (string, error) {
+	return "", m.call(func() error { m.destroy(m.find(ref)); return nil })
 }
 
 func (m *model) replicaSetStatus(context.Context) (replicaSetStatus, error) {
-	status := replicaSetStatus{wanted: m.replicas, counted: len(m.pods), cannotCreate: m.overQuota}
+	status := replicaSetStatus{desired: m.replicas, current: len(m.pods), cannotCreate: m.overQuota}
 	if len(m.cache) > 0 {
-		status.counted = len(m.cache[0])
+		status.current = len(m.cache[0])
 	}
 	return status, m.call(func() error { return nil })
 }
 
-// lookAgain gives the controller time to act, and now and then the kubelet too.
-func (m *model) lookAgain(context.Context) (*view, error) {
+// refresh gives the controller time to act, and now and then the kubelet too.
+func (m *model) refresh(context.Context) (*workloadView, error) {
 	m.control()
 	if m.random.IntN(4) == 0 {
 		m.runKubelet()
@@ -232,24 +261,26 @@ func (m *model) lookAgain(context.Context) (*view, error) {
 	return m.view(), m.call(func() error { return nil })
 }
 
-func (m *model) evict(_ context.Context, party PodRef) (string, error) {
-	if m.blocked && party.UID == "uid-1" {
+func (m *model) evict(_ context.Context, ref PodRef) (string, error) {
+	if m.blocked && ref.UID == "uid-1" {
 		return "a budget allows nothing", nil
 	}
-	return "", m.call(func() error { m.destroy(m.find(party)); return nil })
+	return "", m.call(func() error { m.destroy(m.find(ref)); return nil })
 }
 
-func (m *model) identify(_ context.Context, c cast) (string, error) {
-	return "id-" + string(c.from.UID), m.call(func() error { return nil })
+func (m *model) identify(_ context.Context, pods participants) (string, error) {
+	return "id-" + string(pods.from.UID), m.call(func() error { return nil })
 }
 
-func (m *model) take(_ context.Context, phase Phase, c cast) error {
+func (m *model) run(_ context.Context, phase Phase, pods participants) error {
 	return m.call(func() error {
-		from, to := m.find(c.from), m.find(c.to)
+		from, to := m.find(pods.from), m.find(pods.to)
 		switch phase {
 		case Transfer: // A shard at a time, and the jam lets one through.
-			if m.known[c.to.UID] = true; from.shards > 0 && (!m.jammed || c.from.UID != "uid-1" || from.shards > 1) {
-				from.shards, to.shards = from.shards-1, to.shards+1
+			m.known[pods.to.UID] = true
+			if from.shards > 0 && (!m.jammed || pods.from.UID != "uid-1" || from.shards > 1) {
+				from.shards--
+				to.shards++
 			}
 			fallthrough
 		case Transferred:
@@ -257,7 +288,7 @@ func (m *model) take(_ context.Context, phase Phase, c cast) error {
 				return fmt.Errorf("%d shards are left", from.shards)
 			}
 		case Unregister:
-			delete(m.known, c.from.UID)
+			delete(m.known, pods.from.UID)
 		}
 		return nil
 	})

@@ -1,8 +1,10 @@
 package handover
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,11 +12,11 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
-var countField = regexp.MustCompile(`^spec(\.[\w-]+)+$`)
+var specField = regexp.MustCompile(`^spec(\.[\w-]+)+$`)
 
 // ParsePolicy refuses whatever it does not know: a misspelt step would otherwise pass for one that is not needed.
 func ParsePolicy(text string) (*Policy, error) {
-	if len(text) > policyLimit {
+	if len(text) > maxPolicySize {
 		return nil, errors.New("it is larger than 64 KiB")
 	}
 	reader := &yamlfile.Reader{KeepNulls: true}
@@ -66,16 +68,16 @@ func policyDocument(reader *yamlfile.Reader, text string) *yamlfile.Value {
 }
 
 func readPolicy(top *section) *Policy {
+	top.known = []string{"apiVersion", "kind"} // policyDocument has checked them.
 	p := &Policy{
-		APIVersion:    top.text("apiVersion"),
-		Kind:          top.text("kind"),
 		GateOnly:      top.boolean("gateOnly"),
 		IgnoreScalers: top.boolean("ignoreScalers"),
 		PodDeadline:   top.duration("podDeadline"),
 		Replicas:      readReplicas(top.section("replicas")),
 		Humio:         readHumio(top.section("humio")),
 	}
-	from, both := []string{"from"}, []string{"from", "to"}
+	from := []string{"from"}
+	both := []string{"from", "to"}
 	anywhere := []string{"from", "to", "peer", "peers"}
 	p.Identify = readStep(top.section("identify"), from, placeholdersOf(from, false))
 	hasID := p.Identify != nil
@@ -97,7 +99,7 @@ func checkCombination(top *section, p *Policy) {
 	hasSteps := movesData || p.Identify != nil || p.Safe != nil
 	switch {
 	case p.Humio != nil && hasSteps:
-		top.problem("humio", "stands for all the steps, so it goes with none")
+		top.problem("humio", "replaces all the steps; remove it or them")
 	case p.GateOnly && (movesData || p.Replicas != nil):
 		top.problem("gateOnly", "starts no replacement, so it takes no transfer, transferred, unregister or replicas")
 	case p.Humio != nil:
@@ -119,7 +121,7 @@ func readReplicas(s *section) *Replicas {
 		Removes: Removal(s.oneOf("removes", string(RemovesLast), string(RemovesNone))),
 	}
 	s.require("kind", "field")
-	if replicas.Field != "" && !countField.MatchString(replicas.Field) {
+	if replicas.Field != "" && !specField.MatchString(replicas.Field) {
 		s.problem("field", "must be a field under spec, such as spec.nodeCount")
 	}
 	s.refuseOtherKeys()
@@ -131,9 +133,7 @@ func readHumio(s *section) *Humio {
 		return nil
 	}
 	humio := &Humio{Endpoint: readEndpoint(s), Deadline: s.duration("deadline")}
-	if humio.Port == 0 {
-		humio.Port = humioPort
-	}
+	humio.Port = cmp.Or(humio.Port, humioPort)
 	s.require("token")
 	s.refuseOtherKeys()
 	return humio
@@ -145,21 +145,18 @@ func readStep(s *section, places, placeholders []string) *Step {
 		return nil
 	}
 	step := &Step{
-		In:        s.oneOf("in", places...),
+		In:        cmp.Or(s.oneOf("in", places...), places[0]),
 		Container: s.text("container"),
 		Command:   readCommand(s, placeholders),
 		HTTP:      readCall(s.section("http"), placeholders),
 		Expect:    s.verbatim("expect"),
 		Deadline:  s.duration("deadline"),
 	}
-	if step.In == "" {
-		step.In = places[0]
-	}
 	if s.has("command") == s.has("http") {
 		s.reader.Problemf(s.line, "%s needs either command or http", s.path)
 	}
 	if _, err := regexp.Compile(step.Expect); err != nil {
-		s.problem("expect", "is no regular expression: %q", err)
+		s.problem("expect", "is not a valid regular expression: %q", err)
 	}
 	if placeholderLike.MatchString(step.Expect) {
 		s.problem("expect", "cannot hold a placeholder; compare in the command instead")
@@ -174,7 +171,7 @@ func readCommand(s *section, placeholders []string) []string {
 		word := s.scalar(item, "a word of "+s.name("command"))
 		checkPlaceholders(s.reader, item.Line, word, placeholders)
 		if len(command) == 0 && item.Text == "" && len(s.reader.Problems) == 0 {
-			s.problem("command", "must begin with a program")
+			s.problem("command", "must begin with an executable")
 		}
 		command = append(command, word)
 	}
@@ -187,7 +184,7 @@ func readCall(s *section, placeholders []string) *Call {
 	}
 	call := &Call{
 		Endpoint:    readEndpoint(s),
-		Method:      s.text("method"),
+		Method:      cmp.Or(s.text("method"), http.MethodGet),
 		Path:        s.text("path"),
 		Body:        s.verbatim("body"),
 		ContentType: s.text("contentType"),
@@ -203,7 +200,7 @@ func readCall(s *section, placeholders []string) *Call {
 }
 
 func readEndpoint(s *section) Endpoint {
-	endpoint := Endpoint{Port: s.port("port"), Scheme: s.oneOf("scheme", "http", "https")}
+	endpoint := Endpoint{Port: s.port("port"), Scheme: cmp.Or(s.oneOf("scheme", "http", "https"), "http")}
 	token := s.section("token")
 	if token != nil {
 		endpoint.Token = &SecretKey{Secret: token.text("secret"), Key: token.text("key")}

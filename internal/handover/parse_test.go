@@ -7,7 +7,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-func TestAPolicysFaultsHaveALineAndACause(t *testing.T) {
+func TestAPolicysErrorsHaveALineAndACause(t *testing.T) {
 	const done = header + "transferred: {command: [x]}\n"
 	call := func(fields string) string { return done + "safe: {http: {" + fields + "}}" }
 	word := func(text string) string { return done + "safe:\n  command:\n    - check\n    - " + text + "\n" }
@@ -16,7 +16,7 @@ func TestAPolicysFaultsHaveALineAndACause(t *testing.T) {
 		"another version": {"apiVersion: kubectl-cp/v2\nkind: HandoverPolicy", `has "kubectl-cp/v2"`},
 		"another kind":    {"apiVersion: kubectl-cp/v1\nkind: Policy", "line 2: a policy must begin with"},
 		"a list":          {"- a", "line 1: a policy must begin with"},
-		"too large":       {header + strings.Repeat("#", policyLimit), "64 KiB"},
+		"too large":       {header + strings.Repeat("#", maxPolicySize), "64 KiB"},
 		"two documents":   {done + "---\nsafe: {}", "line 5: there is more than one"},
 		"a tab":           {header + "safe:\n\tcommand: [x]", "line 4: invalid YAML: indent with spaces, not tabs"},
 		"a code fence":    {"```yaml\n" + done + "```", "line 1: invalid YAML: remove the Markdown code fence"},
@@ -33,7 +33,7 @@ func TestAPolicysFaultsHaveALineAndACause(t *testing.T) {
 		"an empty expect":   {done + "safe:\n  command: [x]\n  expect: # 0 lagging", "line 6: safe.expect is empty"},
 		"a null expect":     {done + "safe: {command: [x], expect: null}", "line 4: safe.expect is null"},
 		"no words":          {done + "safe: {command: []}", "line 4: safe.command must be a list of words"},
-		"no program":        {done + `safe: {command: [""]}`, "line 4: safe.command must begin with a program"},
+		"no program":        {done + `safe: {command: [""]}`, "line 4: safe.command must begin with an"},
 		"an empty word":     {word(""), "line 7: a word of safe.command is empty"},
 
 		"a command line":  {done + "safe:\n  command: check it", "line 5: safe.command must be a list of words"},
@@ -43,12 +43,13 @@ func TestAPolicysFaultsHaveALineAndACause(t *testing.T) {
 		"no unit":         {done + "podDeadline: 600", "line 4: podDeadline must be a time above zero with a unit"},
 		"no time":         {done + "podDeadline: 0s", "line 4: podDeadline must be a time above zero"},
 		"a port's name":   {call("port: http, path: /"), "line 4: safe.http.port must be a number"},
+		"a quoted port":   {call(`port: "8080", path: /`), "line 4: safe.http.port must be a number; remove the"},
 		"an octal port":   {call("port: 0100, path: /"), "no leading zero"},
 		"no port":         {call("path: /"), "line 4: safe.http.port is needed"},
 		"a relative path": {call(`port: 80, path: "@other/x"`), "safe.http.path must begin with /"},
 		"a JSON body":     {call(`port: 80, path: /, body: {"a": 1}`), "safe.http.body must be text; put quotes"},
 		"no boolean":      {done + "ignoreScalers: maybe", "line 4: ignoreScalers must be true or false"},
-		"a bad pattern":   {done + `safe: {command: [x], expect: "("}`, "line 4: safe.expect is no regular expression"},
+		"a bad pattern":   {done + `safe: {command: [x], expect: "("}`, "line 4: safe.expect is not a valid regular"},
 		"the wrong pod":   {done + "safe: {command: [x], in: to}", "safe.in must be one of from, peer, peers"},
 		"not a count":     {done + "replicas: {kind: X, field: metadata.labels}", "under spec"},
 
@@ -63,12 +64,13 @@ func TestAPolicysFaultsHaveALineAndACause(t *testing.T) {
 		"no transferred":   {header, "transferred is needed"},
 		"a gate with more": {done + "gateOnly: true", "line 4: gateOnly starts no replacement"},
 		"an open gate":     {header + "gateOnly: true", "line 3: gateOnly needs the step safe"},
-		"humio and steps":  {done + "humio: {token: {secret: s, key: k}}", "line 4: humio stands for all the steps"},
+		"humio and steps":  {done + "humio: {token: {secret: s, key: k}}", "line 4: humio replaces all the steps"},
 		"no token":         {header + "humio: {}", "line 3: humio.token is needed"},
 		"all at once":      {done + "safe:\npodDeadline: 1", "remove the key; line 5: podDeadline"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if _, err := ParsePolicy(test.text); err == nil || !strings.Contains(err.Error(), test.want) {
+			_, err := ParsePolicy(test.text)
+			if err == nil || !strings.Contains(err.Error(), test.want) {
 				t.Errorf("got %v\nwant %s", err, test.want)
 			}
 		})
@@ -76,14 +78,14 @@ func TestAPolicysFaultsHaveALineAndACause(t *testing.T) {
 }
 
 func TestANearMissIsNoPlaceholder(t *testing.T) {
-	for _, slip := range []string{
+	for _, typo := range []string{
 		"{{from.IP}}", "{{.from.name}}", "{{ .From.Name }}", "{{from.host}}", "{{form.name}}", "{{from_ip}}",
 		"{{fromName}}", "{{from}}", "{{name}}", "{{from. name}}", "{{from.name | quote}}", "{{from.pod.name}}",
 		"{from.name}", "{{from.name}", "{from.name}}",
 	} {
-		_, err := ParsePolicy(header + "transferred: {command: [x, 'at " + slip + "']}")
-		if err == nil || !strings.Contains(err.Error(), "line 3: "+slip+" is not known") {
-			t.Errorf("%s: %v", slip, err)
+		_, err := ParsePolicy(header + "transferred: {command: [x, 'at " + typo + "']}")
+		if err == nil || !strings.Contains(err.Error(), "line 3: "+typo+" is not known") {
+			t.Errorf("%s: %v", typo, err)
 		}
 	}
 }
@@ -101,10 +103,11 @@ func TestWordsReachThePodAsTyped(t *testing.T) {
 			continue
 		}
 		pods := &recorder{}
-		if err := applicationOf(policy, pods).take(t.Context(), Transferred, threePods()); err != nil {
+		if err := appOf(policy, pods).run(t.Context(), Transferred, threePods()); err != nil {
 			t.Fatal(err)
 		}
-		if diff := cmp.Diff([]string{"x " + want}, pods.asked); diff != "" {
+		diff := cmp.Diff([]string{"x " + want}, pods.asked)
+		if diff != "" {
 			t.Error(diff)
 		}
 	}
@@ -117,10 +120,11 @@ func TestQuotingChangesNothing(t *testing.T) {
 	}
 	for _, text := range []string{
 		`{"apiVersion": "kubectl-cp/v1", "kind": "HandoverPolicy", "gateOnly": "true",
-		  "safe": {"deadline": "5m", "http": {"port": "80", "path": "/", "body": "1.10"}}}`,
+		  "safe": {"deadline": "5m", "http": {"port": 80, "path": "/", "body": "1.10"}}}`,
 		header + "gateOnly: Yes # Why.\nsafe:\n    <<: {deadline: '5m'}\n    http: {port: 80, path: /, body: '1.10'}",
 	} {
-		if got, err := ParsePolicy(text); err != nil || !cmp.Equal(got, want) {
+		got, err := ParsePolicy(text)
+		if err != nil || !cmp.Equal(got, want) {
 			t.Errorf("%v\n%s", err, cmp.Diff(want, got))
 		}
 	}

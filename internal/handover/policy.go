@@ -1,14 +1,14 @@
 // Package handover moves a pod's data to a replacement before the pod goes.
 //
 // A handover is a state machine whose state is kept in a Lease beside the workload, so that
-// whichever process holds that Lease can take the next step.
+// whichever process holds that Lease can take the next step. Start at [Runner.Reconcile];
+// statemachine.go has the phases.
 package handover
 
 import (
 	"cmp"
+	"fmt"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const (
@@ -16,24 +16,22 @@ const (
 	PolicyKey     = "policy.yaml"
 	policyVersion = "kubectl-cp/v1"
 	policyKind    = "HandoverPolicy"
-	policyLimit   = 64 << 10
+	maxPolicySize = 64 << 10
 	// defaultDeadline holds for every wait that a policy does not bound itself.
 	defaultDeadline = 10 * time.Minute
 )
 
 // Policy says how one application hands its data over.
 type Policy struct {
-	APIVersion string
-	Kind       string
 	// GateOnly starts no replacement: the pod goes as soon as Safe passes.
 	GateOnly bool
 	Replicas *Replicas
-	// IgnoreScalers goes ahead although an autoscaler or a GitOps tool has a claim on the count.
+	// IgnoreScalers goes ahead although an autoscaler or a GitOps tool manages the replica count.
 	IgnoreScalers bool
 	// PodDeadline bounds each wait for a pod to come or go.
-	PodDeadline metav1.Duration
+	PodDeadline time.Duration
 
-	// Humio stands for all the steps.
+	// Humio replaces all the steps.
 	Humio       *Humio
 	Identify    *Step
 	Safe        *Step
@@ -42,7 +40,7 @@ type Policy struct {
 	Unregister  *Step
 }
 
-// Replicas names the count of a custom resource that owns the pods, directly or not.
+// Replicas names the replica count of a custom resource that owns the pods, directly or not.
 type Replicas struct {
 	Kind  string
 	Field string
@@ -50,20 +48,20 @@ type Replicas struct {
 	Removes Removal
 }
 
-// Removal is which pod goes when the count falls.
+// Removal says which pod a controller deletes on a scale-down.
 type Removal string
 
 // The removals.
 const (
-	// RemovesLast is the pod that the raised count added, as in a StatefulSet.
+	// RemovesLast is the pod that the scale-up added, as in a StatefulSet.
 	RemovesLast Removal = "last"
-	// RemovesNone leaves it to us to evict one.
+	// RemovesNone deletes none, so we evict one.
 	RemovesNone Removal = "none"
 	// removesCheapest is a ReplicaSet's, which goes by the pods' deletion cost.
 	removesCheapest Removal = "cheapest"
 )
 
-// Step is a command or an HTTP call, in the workload's own pods. It is tried until it passes.
+// Step is a command or an HTTP call, in the workload's own pods. It is retried until it passes.
 type Step struct {
 	// In is from, to, peer or peers.
 	In        string
@@ -72,7 +70,7 @@ type Step struct {
 	HTTP      *Call
 	// Expect is a regular expression that the output must match as well.
 	Expect   string
-	Deadline metav1.Duration
+	Deadline time.Duration
 }
 
 // Endpoint is a port of a pod.
@@ -98,27 +96,28 @@ type Call struct {
 	ContentType string
 }
 
-// deadline is that of the step, which may be nil.
-func (s *Step) deadline() time.Duration {
-	if s == nil {
-		return defaultDeadline
-	}
-	return cmp.Or(s.Deadline.Duration, defaultDeadline)
+// url is the request's URL as the pod itself would write it.
+func (c Call) url() string { return fmt.Sprintf("%s://localhost:%d%s", c.Scheme, c.Port, c.Path) }
+
+// step returns nil if the phase runs no step of this policy.
+func (p *Policy) step(phase Phase) *Step {
+	return map[Phase]*Step{
+		Safe:        p.Safe,
+		Transfer:    p.Transfer,
+		Transferred: p.Transferred,
+		Unregister:  p.Unregister,
+	}[phase]
 }
 
 func (p *Policy) deadline(phase Phase) time.Duration {
-	switch phase {
-	case Safe:
-		return p.Safe.deadline()
-	case Transfer:
-		return p.Transfer.deadline()
-	case Transferred:
-		if p.Humio != nil {
-			return cmp.Or(p.Humio.Deadline.Duration, humioDeadline)
-		}
-		return p.Transferred.deadline()
-	case Unregister:
-		return p.Unregister.deadline()
+	step := p.step(phase)
+	switch {
+	case phase == Transferred && p.Humio != nil:
+		return cmp.Or(p.Humio.Deadline, humioDeadline)
+	case step != nil:
+		return cmp.Or(step.Deadline, defaultDeadline)
+	case phase == Safe, phase == Transfer, phase == Transferred, phase == Unregister:
+		return defaultDeadline
 	}
-	return cmp.Or(p.PodDeadline.Duration, defaultDeadline)
+	return cmp.Or(p.PodDeadline, defaultDeadline)
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -23,7 +24,8 @@ func examples(t testing.TB) map[string]string {
 	policies := map[string]string{}
 	for _, path := range paths {
 		var config corev1.ConfigMap
-		if text, err := os.ReadFile(path); err != nil || yaml.Unmarshal(text, &config) != nil {
+		text, err := os.ReadFile(path)
+		if err != nil || yaml.Unmarshal(text, &config) != nil {
 			t.Fatal(path, err)
 		}
 		policies[config.Name] = config.Data[PolicyKey]
@@ -40,8 +42,13 @@ func TestTheExamplesReadAlikeHoweverTheyAreSaved(t *testing.T) {
 		if err != nil {
 			t.Fatal(name, err)
 		}
-		for _, saved := range []string{"\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), "# A comment.\n---\n" + text + "---\n# Another.\n"} {
-			if got, err := ParsePolicy(saved); err != nil || !cmp.Equal(got, want) {
+		for _, saved := range []string{
+			"\ufeff" + text,
+			strings.ReplaceAll(text, "\n", "\r\n"),
+			"# A comment.\n---\n" + text + "---\n# Another.\n",
+		} {
+			got, err := ParsePolicy(saved)
+			if err != nil || !cmp.Equal(got, want) {
 				t.Errorf("%s: %v\n%s", name, err, cmp.Diff(want, got))
 			}
 		}
@@ -52,7 +59,8 @@ func FuzzParsePolicy(f *testing.F) {
 	for _, text := range examples(f) {
 		f.Add(text)
 	}
-	f.Add(`{"apiVersion": "kubectl-cp/v1", "kind": "Handover\x50olicy", "gateOnly": true, "safe": {"http": {"port": 1, "path": "/"}}}`)
+	f.Add(`{"apiVersion": "kubectl-cp/v1", "kind": "Handover\x50olicy", "gateOnly": true,
+		"safe": {"http": {"port": 1, "path": "/"}}}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		policy, err := ParsePolicy(text)
 		if err != nil {
@@ -60,7 +68,7 @@ func FuzzParsePolicy(f *testing.F) {
 		}
 		pods := &recorder{output: "{}"}
 		for _, phase := range []Phase{Safe, Transfer, Transferred, Unregister} {
-			_ = applicationOf(policy, pods).take(t.Context(), phase, threePods())
+			_ = appOf(policy, pods).run(t.Context(), phase, threePods())
 			if policy.deadline(phase) <= 0 {
 				t.Errorf("%s has no deadline", phase)
 			}
@@ -71,9 +79,16 @@ func FuzzParsePolicy(f *testing.F) {
 	})
 }
 
-func threePods() cast {
+// appOf returns the policy's application without the lock of a gateOnly policy, which would need a cluster.
+func appOf(policy *Policy, client podClient) application {
+	unlocked := *policy
+	unlocked.GateOnly = false
+	return (&workload{policy: &unlocked}).application(client, &State{}, time.Time{})
+}
+
+func threePods() participants {
 	from, to := PodRef{Name: "pod-a", IP: "10.0.0.1", ID: "1"}, PodRef{Name: "pod-b", IP: "10.0.0.2", ID: "2"}
-	return cast{from: from, to: to, peers: []PodRef{{Name: "pod-c"}, to}}
+	return participants{from: from, to: to, peers: []PodRef{{Name: "pod-c"}, to}}
 }
 
 type recorder struct {
@@ -99,23 +114,27 @@ unregister: {in: peers, command: [forget, "{{from.name}}"]}`)
 		t.Fatal(err)
 	}
 	pods := &recorder{output: "1; rm -rf /\n"}
-	app := applicationOf(policy, pods)
-	if _, err := app.identify(t.Context(), threePods()); err == nil || !strings.Contains(err.Error(), "is no ID") {
+	app := appOf(policy, pods)
+	_, err = app.identify(t.Context(), threePods())
+	if err == nil || !strings.Contains(err.Error(), "is not a valid ID") {
 		t.Errorf("identify: %v", err)
 	}
-	if err := app.take(t.Context(), Transferred, threePods()); err == nil || !strings.Contains(err.Error(), `"^done" is expected`) {
+	err = app.run(t.Context(), Transferred, threePods())
+	if err == nil || !strings.Contains(err.Error(), `"^done" is expected`) {
 		t.Errorf("transferred: %v", err)
 	}
-	_ = app.take(t.Context(), Unregister, threePods())
-	if diff := cmp.Diff([]string{"pod-a", "pod-a", "pod-c", "pod-b", "id", "/1 10.0.0.2", "forget pod-a", "forget pod-a"}, slices.Concat(pods.places, pods.asked)); diff != "" {
+	_ = app.run(t.Context(), Unregister, threePods())
+	want := []string{"pod-a", "pod-a", "pod-c", "pod-b", "id", "/1 10.0.0.2", "forget pod-a", "forget pod-a"}
+	diff := cmp.Diff(want, slices.Concat(pods.places, pods.asked))
+	if diff != "" {
 		t.Error(diff)
 	}
 }
 
-func dialerOf(t *testing.T, handler http.HandlerFunc) func(context.Context) (net.Conn, error) {
+func dialerOf(t *testing.T, handler http.HandlerFunc) dialFunc {
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
-	return func(ctx context.Context) (net.Conn, error) {
+	return func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", server.Listener.Addr().String())
 	}
 }
@@ -126,13 +145,16 @@ func TestACallFollowsNoRedirectAndShowsNoToken(t *testing.T) {
 		w.WriteHeader(http.StatusFound)
 		_, _ = w.Write([]byte(r.URL.Path + " " + r.Header.Get("Authorization")))
 	})
-	if _, err := send(t.Context(), dial, Call{Endpoint: Endpoint{Port: 80}, Path: "/x"}, "sesame"); err == nil || err.Error() != "GET /x: 302 Found: /x Bearer [token]" {
+	call := Call{Endpoint: Endpoint{Scheme: "http", Port: 80}, Method: http.MethodGet, Path: "/x"}
+	_, err := send(t.Context(), dial, call, "sesame")
+	if err == nil || err.Error() != "GET /x: 302 Found: /x Bearer [token]" {
 		t.Error(err)
 	}
 }
 
 func TestAPodOnTheHostsNetworkLeadsOnlyToItsOwnPorts(t *testing.T) {
-	p := &corev1.Pod{Spec: corev1.PodSpec{HostNetwork: true, Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{ContainerPort: 8080}}}}}}
+	container := corev1.Container{Ports: []corev1.ContainerPort{{ContainerPort: 8080}}}
+	p := &corev1.Pod{Spec: corev1.PodSpec{HostNetwork: true, Containers: []corev1.Container{container}}}
 	if !ownPort(p, 8080) || ownPort(p, 10250) || !ownPort(&corev1.Pod{}, 10250) {
 		t.Error("the wrong ports are open")
 	}

@@ -20,17 +20,17 @@ type lockedGate struct {
 	workload *workload
 }
 
-func (g lockedGate) take(ctx context.Context, phase Phase, c cast) error {
+func (g lockedGate) run(ctx context.Context, phase Phase, pods participants) error {
 	if err := g.workload.lockPolicy(ctx); err != nil {
 		return err
 	}
-	return g.application.take(ctx, phase, c)
+	return g.application.run(ctx, phase, pods)
 }
 
 // lockPolicy takes a Lease that is named after the policy. The handover's own Lease owns it, so it is free as soon as
 // that handover has ended, and the garbage collector removes it.
 func (w *workload) lockPolicy(ctx context.Context) error {
-	leases := w.CoordinationV1().Leases(w.Namespace)
+	leases := w.conn.CoordinationV1().Leases(w.Namespace)
 	name := fmt.Sprintf("kubectl-cp-policy-%.16x", sha256.Sum256([]byte(w.Policy)))
 	lock, err := leases.Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -41,7 +41,7 @@ func (w *workload) lockPolicy(ctx context.Context) error {
 	// The list is read after the lock, so a holder that it lacks has ended.
 	handovers, err := leases.List(ctx, metav1.ListOptions{LabelSelector: LeaseLabel})
 	if err != nil {
-		return fmt.Errorf("look for other handovers by the policy %s: %w", w.Policy, err)
+		return fmt.Errorf("list the other handovers of the policy %s: %w", w.Policy, err)
 	}
 	at := slices.IndexFunc(handovers.Items, func(l coordinationv1.Lease) bool { return l.Name == w.LeaseName() })
 	if at < 0 {
@@ -51,7 +51,8 @@ func (w *workload) lockPolicy(ctx context.Context) error {
 	if metav1.IsControlledBy(lock, own) {
 		return nil
 	}
-	if first := w.handoverAhead(lock, own, handovers.Items); first != nil {
+	first := w.handoverAhead(lock, own, handovers.Items)
+	if first != nil {
 		return fmt.Errorf("the policy %s lets one pod go at a time, and %s on %s comes first: %s",
 			w.Policy, first.Pod.Name, first.Node, first.Progress())
 	}
@@ -73,8 +74,9 @@ func (w *workload) lockPolicy(ctx context.Context) error {
 	return nil
 }
 
-// handoverAhead returns the handover that holds the lock, or that has passed the gate without it, as a stored one
-// may have. One that has passed the gate itself yields only to the holder, or two such would wait for each other.
+// handoverAhead returns the handover that holds the lock, or that has passed the gate without it, as one that an
+// earlier release began may have. If our own has passed the gate too, it yields only to the holder. Otherwise the two
+// would wait for each other.
 func (w *workload) handoverAhead(lock, own *coordinationv1.Lease, all []coordinationv1.Lease) *State {
 	ownState, err := StateOf(own.Annotations)
 	atGate := err != nil || ownState.Phase == Safe

@@ -12,8 +12,8 @@ import (
 )
 
 // strimzi has the node pools a and b, which have opted in. Each has one pod, on a node of the pool's name.
-func strimzi(t *testing.T) (operated, map[string]*unstructured.Unstructured) {
-	o := newOperated(t)
+func strimzi(t *testing.T) (fakeCluster, map[string]*unstructured.Unstructured) {
+	o := newFakeCluster(t)
 	o.policy("kafka", header+"gateOnly: true\nsafe: {command: [in-sync]}")
 	sets := map[string]*unstructured.Unstructured{}
 	for _, name := range []string{"a", "b"} {
@@ -26,32 +26,36 @@ func strimzi(t *testing.T) (operated, map[string]*unstructured.Unstructured) {
 	return o, sets
 }
 
-// turns takes up to ten turns, as a process of its own, and returns the last.
-func (o operated) turns(subject Subject) (turn Result) {
-	runner := &Runner{API: o.api, Identity: subject.Node, channel: &recorder{}}
-	for i := 0; i < 10 && !turn.Ended; i++ {
+// reconcile reconciles up to ten times, as a process of its own, and returns the last result.
+func (o fakeCluster) reconcile(subject Subject) (result Result) {
+	runner := &Runner{API: o.api, Identity: subject.Node, podClient: &recorder{}}
+	for i := 0; i < 10 && !result.Ended; i++ {
 		var err error
-		turn, err = runner.Reconcile(o.Context(), subject)
+		result, err = runner.Reconcile(o.Context(), subject)
 		o.must(err)
 	}
-	return turn
+	return result
 }
 
 func TestAGateLetsOnePodGoAtATimeAcrossWorkloads(t *testing.T) {
 	o, sets := strimzi(t)
 	a, b := o.subjectOn("a"), o.subjectOn("b")
-	if turn := o.turns(a); turn.Phase != Return {
-		t.Fatalf("the first is at %s", turn.Progress())
+	result := o.reconcile(a)
+	if result.Phase != Return {
+		t.Fatalf("the first is at %s", result.Progress())
 	}
-	if turn := o.turns(b); turn.Phase != Safe || !strings.Contains(turn.Waiting, "a-0 on a comes first") {
-		t.Fatalf("while the first is away, the second is %s", turn.Progress())
+	result = o.reconcile(b)
+	if result.Phase != Safe || !strings.Contains(result.Waiting, "a-0 on a comes first") {
+		t.Fatalf("while the first is away, the second is %s", result.Progress())
 	}
 	o.pod(sets["a"], "a-0", "c", "")
-	if turn := o.turns(a); !turn.Ended || turn.Failure != "" {
-		t.Fatalf("the first is %s: %s", turn.Progress(), turn.Failure)
+	result = o.reconcile(a)
+	if !result.Ended || result.Failure != "" {
+		t.Fatalf("the first is %s: %s", result.Progress(), result.Failure)
 	}
-	if turn := o.turns(b); turn.Phase != Return {
-		t.Fatalf("once the first is back, the second is %s", turn.Progress())
+	result = o.reconcile(b)
+	if result.Phase != Return {
+		t.Fatalf("once the first is back, the second is %s", result.Progress())
 	}
 }
 
@@ -60,14 +64,15 @@ func TestOfTwoPodsAtTheGateOnlyOneIsAsked(t *testing.T) {
 	o.policy("slow", header+"gateOnly: true\nsafe: {command: [in-sync], expect: ready}")
 	a, b := o.subjectOn("a"), o.subjectOn("b")
 	a.Policy, b.Policy = "slow", "slow"
-	o.turns(a)
-	if turn := o.turns(b); !strings.Contains(turn.Waiting, "a-0 on a comes first") {
-		t.Errorf("the second is %s", turn.Progress())
+	o.reconcile(a)
+	result := o.reconcile(b)
+	if !strings.Contains(result.Waiting, "a-0 on a comes first") {
+		t.Errorf("the second is %s", result.Progress())
 	}
 }
 
 // storeVersion1 stores a handover that has passed its gate, in the first format and with no lock of the policy.
-func (o operated) storeVersion1(s Subject) {
+func (o fakeCluster) storeVersion1(s Subject) {
 	state := `{"version": 1, "namespace": "shop", "policy": "kafka", "node": "NODE", "phase": "evict", "leg": "out",
 		"workload": {"apiVersion": "core.strimzi.io/v1", "kind": "StrimziPodSet", "name": "NODE", "uid": "SET"},
 		"since": "2030-06-01T02:03:00Z", "peers": ["POD"],
@@ -81,13 +86,15 @@ func TestAStoredHandoverWithNoLockResumesAndComesFirst(t *testing.T) {
 	o, sets := strimzi(t)
 	a, b := o.subjectOn("a"), o.subjectOn("b")
 	o.storeVersion1(a)
-	if turn := o.turns(b); turn.Phase != Safe {
-		t.Fatalf("the new one is %s", turn.Progress())
+	result := o.reconcile(b)
+	if result.Phase != Safe {
+		t.Fatalf("the new one is %s", result.Progress())
 	}
-	o.turns(a)
+	o.reconcile(a)
 	o.pod(sets["a"], "a-0", "c", "")
-	if turn := o.turns(a); !turn.Ended || turn.Failure != "" {
-		t.Errorf("the stored one is %s: %s", turn.Progress(), turn.Failure)
+	result = o.reconcile(a)
+	if !result.Ended || result.Failure != "" {
+		t.Errorf("the stored one is %s: %s", result.Progress(), result.Failure)
 	}
 }
 
@@ -96,7 +103,8 @@ func TestTwoStoredHandoversGoOneAfterTheOther(t *testing.T) {
 	a, b := o.subjectOn("a"), o.subjectOn("b")
 	o.storeVersion1(a)
 	o.storeVersion1(b)
-	if first, second := o.turns(a), o.turns(b); first.Phase != Return || second.Phase != Evict {
+	first, second := o.reconcile(a), o.reconcile(b)
+	if first.Phase != Return || second.Phase != Evict {
 		t.Errorf("the first is %s, and the second %s", first.Progress(), second.Progress())
 	}
 }
@@ -112,18 +120,19 @@ func TestAGateDoesNotExcuseAnEmptyDir(t *testing.T) {
 func TestAnOwnerThatCannotBeRead(t *testing.T) {
 	o, _ := strimzi(t)
 	o.pod(o.create(`{apiVersion: other.invalid/v1, kind: Runner, metadata: {name: r}}`), "r-0", "r", "")
-	survey := func(node string) (NodePods, error) {
+	list := func(node string) (NodePods, error) {
 		return (&Runner{API: o.api}).ListPods(t.Context(), node, kube.DrainOptions{DeleteEmptyDirData: true})
 	}
 	o.refuses["kafkanodepools"], o.refuses["runners"] = http.StatusForbidden, http.StatusForbidden
-	if load, err := survey("a"); err == nil {
-		t.Errorf("a broker whose pool may have opted in is evicted: %v", load.Rest)
+	if listed, err := list("a"); err == nil {
+		t.Errorf("a broker whose pool may have opted in is evicted: %v", listed.Rest)
 	}
-	if load, err := survey("r"); err != nil || len(load.Rest) != 1 {
+	listed, err := list("r")
+	if err != nil || len(listed.Rest) != 1 {
 		t.Errorf("the pod of another operator is held up: %v", err)
 	}
 	o.refuses["runners"] = http.StatusInternalServerError
-	if _, err := survey("r"); err == nil {
+	if _, err := list("r"); err == nil {
 		t.Error("a failed read passes for one that found no annotation")
 	}
 }

@@ -1,12 +1,9 @@
 package handover
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"net/http"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -38,7 +35,7 @@ func (r *Runner) Commands(ctx context.Context, subject Subject) ([]Command, erro
 	}
 	from := subject.Pod
 	p, err := r.API.Conn().CoreV1().Pods(subject.Namespace).Get(ctx, from.Name, metav1.GetOptions{})
-	if err != nil && !apierrors.IsNotFound(err) {
+	if ignoreNotFound(err) != nil {
 		return nil, err
 	}
 	if err == nil && p.UID == from.UID {
@@ -53,7 +50,7 @@ func (p *Policy) commands(from PodRef) []Command {
 		if named.step == nil {
 			continue
 		}
-		step, _ := named.step.filled(cast{from: from})
+		step, _ := named.step.filled(participants{from: from})
 		command := Command{
 			Step:      named.name,
 			In:        step.In,
@@ -63,8 +60,8 @@ func (p *Policy) commands(from PodRef) []Command {
 		}
 		call := step.HTTP
 		if call != nil {
-			command.Method = cmp.Or(call.Method, http.MethodGet)
-			command.URL = fmt.Sprintf("%s://localhost:%d%s", cmp.Or(call.Scheme, "http"), call.Port, call.Path)
+			command.Method = call.Method
+			command.URL = call.url()
 			command.Body = call.Body
 		}
 		if call != nil && call.Token != nil {

@@ -15,33 +15,35 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/kube/lease"
 )
 
-// Runner takes the turns of handovers.
+// Runner runs handovers.
 type Runner struct {
 	API *kube.API
 	// Identity is unique to this process.
 	Identity string
-	// Abort undoes each handover that it meets, where that is still possible, and begins none.
+	// Abort undoes each unfinished handover where that is still possible, and begins none.
 	Abort bool
 	// Drain says how a pod is removed once it has been handed over.
 	Drain kube.DrainOptions
 
-	owners       sync.Map
-	customOwners CustomOwners
-	// channel leads into the pods. If it is nil, the way is through the API server.
-	channel channel
+	builtInOwners sync.Map
+	customOwners  CustomOwners
+	// podClient replaces the exec and port-forward calls to the apiserver, if it is set.
+	podClient podClient
 }
 
-// Result is where a workload's handover stands after a turn.
+// Result is where a workload's handover stands after one reconcile.
 type Result struct {
-	// State is nil when none is under way, and need not be that of the pod that was asked about.
+	// State is nil when no handover is under way. It may be that of another pod of the same workload.
 	*State
-	// Ended is true when the turn ended it, and Advanced when another turn is due at once.
-	Ended, Advanced bool
-	// Holder names the other process that is running it, if one is.
+	// Ended is true if this reconcile ended the handover, well or not.
+	Ended bool
+	// Advanced is true if the handover has nothing to wait for, and should be reconciled again at once.
+	Advanced bool
+	// Holder names the other process that is running the handover, if one is.
 	Holder string
 }
 
-// Reconcile takes one turn of the workload's handover, and begins that of the subject if there is none.
+// Reconcile takes the workload's handover one step further. If there is none, it begins that of the subject.
 func (r *Runner) Reconcile(ctx context.Context, subject Subject) (Result, error) {
 	client := r.leaseClient(subject)
 	stored, state, err := r.load(ctx, client, subject)
@@ -64,7 +66,7 @@ func (r *Runner) Reconcile(ctx context.Context, subject Subject) (Result, error)
 	}
 
 	before := *state
-	ended, err := whileHeld(ctx, lock, func(ctx context.Context) (bool, error) { return r.turn(ctx, state) })
+	ended, err := whileHeld(ctx, lock, func(ctx context.Context) (bool, error) { return r.step(ctx, state) })
 	result := Result{
 		State:    state,
 		Ended:    ended && err == nil,
@@ -121,48 +123,71 @@ func (r *Runner) load(
 
 // Policy reads the subject's policy.
 func (r *Runner) Policy(ctx context.Context, subject Subject) (*Policy, error) {
-	where := "the policy " + subject.Namespace + "/" + subject.Policy
+	name := subject.Namespace + "/" + subject.Policy
 	config, err := r.API.Conn().CoreV1().ConfigMaps(subject.Namespace).Get(ctx, subject.Policy, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && config.Data[PolicyKey] == "" {
-		return nil, policyError{fmt.Errorf("%s is missing: it is the key %s of a ConfigMap of that name", where, PolicyKey)}
-	} else if err != nil {
-		return nil, fmt.Errorf("read %s: %w", where, err)
+	switch {
+	case apierrors.IsNotFound(err), err == nil && config.Data[PolicyKey] == "":
+		return nil, policyErrorf("the policy %s is missing: it is the key %s of a ConfigMap of that name",
+			name, PolicyKey)
+	case err != nil:
+		return nil, fmt.Errorf("read the policy %s: %w", name, err)
 	}
 	policy, err := ParsePolicy(config.Data[PolicyKey])
 	if err != nil {
-		return nil, policyError{fmt.Errorf("%s: %w", where, err)}
+		return nil, policyErrorf("the policy %s: %w", name, err)
 	}
 	return policy, nil
 }
 
-func (r *Runner) turn(ctx context.Context, state *State) (ended bool, err error) {
-	reading, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	w := &workload{Conn: r.API.Conn(), Subject: state.Subject}
-	m := &machine{State: state, site: drainedWorkload{w, r.Drain}, now: r.API.Now}
-	if w.policy, err = r.Policy(reading, state.Subject); err == nil {
-		m.view, err = w.look(reading)
+// Check reads the subject's policy, and reports whether it fits the workload. It changes nothing.
+func (r *Runner) Check(ctx context.Context, subject Subject) (*Policy, error) {
+	policy, err := r.Policy(ctx, subject)
+	if err != nil {
+		return nil, err
 	}
-	// Before anything has changed, a policy that is wrong ends the handover. Later it must be mended.
-	if errors.As(err, &policyError{}) && (state.Phase == Safe || state.Phase == Finish) {
-		state.Failure, state.Phase, w.policy = err.Error(), Finish, &Policy{GateOnly: true}
-		m.view, err = w.look(reading)
+	w := &workload{Subject: subject, conn: r.API.Conn(), policy: policy}
+	_, err = w.observe(ctx)
+	return policy, err
+}
+
+// step observes the workload and runs the state machine once.
+func (r *Runner) step(ctx context.Context, state *State) (ended bool, err error) {
+	readCtx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	w := &workload{Subject: state.Subject, conn: r.API.Conn(), drain: r.Drain}
+	m := &stateMachine{State: state, client: w, now: r.API.Now}
+	w.policy, err = r.Policy(readCtx, state.Subject)
+	if err == nil {
+		m.view, err = w.observe(readCtx)
+	}
+	// An invalid policy ends the handover while no change is in flight. In other phases it must be fixed first.
+	nothingInFlight := state.Phase == Safe || state.Phase == Finish
+	if nothingInFlight && errors.As(err, &policyError{}) {
+		state.Failure = err.Error()
+		state.Phase = Finish
+		w.policy = &Policy{GateOnly: true} // That is enough to find the pods and clean up.
+		m.view, err = w.observe(readCtx)
 	}
 	if errors.Is(err, errNoWorkload) {
 		return true, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
-	m.policy, m.app = w.policy, w.application(cmp.Or[channel](r.channel, throughAPI{r.API, w}), state, r.API.Now())
-	if r.Abort && state.Failure == "" && state.Phase != Finish && state.Phase != Unregister {
-		if _ = m.giveUp("it was aborted"); !state.Stuck {
-			return false, nil
+	m.policy = w.policy
+	m.app = w.application(cmp.Or[podClient](r.podClient, apiPodClient{r.API, w}), state, r.API.Now())
+
+	abortable := state.Failure == "" && state.Phase != Finish && state.Phase != Unregister
+	if r.Abort && abortable {
+		err = m.fail("it was aborted")
+		if !state.Stuck {
+			return false, err
 		}
-		state.Stuck = false
+		state.Stuck = false // It can no longer be undone, so it is finished instead.
 	}
-	tookTurn, err := w.followOperator(ctx, m)
-	if tookTurn || err != nil {
+	handled, err := w.followOperator(ctx, m)
+	if handled || err != nil {
 		return false, err
 	}
-	return m.turn(ctx)
+	return m.reconcile(ctx)
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
@@ -149,20 +148,23 @@ func (s *section) port(key string) int {
 		return 0
 	}
 	port, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || text[0] == '0' {
+	switch {
+	case err != nil, text[0] == '0':
 		s.problem(key, "must be a number from 1 to 65535, with no leading zero")
+	case s.value.Get(key).Quoted: // As in Kubernetes, where a port in quotes is a name.
+		s.problem(key, "must be a number; remove the quotes")
 	}
 	return int(port)
 }
 
-func (s *section) duration(key string) metav1.Duration {
+func (s *section) duration(key string) time.Duration {
 	text := s.text(key)
 	if text == "" {
-		return metav1.Duration{}
+		return 0
 	}
 	duration, err := time.ParseDuration(text)
 	if err != nil || duration <= 0 {
 		s.problem(key, "must be a time above zero with a unit of s, m or h, such as 90s or 2h")
 	}
-	return metav1.Duration{Duration: duration}
+	return duration
 }

@@ -10,28 +10,16 @@ import (
 	"time"
 )
 
-// identifyLimit bounds a question that has no phase, and so no deadline, of its own.
-const identifyLimit = time.Minute
+// queryTimeout bounds a request to the application that has no phase, and so no deadline, of its own.
+const queryTimeout = time.Minute
 
-// channel leads into the workload's own pods, and nowhere else.
-type channel interface {
-	exec(ctx context.Context, in PodRef, container string, command []string) (output string, err error)
-	call(ctx context.Context, in PodRef, request Call) (body string, err error)
-}
+var errNoPeer = errors.New("no other pod is ready to be asked")
 
-func applicationOf(policy *Policy, pods channel) application {
-	if policy.Humio != nil {
-		return humio{Humio: policy.Humio, channel: pods}
-	}
-	return steps{policy, pods}
-}
-
-// application returns what takes the policy's steps in this turn of the handover.
-func (w *workload) application(pods channel, state *State, now time.Time) application {
-	app := applicationOf(w.policy, pods)
-	if logScale, ok := app.(humio); ok {
-		logScale.evictedFor = now.Sub(state.Since)
-		app = logScale
+// application returns what runs the policy's steps in this reconcile.
+func (w *workload) application(client podClient, state *State, now time.Time) application {
+	var app application = steps{w.policy, client}
+	if w.policy.Humio != nil {
+		app = humio{endpoint: w.policy.Humio.Endpoint, client: client, evictedFor: now.Sub(state.Since)}
 	}
 	if w.policy.GateOnly {
 		return lockedGate{app, w}
@@ -39,10 +27,10 @@ func (w *workload) application(pods channel, state *State, now time.Time) applic
 	return app
 }
 
-// steps is the [application] that a policy spells out.
+// steps is the [application] of a policy that spells its steps out.
 type steps struct {
-	*Policy
-	channel
+	policy *Policy
+	client podClient
 }
 
 // An ID goes into commands and URLs, so it may hold nothing that means something there.
@@ -50,54 +38,64 @@ var idPattern = regexp.MustCompile(`^\w[\w.:-]*$`)
 
 func isID(text string) bool { return len(text) <= 128 && idPattern.MatchString(text) }
 
-func (s steps) identify(ctx context.Context, c cast) (string, error) {
-	if s.Identify == nil {
+func (s steps) identify(ctx context.Context, pods participants) (string, error) {
+	step := s.policy.Identify
+	if step == nil {
 		return "", nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(s.Identify.Deadline.Duration, identifyLimit))
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(step.Deadline, queryTimeout))
 	defer cancel()
-	output, err := s.runIn(ctx, s.Identify, c.from, c)
-	if match := regexp.MustCompile(s.Identify.Expect).FindStringSubmatch(output); len(match) > 1 {
+	output, err := s.runIn(ctx, step, pods.from, pods)
+	if err != nil {
+		return "", fmt.Errorf("identify %s: %w", pods.from.Name, err)
+	}
+	match := regexp.MustCompile(step.Expect).FindStringSubmatch(output)
+	if len(match) > 1 {
 		output = match[1]
 	}
-	if output = strings.TrimSpace(output); err == nil && !isID(output) {
-		err = fmt.Errorf("%.80q is no ID: that is one word of letters, digits and _.:-", output)
+	id := strings.TrimSpace(output)
+	if !isID(id) {
+		return "", fmt.Errorf("identify %s: %.80q is not a valid ID, which is one word of letters, digits and _.:-",
+			pods.from.Name, id)
 	}
-	if err != nil {
-		return "", fmt.Errorf("identify %s: %w", c.from.Name, err)
-	}
-	return output, nil
+	return id, nil
 }
 
-func (s steps) take(ctx context.Context, phase Phase, c cast) error {
-	step := map[Phase]*Step{Safe: s.Safe, Transfer: s.Transfer, Transferred: s.Transferred, Unregister: s.Unregister}[phase]
-	if step == nil || phase == Unregister && s.Identify != nil && c.from.ID == "" {
+func (s steps) run(ctx context.Context, phase Phase, pods participants) error {
+	step := s.policy.step(phase)
+	neverRegistered := phase == Unregister && s.policy.Identify != nil && pods.from.ID == ""
+	if step == nil || neverRegistered {
 		return nil
 	}
-	places := map[string][]PodRef{"from": {c.from}, "to": {c.to}, "peer": c.peers[:min(len(c.peers), 1)], "peers": c.peers}[step.In]
-	if len(places) == 0 {
-		return errors.New("no other pod is ready to be asked")
+	targets := map[string][]PodRef{
+		"from":  {pods.from},
+		"to":    {pods.to},
+		"peer":  pods.peers[:min(len(pods.peers), 1)],
+		"peers": pods.peers,
+	}[step.In]
+	if len(targets) == 0 {
+		return errNoPeer
 	}
-	for _, place := range places {
-		if _, err := s.runIn(ctx, step, place, c); err != nil {
+	for _, target := range targets {
+		if _, err := s.runIn(ctx, step, target, pods); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s steps) runIn(ctx context.Context, step *Step, place PodRef, c cast) (output string, err error) {
-	filled, unknown := step.filled(c)
+func (s steps) runIn(ctx context.Context, step *Step, target PodRef, pods participants) (output string, err error) {
+	filled, unknown := step.filled(pods)
 	switch {
 	case unknown != "":
 		return "", fmt.Errorf("%s is not known yet", unknown)
 	case filled.HTTP != nil:
-		output, err = s.call(ctx, place, *filled.HTTP)
+		output, err = s.client.call(ctx, target, *filled.HTTP)
 	default:
-		output, err = s.exec(ctx, place, step.Container, filled.Command)
+		output, err = s.client.exec(ctx, target, step.Container, filled.Command)
 	}
 	if err == nil && !regexp.MustCompile(step.Expect).MatchString(output) {
-		err = fmt.Errorf("%s said %q, and %q is expected", place.Name, lastLine(output), step.Expect)
+		err = fmt.Errorf("%s said %q, and %q is expected", target.Name, lastLine(output), step.Expect)
 	}
 	return output, err
 }

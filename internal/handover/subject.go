@@ -10,23 +10,27 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// maxOwners bounds a climb through owners, which can refer to each other.
-const maxOwners = 5
+// maxOwnerDepth bounds a walk up owner references, which can form a cycle.
+const maxOwnerDepth = 5
 
 // Lookup returns an owner of pods, or nil if there is none. The kind is ReplicaSet, Deployment or StatefulSet, or
 // that of a custom resource as kubectl spells it in full: HumioCluster.v1alpha1.core.humio.com.
 type Lookup func(kind, namespace, name string) (metav1.Object, error)
 
 func builtIn(apiVersion, kind string) bool {
-	return apiVersion == apps && slices.Contains([]string{kindDeployment, kindReplicaSet, kindStatefulSet}, kind)
+	return apiVersion == appsV1 && slices.Contains([]string{kindDeployment, kindReplicaSet, kindStatefulSet}, kind)
 }
 
 // SubjectOf returns nil for a pod that has not opted in, or that has nothing to hand over.
 func SubjectOf(p *corev1.Pod, lookup Lookup) (*Subject, error) {
 	owner := metav1.GetControllerOf(p)
-	if owner == nil || owner.Kind == "DaemonSet" || owner.Kind == "Node" || p.DeletionTimestamp != nil || p.Spec.NodeName == "" || ended(p) {
+	movable := owner != nil && owner.Kind != "DaemonSet" && owner.Kind != "Node"
+	running := p.Spec.NodeName != "" && p.DeletionTimestamp == nil && !finished(p)
+	if !movable || !running {
 		return nil, nil
 	}
+	// Walk up from a ReplicaSet to its Deployment. The annotation that is nearest to the pod counts, except that a
+	// ReplicaSet keeps a copy of its Deployment's after the Deployment has opted out.
 	policy := ""
 	next := owner
 	for builtIn(owner.APIVersion, owner.Kind) {
@@ -37,9 +41,10 @@ func SubjectOf(p *corev1.Pod, lookup Lookup) (*Subject, error) {
 		if object == nil {
 			break
 		}
-		policy = optInOf(object) // A ReplicaSet keeps its copy after its Deployment has opted out.
+		policy = optInOf(object)
 		next = metav1.GetControllerOf(object)
-		if owner.Kind != kindReplicaSet || next == nil || next.Kind != kindDeployment || next.APIVersion != apps {
+		nextIsDeployment := next != nil && next.Kind == kindDeployment && next.APIVersion == appsV1
+		if owner.Kind != kindReplicaSet || !nextIsDeployment {
 			break
 		}
 		owner = next
@@ -83,7 +88,7 @@ func lookUpOwner(lookup Lookup, kind, namespace string, owner *metav1.OwnerRefer
 
 // customOptIn returns the policy of the nearest custom resource that names one, beginning with owner.
 func customOptIn(lookup Lookup, namespace string, owner *metav1.OwnerReference) (string, error) {
-	for depth := 0; owner != nil && depth < maxOwners; depth++ {
+	for depth := 0; owner != nil && depth < maxOwnerDepth; depth++ {
 		group, version, _ := strings.Cut(owner.APIVersion, "/")
 		if !strings.Contains(group, ".") { // A custom resource's group has a dot, unlike apps and batch.
 			break
@@ -105,6 +110,6 @@ func customOptIn(lookup Lookup, namespace string, owner *metav1.OwnerReference) 
 	return "", nil
 }
 
-func ended(p *corev1.Pod) bool {
+func finished(p *corev1.Pod) bool {
 	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
 }

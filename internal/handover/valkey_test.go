@@ -99,7 +99,8 @@ func TestValkeysOldPodMayGoAfterAReplicaHasMigrated(t *testing.T) {
 
 func TestValkeysTransferIsDoneOnceTheOldPrimaryHasMigrated(t *testing.T) {
 	nodes := valkeyPrimary("new", "0-99") + valkeyPrimary("b", "100-199") + valkeyReplica("old", "b")
-	if got := runValkeyScript(t, valkeyPolicy(t).Transfer.Command, map[string]string{"nodes": nodes}); got != "" {
+	got := runValkeyScript(t, valkeyPolicy(t).Transfer.Command, map[string]string{"nodes": nodes})
+	if got != "" {
 		t.Error(got)
 	}
 }
@@ -110,7 +111,23 @@ func TestValkeysNewPodReplicatesOnlyOnceItKnowsEveryRole(t *testing.T) {
 		"nodes": nodes + valkeyReplica("b2", "b"),
 		"new":   nodes + valkeyReplica("b2", "-"),
 	})
-	if want := "it has yet to learn the role of b2"; got != want {
+	want := "it has yet to learn the role of b2"
+	if got != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+// The stand-in refuses every change, so the script's error shows which one it tried first.
+func TestValkeysNewPodJoinsTheOldPodsShard(t *testing.T) {
+	empty := valkeyPrimary("new", "")
+	for want, nodes := range map[string]string{
+		"new cluster replicate a":   valkeyPrimary("a", "0-99") + valkeyReplica("old", "a") + empty,
+		"new cluster replicate old": valkeyPrimary("old", "0-99") + empty,
+		"new cluster failover":      valkeyPrimary("old", "0-99") + valkeyReplica("new", "old"),
+	} {
+		got := runValkeyScript(t, valkeyPolicy(t).Transfer.Command, map[string]string{"nodes": nodes})
+		if !strings.HasPrefix(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }

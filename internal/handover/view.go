@@ -6,77 +6,95 @@ import (
 	"time"
 )
 
-// What the state machine sees of a workload, and what it acts through.
+// This file has what the state machine sees of a workload, and the interfaces that it acts through.
 
-// pod is one of the workload's pods, as it is now.
-type pod struct {
+// podView is one of the workload's pods at one moment.
+type podView struct {
 	PodRef
 	node string
-	// unready says why it is not Ready.
-	unready string
-	// leaving is true once it is being deleted, or has ended.
-	leaving bool
-	// retried is when its eviction was last asked for.
-	retried time.Time
+	// notReady says why the pod is not Ready. It is empty if the pod is Ready.
+	notReady    string
+	terminating bool
+	// evictionRetried is when a drainer last asked to evict the pod.
+	evictionRetried time.Time
 }
 
-// view is a workload at one moment.
-type view struct {
+func (p podView) notReadyMessage() string { return "pod " + p.Name + " is not ready: " + p.notReady }
+
+// workloadView is a workload at one moment.
+type workloadView struct {
 	replicas int
 	removal  Removal
-	pods     []pod
-	// changing says which change of its own the workload has yet to finish.
+	pods     []podView
+	// changing describes a rollout or a scaling that the workload's controller has not finished, if there is one.
 	changing string
 }
 
-// live returns the party's pod, or nil if it has gone or is going.
-func (v *view) live(party PodRef) *pod {
-	if i := slices.IndexFunc(v.pods, func(p pod) bool { return p.UID == party.UID && !p.leaving }); i >= 0 {
-		return &v.pods[i]
+// find returns the first pod that matches, or nil.
+func (v *workloadView) find(match func(podView) bool) *podView {
+	i := slices.IndexFunc(v.pods, match)
+	if i < 0 {
+		return nil
 	}
-	return nil
+	return &v.pods[i]
 }
 
-// unsettled names a pod, other than the one that is to go, that is not serving.
-func (v *view) unsettled(but PodRef) string {
+// live returns the pod, or nil if it is gone or terminating.
+func (v *workloadView) live(ref PodRef) *podView {
+	return v.find(func(p podView) bool { return p.UID == ref.UID && !p.terminating })
+}
+
+func (v *workloadView) liveCount() int {
+	count := 0
 	for _, p := range v.pods {
-		if p.unready != "" && p.UID != but.UID && !p.leaving {
-			return "pod " + p.Name + " is not ready: " + p.unready
+		if !p.terminating {
+			count++
 		}
 	}
-	return ""
+	return count
 }
 
-// site is a workload in the cluster. Each change is harmless to make twice.
-type site interface {
-	// rival names whatever would fight a change of the count.
-	rival(ctx context.Context) (string, error)
-	// scale fails unless the count still is from.
+// firstNotReady describes the first live pod that matches and is not Ready, or returns "".
+func (v *workloadView) firstNotReady(match func(podView) bool) string {
+	p := v.find(func(p podView) bool { return p.notReady != "" && !p.terminating && match(p) })
+	if p == nil {
+		return ""
+	}
+	return p.notReadyMessage()
+}
+
+// workloadClient changes a workload in the cluster. Every method is idempotent.
+type workloadClient interface {
+	// competingScaler names whatever would revert a change of the replica count, or returns "".
+	competingScaler(ctx context.Context) (string, error)
+	// scale fails unless the replica count still is from.
 	scale(ctx context.Context, from, to int) error
-	// hold keeps evictions from these pods, should no guard be there to.
-	hold(ctx context.Context, pods ...PodRef) error
+	// protect puts the pods under a PodDisruptionBudget that allows no eviction, in case no guard is running.
+	protect(ctx context.Context, pods ...PodRef) error
 	annotate(ctx context.Context, pod PodRef, key, value string) error
-	// evict returns what keeps the pod from going, if anything does.
+	// evict returns why the pod is still there, if it is.
 	evict(ctx context.Context, pod PodRef) (blocker string, err error)
-	// remove takes a ReplicaSet's surplus pod away. Like a fall of the count, it asks no budget if it may.
+	// remove deletes a ReplicaSet's surplus pod. Like a scale-down it bypasses budgets, if RBAC allows that.
 	remove(ctx context.Context, pod PodRef) (blocker string, err error)
 	// markCheapest gives the pod the lowest deletion cost, and reports whether it was still Pending by then.
 	markCheapest(ctx context.Context, pod PodRef) (pending bool, err error)
 	replicaSetStatus(ctx context.Context) (replicaSetStatus, error)
-	// lookAgain reads the workload anew, after a moment.
-	lookAgain(ctx context.Context) (*view, error)
-	// tidy takes away all that the methods above have left.
-	tidy(ctx context.Context) error
+	// refresh pauses briefly and reads the workload again.
+	refresh(ctx context.Context) (*workloadView, error)
+	// cleanUp removes the budget, labels and annotations that the other methods have added.
+	cleanUp(ctx context.Context) error
 }
 
-// cast is the pods that a step concerns. peers are the ready ones, but for from.
-type cast struct {
+// participants are the pods that a policy's step concerns.
+type participants struct {
 	from, to PodRef
-	peers    []PodRef
+	// peers are the Ready pods other than from.
+	peers []PodRef
 }
 
-// application takes a policy's steps. An error means "not yet", and says why.
+// application runs a policy's steps. An error means that the step has not passed yet, and says why.
 type application interface {
-	identify(ctx context.Context, c cast) (string, error)
-	take(ctx context.Context, phase Phase, c cast) error
+	// identify returns the application's own name for the pod from.
+	identify(ctx context.Context, pods participants) (string, error)
+	run(ctx context.Context, phase Phase, pods participants) error
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,105 +19,153 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/kube/gitops"
 )
 
 const (
-	apps            = "apps/v1"
+	appsV1          = "apps/v1"
 	kindDeployment  = "Deployment"
 	kindReplicaSet  = "ReplicaSet"
 	kindStatefulSet = "StatefulSet"
+	replicasField   = "spec.replicas"
 )
 
-// errNoWorkload ends a handover, since nothing is left to hand over to.
+// errNoWorkload ends a handover, since no pod will be created to take the data.
 var errNoWorkload = errors.New("the workload has been deleted")
 
-// policyError is a fault that only a change to the policy can mend.
+// policyError is an error that only a change to the policy can fix.
 type policyError struct{ error }
 
-// workload is the real [site], as it was read for one turn.
+func policyErrorf(format string, args ...any) error { return policyError{fmt.Errorf(format, args...)} }
+
+// workload reads the subject's workload for one reconcile, and is its [workloadClient].
 type workload struct {
-	*kube.Conn
 	Subject
+	conn   *kube.Conn
 	policy *Policy
-	// pods are its own, and the only ones that a policy's steps may reach.
+	drain  kube.DrainOptions
+
+	// The remaining fields are set by observe.
+
+	// pods are the workload's own, and the only ones that a policy's steps may reach.
 	pods []corev1.Pod
-	// counter holds the count, in field.
-	counter  *unstructured.Unstructured
-	resource schema.GroupVersionResource
-	field    string
-	// countTests are JSON Patch tests that field still is the count that was read.
-	countTests []map[string]any
-	// humio is set when the workload is a HumioCluster, unless the policy is only a gate.
+	// target is not set under a gateOnly policy.
+	target scaleTarget
+	// humio is set when the workload is a HumioCluster, except under a gateOnly policy.
 	humio *humioCluster
 }
 
-func (w *workload) read(ctx context.Context, apiVersion, kind, name string) (*unstructured.Unstructured, schema.GroupVersionResource, error) {
-	version, err := schema.ParseGroupVersion(apiVersion)
-	resource := version.WithResource(strings.ToLower(kind) + "s")
-	if err == nil && !builtIn(apiVersion, kind) {
-		var served metav1.APIResourceList
-		err = w.Discovery().RESTClient().Get().AbsPath("/apis", version.Group, version.Version).Do(ctx).Into(&served)
-		if at := slices.IndexFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Kind == kind && !strings.Contains(r.Name, "/") }); at >= 0 {
-			resource.Resource = served.APIResources[at].Name
-		}
+// scaleTarget is the field that holds a workload's replica count.
+type scaleTarget struct {
+	object   *unstructured.Unstructured
+	resource schema.GroupVersionResource
+	// field is a dotted path.
+	field string
+	// preconditions are JSON Patch tests that a list index in field still means the same item.
+	preconditions []map[string]any
+}
+
+// getObject asks discovery for the resource of a custom kind, and guesses the plural if discovery does not list it.
+func getObject(
+	ctx context.Context, conn *kube.Conn, namespace string, ref metav1.OwnerReference,
+) (*unstructured.Unstructured, schema.GroupVersionResource, error) {
+	version, err := schema.ParseGroupVersion(ref.APIVersion)
+	resource := version.WithResource(strings.ToLower(ref.Kind) + "s")
+	var served metav1.APIResourceList
+	if err == nil && !builtIn(ref.APIVersion, ref.Kind) {
+		err = conn.Discovery().RESTClient().Get().AbsPath("/apis", version.Group, version.Version).Do(ctx).Into(&served)
 	}
 	if err != nil {
 		return nil, resource, err
 	}
-	object, err := w.Dynamic.Resource(resource).Namespace(w.Namespace).Get(ctx, name, metav1.GetOptions{})
+	for _, candidate := range served.APIResources {
+		isSubresource := strings.Contains(candidate.Name, "/")
+		if candidate.Kind == ref.Kind && !isSubresource {
+			resource.Resource = candidate.Name
+			break
+		}
+	}
+	object, err := conn.Dynamic.Resource(resource).Namespace(namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 	return object, resource, err
 }
 
-// look reads the workload and its pods.
-func (w *workload) look(ctx context.Context) (*view, error) {
-	v, selector, owners := &view{}, "", []types.UID{w.Workload.UID}
-	var top *unstructured.Unstructured
-	if own := builtIn(w.Workload.APIVersion, w.Workload.Kind); own || !w.policy.GateOnly {
-		var err error
-		top, w.resource, err = w.read(ctx, w.Workload.APIVersion, w.Workload.Kind, w.Workload.Name)
-		if apierrors.IsNotFound(err) || err == nil && top.GetUID() != w.Workload.UID {
+// observe reads the workload and its pods.
+func (w *workload) observe(ctx context.Context) (*workloadView, error) {
+	isBuiltIn := builtIn(w.Workload.APIVersion, w.Workload.Kind)
+	var owner *unstructured.Unstructured
+	var err error
+	if isBuiltIn || !w.policy.GateOnly { // A gate needs no right to read a custom resource.
+		owner, w.target.resource, err = getObject(ctx, w.conn, w.Namespace, w.Workload.ownerReference())
+		switch {
+		case apierrors.IsNotFound(err), err == nil && owner.GetUID() != w.Workload.UID:
 			return nil, errNoWorkload
-		} else if err != nil {
+		case err != nil:
 			return nil, err
 		}
-		if own {
-			selector = selectorOf(top)
-		}
 	}
-	if w.Workload.Kind == kindDeployment {
-		sets, err := w.AppsV1().ReplicaSets(w.Namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
-		if err != nil {
-			return nil, err
-		}
-		for _, set := range sets.Items {
-			if metav1.IsControlledBy(&set, top) && (*set.Spec.Replicas > 0 || set.Status.Replicas > 0) {
-				owners = append(owners, set.UID)
-			}
-		}
+	selector := ""
+	if isBuiltIn {
+		selector = selectorOf(owner)
 	}
-	all, err := w.CoreV1().Pods(w.Namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	activeSets, err := w.listPods(ctx, owner, selector)
 	if err != nil {
 		return nil, err
 	}
-	w.pods = slices.DeleteFunc(all.Items, func(p corev1.Pod) bool {
-		owner := metav1.GetControllerOf(&p)
-		return owner == nil || !slices.Contains(owners, owner.UID) || ended(&p)
-	})
+	view := &workloadView{}
 	for i := range w.pods {
-		v.pods = append(v.pods, describe(&w.pods[i]))
+		view.pods = append(view.pods, viewOf(&w.pods[i]))
 	}
-	if selector != "" {
-		v.changing = changing(top, v, len(owners) > 2)
+	if isBuiltIn {
+		view.changing = unfinishedChange(owner, view, activeSets)
 	}
-	if w.policy.GateOnly {
-		return v, nil
+	switch {
+	case w.policy.GateOnly:
+		return view, nil
+	case isHumioCluster(w.Workload):
+		return view, w.findHumioPool(owner, view)
 	}
-	if isHumioCluster(w.Workload) {
-		return v, w.findHumioPool(top, v)
-	}
-	return v, w.findCount(ctx, top, v)
+	return view, w.findScaleTarget(ctx, owner, view)
 }
+
+// listPods sets w.pods. For a Deployment, it returns how many of its ReplicaSets have or want pods.
+func (w *workload) listPods(ctx context.Context, owner metav1.Object, selector string) (activeSets int, err error) {
+	options := metav1.ListOptions{LabelSelector: selector}
+	controllers := []types.UID{w.Workload.UID}
+	if w.Workload.Kind == kindDeployment {
+		sets, err := w.conn.AppsV1().ReplicaSets(w.Namespace).List(ctx, options)
+		if err != nil {
+			return 0, err
+		}
+		for _, set := range sets.Items {
+			if metav1.IsControlledBy(&set, owner) && isActive(&set) {
+				controllers = append(controllers, set.UID)
+				activeSets++
+			}
+		}
+	}
+	all, err := w.conn.CoreV1().Pods(w.Namespace).List(ctx, options)
+	if err != nil {
+		return 0, err
+	}
+	w.pods = nil
+	for _, p := range all.Items {
+		controller := metav1.GetControllerOf(&p)
+		if controller != nil && slices.Contains(controllers, controller.UID) && !finished(&p) {
+			w.pods = append(w.pods, p)
+		}
+	}
+	return activeSets, nil
+}
+
+// pod returns nil if the workload has no such pod.
+func (w *workload) pod(ref PodRef) *corev1.Pod {
+	i := slices.IndexFunc(w.pods, func(p corev1.Pod) bool { return p.UID == ref.UID })
+	if i < 0 {
+		return nil
+	}
+	return &w.pods[i]
+}
+
+func isActive(set *appsv1.ReplicaSet) bool { return *set.Spec.Replicas > 0 || set.Status.Replicas > 0 }
 
 func selectorOf(o *unstructured.Unstructured) string {
 	var selector metav1.LabelSelector
@@ -125,85 +174,86 @@ func selectorOf(o *unstructured.Unstructured) string {
 	return metav1.FormatLabelSelector(&selector)
 }
 
-func changing(o *unstructured.Unstructured, v *view, severalSets bool) string {
+// unfinishedChange describes the rollout or scaling that a built-in workload is in, or returns "".
+func unfinishedChange(o *unstructured.Unstructured, view *workloadView, activeSets int) string {
 	replicas, _, _ := unstructured.NestedInt64(o.Object, "spec", "replicas")
 	current, _, _ := unstructured.NestedString(o.Object, "status", "currentRevision")
 	update, _, _ := unstructured.NestedString(o.Object, "status", "updateRevision")
 	strategy, _, _ := unstructured.NestedString(o.Object, "spec", "updateStrategy", "type")
-	switch live := len(slices.DeleteFunc(slices.Clone(v.pods), func(p pod) bool { return p.leaving })); {
-	case severalSets, current != update && strategy != "OnDelete":
+	switch {
+	case activeSets > 1, current != update && strategy != "OnDelete":
 		return o.GetKind() + " " + o.GetName() + " is rolling out"
-	case int64(live) != replicas:
-		return fmt.Sprintf("%s %s has %d of its %d pods", o.GetKind(), o.GetName(), live, replicas)
+	case view.liveCount() != int(replicas):
+		return fmt.Sprintf("%s %s has %d of its %d pods", o.GetKind(), o.GetName(), view.liveCount(), replicas)
 	}
 	return ""
 }
 
-func describe(p *corev1.Pod) pod {
-	described := pod{PodRef: PodRef{Name: p.Name, UID: p.UID, IP: p.Status.PodIP}, node: p.Spec.NodeName, leaving: p.DeletionTimestamp != nil, unready: string(p.Status.Phase)}
-	described.retried, _ = time.Parse(time.RFC3339, p.Annotations[Retried])
+func viewOf(p *corev1.Pod) podView {
+	retried, _ := time.Parse(time.RFC3339, p.Annotations[RetriedAnnotation])
+	return podView{
+		PodRef:          PodRef{Name: p.Name, UID: p.UID, IP: p.Status.PodIP},
+		node:            p.Spec.NodeName,
+		notReady:        whyNotReady(p),
+		terminating:     p.DeletionTimestamp != nil,
+		evictionRetried: retried,
+	}
+}
+
+// whyNotReady returns "" for a pod that is Ready.
+func whyNotReady(p *corev1.Pod) string {
+	reason := string(p.Status.Phase)
 	for _, status := range p.Status.ContainerStatuses {
-		if waiting := status.State.Waiting; waiting != nil {
-			described.unready = waiting.Reason
+		if status.State.Waiting != nil {
+			reason = status.State.Waiting.Reason
 		}
 	}
 	for _, c := range p.Status.Conditions {
-		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-			described.unready = "it cannot be scheduled: " + strings.TrimSuffix(c.Message, ".")
-		}
-		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue {
-			described.unready = ""
-			break
+		switch {
+		case c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue:
+			return ""
+		case c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse:
+			reason = "it cannot be scheduled: " + strings.TrimSuffix(c.Message, ".")
 		}
 	}
-	return described
+	return reason
 }
 
-// findCount climbs to the owner that the policy names. Only an owner of the pods can be reached this way.
-func (w *workload) findCount(ctx context.Context, top *unstructured.Unstructured, v *view) (err error) {
-	stated := cmp.Or(w.policy.Replicas, &Replicas{Kind: w.Workload.Kind, Field: "spec.replicas"})
-	w.counter, w.field, v.removal = top, stated.Field, stated.Removes
-	if builtIn(w.Workload.APIVersion, w.Workload.Kind) {
-		if v.removal = removesCheapest; w.Workload.Kind == kindStatefulSet {
-			v.removal = RemovesLast
-		}
-	} else if v.removal == "" {
-		return policyError{fmt.Errorf("the pods belong to a %s, so the policy needs replicas, with kind, field and removes", w.Workload.Kind)}
+// findScaleTarget follows controller references up to the kind that the policy names. A policy can therefore scale
+// only an owner of its pods.
+func (w *workload) findScaleTarget(ctx context.Context, object *unstructured.Unstructured, view *workloadView) error {
+	wanted := cmp.Or(w.policy.Replicas, &Replicas{Kind: w.Workload.Kind, Field: replicasField})
+	isBuiltIn := builtIn(w.Workload.APIVersion, w.Workload.Kind)
+	switch {
+	case isBuiltIn && w.Workload.Kind == kindStatefulSet:
+		view.removal = RemovesLast
+	case isBuiltIn:
+		view.removal = removesCheapest
+	case wanted.Removes != "":
+		view.removal = wanted.Removes
+	default:
+		return policyErrorf("the pods belong to a %s, so the policy needs replicas, with kind, field and removes",
+			w.Workload.Kind)
 	}
-	for depth := 0; w.counter.GetKind() != stated.Kind; depth++ {
-		owner := metav1.GetControllerOf(w.counter)
-		if owner == nil || depth >= maxOwners {
-			return policyError{fmt.Errorf("replicas.kind: no %s owns the pods", stated.Kind)}
+	for depth := 0; object.GetKind() != wanted.Kind; depth++ {
+		owner := metav1.GetControllerOf(object)
+		if owner == nil || depth >= maxOwnerDepth {
+			return policyErrorf("replicas.kind: no %s owns the pods", wanted.Kind)
 		}
-		if w.counter, w.resource, err = w.read(ctx, owner.APIVersion, owner.Kind, owner.Name); err != nil {
+		var err error
+		object, w.target.resource, err = getObject(ctx, w.conn, w.Namespace, *owner)
+		if err != nil {
 			return err
 		}
 	}
-	count, found, _ := unstructured.NestedInt64(w.counter.Object, strings.Split(w.field, ".")...)
-	if !found || builtIn(w.counter.GetAPIVersion(), stated.Kind) && w.field != "spec.replicas" {
-		return policyError{fmt.Errorf("replicas.field: %s %s has no count at %s", stated.Kind, w.counter.GetName(), w.field)}
+	replicas, found, _ := unstructured.NestedInt64(object.Object, strings.Split(wanted.Field, ".")...)
+	notScalable := builtIn(object.GetAPIVersion(), wanted.Kind) && wanted.Field != replicasField
+	if !found || notScalable {
+		return policyErrorf("replicas.field: %s %s has no replica count at %s",
+			wanted.Kind, object.GetName(), wanted.Field)
 	}
-	v.replicas = int(count)
+	w.target.object = object
+	w.target.field = wanted.Field
+	view.replicas = int(replicas)
 	return nil
-}
-
-// gitOpsRival names the tool that would put the count back, where that could cost a pod.
-func (w *workload) gitOpsRival() string {
-	if w.humio != nil && !w.humio.downscales {
-		return "" // The operator then removes no pod when the count falls.
-	}
-	return w.gitOpsOwner()
-}
-
-// gitOpsOwner names the tool that keeps the count at what Git holds. Helm does so only when someone runs it.
-func (w *workload) gitOpsOwner() string {
-	field := w.field
-	if strings.HasPrefix(field, humioPools) {
-		field = humioPools // The list is atomic, so managedFields names none of its items.
-	}
-	tool := gitops.Owner(w.counter, gitops.Path(field))
-	if tool == gitops.Helm {
-		return ""
-	}
-	return tool
 }

@@ -1,5 +1,5 @@
 // Package yamlfile reads YAML that a person wrote. Values keep the text that was typed, and every problem has a line
-// and a cause in plain words. No problem quotes a value, since a slip in indentation can put a password anywhere.
+// and a cause in plain words. No problem quotes a value, since an indentation mistake can put a password anywhere.
 package yamlfile
 
 import (
@@ -21,7 +21,7 @@ const (
 	maxProblems = 100
 )
 
-// Problem is one fault. Line is 0 when it concerns the whole file.
+// Problem is one error in the file. Line is 0 when it concerns the whole file.
 type Problem struct {
 	Line    int
 	Message string

@@ -17,10 +17,12 @@ const (
 // unquotedTemplate matches {{ at the start of a value, or with no quotes in a list in brackets.
 var unquotedTemplate = regexp.MustCompile(`(?m)^ *(?:-|[\w-]+:) +\{\{|^[^#\n]*: *\[[^"'\n]*\{\{`)
 
-// syntaxProblem puts the decoder's complaint in the terms of the slip that usually causes it.
+// syntaxProblem puts the decoder's error in terms of the mistake that usually causes it.
 func (r *Reader) syntaxProblem(data []byte, err error) {
-	line, message := 1, strings.TrimPrefix(err.Error(), "yaml: ")
-	if m := regexp.MustCompile(`^line (\d+): (.*)`).FindStringSubmatch(message); m != nil {
+	line := 1
+	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	m := regexp.MustCompile(`^line (\d+): (.*)`).FindStringSubmatch(message)
+	if m != nil {
 		line, _ = strconv.Atoi(m[1])
 		message = m[2]
 	}
@@ -29,7 +31,8 @@ func (r *Reader) syntaxProblem(data []byte, err error) {
 	// The decoder can notice a stray character a line or two after it.
 	near := func(pattern string) bool {
 		for _, match := range regexp.MustCompile(pattern).FindAllIndex(data, maxProblems) {
-			if at := lineAt(match[0]); at >= line-2 && at <= line+1 {
+			at := lineAt(match[0])
+			if at >= line-2 && at <= line+1 {
 				line = at
 				return true
 			}

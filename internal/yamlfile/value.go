@@ -13,6 +13,8 @@ type Value struct {
 	Kind yaml.Kind
 	Line int
 	Text string
+	// Quoted is set for a scalar in single or double quotes.
+	Quoted bool
 	// Null is set only under [Reader.KeepNulls].
 	Null bool
 	// Template is the text of an unquoted {{ template }}, which YAML takes for a mapping.
@@ -24,7 +26,7 @@ type Value struct {
 	Entries []Entry
 
 	index map[string]int
-	// mangled marks a scalar whose start YAML took for a tag or an anchor, or a mapping with a key that is no name.
+	// mangled marks a scalar whose start YAML took for a tag or an anchor, or a mapping with a non-scalar key.
 	mangled bool
 }
 
@@ -93,6 +95,7 @@ func (r *Reader) expand(n *yaml.Node, shared bool, depth int) *Value {
 		unknownTag := n.Style&yaml.TaggedStyle != 0 && tag != "!!str" && tag != "!!int" && tag != "!!null"
 		onlyAnchor := n.Anchor != "" && n.Value == "" && n.Style == 0
 		v.Text = n.Value
+		v.Quoted = n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0
 		v.mangled = unknownTag || onlyAnchor || r.bareTags[position{n.Line, n.Column}]
 		v.Null = tag == "!!null" && !v.mangled
 		if v.Null && !r.KeepNulls {
@@ -156,7 +159,7 @@ func ShownKey(key string) string {
 	return "(not a valid name)"
 }
 
-// Mapping returns v, or nil if it is no mapping. The problem calls it what.
+// Mapping returns v, or nil if it is not a mapping. The problem calls it what.
 func (r *Reader) Mapping(v *Value, what string) *Value {
 	if v != nil && (v.Kind != yaml.MappingNode || v.mangled) {
 		r.Problemf(v.Line, "%s must be a mapping of names to values", what)

@@ -16,7 +16,7 @@ spec:
         spec:
           serviceAccountName: kubectl-cp-rollout
           restartPolicy: Never
-          # Time to enable the load balancer's members again, and to take hooks back.
+          # Time to enable the load balancer's members again, and to remove our Machine hooks.
           terminationGracePeriodSeconds: 240
           securityContext:
             runAsNonRoot: true

@@ -29,8 +29,8 @@ import (
 const (
 	// budgetLabel is on each standing budget, with its workload's UID.
 	budgetLabel = "kubectl-cp/standing-budget-of"
-	// gatherFor lets a burst of changes in a namespace cost one pass.
-	gatherFor = 200 * time.Millisecond
+	// debounceDelay lets a burst of changes in a namespace cost one pass.
+	debounceDelay = 200 * time.Millisecond
 	// recheckEvery finds an opt-in on a custom resource, which no watch shows.
 	recheckEvery  = 30 * time.Second
 	budgetWorkers = 4
@@ -41,13 +41,13 @@ func (g *guard) keepBudgets(ctx context.Context) {
 	if !cache.WaitForCacheSync(ctx.Done(), g.caches.synced) {
 		return
 	}
-	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](gatherFor, recheckEvery)
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](debounceDelay, recheckEvery)
 	namespaces := workqueue.NewTypedRateLimitingQueue(backoff)
 	var workers sync.WaitGroup
 	defer g.metrics.uncovered.Reset()
 	defer workers.Wait()
 	defer namespaces.ShutDown()
-	defer g.caches.onChange(func(namespace string) { namespaces.AddAfter(namespace, gatherFor) })()
+	defer g.caches.onChange(func(namespace string) { namespaces.AddAfter(namespace, debounceDelay) })()
 	for range budgetWorkers {
 		workers.Go(func() {
 			for g.syncNext(ctx, namespaces) {
@@ -91,9 +91,9 @@ func (g *guard) syncBudgets(ctx context.Context, namespace string) error {
 	}
 	pods := inNamespace[*corev1.Pod](g.caches, kindPod, namespace)
 	wanted := coverage{labels: map[*corev1.Pod]string{}}
-	var unread error
+	var readErr error
 	if g.StandingBudgets && namespace != g.Namespace {
-		wanted, unread = cover(workloads, pods, g.caches.find)
+		wanted, readErr = cover(workloads, pods, g.caches.find)
 	} else {
 		for _, p := range pods {
 			wanted.labels[p] = ""
@@ -101,7 +101,7 @@ func (g *guard) syncBudgets(ctx context.Context, namespace string) error {
 	}
 	writer := budgetWriter{client: g.api.Conn(), namespace: namespace, webhook: g.Name}
 	existing := inNamespace[*policyv1.PodDisruptionBudget](g.caches, kindBudget, namespace)
-	return errors.Join(unread, writer.apply(ctx, wanted, existing))
+	return errors.Join(readErr, writer.apply(ctx, wanted, existing))
 }
 
 // budgetWriter writes the standing budgets of one namespace.
@@ -120,7 +120,7 @@ func (w budgetWriter) apply(ctx context.Context, wanted coverage, existing []*po
 	}
 	var failures []error
 	label := func(p *corev1.Pod, value string) {
-		failures = append(failures, handover.Mark(ctx, w.client, p, map[string]string{coverLabel: value}, nil))
+		failures = append(failures, handover.PatchPod(ctx, w.client, p, map[string]string{coverLabel: value}, nil))
 	}
 	for p, value := range wanted.labels {
 		if value != "" {
@@ -156,7 +156,8 @@ func (w budgetWriter) apply(ctx context.Context, wanted coverage, existing []*po
 func (w budgetWriter) write(
 	ctx context.Context, owner handover.Workload, selector *metav1.LabelSelector, old *policyv1.PodDisruptionBudget,
 ) error {
-	budgets, spec := w.client.PolicyV1().PodDisruptionBudgets(w.namespace), handover.AllowNone(selector)
+	budgets := w.client.PolicyV1().PodDisruptionBudgets(w.namespace)
+	spec := handover.NoEvictions(selector)
 	if old != nil {
 		if equality.Semantic.DeepEqual(old.Spec, spec) {
 			return nil

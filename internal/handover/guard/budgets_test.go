@@ -39,7 +39,8 @@ func ownedBy(apiVersion, kind, name string) []metav1.OwnerReference {
 func newShop(t *testing.T) *shop {
 	webhook := &admissionregistrationv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "guard"}}
 	s := &shop{T: t, client: fake.NewSimpleClientset(webhook)}
-	s.owners, s.pods = map[string]metav1.Object{}, map[string]*corev1.Pod{}
+	s.owners = map[string]metav1.Object{}
+	s.pods = map[string]*corev1.Pod{}
 	kinds := map[string]string{"store": kindStatefulSet, "cache": kindDeployment, "cache-1": kindReplicaSet}
 	for name, kind := range kinds {
 		app, _, _ := strings.Cut(name, "-")
@@ -58,16 +59,21 @@ func newShop(t *testing.T) *shop {
 // pod is one as its controller makes it.
 func (s *shop) pod(name string) *corev1.Pod {
 	app, _, _ := strings.Cut(name, "-")
-	p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, Labels: map[string]string{"app": app}}}
+	p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}}
+	p.Labels = map[string]string{"app": app}
 	switch app {
 	case "store":
-		p.OwnerReferences, p.Labels[appsv1.StatefulSetPodNameLabel] = ownedBy("apps/v1", kindStatefulSet, app), name
+		p.OwnerReferences = ownedBy("apps/v1", kindStatefulSet, app)
+		p.Labels[appsv1.StatefulSetPodNameLabel] = name
 	case "cache":
-		p.OwnerReferences, p.Labels["pod-template-hash"] = ownedBy("apps/v1", kindReplicaSet, "cache-1"), "1"
+		p.OwnerReferences = ownedBy("apps/v1", kindReplicaSet, "cache-1")
+		p.Labels["pod-template-hash"] = "1"
 	case "ants":
-		p.OwnerReferences, p.Labels["pod"] = ownedBy("lab.invalid/v1", "Colony", app), name
+		p.OwnerReferences = ownedBy("lab.invalid/v1", "Colony", app)
+		p.Labels["pod"] = name
 	case "backup": // It borrows the labels of what it backs up.
-		p.OwnerReferences, p.Labels["app"] = ownedBy("batch/v1", "Job", app), "store"
+		p.OwnerReferences = ownedBy("batch/v1", "Job", app)
+		p.Labels["app"] = "store"
 	}
 	return p
 }
@@ -164,7 +170,8 @@ func TestStandingBudgetsCoverThePodsThatOptedInAndNoOthers(t *testing.T) {
 			s.pods["ants-a"].Annotations, s.pods["ants-b"].Annotations = optIn(), optIn()
 		}, "ants-a ants-b ants-new"},
 		"a template that is rolling out": {func(s *shop) {
-			s.owners["store"].(*workload).policy, s.pods["store-1"].Annotations = "valkey", optIn()
+			s.owners["store"].(*workload).policy = "valkey"
+			s.pods["store-1"].Annotations = optIn()
 		}, "store-1 store-new"},
 		"a workload with no pod yet": {func(s *shop) {
 			optInCache(s)
@@ -203,10 +210,12 @@ func TestStandingBudgetsCoverThePodsThatOptedInAndNoOthers(t *testing.T) {
 			s := newShop(t)
 			test.change(s)
 			s.sync()
-			if got := s.covered(); got != test.want {
+			got := s.covered()
+			if got != test.want {
 				t.Errorf("covered: %q, want %q", got, test.want)
 			}
-			if writes := s.sync(); writes > 0 {
+			writes := s.sync()
+			if writes > 0 {
 				t.Errorf("a second pass made %d requests", writes)
 			}
 		})

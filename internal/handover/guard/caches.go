@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubectlcp/kubectl-cp/internal/handover"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
 )
 
 const (
@@ -25,8 +26,8 @@ const (
 	kindDeployment  = "Deployment"
 	kindStatefulSet = "StatefulSet"
 	kindReplicaSet  = "ReplicaSet"
-	// marked indexes the pods whose eviction has been asked for.
-	marked = "marked"
+	// requestedIndex holds the pods that a drainer has asked to evict.
+	requestedIndex = "requested"
 )
 
 // caches hold what the webhook answers from, by kind.
@@ -39,8 +40,9 @@ type caches struct {
 func newCaches(client kubernetes.Interface) *caches {
 	c := &caches{informers: map[string]cache.SharedIndexInformer{}}
 	watch := func(kind string, from cache.Getter, example runtime.Object, selector string) {
-		source := cache.NewFilteredListWatchFromClient(from, strings.ToLower(kind)+"s", metav1.NamespaceAll, func(o *metav1.ListOptions) { o.LabelSelector = selector })
-		indexers := cache.Indexers{marked: indexMarked, cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
+		filter := func(o *metav1.ListOptions) { o.LabelSelector = selector }
+		source := cache.NewFilteredListWatchFromClient(from, strings.ToLower(kind)+"s", metav1.NamespaceAll, filter)
+		indexers := cache.Indexers{requestedIndex: indexRequested, cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
 		c.informers[kind] = cache.NewSharedIndexInformer(source, example, 0, indexers)
 		_ = c.informers[kind].SetTransform(strip) // It fails only once the informer runs.
 	}
@@ -53,19 +55,21 @@ func newCaches(client kubernetes.Interface) *caches {
 	return c
 }
 
-func indexMarked(object any) ([]string, error) {
-	if object.(metav1.Object).GetAnnotations()[handover.Requested] == "" {
+func indexRequested(object any) ([]string, error) {
+	if object.(metav1.Object).GetAnnotations()[handover.RequestedAnnotation] == "" {
 		return nil, nil
 	}
-	return []string{marked}, nil
+	return []string{requestedIndex}, nil
 }
 
-// strip keeps some hundred bytes of each object, so that a cluster's every pod fits.
+// strip keeps a few hundred bytes of each object, so that all the pods of a large cluster fit in memory.
 func strip(object any) (any, error) {
 	switch o := object.(type) {
 	case *corev1.Pod:
 		p := &corev1.Pod{ObjectMeta: stripMeta(o)}
-		p.Labels, p.Spec.NodeName, p.Status.Phase = o.Labels, o.Spec.NodeName, o.Status.Phase
+		p.Labels = o.Labels
+		p.Spec.NodeName = o.Spec.NodeName
+		p.Status.Phase = o.Status.Phase
 		return p, nil
 	case *appsv1.Deployment:
 		return newWorkload(kindDeployment, stripMeta(o), o.Spec.Selector, &o.Spec.Template), nil
@@ -121,7 +125,11 @@ func (c *caches) onChange(changed func(namespace string)) (stop func()) {
 }
 
 func inNamespace[T any](c *caches, kind, namespace string) []T {
-	objects, _ := c.informers[kind].GetIndexer().ByIndex(cache.NamespaceIndex, namespace) // The index exists.
+	return byIndex[T](c, kind, cache.NamespaceIndex, namespace)
+}
+
+func byIndex[T any](c *caches, kind, index, value string) []T {
+	objects, _ := c.informers[kind].GetIndexer().ByIndex(index, value) // The index exists.
 	typed := make([]T, len(objects))
 	for i, object := range objects {
 		typed[i] = object.(T)
@@ -131,7 +139,9 @@ func inNamespace[T any](c *caches, kind, namespace string) []T {
 
 func (c *caches) start(ctx context.Context, log *slog.Logger) {
 	for kind, informer := range c.informers {
-		_ = informer.SetWatchErrorHandler(func(_ *cache.Reflector, err error) { log.Warn("a watch failed", "kind", kind, "error", err) })
+		_ = informer.SetWatchErrorHandler(func(_ *cache.Reflector, err error) {
+			log.Warn("a watch failed", "kind", kind, "error", err)
+		})
 		go informer.RunWithContext(ctx)
 	}
 }
@@ -155,21 +165,24 @@ func (c *caches) find(kind, namespace, name string) (metav1.Object, error) {
 	return found, err
 }
 
-func (c *caches) markedPods() []*corev1.Pod {
-	objects, _ := c.informers[kindPod].GetIndexer().ByIndex(marked, marked)
-	pods := make([]*corev1.Pod, len(objects))
-	for i, object := range objects {
-		pods[i] = object.(*corev1.Pod)
+// customOwners reads custom resources on demand, since nobody can say beforehand which kinds own pods.
+func customOwners(ctx context.Context, api *kube.API) handover.Lookup {
+	owners := &handover.CustomOwners{}
+	return func(kind, namespace, name string) (metav1.Object, error) {
+		// A review may need two owners and a write, all within the webhook's timeout.
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout/2)
+		defer cancel()
+		return owners.Get(ctx, api, kind, namespace, name)
 	}
-	return pods
 }
 
-// handovers returns those that are under way. A state that lies in another place than its subject's is not believed.
+// handovers returns those that are under way. It ignores a state that is not in its subject's own Lease.
 func (c *caches) handovers() []*handover.State {
 	var states []*handover.State
 	for _, object := range c.informers[kindLease].GetStore().List() {
 		lease := object.(metav1.Object)
-		if state, err := handover.StateOf(lease.GetAnnotations()); err == nil && state.Namespace == lease.GetNamespace() && state.LeaseName() == lease.GetName() {
+		state, err := handover.StateOf(lease.GetAnnotations())
+		if err == nil && state.Namespace == lease.GetNamespace() && state.LeaseName() == lease.GetName() {
 			states = append(states, state)
 		}
 	}

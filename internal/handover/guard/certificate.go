@@ -19,31 +19,39 @@ import (
 )
 
 const (
-	certificateLife = 365 * 24 * time.Hour
+	certificateLifetime = 365 * 24 * time.Hour
 	// trustTime is how long a new certificate is trusted before it is served, so that every apiserver knows it.
 	trustTime  = 5 * time.Minute
 	checkEvery = 30 * time.Second
 
-	nextCert, nextKey, nextSince, previousCert = "next.crt", "next.key", "next.since", "previous.crt"
+	// The Secret's keys, besides tls.crt and tls.key.
+	nextCert     = "next.crt"
+	nextKey      = "next.key"
+	nextSince    = "next.since"
+	previousCert = "previous.crt"
 )
 
 // keepCertificate runs in every replica. They agree through the Secret, whose writes are compare-and-swap.
 func (g *guard) keepCertificate(ctx context.Context) {
-	for wait := time.Duration(0); clock.Sleep(ctx, wait); {
+	for ctx.Err() == nil {
 		served, err := syncCertificate(ctx, g.api.Conn(), g.Namespace, g.Name, g.api.Now())
-		if wait = checkEvery; err != nil {
-			if wait = time.Second; !apierrors.IsConflict(err) && ctx.Err() == nil {
+		if err != nil {
+			if !apierrors.IsConflict(err) && ctx.Err() == nil {
 				g.Log.Warn("the certificate could not be brought up to date", "error", err)
 			}
+			clock.Sleep(ctx, time.Second)
 			continue
 		}
 		g.served.Store(served)
 		g.metrics.certificate.Set(float64(served.Leaf.NotAfter.Unix()))
+		clock.Sleep(ctx, checkEvery)
 	}
 }
 
 // syncCertificate returns the certificate to serve, once the webhook's configuration trusts it.
-func syncCertificate(ctx context.Context, client kubernetes.Interface, namespace, name string, now time.Time) (*tls.Certificate, error) {
+func syncCertificate(
+	ctx context.Context, client kubernetes.Interface, namespace, name string, now time.Time,
+) (*tls.Certificate, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkEvery)
 	defer cancel()
 	secret, err := client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
@@ -55,7 +63,8 @@ func syncCertificate(ctx context.Context, client kubernetes.Interface, namespace
 	if err != nil {
 		return nil, err
 	}
-	trusted := len(configuration.Webhooks) > 0 && bytes.Contains(configuration.Webhooks[0].ClientConfig.CABundle, secret.Data[nextCert])
+	trusted := len(configuration.Webhooks) > 0 &&
+		bytes.Contains(configuration.Webhooks[0].ClientConfig.CABundle, secret.Data[nextCert])
 	data, err := rotate(secret.Data, name+"."+namespace+".svc", now, trusted)
 	if err != nil {
 		return nil, err
@@ -66,7 +75,8 @@ func syncCertificate(ctx context.Context, client kubernetes.Interface, namespace
 			return nil, err
 		}
 	}
-	bundle, changed := slices.Concat(data[previousCert], data[corev1.TLSCertKey], data[nextCert]), false
+	bundle := slices.Concat(data[previousCert], data[corev1.TLSCertKey], data[nextCert])
+	changed := false
 	for i := range configuration.Webhooks {
 		changed = changed || !bytes.Equal(configuration.Webhooks[i].ClientConfig.CABundle, bundle)
 		configuration.Webhooks[i].ClientConfig.CABundle = bundle
@@ -80,21 +90,27 @@ func syncCertificate(ctx context.Context, client kubernetes.Interface, namespace
 	return &served, err
 }
 
-// rotate takes the Secret's data one step on. A successor is made when a third of the life is left,
+// rotate advances the Secret's data by one step. A successor is generated when a third of the lifetime is left,
 // and is served once it has been trusted for a while. Its predecessor stays trusted, for a replica that lags.
 func rotate(old map[string][]byte, host string, now time.Time, nextTrusted bool) (data map[string][]byte, err error) {
 	generate := func() ([]byte, []byte, error) {
-		return certutil.GenerateSelfSignedCertKeyWithOptions(certutil.SelfSignedCertKeyOptions{Host: host, MaxAge: certificateLife})
+		options := certutil.SelfSignedCertKeyOptions{Host: host, MaxAge: certificateLifetime}
+		return certutil.GenerateSelfSignedCertKeyWithOptions(options)
 	}
 	current, currentErr := tls.X509KeyPair(old[corev1.TLSCertKey], old[corev1.TLSPrivateKeyKey])
 	since, _ := time.Parse(time.RFC3339, string(old[nextSince]))
-	switch data = maps.Clone(old); {
+	data = maps.Clone(old)
+	switch {
 	case currentErr != nil || current.Leaf.VerifyHostname(host) != nil || now.After(current.Leaf.NotAfter):
 		data = map[string][]byte{}
 		data[corev1.TLSCertKey], data[corev1.TLSPrivateKeyKey], err = generate()
 	case len(old[nextCert]) > 0 && nextTrusted && now.Sub(since) > trustTime:
-		data = map[string][]byte{previousCert: old[corev1.TLSCertKey], corev1.TLSCertKey: old[nextCert], corev1.TLSPrivateKeyKey: old[nextKey]}
-	case len(old[nextCert]) == 0 && current.Leaf.NotAfter.Sub(now) < certificateLife/3:
+		data = map[string][]byte{
+			previousCert:            old[corev1.TLSCertKey],
+			corev1.TLSCertKey:       old[nextCert],
+			corev1.TLSPrivateKeyKey: old[nextKey],
+		}
+	case len(old[nextCert]) == 0 && current.Leaf.NotAfter.Sub(now) < certificateLifetime/3:
 		data[nextSince] = []byte(now.UTC().Format(time.RFC3339))
 		data[nextCert], data[nextKey], err = generate()
 	}

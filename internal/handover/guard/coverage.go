@@ -33,7 +33,7 @@ type coverage struct {
 }
 
 // cover prefers the workload's own labels, since those also select the pods that are made while no guard runs.
-// The error tells of workloads that could not be judged, and the coverage is right for all others.
+// The error tells of workloads that could not be read, and the coverage is right for all others.
 func cover(workloads []*workload, pods []*corev1.Pod, find handover.Lookup) (coverage, error) {
 	c := coverage{
 		selectors: map[handover.Workload]*metav1.LabelSelector{},
@@ -44,7 +44,7 @@ func cover(workloads []*workload, pods []*corev1.Pod, find handover.Lookup) (cov
 	subjectOf := func(p *corev1.Pod) (subject *handover.Subject, known bool) {
 		// The cache can show a pod before its ReplicaSet, and that pod must not pass for one that did not opt in.
 		ownerMissing := false
-		subject, err := placedSubject(p, func(kind, namespace, name string) (metav1.Object, error) {
+		subject, err := scheduledSubject(p, func(kind, namespace, name string) (metav1.Object, error) {
 			owner, err := find(kind, namespace, name)
 			ownerMissing = ownerMissing || owner == nil && slices.Contains(workloadKinds(), kind)
 			return owner, err
@@ -63,7 +63,7 @@ func cover(workloads []*workload, pods []*corev1.Pod, find handover.Lookup) (cov
 	}
 
 	optedIn := map[handover.Workload][]*corev1.Pod{}
-	var bystanders []*corev1.Pod
+	var notOptedIn []*corev1.Pod
 	for _, p := range pods {
 		if ignoresBudgets(p) {
 			continue
@@ -72,7 +72,7 @@ func cover(workloads []*workload, pods []*corev1.Pod, find handover.Lookup) (cov
 		if subject != nil {
 			optedIn[subject.Workload] = append(optedIn[subject.Workload], p)
 		} else if known {
-			bystanders = append(bystanders, p)
+			notOptedIn = append(notOptedIn, p)
 		}
 	}
 	for owner, own := range optedIn {
@@ -82,10 +82,10 @@ func cover(workloads []*workload, pods []*corev1.Pod, find handover.Lookup) (cov
 		selector.MatchExpressions = append(selector.MatchExpressions,
 			metav1.LabelSelectorRequirement{Key: handover.HeldLabel, Operator: metav1.LabelSelectorOpDoesNotExist})
 	}
-	return c, errors.Join(failure, c.exempt(bystanders))
+	return c, errors.Join(failure, c.exempt(notOptedIn))
 }
 
-// coverPods sees to pods that opted in, but whose workload may not have as a whole.
+// coverPods covers pods that opted in, but whose workload may not have as a whole.
 func (c coverage) coverPods(owner handover.Workload, own, all []*corev1.Pod) {
 	value := ""
 	if c.selectors[owner] == nil {
@@ -108,7 +108,7 @@ func (c coverage) coverPods(owner handover.Workload, own, all []*corev1.Pod) {
 }
 
 // exempt takes out the pods that did not opt in, where a selector would catch them.
-func (c coverage) exempt(bystanders []*corev1.Pod) error {
+func (c coverage) exempt(notOptedIn []*corev1.Pod) error {
 	var selectors []labels.Selector
 	for _, selector := range c.selectors {
 		parsed, err := metav1.LabelSelectorAsSelector(selector)
@@ -122,7 +122,7 @@ func (c coverage) exempt(bystanders []*corev1.Pod) error {
 			})
 		}
 	}
-	for _, p := range bystanders {
+	for _, p := range notOptedIn {
 		c.labels[p] = ""
 		if slices.ContainsFunc(selectors, func(s labels.Selector) bool { return s.Matches(labels.Set(p.Labels)) }) {
 			c.labels[p] = exempt
@@ -151,11 +151,11 @@ func ignoresBudgets(p *corev1.Pod) bool {
 	return p.DeletionTimestamp != nil || p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
 }
 
-// placedSubject is [handover.SubjectOf] as it will be once the pod has a node.
-func placedSubject(p *corev1.Pod, find handover.Lookup) (*handover.Subject, error) {
-	placed := *p
-	placed.Spec.NodeName = cmp.Or(p.Spec.NodeName, "none")
-	return handover.SubjectOf(&placed, find)
+// scheduledSubject is [handover.SubjectOf] as it will be once the pod has a node.
+func scheduledSubject(p *corev1.Pod, find handover.Lookup) (*handover.Subject, error) {
+	scheduled := *p
+	scheduled.Spec.NodeName = cmp.Or(p.Spec.NodeName, "none")
+	return handover.SubjectOf(&scheduled, find)
 }
 
 func workloadKinds() []string { return []string{kindDeployment, kindStatefulSet, kindReplicaSet} }

@@ -21,8 +21,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 )
 
-// lameDuck is how long a replica that is told to stop goes on answering, while apiservers learn of it.
-const lameDuck = 3 * time.Second
+// shutdownDelay is how long a terminating replica keeps serving, while the apiservers learn that it is gone.
+const shutdownDelay = 3 * time.Second
 
 // Options are the guard's settings.
 type Options struct {
@@ -49,11 +49,17 @@ type guard struct {
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, api *kube.API, options Options) error {
-	g := &guard{Options: options, api: api, caches: newCaches(api.Conn()), metrics: newMetrics(), runner: &handover.Runner{API: api, Identity: options.Identity}}
-	all, ctx := errgroup.WithContext(ctx)
+	g := &guard{
+		Options: options,
+		api:     api,
+		caches:  newCaches(api.Conn()),
+		metrics: newMetrics(),
+		runner:  &handover.Runner{API: api, Identity: options.Identity},
+	}
+	group, ctx := errgroup.WithContext(ctx)
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopServing()
-	context.AfterFunc(ctx, func() { time.AfterFunc(lameDuck, stopServing) })
+	context.AfterFunc(ctx, func() { time.AfterFunc(shutdownDelay, stopServing) })
 	g.caches.custom = customOwners(serving, api)
 	g.caches.start(serving, g.Log)
 
@@ -65,19 +71,25 @@ func Run(ctx context.Context, api *kube.API, options Options) error {
 			http.Error(w, "it lacks its caches or its certificate, or is stopping", http.StatusServiceUnavailable)
 		}
 	})
-	all.Go(func() error { return g.serve(serving, &http.Server{Addr: g.ProbeAddress, Handler: probes}) })
-	all.Go(func() error {
-		return g.serve(serving, &http.Server{Addr: g.WebhookAddress, Handler: g.webhook(), TLSConfig: &tls.Config{
-			MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return g.served.Load(), nil },
-		}})
+	tlsConfig := &tls.Config{
+		MinVersion:     tls.VersionTLS12,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return g.served.Load(), nil },
+	}
+	group.Go(func() error { return g.serve(serving, &http.Server{Addr: g.ProbeAddress, Handler: probes}) })
+	group.Go(func() error {
+		return g.serve(serving, &http.Server{Addr: g.WebhookAddress, Handler: g.webhook(), TLSConfig: tlsConfig})
 	})
-	all.Go(func() error { g.keepCertificate(ctx); return nil })
-	all.Go(func() error { return g.campaign(ctx) })
-	return all.Wait()
+	group.Go(func() error {
+		g.keepCertificate(ctx)
+		return nil
+	})
+	group.Go(func() error { return g.runLeaderElection(ctx) })
+	return group.Wait()
 }
 
 func (g *guard) serve(ctx context.Context, server *http.Server) (err error) {
-	server.ReadHeaderTimeout, server.ErrorLog = 10*time.Second, slog.NewLogLogger(g.Log.Handler(), slog.LevelWarn)
+	server.ReadHeaderTimeout = 10 * time.Second
+	server.ErrorLog = slog.NewLogLogger(g.Log.Handler(), slog.LevelWarn)
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if server.TLSConfig != nil {
 		err = server.ListenAndServeTLS("", "")
@@ -90,16 +102,20 @@ func (g *guard) serve(ctx context.Context, server *http.Server) (err error) {
 	return fmt.Errorf("serve on %s: %w", server.Addr, err)
 }
 
-// campaign stands again after a lost election, since the replica goes on answering in any case.
-func (g *guard) campaign(ctx context.Context) error {
+// runLeaderElection rejoins the election after losing the lead, since every replica keeps serving the webhook.
+func (g *guard) runLeaderElection(ctx context.Context) error {
 	for ctx.Err() == nil {
 		elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 			Lock: &resourcelock.LeaseLock{
-				LeaseMeta: metav1.ObjectMeta{Namespace: g.Namespace, Name: g.Name}, Client: g.api.Conn().CoordinationV1(),
+				LeaseMeta:  metav1.ObjectMeta{Namespace: g.Namespace, Name: g.Name},
+				Client:     g.api.Conn().CoordinationV1(),
 				LockConfig: resourcelock.ResourceLockConfig{Identity: g.Identity},
 			},
-			LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second, ReleaseOnCancel: true,
-			Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: g.lead, OnStoppedLeading: func() {}},
+			LeaseDuration:   15 * time.Second,
+			RenewDeadline:   10 * time.Second,
+			RetryPeriod:     2 * time.Second,
+			ReleaseOnCancel: true,
+			Callbacks:       leaderelection.LeaderCallbacks{OnStartedLeading: g.lead, OnStoppedLeading: func() {}},
 		})
 		if err != nil {
 			return err

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	scanEvery = 500 * time.Millisecond
-	turnEvery = time.Second
+	scanEvery      = 500 * time.Millisecond
+	reconcileEvery = time.Second
 	// retryAfter is the pause between a failed handover and the next attempt.
 	retryAfter = time.Minute
 )
@@ -31,23 +31,25 @@ func (g *guard) lead(ctx context.Context) {
 		drivers sync.WaitGroup
 		warned  = map[types.UID]bool{}
 	)
-	defer g.metrics.resign()
+	defer g.metrics.resetLeaderGauges()
 	defer drivers.Wait()
 	drivers.Go(func() { g.keepBudgets(ctx) })
 	for clock.Sleep(ctx, scanEvery) {
 		if !g.caches.synced() {
 			continue
 		}
-		wanted := g.wanted(ctx)
-		warned = g.watchDeadlines(ctx, wanted, warned)
-		for _, subject := range g.due(wanted) {
-			if _, busy := running.LoadOrStore(subject.Workload.UID, true); !busy {
-				drivers.Go(func() {
-					defer running.Delete(subject.Workload.UID)
-					g.drive(ctx, subject)
-					clock.Sleep(ctx, turnEvery) // The caches have yet to show how it ended.
-				})
+		requests := g.requests(ctx)
+		warned = g.watchDeadlines(ctx, requests, warned)
+		for _, subject := range g.due(requests) {
+			_, busy := running.LoadOrStore(subject.Workload.UID, true)
+			if busy {
+				continue
 			}
+			drivers.Go(func() {
+				defer running.Delete(subject.Workload.UID)
+				g.drive(ctx, subject)
+				clock.Sleep(ctx, reconcileEvery) // The caches do not show yet how it ended.
+			})
 		}
 	}
 }
@@ -58,35 +60,36 @@ type request struct {
 	failed time.Time
 }
 
-// wanted lists the requests, the oldest first, and takes the marks off pods whose drainer has given up.
-func (g *guard) wanted(ctx context.Context) []request {
+// requests lists the pending evictions, the oldest first. It removes our annotations from pods whose drainer has
+// stopped retrying.
+func (g *guard) requests(ctx context.Context) []request {
 	var requests []request
-	for _, p := range g.caches.markedPods() {
-		subject, _ := handover.SubjectOf(p, g.caches.find)
-		if retried, _ := time.Parse(time.RFC3339, p.Annotations[handover.Retried]); g.api.Now().Sub(retried) > handover.RequestLife {
-			ctx, cancel := context.WithTimeout(ctx, callLimit)
-			_ = handover.Mark(ctx, g.api.Conn(), p, nil, map[string]string{handover.Requested: "", handover.Retried: ""}) // The next scan tries again.
+	for _, p := range byIndex[*corev1.Pod](g.caches, kindPod, requestedIndex, requestedIndex) {
+		if g.api.Now().Sub(annotatedTime(p, handover.RetriedAnnotation)) > handover.RequestTTL {
+			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+			removed := map[string]string{handover.RequestedAnnotation: "", handover.RetriedAnnotation: ""}
+			_ = handover.PatchPod(ctx, g.api.Conn(), p, nil, removed) // The next scan tries again.
 			cancel()
-		} else if subject != nil {
-			r := request{Subject: *subject}
-			r.Requested, _ = time.Parse(time.RFC3339, p.Annotations[handover.Requested])
-			when, _, _ := strings.Cut(p.Annotations[handover.Failed], " ")
-			r.failed, _ = time.Parse(time.RFC3339, when)
-			requests = append(requests, r)
+			continue
+		}
+		subject, _ := handover.SubjectOf(p, g.caches.find)
+		if subject != nil {
+			subject.Requested = annotatedTime(p, handover.RequestedAnnotation)
+			requests = append(requests, request{*subject, annotatedTime(p, handover.FailedAnnotation)})
 		}
 	}
 	slices.SortFunc(requests, func(a, b request) int { return a.Requested.Compare(b.Requested) })
 	return requests
 }
 
-// due puts the unfinished first, whoever began them.
-func (g *guard) due(wanted []request) []handover.Subject {
+// due lists the handovers to run. The unfinished ones come first, whoever began them.
+func (g *guard) due(requests []request) []handover.Subject {
 	var subjects []handover.Subject
 	for _, state := range g.caches.handovers() {
 		subjects = append(subjects, state.Subject)
 	}
 	g.metrics.active.Set(float64(len(subjects)))
-	for _, r := range wanted {
+	for _, r := range requests {
 		if g.api.Now().Sub(r.failed) > retryAfter {
 			subjects = append(subjects, r.Subject)
 		}
@@ -94,54 +97,75 @@ func (g *guard) due(wanted []request) []handover.Subject {
 	return subjects
 }
 
+// annotatedTime returns the time that an annotation begins with, or the zero time.
+func annotatedTime(p *corev1.Pod, key string) time.Time {
+	text, _, _ := strings.Cut(p.Annotations[key], " ")
+	parsed, _ := time.Parse(time.RFC3339, text)
+	return parsed
+}
+
+// drive reconciles a workload's handover until it ends, or another process turns out to be running it.
 func (g *guard) drive(ctx context.Context, subject handover.Subject) {
-	said, stuck := "", false
+	lastLogged := ""
+	wasStuck := false
 	for ctx.Err() == nil {
-		turn, err := g.runner.Reconcile(ctx, subject)
+		result, err := g.runner.Reconcile(ctx, subject)
 		switch {
 		case err != nil:
-			if said != err.Error() && ctx.Err() == nil {
-				said = err.Error()
-				g.Log.Warn("a turn failed", "pod", subject.String(), "error", err)
+			if lastLogged != err.Error() && ctx.Err() == nil {
+				lastLogged = err.Error()
+				g.Log.Warn("a handover could not be reconciled", "pod", subject.String(), "error", err)
 			}
-		case turn.State == nil, turn.Holder != "":
+		case result.State == nil, result.Holder != "":
 			return
-		case turn.Ended && turn.Failure != "":
-			g.metrics.handovers.WithLabelValues("failed").Inc()
-			g.announce(ctx, turn.Subject, true, "HandoverFailed", turn.Failure)
+		case result.Ended:
+			g.recordEnd(ctx, result.State)
 			return
-		case turn.Ended && len(turn.Peers) == 0:
-			g.metrics.handovers.WithLabelValues("dropped").Inc()
-			g.announce(ctx, turn.Subject, false, "HandoverDropped", "its eviction is no longer wanted")
-			return
-		case turn.Ended:
-			g.metrics.handovers.WithLabelValues("done").Inc()
-			g.announce(ctx, turn.Subject, false, "HandedOver", "it has left "+turn.Node)
-			return
-		case turn.Stuck && !stuck:
-			g.announce(ctx, turn.Subject, true, "HandoverStuck", turn.Progress())
-		case turn.Advanced && (turn.Phase == handover.Raise || turn.Phase == handover.Transfer):
-			g.announce(ctx, turn.Subject, false, "HandingOver", turn.Progress())
-		case turn.Progress() != said:
-			said = turn.Progress()
-			g.Log.Info(said, "pod", turn.String())
+		case result.Stuck && !wasStuck:
+			g.recordEvent(ctx, result.Subject, true, "HandoverStuck", result.Progress())
+		case result.Advanced && (result.Phase == handover.Raise || result.Phase == handover.Transfer):
+			g.recordEvent(ctx, result.Subject, false, "HandingOver", result.Progress())
+		case result.Progress() != lastLogged:
+			lastLogged = result.Progress()
+			g.Log.Info(lastLogged, "pod", result.String())
 		}
-		if stuck = turn.State != nil && turn.Stuck; !turn.Advanced {
-			clock.Sleep(ctx, turnEvery)
+		wasStuck = result.State != nil && result.Stuck
+		if !result.Advanced {
+			clock.Sleep(ctx, reconcileEvery)
 		}
 	}
 }
 
+func (g *guard) recordEnd(ctx context.Context, state *handover.State) {
+	switch {
+	case state.Failure != "":
+		g.metrics.handovers.WithLabelValues("failed").Inc()
+		g.recordEvent(ctx, state.Subject, true, "HandoverFailed", state.Failure)
+	case len(state.Peers) == 0: // It ended before the step safe had passed.
+		g.metrics.handovers.WithLabelValues("dropped").Inc()
+		g.recordEvent(ctx, state.Subject, false, "HandoverDropped", "its eviction is no longer wanted")
+	default:
+		g.metrics.handovers.WithLabelValues("done").Inc()
+		g.recordEvent(ctx, state.Subject, false, "HandedOver", "it has left "+state.Node)
+	}
+}
+
 // watchDeadlines warns once of each pod that has waited for four fifths of the time that its drainer allows.
-func (g *guard) watchDeadlines(ctx context.Context, wanted []request, warned map[types.UID]bool) map[types.UID]bool {
-	near, longest := map[types.UID]bool{}, time.Duration(0)
-	for _, r := range wanted {
+// It returns those pods, which the next call takes as warned.
+func (g *guard) watchDeadlines(ctx context.Context, requests []request, warned map[types.UID]bool) map[types.UID]bool {
+	near := map[types.UID]bool{}
+	var longest time.Duration
+	for _, r := range requests {
 		waited := g.api.Now().Sub(r.Requested)
-		if longest = max(longest, waited); waited < g.Deadline*4/5 {
+		longest = max(longest, waited)
+		if waited < g.Deadline*4/5 {
 			continue
 		}
-		if near[r.Pod.UID] = true; !warned[r.Pod.UID] {
-			g.announce(ctx, r.Subject, true, "HandoverNearDeadline", fmt.Sprintf("its eviction has waited for %s, and may be forced after %s", waited.Round(time.Second), g.Deadline))
+		near[r.Pod.UID] = true
+		if !warned[r.Pod.UID] {
+			message := fmt.Sprintf("its eviction has waited for %s, and may be forced after %s",
+				waited.Round(time.Second), g.Deadline)
+			g.recordEvent(ctx, r.Subject, true, "HandoverNearDeadline", message)
 		}
 	}
 	g.metrics.nearDeadline.Set(float64(len(near)))
@@ -149,10 +173,16 @@ func (g *guard) watchDeadlines(ctx context.Context, wanted []request, warned map
 	return near
 }
 
-// announce records the Event on the workload, which outlives the pod.
-func (g *guard) announce(ctx context.Context, s handover.Subject, warning bool, reason, message string) {
+// recordEvent records the Event on the workload, which outlives the pod.
+func (g *guard) recordEvent(ctx context.Context, s handover.Subject, warning bool, reason, message string) {
 	g.Log.Info(message, "pod", s.String(), "event", reason)
-	about := corev1.ObjectReference{APIVersion: s.Workload.APIVersion, Kind: s.Workload.Kind, Namespace: s.Namespace, Name: s.Workload.Name, UID: s.Workload.UID}
+	about := corev1.ObjectReference{
+		APIVersion: s.Workload.APIVersion,
+		Kind:       s.Workload.Kind,
+		Namespace:  s.Namespace,
+		Name:       s.Workload.Name,
+		UID:        s.Workload.UID,
+	}
 	if err := g.api.Event(ctx, about, warning, reason, "Pod "+s.Pod.Name+": "+message); err != nil {
 		g.Log.Warn("an Event could not be recorded", "error", err)
 	}

@@ -11,10 +11,11 @@ import (
 )
 
 type metrics struct {
-	registry                                               *prometheus.Registry
-	reviews                                                *prometheus.HistogramVec
-	handovers                                              *prometheus.CounterVec
-	uncovered                                              *prometheus.GaugeVec
+	registry  *prometheus.Registry
+	reviews   *prometheus.HistogramVec
+	handovers *prometheus.CounterVec
+	uncovered *prometheus.GaugeVec
+
 	leader, active, nearDeadline, longestWait, certificate prometheus.Gauge
 }
 
@@ -28,9 +29,14 @@ func newMetrics() *metrics {
 	return &metrics{
 		registry: registry,
 		reviews: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: prefix + "review_seconds", Help: "The time to answer an eviction.", Buckets: prometheus.ExponentialBuckets(0.0001, 4, 8),
+			Name:    prefix + "review_seconds",
+			Help:    "The time to answer an eviction.",
+			Buckets: prometheus.ExponentialBuckets(0.0001, 4, 8),
 		}, []string{"answer"}),
-		handovers: with.NewCounterVec(prometheus.CounterOpts{Name: prefix + "handovers_total", Help: "Handovers that this replica has ended."}, []string{"result"}),
+		handovers: with.NewCounterVec(prometheus.CounterOpts{
+			Name: prefix + "handovers_total",
+			Help: "Handovers that this replica has ended.",
+		}, []string{"result"}),
 		uncovered: with.NewGaugeVec(prometheus.GaugeOpts{
 			Name: prefix + "budgets_failing",
 			Help: "1 for a namespace whose standing budgets cannot be kept up to date.",
@@ -39,7 +45,7 @@ func newMetrics() *metrics {
 		active:       gauge("handovers", "Handovers under way."),
 		nearDeadline: gauge("near_deadline", "Pods whose eviction has waited for four fifths of --drain-deadline."),
 		longestWait:  gauge("longest_wait_seconds", "How long the oldest eviction has waited."),
-		certificate:  gauge("certificate_expiry_timestamp_seconds", "When the webhook's certificate ends."),
+		certificate:  gauge("certificate_expiry_timestamp_seconds", "When the webhook's certificate expires."),
 	}
 }
 
@@ -57,8 +63,8 @@ func (m *metrics) reviewed(denial *metav1.Status, took time.Duration) {
 	m.reviews.WithLabelValues(answer).Observe(took.Seconds())
 }
 
-// resign clears what only a leader knows.
-func (m *metrics) resign() {
+// resetLeaderGauges clears what only a leader knows.
+func (m *metrics) resetLeaderGauges() {
 	for _, gauge := range []prometheus.Gauge{m.leader, m.active, m.nearDeadline, m.longestWait} {
 		gauge.Set(0)
 	}

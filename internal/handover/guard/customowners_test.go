@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -12,14 +11,14 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/kubetest"
 )
 
 // humioAPI serves one HumioCluster with these annotations, or fails with the status.
 func humioAPI(t *testing.T, status int, annotations string) *kube.API {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	config := kubetest.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		switch r.URL.Path {
 		case "/apis/core.humio.com/v1alpha1":
@@ -32,8 +31,7 @@ func humioAPI(t *testing.T, status int, annotations string) *kube.API {
 			http.NotFound(w, r)
 		}
 	}))
-	t.Cleanup(server.Close)
-	api, err := kube.New(&rest.Config{Host: server.URL})
+	api, err := kube.New(config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -64,13 +62,13 @@ func TestACustomResourceOptsItsPodsIn(t *testing.T) {
 			if err := c.informers[kindPod].GetStore().Add(p); err != nil {
 				t.Fatal(err)
 			}
-			j := judge{
-				find: c.find,
-				now:  time.Now,
-				mark: func(context.Context, *corev1.Pod, map[string]string) error { return nil },
+			r := reviewer{
+				find:     c.find,
+				now:      time.Now,
+				annotate: func(context.Context, *corev1.Pod, map[string]string) error { return nil },
 			}
 			got := "allowed"
-			denial := j.review(t.Context(), &admissionv1.AdmissionRequest{Namespace: p.Namespace, Name: p.Name})
+			denial := r.review(t.Context(), &admissionv1.AdmissionRequest{Namespace: p.Namespace, Name: p.Name})
 			if denial != nil {
 				got = fmt.Sprint(denial.Code, " ", denial.Message)
 			}
