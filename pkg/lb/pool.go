@@ -20,7 +20,7 @@ type Policy struct {
 type Entry struct {
 	// Node is empty for a stray backend.
 	Node string `json:"node,omitempty"`
-	// Backend is the pool's if Pooled, and otherwise the one that the node would get.
+	// Backend is the pool's if InPool, and otherwise the one that the node would get.
 	Backend cluster.Backend `json:"backend"`
 	InPool  bool            `json:"pooled"`
 	// Ready is true when the node's apiserver is.
@@ -38,10 +38,11 @@ func (e Entry) Serving() bool {
 
 // ServesAny reports whether the balancer sends requests to a ready apiserver on one of the nodes.
 func ServesAny(s *cluster.Snapshot, nodes []string) bool {
-	return slices.ContainsFunc(Compare(s, Policy{}), func(e Entry) bool { return e.Serving() && slices.Contains(nodes, e.Node) })
+	serves := func(e Entry) bool { return e.Serving() && slices.Contains(nodes, e.Node) }
+	return slices.ContainsFunc(Compare(s, Policy{}), serves)
 }
 
-// Ready goes by the apiserver's own /readyz, and by Cluster API's verdict where that cannot be asked.
+// Ready uses the apiserver's own /readyz, and Cluster API's verdict where that cannot be asked.
 func Ready(node *cluster.Node) bool {
 	if node.APIServer.Probe.State == cluster.Unknown && node.Machine != nil {
 		return node.Machine.APIServerHealthy
@@ -55,18 +56,19 @@ func BackendOf(pool *cluster.Balancer, node *cluster.Node) (backend cluster.Back
 	if node.Machine != nil {
 		backend.Name = cmp.Or(node.Machine.Infrastructure, node.Machine.Name)
 	}
-	if i := slices.IndexFunc(pool.Backends, func(b cluster.Backend) bool { return leadsTo(b, node) }); i >= 0 {
+	i := slices.IndexFunc(pool.Backends, func(b cluster.Backend) bool { return pointsAt(b, node) })
+	if i >= 0 {
 		return pool.Backends[i], true
 	}
 	return backend, false
 }
 
-func leadsTo(b cluster.Backend, node *cluster.Node) bool {
+func pointsAt(b cluster.Backend, node *cluster.Node) bool {
 	url := "https://" + net.JoinHostPort(b.Address, "1")
 	return b.Port == node.APIPort && cluster.PointsAt([]string{url}, append([]string{node.Name}, node.Addresses...))
 }
 
-// Compare holds the pool against the control plane, and says which state each backend should have.
+// Compare compares the pool with the control plane, and says which state each backend should have.
 // The nodes come first, in their order. It returns nothing if the pool was not read.
 func Compare(s *cluster.Snapshot, policy Policy) []Entry {
 	if s.Balancer == nil || !s.Balancer.Answer.OK() {
@@ -75,60 +77,73 @@ func Compare(s *cluster.Snapshot, policy Policy) []Entry {
 	var entries []Entry
 	for i := range s.Nodes {
 		node := &s.Nodes[i]
-		e := Entry{Node: node.Name, Ready: Ready(node), Drained: node.BackendDrained || node.Machine != nil && node.Machine.Deleting}
-		if e.Backend, e.InPool = BackendOf(s.Balancer, node); e.Backend.Address != "" {
+		deleting := node.Machine != nil && node.Machine.Deleting
+		e := Entry{Node: node.Name, Ready: Ready(node), Drained: node.BackendDrained || deleting}
+		e.Backend, e.InPool = BackendOf(s.Balancer, node)
+		if e.Backend.Address != "" {
 			e.Want = want(s, node, e, policy)
 			entries = append(entries, e)
 		}
 	}
 	if len(s.Balancer.Backends) == 0 && !slices.ContainsFunc(entries, func(e Entry) bool { return e.Want == Up }) {
 		// kubeadm talks to its first apiserver through the balancer, so that one cannot wait to be ready.
-		if i := slices.IndexFunc(entries, func(e Entry) bool { return !e.Drained }); i >= 0 {
+		i := slices.IndexFunc(entries, func(e Entry) bool { return !e.Drained })
+		if i >= 0 {
 			entries[i].Want = Up
 		}
 	}
-	sawAll := len(s.Nodes) > 0 && s.Observed(cluster.SourceNodes) && s.Observed(cluster.SourceMachines)
+	entries = append(entries, strays(s, policy)...)
+	keepOneEnabled(entries)
+	return entries
+}
+
+// strays returns the backends that belong to no node.
+func strays(s *cluster.Snapshot, policy Policy) []Entry {
+	var entries []Entry
+	allObserved := len(s.Nodes) > 0 && s.Observed(cluster.SourceNodes) && s.Observed(cluster.SourceMachines)
 	for _, backend := range s.Balancer.Backends {
-		if !slices.ContainsFunc(s.Nodes, func(node cluster.Node) bool { return leadsTo(backend, &node) }) {
+		if !slices.ContainsFunc(s.Nodes, func(node cluster.Node) bool { return pointsAt(backend, &node) }) {
 			stray := Entry{Backend: backend, InPool: true}
-			if policy.Prune && sawAll {
+			if policy.Prune && allObserved {
 				stray.Want = Absent
 			}
 			entries = append(entries, stray)
 		}
 	}
-	keepOneEnabled(entries)
 	return entries
 }
 
 func want(s *cluster.Snapshot, node *cluster.Node, e Entry, policy Policy) State {
 	enabled := e.InPool && e.Backend.Enabled
-	// Without the Node's record, a backend that is out may be out on purpose.
-	recordUnseen := node.Machine == nil && !s.Observed(cluster.SourceNodes)
+	// If the Nodes could not be read, a disabled backend may have been drained on purpose.
+	drainUnknown := node.Machine == nil && !s.Observed(cluster.SourceNodes)
 	switch {
 	case e.Drained && enabled:
 		return Down
-	case e.Drained, e.InPool && recordUnseen:
+	case e.Drained, e.InPool && drainUnknown:
 	case e.Ready && (!enabled || e.Backend.Partial), !e.InPool && policy.JoinEnabled:
 		return Up
-	case !e.InPool, enabled && !e.Ready && !policy.JoinEnabled && unborn(s, node):
+	case !e.InPool, enabled && !e.Ready && !policy.JoinEnabled && neverStarted(s, node):
 		return Down
 	}
 	return ""
 }
 
-// unborn is true for a Machine whose apiserver has never run. A provider may have enabled its
-// backend already. One that has run is the monitor's business.
-func unborn(s *cluster.Snapshot, node *cluster.Node) bool {
+// neverStarted is true for a Machine whose apiserver has never run. A provider may have enabled its
+// backend already. One that has run is left to the monitor.
+func neverStarted(s *cluster.Snapshot, node *cluster.Node) bool {
 	if node.Machine == nil {
 		return false
 	}
-	return slices.Contains([]string{"Pending", "Provisioning"}, node.Machine.Phase) || node.UID == "" && s.Observed(cluster.SourceNodes)
+	provisioning := node.Machine.Phase == "Pending" || node.Machine.Phase == "Provisioning"
+	hasNoNode := node.UID == "" && s.Observed(cluster.SourceNodes)
+	return provisioning || hasNoNode
 }
 
 // keepOneEnabled disables nothing unless a ready node serves, or is about to.
 func keepOneEnabled(entries []Entry) {
-	if slices.ContainsFunc(entries, func(e Entry) bool { return e.Serving() && e.Want == "" || e.Ready && e.Want == Up }) {
+	willServe := func(e Entry) bool { return e.Serving() && e.Want == "" || e.Ready && e.Want == Up }
+	if slices.ContainsFunc(entries, willServe) {
 		return
 	}
 	for i, e := range entries {

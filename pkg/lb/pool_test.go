@@ -18,21 +18,38 @@ func TestCompare(t *testing.T) {
 		lines, want string
 		policy      lb.Policy
 	}{
-		"in step":                            {lines: "stacked 3; balancer"},
-		"a ready node is added":              {lines: "stacked 2; balancer; join cp3", want: "cp3 up"},
-		"an open port is not readiness":      {lines: "stacked 2; balancer; join cp3; unready cp3 etcd", want: "cp3 down"},
-		"unless that is asked for":           {lines: "stacked 2; balancer; join cp3; unready cp3 etcd", policy: joinEnabled, want: "cp3 up"},
-		"an empty pool's first member":       {lines: "stacked 1; balancer; backend cp1 absent; unready cp1 etcd", want: "cp1 up"},
-		"a ready one is the better first":    {lines: "stacked 2; balancer; backend cp1 absent; backend cp2 absent; unready cp1 etcd", want: "cp1 down, cp2 up"},
-		"a promoted one is the monitor's":    {lines: "stacked 3; balancer; unready cp3 etcd"},
-		"hosts that disagree":                {lines: "stacked 3; balancer; backend cp2 partial", want: "cp2 up"},
-		"a drain lasts":                      {lines: "stacked 3; balancer; drained cp2; backend cp2 down"},
-		"a drain that a reload forgot":       {lines: "stacked 3; balancer; drained cp2", want: "cp2 down"},
-		"the last serving one stays":         {lines: "stacked 2; balancer; drained cp1; backend cp2 failing"},
-		"a Machine that is being deleted":    {lines: "capi 3; balancer; deleting cp1", want: "cp1 down"},
-		"a Machine that was enabled early":   {lines: "capi 3; balancer; no-node cp3", want: "cp3 down"},
-		"a stray is kept":                    {lines: "stacked 1; balancer; backend 10.0.0.111 up"},
-		"a stray with a node's prefix":       {lines: "stacked 1; balancer; backend 10.0.0.111 up", policy: prune, want: "10.0.0.111 absent"},
+		"in sync":               {lines: "stacked 3; balancer"},
+		"a ready node is added": {lines: "stacked 2; balancer; join cp3", want: "cp3 up"},
+		"an open port is not readiness": {
+			lines: "stacked 2; balancer; join cp3; unready cp3 etcd",
+			want:  "cp3 down",
+		},
+		"unless that is asked for": {
+			lines:  "stacked 2; balancer; join cp3; unready cp3 etcd",
+			policy: joinEnabled,
+			want:   "cp3 up",
+		},
+		"an empty pool's first member": {
+			lines: "stacked 1; balancer; backend cp1 absent; unready cp1 etcd",
+			want:  "cp1 up",
+		},
+		"a ready one is the better first": {
+			lines: "stacked 2; balancer; backend cp1 absent; backend cp2 absent; unready cp1 etcd",
+			want:  "cp1 down, cp2 up",
+		},
+		"a promoted one is the monitor's":  {lines: "stacked 3; balancer; unready cp3 etcd"},
+		"hosts that disagree":              {lines: "stacked 3; balancer; backend cp2 partial", want: "cp2 up"},
+		"a drain lasts":                    {lines: "stacked 3; balancer; drained cp2; backend cp2 down"},
+		"a drain that a reload forgot":     {lines: "stacked 3; balancer; drained cp2", want: "cp2 down"},
+		"the last serving one stays":       {lines: "stacked 2; balancer; drained cp1; backend cp2 failing"},
+		"a Machine that is being deleted":  {lines: "capi 3; balancer; deleting cp1", want: "cp1 down"},
+		"a Machine that was enabled early": {lines: "capi 3; balancer; no-node cp3", want: "cp3 down"},
+		"a stray is kept":                  {lines: "stacked 1; balancer; backend 10.0.0.111 up"},
+		"a stray with a node's prefix": {
+			lines:  "stacked 1; balancer; backend 10.0.0.111 up",
+			policy: prune,
+			want:   "10.0.0.111 absent",
+		},
 		"nothing is stray with no Node list": {lines: "stacked 3; balancer; api refused", policy: prune},
 		"an unread pool":                     {lines: "stacked 3; balancer-unread", policy: prune},
 	} {
@@ -42,7 +59,8 @@ func TestCompare(t *testing.T) {
 				changes = append(changes, cmp.Or(e.Node, e.Backend.Address)+" "+string(e.Want))
 			}
 		}
-		if got := strings.Join(changes, ", "); got != test.want {
+		got := strings.Join(changes, ", ")
+		if got != test.want {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
 		}
 	}
@@ -55,8 +73,9 @@ func TestASyncIsSafeAndSettles(t *testing.T) {
 		c := scenario.External(1+random.IntN(4), 1).Apply("inventory", "balancer")
 		lines := []string{"backend 10.0.0.99 " + states[random.IntN(len(states))]}
 		for _, h := range c.Hosts[:len(c.Hosts)-1] {
-			trouble := []string{"mend %s", "mend %s", "drained %s", "stop %s apiserver"}[random.IntN(4)]
-			lines = append(lines, fmt.Sprintf(trouble, h.Name), "backend "+h.Name+" "+states[random.IntN(len(states))])
+			fault := []string{"mend %s", "mend %s", "drained %s", "stop %s apiserver"}[random.IntN(4)]
+			state := states[random.IntN(len(states))]
+			lines = append(lines, fmt.Sprintf(fault, h.Name), "backend "+h.Name+" "+state)
 		}
 		before, empty := lb.Compare(c.Apply(lines...).Snapshot(), prune), len(c.Pool.Backends) == 0
 		for _, e := range before {

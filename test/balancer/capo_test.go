@@ -41,10 +41,14 @@ func testCAPO(t *testing.T, dir, id string, plain lb.Balancer) {
 		f["apiVersion"], f["kind"], f["metadata"] = version.String(), kind, fields{"namespace": "ns", "name": name}
 		return &unstructured.Unstructured{Object: f}
 	}
-	client := fake.NewSimpleDynamicClient(runtime.NewScheme(), object("OpenStackMachine", "cp2", fields{}), object("OpenStackCluster", "infra", fields{
-		"spec":   fields{"apiServerLoadBalancer": fields{"enabled": true}, "identityRef": fields{"name": "cloud", "cloudName": "test"}},
+	infra := object("OpenStackCluster", "infra", fields{
+		"spec": fields{
+			"apiServerLoadBalancer": fields{"enabled": true},
+			"identityRef":           fields{"name": "cloud", "cloudName": "test"},
+		},
 		"status": fields{"apiServerLoadBalancer": fields{"id": id}},
-	}))
+	})
+	client := fake.NewSimpleDynamicClient(runtime.NewScheme(), object("OpenStackMachine", "cp2", fields{}), infra)
 	clouds, err := os.ReadFile(dir + "/clouds.yaml")
 	must(t, err)
 	t.Setenv("OS_CACERT", dir+"/missing")
@@ -62,23 +66,34 @@ func testCAPO(t *testing.T, dir, id string, plain lb.Balancer) {
 	}
 	for _, state := range []lb.State{lb.Down, lb.Up, lb.Absent} {
 		must(t, b.Set(t.Context(), machine, state))
-		if found, _ := find(plain, member.Name); !found {
+		inPool, _ := find(plain, member.Name)
+		if !inPool {
 			must(t, plain.Set(t.Context(), member, lb.Up))
 		}
-		if found, enabled := find(b, machine.Name); !found || enabled != (state == lb.Up) {
+		found, enabled := find(b, machine.Name)
+		if !found || enabled != (state == lb.Up) {
 			t.Fatalf("after %s and a reconcile: found %t, enabled %t", state, found, enabled)
 		}
 	}
-	must(t, client.Resource(version.WithResource("openstackmachines")).Namespace("ns").Delete(t.Context(), "cp2", metav1.DeleteOptions{}))
+	machines := client.Resource(version.WithResource("openstackmachines")).Namespace("ns")
+	must(t, machines.Delete(t.Context(), "cp2", metav1.DeleteOptions{}))
 	must(t, b.Set(t.Context(), machine, lb.Absent))
 	if found, _ := find(b, machine.Name); found {
 		t.Error("the member outlived its machine")
 	}
 
-	must(t, b.SetMonitor(t.Context(), cluster.Monitor{Type: "TCP", Delay: 7 * time.Second, Timeout: time.Second, MaxRetries: 1, MaxRetriesDown: 1}))
-	infra, err := client.Resource(version.WithResource("openstackclusters")).Namespace("ns").Get(t.Context(), "infra", metav1.GetOptions{})
+	must(t, b.SetMonitor(t.Context(), cluster.Monitor{
+		Type:           "TCP",
+		Delay:          7 * time.Second,
+		Timeout:        time.Second,
+		MaxRetries:     1,
+		MaxRetriesDown: 1,
+	}))
+	clusters := client.Resource(version.WithResource("openstackclusters")).Namespace("ns")
+	infra, err = clusters.Get(t.Context(), "infra", metav1.GetOptions{})
 	must(t, err)
-	if delay, _, _ := unstructured.NestedInt64(infra.Object, "spec", "apiServerLoadBalancer", "monitor", "delay"); delay != 7 {
+	delay, _, _ := unstructured.NestedInt64(infra.Object, "spec", "apiServerLoadBalancer", "monitor", "delay")
+	if delay != 7 {
 		t.Errorf("the OpenStackCluster has the delay %d", delay)
 	}
 }

@@ -34,11 +34,13 @@ func TestOctaviaCommands(t *testing.T) {
 	}
 	lb := func(args string, code int, phrases ...string) {
 		t.Helper()
-		cmd := l.Command(t.Context(), filepath.Join(bin, "kubectl-cp_lb"), strings.Fields(args+" --os-cloud test --lb-id "+id)...)
+		words := strings.Fields(args + " --os-cloud test --lb-id " + id)
+		cmd := l.Command(t.Context(), filepath.Join(bin, "kubectl-cp_lb"), words...)
 		out, _ := cmd.CombinedOutput()
 		t.Logf("cp-lb %s\n%s", args, out)
+		text := strings.Join(strings.Fields(string(out)), " ")
 		for _, phrase := range append(phrases, "") {
-			if cmd.ProcessState.ExitCode() != code || !strings.Contains(strings.Join(strings.Fields(string(out)), " "), phrase) {
+			if cmd.ProcessState.ExitCode() != code || !strings.Contains(text, phrase) {
 				t.Fatalf("%s, want %d and %q", cmd.ProcessState, code, phrase)
 			}
 		}

@@ -50,7 +50,7 @@ func newAPIServer(t *testing.T, name string) *apiserver {
 	return a
 }
 
-// proxy is one HAProxy, as a host whose /etc is a folder of its own.
+// proxy is one HAProxy, as a host whose /etc is a directory of its own.
 type proxy struct {
 	*host.Host
 	dir     string
@@ -98,6 +98,8 @@ listen api
 	return p
 }
 
+func (p *proxy) url() string { return fmt.Sprintf("https://127.0.0.1:%d/", p.port) }
+
 func (p *proxy) worker(t *testing.T) string {
 	conn, err := p.Host.DialContext(t.Context(), "unix", p.dir+"/admin")
 	if err != nil {
@@ -128,8 +130,9 @@ func TestHAProxyPair(t *testing.T) {
 		b, err := haproxy.New(haproxy.Options{Hosts: []haproxy.Host{one, two}})
 		must(t, err)
 		return lbconformance.Subject{
-			Balancer: b, Spare: [2]cluster.Backend{newAPIServer(t, "cp2").Backend, newAPIServer(t, "cp3").Backend},
-			Restart: func(t *testing.T) { one.reload(t); two.reload(t) },
+			Balancer: b,
+			Spare:    [2]cluster.Backend{newAPIServer(t, "cp2").Backend, newAPIServer(t, "cp3").Backend},
+			Restart:  func(t *testing.T) { one.reload(t); two.reload(t) },
 		}
 	})
 }
@@ -143,13 +146,14 @@ func TestHAProxyTraffic(t *testing.T) {
 		t.Helper()
 		second.served.Store(0)
 		for range 8 {
-			request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, fmt.Sprintf("https://127.0.0.1:%d/", p.port), nil)
+			request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, p.url(), nil)
 			request.Close = true
 			response, err := first.Client().Do(request)
 			must(t, err)
 			must(t, response.Body.Close())
 		}
-		if got := second.served.Load() > 0; got != want {
+		got := second.served.Load() > 0
+		if got != want {
 			t.Fatalf("%s: traffic is %t", when, got)
 		}
 	}
@@ -184,7 +188,7 @@ func TestHAProxyClosesBetweenRequests(t *testing.T) {
 	}
 	answer := make(chan error)
 	go func() {
-		request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, fmt.Sprintf("https://127.0.0.1:%d/?300ms", p.port), nil)
+		request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, p.url()+"?300ms", nil)
 		response, err := server.Client().Do(request)
 		if err == nil {
 			err = response.Body.Close()
@@ -221,11 +225,13 @@ func TestHAProxyRemovesAServerWithLingeringConnections(t *testing.T) {
 	must(t, client.Close())
 
 	must(t, b.Set(t.Context(), dead, lb.Absent))
-	if left := backends(); len(left) > 0 {
+	left := backends()
+	if len(left) > 0 {
 		t.Fatalf("the pool still has %+v", left)
 	}
 	must(t, b.Set(t.Context(), dead, lb.Down))
-	if again := backends(); len(again) != 1 || again[0].Name != dead.Name || again[0].Enabled {
+	again := backends()
+	if len(again) != 1 || again[0].Name != dead.Name || again[0].Enabled {
 		t.Fatalf("added again as disabled, the pool has %+v", again)
 	}
 }

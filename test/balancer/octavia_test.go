@@ -30,7 +30,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
-// startCloud returns the cloud's folder, and the ID of a balancer with an empty pool.
+// startCloud returns the cloud's directory, and the ID of a balancer with an empty pool.
 // While loseReply is set, the reply to the next POST becomes a 502.
 func startCloud(t *testing.T, loseReply *atomic.Bool) (dir, id string) {
 	need(t, "/usr/lib/python3/dist-packages/octavia", "python3-octavia", "curl", "openssl")
@@ -38,7 +38,8 @@ func startCloud(t *testing.T, loseReply *atomic.Bool) (dir, id string) {
 	dir = t.TempDir() + "/cloud"
 	t.Setenv("OCTAVIA_PORT", strconv.Itoa(freePort(t)))
 	t.Setenv("KEYSTONE_PORT", strconv.Itoa(freePort(t)))
-	front := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "127.0.0.1:" + os.Getenv("OCTAVIA_PORT")})
+	api := &url.URL{Scheme: "http", Host: "127.0.0.1:" + os.Getenv("OCTAVIA_PORT")}
+	front := httputil.NewSingleHostReverseProxy(api)
 	front.ModifyResponse = func(r *http.Response) error {
 		if r.Request.Method == http.MethodPost && loseReply.Swap(false) {
 			return errors.New("the reply is lost on purpose")
@@ -69,7 +70,8 @@ func startCloud(t *testing.T, loseReply *atomic.Bool) (dir, id string) {
 	create := func(kind string, fields map[string]any) string {
 		var reply map[string]struct{ ID string }
 		eventually(t, "a new "+kind, func() bool {
-			_, err := client.Post(t.Context(), client.ServiceURL("lbaas", kind+"s"), map[string]any{kind: fields}, &reply, nil) //nolint:bodyclose // Post does.
+			address, body := client.ServiceURL("lbaas", kind+"s"), map[string]any{kind: fields}
+			_, err := client.Post(t.Context(), address, body, &reply, nil) //nolint:bodyclose // Post does.
 			return err == nil
 		})
 		return reply[kind].ID
@@ -87,7 +89,9 @@ func TestOctavia(t *testing.T) {
 	must(t, err)
 	first := cluster.Backend{Name: "cp1", Address: "192.0.2.1", Port: 6443}
 	must(t, b.Set(t.Context(), first, lb.Up))
-	lbconformance.Run(t, func(*testing.T) lbconformance.Subject { return lbconformance.Subject{Balancer: b, Spare: unprobed()} })
+	lbconformance.Run(t, func(*testing.T) lbconformance.Subject {
+		return lbconformance.Subject{Balancer: b, Spare: unprobed()}
+	})
 
 	t.Run("lost reply", func(t *testing.T) {
 		loseReply.Store(true)
@@ -109,10 +113,13 @@ func TestOctavia(t *testing.T) {
 		must(t, b.Set(t.Context(), first, lb.Down))
 	})
 	t.Run("in ERROR", func(t *testing.T) {
-		const script = `import sqlite3; sqlite3.connect(%q, isolation_level=None).execute("update load_balancer set provisioning_status='ERROR'")`
-		must(t, exec.CommandContext(t.Context(), "/usr/bin/python3", "-c", fmt.Sprintf(script, dir+"/octavia.db")).Run())
-		if err := b.Set(t.Context(), first, lb.Up); !retry.IsPermanent(err) {
-			t.Errorf("got %v, want a final error", err)
+		const script = `import sqlite3; sqlite3.connect(%q, isolation_level=None).execute(
+			"update load_balancer set provisioning_status='ERROR'")`
+		update := fmt.Sprintf(script, dir+"/octavia.db")
+		must(t, exec.CommandContext(t.Context(), "/usr/bin/python3", "-c", update).Run())
+		err := b.Set(t.Context(), first, lb.Up)
+		if !retry.IsPermanent(err) {
+			t.Errorf("got %v, want a permanent error", err)
 		}
 	})
 }

@@ -17,22 +17,24 @@ import (
 // installScript forbids services to start while it installs.
 const installScript = `policy=/usr/sbin/policy-rc.d
 if [ ! -e $policy ]; then printf '#!/bin/sh\nexit 101\n' >$policy; chmod +x $policy; trap 'rm $policy' EXIT; fi
-apt-get update && DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "$@"`
+apt-get update &&
+	DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "$@"`
 
 func need(t *testing.T, file string, packages ...string) {
 	t.Helper()
-	giveUp := t.Skipf
+	abort := t.Skipf
 	if os.Getenv("CI") == "true" {
-		giveUp = t.Fatalf
+		abort = t.Fatalf
 	}
 	if os.Geteuid() != 0 {
-		giveUp("NOT TESTED: needs root")
+		abort("NOT TESTED: needs root")
 	}
 	if _, err := os.Stat(file); err == nil {
 		return
 	}
-	if out, err := exec.CommandContext(t.Context(), "sh", append([]string{"-c", installScript, "sh"}, packages...)...).CombinedOutput(); err != nil {
-		giveUp("NOT TESTED: cannot install %v: %v\n%s", packages, err, out)
+	args := append([]string{"-c", installScript, "sh"}, packages...)
+	if out, err := exec.CommandContext(t.Context(), "sh", args...).CombinedOutput(); err != nil {
+		abort("NOT TESTED: cannot install %v: %v\n%s", packages, err, out)
 	}
 }
 
@@ -45,8 +47,8 @@ func must(t *testing.T, err error) {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for giveUp := time.Now().Add(15 * time.Second); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(giveUp) {
+	for deadline := time.Now().Add(15 * time.Second); !holds(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
 			t.Fatalf("never saw %s", what)
 		}
 	}
@@ -71,5 +73,8 @@ func freePort(t *testing.T) int {
 
 // unprobed are for balancers that open no connection.
 func unprobed() [2]cluster.Backend {
-	return [2]cluster.Backend{{Name: "cp2", Address: "192.0.2.2", Port: 6443}, {Name: "cp3", Address: "192.0.2.3", Port: 6443}}
+	return [2]cluster.Backend{
+		{Name: "cp2", Address: "192.0.2.2", Port: 6443},
+		{Name: "cp3", Address: "192.0.2.3", Port: 6443},
+	}
 }

@@ -1,13 +1,12 @@
 package balancer
 
 import (
-	"context"
 	"slices"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// Merge makes one pool of several that should be alike. A backend is enabled if any pool has it
+// Merge combines pools that should be identical. A backend is enabled if any pool has it
 // enabled, and healthy only if every pool says so.
 func Merge(pools ...[]cluster.Backend) []cluster.Backend {
 	merged := []cluster.Backend{}
@@ -47,21 +46,4 @@ func worse(a, b cluster.State) cluster.State {
 		return b
 	}
 	return a
-}
-
-// Mutex lets one change run at a time. Unlike a mutex, it can be waited for under a context.
-type Mutex chan struct{}
-
-// NewMutex returns a Turn that is free.
-func NewMutex() Mutex { return make(Mutex, 1) }
-
-// Do runs change once no other is running.
-func (t Mutex) Do(ctx context.Context, change func() error) error {
-	select {
-	case t <- struct{}{}:
-		defer func() { <-t }()
-		return change()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

@@ -1,4 +1,4 @@
-// Package balancer holds what the load balancer backends share.
+// Package balancer holds what the load balancer drivers share.
 package balancer
 
 import (
@@ -32,30 +32,35 @@ func ValidateMonitor(m cluster.Monitor) error {
 	case m.Timeout >= m.Delay:
 		return fmt.Errorf("the monitor's timeout (%s) must be shorter than its delay (%s)", m.Timeout, m.Delay)
 	case min(m.MaxRetries, m.MaxRetriesDown) < 1 || max(m.MaxRetries, m.MaxRetriesDown) > maxRetries:
-		return fmt.Errorf("the monitor's retries (%d up, %d down) must be from 1 to %d", m.MaxRetries, m.MaxRetriesDown, maxRetries)
+		return fmt.Errorf("the monitor's retries (%d up, %d down) must be from 1 to %d",
+			m.MaxRetries, m.MaxRetriesDown, maxRetries)
 	case m.Type == TCP && (m.URLPath != "" || m.ExpectedCodes != ""):
 		return errors.New("a TCP monitor has no URL path and no expected codes")
 	case m.Type == TCP:
 		return nil
-	case !strings.HasPrefix(m.URLPath, "/") || strings.ContainsFunc(m.URLPath, func(r rune) bool { return r <= ' ' || r > '~' }):
-		return fmt.Errorf("the monitor's URL path %q must start with a slash, and be printable ASCII without spaces", m.URLPath)
+	case !strings.HasPrefix(m.URLPath, "/") || strings.ContainsFunc(m.URLPath, isSpaceOrNotASCII):
+		return fmt.Errorf("the monitor's URL path %q must start with a slash, and be printable ASCII without spaces",
+			m.URLPath)
 	}
 	return validateCodes(m.ExpectedCodes)
 }
 
-// validateCodes accepts what every backend does: a list or one range, never both.
+func isSpaceOrNotASCII(r rune) bool { return r <= ' ' || r > '~' }
+
+// validateCodes accepts what every driver does: a list or one range, never both.
 func validateCodes(codes string) error {
 	const code = `[1-5]\d\d`
 	if !regexp.MustCompile(`^` + code + `(-` + code + `|(,` + code + `)*)$`).MatchString(codes) {
 		return fmt.Errorf("the monitor's expected codes %q must look like 200, 200,204 or 200-299", codes)
 	}
-	if low, high, isRange := strings.Cut(codes, "-"); isRange && low > high {
+	low, high, isRange := strings.Cut(codes, "-")
+	if isRange && low > high {
 		return fmt.Errorf("the monitor's expected codes %q run backwards, so no answer would match", codes)
 	}
 	return nil
 }
 
-// ValidateWholeSeconds is ValidateMonitor for a balancer that knows no fractions of a second.
+// ValidateWholeSeconds is ValidateMonitor for a balancer that does not support fractions of a second.
 func ValidateWholeSeconds(m cluster.Monitor) error {
 	if m.Delay%time.Second != 0 || m.Timeout%time.Second != 0 {
 		return fmt.Errorf("the monitor's delay (%s) and timeout (%s) must be whole seconds", m.Delay, m.Timeout)
@@ -63,11 +68,11 @@ func ValidateWholeSeconds(m cluster.Monitor) error {
 	return ValidateMonitor(m)
 }
 
-// ValidateChange checks the arguments of Set. Names are left to each backend, since they matter
+// ValidateChange checks the arguments of Set. Names are left to each driver, since they matter
 // only when a backend is added.
 func ValidateChange(backend cluster.Backend, state lb.State) error {
 	if state != lb.Up && state != lb.Down && state != lb.Closed && state != lb.Absent {
-		return fmt.Errorf("%q is not a backend's state", state)
+		return fmt.Errorf("%q is not a valid backend state", state)
 	}
 	return ValidateEndpoint(backend)
 }
@@ -77,7 +82,8 @@ func ValidateEndpoint(backend cluster.Backend) error {
 	if backend.Port < 1 || backend.Port > 65535 {
 		return fmt.Errorf("backend %q: %d is not a port", backend.Name, backend.Port)
 	}
-	if !IsIP(backend.Address) && !regexp.MustCompile(`^[[:alnum:]][[:alnum:]._-]{0,252}$`).MatchString(backend.Address) {
+	isHostName := regexp.MustCompile(`^[[:alnum:]][[:alnum:]._-]{0,252}$`).MatchString(backend.Address)
+	if !IsIP(backend.Address) && !isHostName {
 		return fmt.Errorf("backend %q: %q is neither an IP address nor a host name", backend.Name, backend.Address)
 	}
 	return nil

@@ -9,8 +9,10 @@ import (
 func FuzzReply(f *testing.F) {
 	const start = `{"apiVersion":"kubectl-cp/v1",`
 	f.Add(start + `"backends":[{"address":"::1","port":1,"enabled":true}],"monitor":{"delaySeconds":1}}`)
-	f.Add(start + `"name":"\u001b[2J","backends":[{"name":"a\n","address":"cp1.example","port":6443,"enabled":false,"health":"failed","connections":3}]}`)
-	f.Add(start + `"backends":[{"address":"192.0.2.1","port":1,"enabled":true},{"address":"192.0.2.1","port":1,"enabled":false}]}`)
+	f.Add(start + `"name":"\u001b[2J","backends":[{"name":"a\n",` +
+		`"address":"cp1.example","port":6443,"enabled":false,"health":"failed","connections":3}]}`)
+	f.Add(start + `"backends":[{"address":"192.0.2.1","port":1,"enabled":true},` +
+		`{"address":"192.0.2.1","port":1,"enabled":false}]}`)
 	f.Add(start + `"backends":[{"address":"fe80::1%\u001b","port":1,"enabled":true}]}`)
 	f.Add("\ufeff" + start + `"backends":[null],"monitor":{"type":1}}`)
 	f.Fuzz(func(t *testing.T, text string) {
@@ -24,15 +26,17 @@ func FuzzReply(f *testing.F) {
 		}
 		shown := pool.Name
 		for _, b := range pool.Backends {
-			if shown += b.Name + b.Address; b.Address == "" || b.Port < 1 || b.Port > 65535 {
+			shown += b.Name + b.Address
+			if b.Address == "" || b.Port < 1 || b.Port > 65535 {
 				t.Errorf("%+v leads nowhere", b)
 			}
 		}
-		if m := pool.Monitor; m != nil {
+		m := pool.Monitor
+		if m != nil {
 			shown += m.Type + m.URLPath + m.ExpectedCodes
 		}
 		if strings.ContainsFunc(shown, unicode.IsControl) {
-			t.Errorf("%q would steer a terminal", shown)
+			t.Errorf("%q has a control character", shown)
 		}
 	})
 }

@@ -47,8 +47,15 @@ func (c config) section(start int) config {
 	return c[start:end:end]
 }
 
+// all returns the lines that start with the words.
 func (c config) all(words ...string) config {
-	return slices.DeleteFunc(slices.Clone(c), func(l line) bool { return !l.startsWith(words...) })
+	var found config
+	for _, l := range c {
+		if l.startsWith(words...) {
+			found = append(found, l)
+		}
+	}
+	return found
 }
 
 func (c config) lastIndex(match func(line) bool) int {
@@ -63,11 +70,13 @@ func (c config) lastIndex(match func(line) bool) int {
 // adminSocket returns the path of the first Unix socket that may change servers.
 func (c config) adminSocket() (string, error) {
 	for _, l := range c.all("stats", "socket") {
-		if path := strings.TrimPrefix(l.at(2), "unix@"); l.after("level") == "admin" && strings.HasPrefix(path, "/") {
+		path := strings.TrimPrefix(l.at(2), "unix@")
+		if l.after("level") == "admin" && strings.HasPrefix(path, "/") {
 			return path, nil
 		}
 	}
-	return "", errors.New(`no admin socket; add "stats socket /run/haproxy/admin.sock mode 600 level admin" to its global section, and reload`)
+	return "", errors.New(`no admin socket; add "stats socket /run/haproxy/admin.sock mode 600 level admin" ` +
+		`to its global section, and reload`)
 }
 
 // chooseBackend returns the only backend, or else the only one that has servers on the API's port.
@@ -93,13 +102,15 @@ func (c config) chooseBackend() (string, error) {
 	case len(likely) == 1:
 		return likely[0], nil
 	}
-	return "", fmt.Errorf("cannot tell which backend holds the apiservers; name one of %s with --lb-backend", strings.Join(names, ", "))
+	return "", fmt.Errorf("cannot tell which backend holds the apiservers; name one of %s with --lb-backend",
+		strings.Join(names, ", "))
 }
 
 // endpoint returns a server line's address and port. The port is 0 where it is absent or an offset.
 func (l line) endpoint() (address string, port int) {
 	address = strings.TrimPrefix(strings.TrimPrefix(l.at(2), "ipv4@"), "ipv6@")
-	if i := strings.LastIndexByte(address, ':'); i >= 0 && !strings.HasSuffix(address, "]") {
+	i := strings.LastIndexByte(address, ':')
+	if i >= 0 && !strings.HasSuffix(address, "]") {
 		if number, err := strconv.ParseUint(address[i+1:], 10, 16); err == nil {
 			port = int(number)
 		}
@@ -118,12 +129,18 @@ type backend struct {
 }
 
 func (c config) backend(name string) (*backend, error) {
-	start := slices.IndexFunc(c, func(l line) bool { return l.startsWith("backend", name) || l.startsWith("listen", name) })
+	isHeader := func(l line) bool { return l.startsWith("backend", name) || l.startsWith("listen", name) }
+	start := slices.IndexFunc(c, isHeader)
 	if start < 0 {
 		return nil, fmt.Errorf("no backend %q", name)
 	}
 	lines := c.section(start)
-	return &backend{before: c[:start], lines: slices.Clone(lines), after: c[start+len(lines):], defaults: c.inherited(start)}, nil
+	return &backend{
+		before:   c[:start],
+		lines:    slices.Clone(lines),
+		after:    c[start+len(lines):],
+		defaults: c.inherited(start),
+	}, nil
 }
 
 // inherited returns the defaults in force for the section at start, the most distant first.
@@ -143,11 +160,12 @@ func (b *backend) file() string { return slices.Concat(b.before, b.lines, b.afte
 
 func (b *backend) name() string { return b.lines[0].at(1) }
 
-// editable refuses a section whose servers cannot be told from its lines.
+// editable refuses a section whose servers cannot be read from its lines alone.
 func (b *backend) editable() error {
 	for _, keyword := range []string{"server-template", ".if", ".elif", ".else"} {
 		if len(b.lines.all(keyword)) > 0 {
-			return fmt.Errorf("backend %s uses %s, so a change cannot be written to it; list its servers one by one", b.name(), keyword)
+			return fmt.Errorf("backend %s uses %s, so a change cannot be written to it; list its servers one by one",
+				b.name(), keyword)
 		}
 	}
 	return nil
@@ -179,13 +197,15 @@ func (b *backend) end() int {
 // insert adds a line at index i, indented and ended like its neighbours.
 func (b *backend) insert(i int, text string) {
 	indent, ending := "    ", "\n"
-	if last := b.end() - 1; last > 0 {
+	last := b.end() - 1
+	if last > 0 {
 		indent = b.lines[last].indent()
 	}
 	if strings.HasSuffix(b.lines[0].text, "\r\n") {
 		ending = "\r\n"
 	}
-	if previous := b.lines[i-1].text; !strings.HasSuffix(previous, "\n") {
+	previous := b.lines[i-1].text
+	if !strings.HasSuffix(previous, "\n") {
 		b.lines[i-1] = parseLine(previous + ending)
 	}
 	b.lines = slices.Insert(b.lines, i, parseLine(indent+text+ending))

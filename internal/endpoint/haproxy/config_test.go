@@ -6,7 +6,8 @@ import (
 	"testing"
 )
 
-const sample = "defaults\r\n\tdefault-server inter 1s\r\nbackend api\r\n\tserver a 192.0.2.1:6443  check cookie disabled # ours\r\n\r\n# next\r\nbackend web\r\n"
+const sample = "defaults\r\n\tdefault-server inter 1s\r\nbackend api\r\n" +
+	"\tserver a 192.0.2.1:6443  check cookie disabled # ours\r\n\r\n# next\r\nbackend web\r\n"
 
 // outcome is a result as a table states it: the value, or "error: " and the message.
 func outcome(value string, err error) string {
@@ -100,11 +101,27 @@ func TestChooseBackend(t *testing.T) {
 func TestInheritedOptions(t *testing.T) {
 	const server = " server a 192.0.2.1:6443"
 	for name, c := range map[string]struct{ text, want string }{
-		"the latest defaults":      {"defaults\n default-server rise 1\ndefaults\n default-server fall 1\nbackend api\n" + server, "fall 1"},
-		"named defaults":           {"defaults x\n default-server rise 1\ndefaults y from x\n default-server fall 1\ndefaults\n default-server check\nbackend api from y\n" + server, "rise 1 fall 1"},
-		"defaults from themselves": {"defaults x from x\n default-server rise 1\nbackend api from x\n" + server, "rise 1"},
-		"only lines above":         {"backend api\n default-server rise 1\n" + server + "\n default-server fall 1", "rise 1"},
-		"the server's own win":     {"backend api\n default-server check disabled rise 1\n" + server + " no-check enabled rise 2", "rise 2"},
+		"the latest defaults": {
+			"defaults\n default-server rise 1\ndefaults\n default-server fall 1\nbackend api\n" + server,
+			"fall 1",
+		},
+		"named defaults": {
+			"defaults x\n default-server rise 1\ndefaults y from x\n default-server fall 1\n" +
+				"defaults\n default-server check\nbackend api from y\n" + server,
+			"rise 1 fall 1",
+		},
+		"defaults from themselves": {
+			"defaults x from x\n default-server rise 1\nbackend api from x\n" + server,
+			"rise 1",
+		},
+		"only lines above": {
+			"backend api\n default-server rise 1\n" + server + "\n default-server fall 1",
+			"rise 1",
+		},
+		"the server's own win": {
+			"backend api\n default-server check disabled rise 1\n" + server + " no-check enabled rise 2",
+			"rise 2",
+		},
 	} {
 		b := apiBackend(t, c.text)
 		expect(t, name, strings.Join(b.optionsAt(b.server("a")).texts(), " "), c.want)

@@ -10,8 +10,10 @@ import (
 
 func FuzzConfig(f *testing.F) {
 	f.Add(sample, "b")
-	f.Add("defaults d\n default-server disabled\nlisten api from d\n option httpchk GET /\n server n 192.0.2.9:6443 weight 0", "n")
-	f.Add("backend api\n server 'a b' [::1]:6443 check # \"\n server x ipv4@192.0.2.9:6443 \\# enabled\nfrontend f\n", "a")
+	f.Add("defaults d\n default-server disabled\nlisten api from d\n"+
+		" option httpchk GET /\n server n 192.0.2.9:6443 weight 0", "n")
+	f.Add("backend api\n server 'a b' [::1]:6443 check # \"\n"+
+		" server x ipv4@192.0.2.9:6443 \\# enabled\nfrontend f\n", "a")
 	f.Add("backend api\n.if defined(X)\n server-template s 3 api.example:6443\n.endif\n", "s1")
 	f.Fuzz(func(t *testing.T, text, name string) {
 		c := parseConfig(text)
@@ -35,7 +37,8 @@ func FuzzConfig(f *testing.F) {
 		if err != nil {
 			t.Fatalf("%q: %v", b.file(), err)
 		}
-		if names, err := reread.serversAt(target, nil); err == nil && len(names) == 0 {
+		names, err := reread.serversAt(target, nil)
+		if err == nil && len(names) == 0 {
 			t.Fatalf("the server is not in %q", b.file())
 		}
 	})
@@ -50,7 +53,8 @@ func FuzzReply(f *testing.F) {
 	f.Fuzz(func(t *testing.T, reply string) {
 		list, _ := parseServers(reply)
 		for _, s := range list {
-			if b := s.backend(); s.inMaintenance() && b.Enabled || strings.HasPrefix(s.status, "DOWN") && b.Health == cluster.OK {
+			b := s.backend()
+			if s.inMaintenance() && b.Enabled || strings.HasPrefix(s.status, "DOWN") && b.Health == cluster.OK {
 				t.Fatalf("%+v reads as %+v", s, b)
 			}
 		}

@@ -40,7 +40,7 @@ type Options struct {
 // Balancer is one backend section, on one host or on several that should be alike.
 type Balancer struct {
 	instances []*instance
-	turn      balancer.Mutex
+	mutex     balancer.Mutex
 }
 
 // New connects to nothing yet.
@@ -59,7 +59,7 @@ func New(options Options) (*Balancer, error) {
 			return nil, err
 		}
 	}
-	b := &Balancer{turn: balancer.NewMutex()}
+	b := &Balancer{mutex: balancer.NewMutex()}
 	for _, host := range options.Hosts {
 		b.instances = append(b.instances, &instance{host: host, options: options})
 	}
@@ -70,10 +70,18 @@ func New(options Options) (*Balancer, error) {
 // Hosts with different monitors give the type "Mixed".
 func (b *Balancer) Read(ctx context.Context) (*cluster.Balancer, error) {
 	views := make([]*view, len(b.instances))
-	if err := b.each(func(i int, h *instance) (err error) { views[i], err = h.look(ctx); return err }); err != nil {
+	err := b.each(func(i int, h *instance) (err error) {
+		views[i], err = h.observe(ctx)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
-	result := &cluster.Balancer{Kind: "haproxy", Answer: cluster.ProbeResult{State: cluster.OK}, Monitor: views[0].backend.monitor()}
+	result := &cluster.Balancer{
+		Kind:    "haproxy",
+		Answer:  cluster.ProbeResult{State: cluster.OK},
+		Monitor: views[0].backend.monitor(),
+	}
 	pools, hosts := make([][]cluster.Backend, len(views)), make([]string, len(views))
 	for i, v := range views {
 		hosts[i] = b.instances[i].host.Name()
@@ -87,7 +95,8 @@ func (b *Balancer) Read(ctx context.Context) (*cluster.Balancer, error) {
 			result.Monitor = &cluster.Monitor{Type: "Mixed"}
 		}
 	}
-	result.Name, result.Backends = views[0].backend.name()+" on "+strings.Join(hosts, ", "), balancer.Merge(pools...)
+	result.Name = views[0].backend.name() + " on " + strings.Join(hosts, ", ")
+	result.Backends = balancer.Merge(pools...)
 	return result, nil
 }
 
@@ -96,7 +105,7 @@ func (b *Balancer) Set(ctx context.Context, backend cluster.Backend, state lb.St
 	if err := balancer.ValidateChange(backend, state); err != nil {
 		return err
 	}
-	return b.turn.Do(ctx, func() error {
+	return b.mutex.Do(ctx, func() error {
 		return b.each(func(_ int, h *instance) error { return h.set(ctx, backend, state) })
 	})
 }
@@ -106,14 +115,18 @@ func (b *Balancer) SetMonitor(ctx context.Context, monitor cluster.Monitor) erro
 	if err := balancer.ValidateMonitor(monitor); err != nil {
 		return err
 	}
-	return b.turn.Do(ctx, func() error {
+	return b.mutex.Do(ctx, func() error {
 		changes := make([]*monitorChange, len(b.instances))
-		if err := b.each(func(i int, h *instance) (err error) { changes[i], err = h.planMonitor(ctx, monitor); return err }); err != nil {
+		err := b.each(func(i int, h *instance) (err error) {
+			changes[i], err = h.planMonitor(ctx, monitor)
+			return err
+		})
+		if err != nil {
 			return err
 		}
 		for i, change := range changes {
 			if err := change.apply(ctx); err != nil {
-				return errors.Join(change.blame(err), undoAll(ctx, changes[:i+1]))
+				return errors.Join(change.wrap(err), undoAll(ctx, changes[:i+1]))
 			}
 		}
 		return nil
@@ -124,7 +137,7 @@ func undoAll(ctx context.Context, changes []*monitorChange) error {
 	var problems []error
 	for _, change := range slices.Backward(changes) {
 		if err := change.undo(ctx); err != nil {
-			problems = append(problems, change.blame(fmt.Errorf("putting the old monitor back: %w", err)))
+			problems = append(problems, change.wrap(fmt.Errorf("putting the old monitor back: %w", err)))
 		}
 	}
 	return errors.Join(problems...)
@@ -133,19 +146,19 @@ func undoAll(ctx context.Context, changes []*monitorChange) error {
 func (b *Balancer) each(do func(int, *instance) error) error {
 	tasks := make([]func() error, len(b.instances))
 	for i, h := range b.instances {
-		tasks[i] = func() error { return h.blame(do(i, h)) }
+		tasks[i] = func() error { return h.wrap(do(i, h)) }
 	}
-	return together(tasks...)
+	return parallel(tasks...)
 }
 
-func (h *instance) blame(err error) error {
+func (h *instance) wrap(err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("HAProxy on %s: %w", h.host.Name(), err)
 }
 
-func together(tasks ...func() error) error {
+func parallel(tasks ...func() error) error {
 	problems := make([]error, len(tasks))
 	var group sync.WaitGroup
 	for i, task := range tasks {

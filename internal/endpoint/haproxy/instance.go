@@ -19,19 +19,19 @@ const (
 	replyLimit   = 4 << 20
 )
 
-var errEdited = errors.New("someone else changed the file meanwhile")
+var errConflict = errors.New("someone else changed the file meanwhile")
 
 // instance is the HAProxy on one host.
 type instance struct {
 	host    Host
 	options Options
-	// place is kept once learnt, since the servers that it was told by may all leave.
-	place atomic.Pointer[place]
+	// location is kept once learned, since the servers that it was told by may all leave.
+	location atomic.Pointer[location]
 	// relayed is set once the socket has proved to need root.
 	relayed atomic.Bool
 }
 
-type place struct{ socket, backend string }
+type location struct{ socket, backend string }
 
 // view is the file and the process at one moment.
 type view struct {
@@ -40,13 +40,13 @@ type view struct {
 	running servers
 }
 
-// look costs one command and one connection, side by side after the first time.
-func (h *instance) look(ctx context.Context) (*view, error) {
+// observe costs one command and one connection, side by side after the first time.
+func (h *instance) observe(ctx context.Context) (*view, error) {
 	var v view
 	readFile := func() (err error) { v.text, v.backend, err = h.readFile(ctx); return err }
 	readProcess := func() (err error) { v.running, err = h.servers(ctx); return err }
-	if h.place.Load() != nil {
-		return &v, together(readFile, readProcess)
+	if h.location.Load() != nil {
+		return &v, parallel(readFile, readProcess)
 	}
 	if err := readFile(); err != nil {
 		return nil, err
@@ -67,10 +67,11 @@ func (h *instance) readFile(ctx context.Context) (string, *backend, error) {
 }
 
 func (h *instance) locate(c config) (_ *backend, err error) {
-	if known := h.place.Load(); known != nil {
+	known := h.location.Load()
+	if known != nil {
 		return c.backend(known.backend)
 	}
-	p := place{h.options.Socket, h.options.Backend}
+	p := location{h.options.Socket, h.options.Backend}
 	if p.socket == "" {
 		if p.socket, err = c.adminSocket(); err != nil {
 			return nil, err
@@ -84,12 +85,12 @@ func (h *instance) locate(c config) (_ *backend, err error) {
 	if err := validateName(p.backend); err != nil {
 		return nil, err
 	}
-	h.place.Store(&p)
+	h.location.Store(&p)
 	return c.backend(p.backend)
 }
 
 // installScript checks a copy and renames it over the file, if that still has the expected content.
-// The copy is a dot-file without the .cfg ending, which an HAProxy that reads the folder ignores.
+// The copy is a dot-file without the .cfg ending, which an HAProxy that reads the directory ignores.
 const installScript = `set -e
 file=$(readlink -f "$1")
 sum() { sha256sum <"$1" | cut -d' ' -f1; }
@@ -117,10 +118,15 @@ func (h *instance) install(ctx context.Context, from, to string) error {
 	}
 	sum := func(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
 	_, err := h.host.Run(ctx, host.Command{
-		Script: installScript, Args: []string{h.options.ConfigFile, sum(from), sum(to)}, Stdin: strings.NewReader(to), Lock: true,
+
+		Script: installScript,
+		Args:   []string{h.options.ConfigFile, sum(from), sum(to)},
+		Stdin:  strings.NewReader(to),
+		Lock:   true,
 	})
-	if exit := new(host.ExitError); errors.As(err, &exit) && exit.Code == edited {
-		err = errEdited
+	exit, ok := errors.AsType[*host.ExitError](err)
+	if ok && exit.Code == edited {
+		err = errConflict
 	}
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", h.options.ConfigFile, err)
@@ -129,25 +135,27 @@ func (h *instance) install(ctx context.Context, from, to string) error {
 }
 
 func (h *instance) servers(ctx context.Context) (servers, error) {
-	// Only questions may share a line: HAProxy goes on after a command that fails.
-	reply, err := h.ask(ctx, fmt.Sprintf("show servers state %[1]s; show stat %[1]s 4 -1", h.place.Load().backend))
+	// Only queries may share a line: HAProxy goes on after a command that fails.
+	reply, err := h.query(ctx, fmt.Sprintf("show servers state %[1]s; show stat %[1]s 4 -1", h.location.Load().backend))
 	if err != nil {
 		return nil, err
 	}
 	return parseServers(reply)
 }
 
-// order sends one command. There are no status codes, so success is the expected text or silence.
-func (h *instance) order(ctx context.Context, command, expected string) error {
-	reply, err := h.ask(ctx, command)
-	if reply = strings.TrimSpace(reply); err == nil && (!strings.Contains(reply, expected) || expected == "" && reply != "") {
+// execute sends one command. There are no status codes, so success is the expected text or an empty reply.
+func (h *instance) execute(ctx context.Context, command, expected string) error {
+	reply, err := h.query(ctx, command)
+	reply = strings.TrimSpace(reply)
+	unexpected := !strings.Contains(reply, expected) || expected == "" && reply != ""
+	if err == nil && unexpected {
 		return fmt.Errorf("%s: %q", strings.Join(strings.Fields(command)[:3], " "), firstLine(reply))
 	}
 	return err
 }
 
-func (h *instance) ask(ctx context.Context, command string) (string, error) {
-	return h.exchange(ctx, h.place.Load().socket, command)
+func (h *instance) query(ctx context.Context, command string) (string, error) {
+	return h.exchange(ctx, h.location.Load().socket, command)
 }
 
 const relayScript = `[ -S "$1" ] || { echo "$1 is not a socket; is HAProxy running?" >&2; exit 1; }
@@ -169,15 +177,19 @@ func (h *instance) exchange(ctx context.Context, socket, command string) (string
 	defer cancel()
 	if !h.relayed.Load() {
 		if conn, err := h.host.DialContext(ctx, "unix", socket); err == nil {
-			return converse(ctx, conn, command)
+			return roundTrip(ctx, conn, command)
 		}
 	}
-	reply, err := h.host.Run(ctx, host.Command{Script: relayScript, Args: []string{socket}, Stdin: strings.NewReader(command + "\n")})
+	reply, err := h.host.Run(ctx, host.Command{
+		Script: relayScript,
+		Args:   []string{socket},
+		Stdin:  strings.NewReader(command + "\n"),
+	})
 	h.relayed.Store(err == nil)
 	return string(reply), err
 }
 
-func converse(ctx context.Context, conn net.Conn, command string) (string, error) {
+func roundTrip(ctx context.Context, conn net.Conn, command string) (string, error) {
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	_, err := io.WriteString(conn, command+"\n")
@@ -188,7 +200,7 @@ func converse(ctx context.Context, conn net.Conn, command string) (string, error
 	switch {
 	case ctx.Err() != nil:
 		return "", fmt.Errorf("waiting for the socket: %w", ctx.Err())
-	case err == nil && len(reply) == 0: // Even silence is a newline.
+	case err == nil && len(reply) == 0: // Even an empty reply is a newline.
 		return "", errors.New("the socket closed without a reply")
 	}
 	return string(reply), err

@@ -5,13 +5,13 @@ import (
 	"strings"
 )
 
-// line is one line of the configuration, with its ending. Edits keep all that they do not name.
+// line is one line of the configuration, with its ending. An edit leaves the rest of the line as it is.
 type line struct {
 	text  string
 	words []word
 }
 
-// word is a value, without quotes and escapes, and its place in the line.
+// word is a value, without quotes and escapes, and its position in the line.
 type word struct {
 	value      string
 	start, end int
@@ -25,7 +25,8 @@ func parseLine(text string) line {
 			continue
 		}
 		w := parseWord(text, i)
-		l.words, i = append(l.words, w), w.end
+		l.words = append(l.words, w)
+		i = w.end
 	}
 	return l
 }
@@ -35,7 +36,8 @@ func parseWord(text string, start int) word {
 	var quote byte
 	i := start
 	for ; i < len(text); i++ {
-		switch c := text[i]; {
+		c := text[i]
+		switch {
 		case c == '\r' || c == '\n', quote == 0 && (c == ' ' || c == '\t' || c == '#'):
 			return word{string(value), start, i}
 		case c == '\\' && quote != '\'' && i+1 < len(text) && strings.IndexByte(` #\'"`, text[i+1]) >= 0:
@@ -127,7 +129,8 @@ func (l line) options() options {
 			i++
 			o.argument = l.at(i)
 		}
-		o.last, o.text = i, l.text[l.words[o.first].start:l.words[i].end]
+		o.last = i
+		o.text = l.text[l.words[o.first].start:l.words[i].end]
 		found = append(found, o)
 	}
 	return found

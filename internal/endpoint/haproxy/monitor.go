@@ -23,15 +23,17 @@ func (l line) isHTTPRule() bool {
 
 // check returns the line that chooses the kind of check, and the section that holds its rules.
 func (b *backend) check() (line, config) {
-	if i := b.lines.lastIndex(line.choosesCheck); i >= 0 {
+	i := b.lines.lastIndex(line.choosesCheck)
+	if i >= 0 {
 		return b.lines[i], b.lines
 	}
-	i := b.defaults.lastIndex(line.choosesCheck)
+	i = b.defaults.lastIndex(line.choosesCheck)
 	if i < 0 {
 		return line{}, nil
 	}
 	// A backend's own rules replace all inherited ones, the request on the option's line included.
-	if kind := b.defaults[i].at(1); kind == "httpchk" && slices.ContainsFunc(b.lines, line.isHTTPRule) {
+	kind := b.defaults[i].at(1)
+	if kind == "httpchk" && slices.ContainsFunc(b.lines, line.isHTTPRule) {
 		return parseLine("option " + kind), b.lines
 	}
 	return b.defaults[i], b.defaults
@@ -40,7 +42,8 @@ func (b *backend) check() (line, config) {
 // monitor describes how the servers are checked. The fallbacks are HAProxy's own.
 func (b *backend) monitor() *cluster.Monitor {
 	server := b.defaultsAt(b.end())
-	if peer := b.peer(); peer >= 0 {
+	peer := b.peer()
+	if peer >= 0 {
 		server = b.optionsAt(peer)
 	}
 	if !server.has("check") {
@@ -54,7 +57,8 @@ func (b *backend) monitor() *cluster.Monitor {
 		m.Timeout = parseTime(l.at(2))
 	}
 	secure := server.has("check-ssl", "ssl")
-	switch check, section := b.check(); {
+	check, section := b.check()
+	switch {
 	case check.at(1) == "httpchk":
 		describeHTTP(m, check, section, secure)
 	case check.at(1) != "" && (check.at(1) != "tcp-check" || len(section.all("tcp-check")) > 0):
@@ -66,7 +70,9 @@ func (b *backend) monitor() *cluster.Monitor {
 }
 
 func describeHTTP(m *cluster.Monitor, check line, section config, secure bool) {
-	m.Type, m.URLPath, m.ExpectedCodes = "HTTP", cmp.Or(check.at(3), check.at(2), "/"), "200-399"
+	m.Type = "HTTP"
+	m.URLPath = cmp.Or(check.at(3), check.at(2), "/")
+	m.ExpectedCodes = "200-399"
 	for _, l := range section.all("http-check") {
 		switch l.at(1) {
 		case "connect":
@@ -85,7 +91,7 @@ func describeHTTP(m *cluster.Monitor, check line, section config, secure bool) {
 	}
 }
 
-// setMonitor moves the check's settings to one default-server line, where they outlast any server.
+// setMonitor moves the check's settings to one default-server line, so that they survive the removal of any server.
 func (b *backend) setMonitor(m cluster.Monitor) {
 	verifies := b.defaultsAt(b.firstServer()).has("verify")
 	for i := range b.lines {
@@ -101,7 +107,8 @@ func (b *backend) setMonitor(m cluster.Monitor) {
 		if !verifies {
 			settings = "verify none " + settings
 		}
-		directives = append(directives, "option httpchk GET "+escape(m.URLPath), "http-check expect status "+m.ExpectedCodes)
+		directives = append(directives,
+			"option httpchk GET "+escape(m.URLPath), "http-check expect status "+m.ExpectedCodes)
 	} else {
 		if b.defaultsAt(0).has("check-ssl") {
 			settings += " no-check-ssl"
@@ -133,13 +140,14 @@ func (b *backend) dropMonitor() {
 
 // firstServer returns the index of the first server's line, or of where it would go.
 func (b *backend) firstServer() int {
-	if i := slices.IndexFunc(b.lines, func(l line) bool { return l.at(0) == "server" }); i >= 0 {
+	i := slices.IndexFunc(b.lines, func(l line) bool { return l.at(0) == "server" })
+	if i >= 0 {
 		return i
 	}
 	return b.end()
 }
 
-// parseTime reads HAProxy's time format, whose default unit is the millisecond. Nonsense gives 0.
+// parseTime reads HAProxy's time format, whose default unit is the millisecond. Invalid text gives 0.
 func parseTime(text string) time.Duration {
 	if days, found := strings.CutSuffix(text, "d"); found {
 		d, _ := time.ParseDuration(days + "h")

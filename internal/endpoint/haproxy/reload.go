@@ -37,7 +37,7 @@ echo "cannot reload: HAProxy runs neither as haproxy.service nor with a master s
 exit 1`
 
 func (h *instance) planMonitor(ctx context.Context, monitor cluster.Monitor) (*monitorChange, error) {
-	v, err := h.look(ctx)
+	v, err := h.observe(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func (v *view) storeStates() error {
 		return err
 	}
 	for _, s := range v.running {
-		if err := b.agrees(s.name, v.running); err != nil {
+		if err := b.checkConsistent(s.name, v.running); err != nil {
 			return err
 		}
 		if b.server(s.name) < 0 {
@@ -113,11 +113,13 @@ func (c *monitorChange) reload(ctx context.Context) error {
 		return err
 	}
 	for {
-		if worker, err := c.worker(waiting); err == nil && worker != old {
+		worker, err := c.worker(waiting)
+		if err == nil && worker != old {
 			return c.restoreHealth(ctx)
 		}
-		if !clock.Sleep(waiting, pollEvery) {
-			return errors.Join(errors.New("no new worker took over after the reload; see HAProxy's log"), ctx.Err(), requestErr)
+		if !clock.Sleep(waiting, pollInterval) {
+			err := errors.New("no new worker took over after the reload; see HAProxy's log")
+			return errors.Join(err, ctx.Err(), requestErr)
 		}
 	}
 }
@@ -126,7 +128,7 @@ func (c *monitorChange) reload(ctx context.Context) error {
 func (c *monitorChange) restoreHealth(ctx context.Context) error {
 	for _, s := range c.running {
 		if s.enabled() && s.health() == cluster.Failed && s.checked() {
-			if err := c.order(ctx, "set server "+c.id(s.name)+" health down", ""); err != nil {
+			if err := c.execute(ctx, "set server "+c.id(s.name)+" health down", ""); err != nil {
 				return err
 			}
 		}
@@ -136,8 +138,9 @@ func (c *monitorChange) restoreHealth(ctx context.Context) error {
 		return err
 	}
 	for _, before := range c.running {
-		if s := now.named(before.name); s != nil && !before.enabled() && !before.inMaintenance() {
-			if err := c.move(ctx, s, lb.Down, ""); err != nil {
+		s := now.named(before.name)
+		if s != nil && !before.enabled() && !before.inMaintenance() {
+			if err := c.transition(ctx, s, lb.Down, ""); err != nil {
 				return err
 			}
 		}
@@ -147,7 +150,7 @@ func (c *monitorChange) restoreHealth(ctx context.Context) error {
 
 // worker returns the ID of the process behind the admin socket.
 func (h *instance) worker(ctx context.Context) (string, error) {
-	reply, err := h.ask(ctx, "show info")
+	reply, err := h.query(ctx, "show info")
 	if err != nil {
 		return "", err
 	}

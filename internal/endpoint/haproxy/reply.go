@@ -31,7 +31,8 @@ type server struct {
 type servers []server
 
 func (list servers) named(name string) *server {
-	if i := slices.IndexFunc(list, func(s server) bool { return s.name == name }); i >= 0 {
+	i := slices.IndexFunc(list, func(s server) bool { return s.name == name })
+	if i >= 0 {
 		return &list[i]
 	}
 	return nil
@@ -74,8 +75,8 @@ func (s *server) health() cluster.State {
 	return cluster.Failed
 }
 
-// proven is true of a server at full health. One that shows a count may only be presumed up.
-func (s *server) proven() bool { return s.health() == cluster.OK && !strings.Contains(s.status, "/") }
+// fullyUp is true once all of the required checks have passed. One that shows a count may only be presumed up.
+func (s *server) fullyUp() bool { return s.health() == cluster.OK && !strings.Contains(s.status, "/") }
 
 func (s *server) backend() cluster.Backend {
 	return cluster.Backend{
@@ -92,7 +93,8 @@ func parseServers(reply string) (servers, error) {
 	if !known {
 		return nil, fmt.Errorf("show servers state: %q", firstLine(reply))
 	}
-	stateRows, err := parseTable(states, ' ', "srv_name", "srv_addr", "srv_fqdn", "srv_port", "srv_uweight", "srv_admin_state", "srv_check_state")
+	stateRows, err := parseTable(states, ' ',
+		"srv_name", "srv_addr", "srv_fqdn", "srv_port", "srv_uweight", "srv_admin_state", "srv_check_state")
 	if err != nil {
 		return nil, fmt.Errorf("show servers state: %w", err)
 	}
@@ -119,7 +121,10 @@ func parseServers(reply string) (servers, error) {
 		if i < 0 {
 			return nil, fmt.Errorf("show stat: server %q is missing", s.name)
 		}
-		s.status, s.lastCheck, s.tracking, s.connections = statRows[i][1], statRows[i][2], statRows[i][3], number(statRows[i][4])
+		s.status = statRows[i][1]
+		s.lastCheck = statRows[i][2]
+		s.tracking = statRows[i][3]
+		s.connections = number(statRows[i][4])
 		list = append(list, s)
 	}
 	return list, errors.Join(problems...)
@@ -132,7 +137,9 @@ func parseTable(text string, separator rune, columns ...string) ([][]string, err
 		return nil, fmt.Errorf("%q", firstLine(text))
 	}
 	reader := csv.NewReader(strings.NewReader(text))
-	reader.Comma, reader.FieldsPerRecord, reader.LazyQuotes = separator, -1, true
+	reader.Comma = separator
+	reader.FieldsPerRecord = -1
+	reader.LazyQuotes = true
 	records, err := reader.ReadAll()
 	if err != nil || len(records) == 0 {
 		return nil, errors.New("the reply is not a table")

@@ -18,20 +18,30 @@ func readReply(reply string) string {
 	var described []string
 	for _, s := range list {
 		b := s.backend()
-		described = append(described, fmt.Sprintf("%s %s:%d enabled=%t health=%s connections=%d", b.Name, b.Address, b.Port, b.Enabled, b.Health, *b.Connections))
+		described = append(described, fmt.Sprintf("%s %s:%d enabled=%t health=%s connections=%d",
+			b.Name, b.Address, b.Port, b.Enabled, b.Health, *b.Connections))
 	}
 	return outcome(strings.Join(described, "; "), err)
 }
 
 func TestReplies(t *testing.T) {
 	for name, c := range map[string]struct{ reply, want string }{
-		"one server":         {stateHeader + stateRow + statHeader + statRow + "\n", "a 192.0.2.1:6443 enabled=true health=ok connections=2"},
-		"none":               {stateHeader + statHeader + "\n", ""},
-		"an unresolved name": {stateHeader + "3 a - 32 1 6 cp1.example 6443\n" + statHeader + "api,a,0,MAINT (resolution),,,\n", "a cp1.example:6443 enabled=false health= connections=0"},
-		"nothing":            {"", `error: show servers state: ""`},
-		"no such backend":    {"Can't find backend.\n\nNo such proxy.\n\n", "error: Can't find backend."},
-		"another format":     {"2" + stateHeader[1:], `error: show servers state: "2"`},
-		"no statistics":      {stateHeader + stateRow + "\nPermission denied\n", `error: show stat: "Permission denied"`},
+		"one server": {
+			stateHeader + stateRow + statHeader + statRow + "\n",
+			"a 192.0.2.1:6443 enabled=true health=ok connections=2",
+		},
+		"none": {stateHeader + statHeader + "\n", ""},
+		"an unresolved name": {
+			stateHeader + "3 a - 32 1 6 cp1.example 6443\n" + statHeader + "api,a,0,MAINT (resolution),,,\n",
+			"a cp1.example:6443 enabled=false health= connections=0",
+		},
+		"nothing":         {"", `error: show servers state: ""`},
+		"no such backend": {"Can't find backend.\n\nNo such proxy.\n\n", "error: Can't find backend."},
+		"another format":  {"2" + stateHeader[1:], `error: show servers state: "2"`},
+		"no statistics": {
+			stateHeader + stateRow + "\nPermission denied\n",
+			`error: show stat: "Permission denied"`,
+		},
 		"cut short":          {stateHeader + stateRow + statHeader + "api,a,2", "error: lacks the column status"},
 		"deleted in between": {stateHeader + stateRow + statHeader, `error: server "a" is missing`},
 		"not a number":       {stateHeader + "3 a 192.0.2.1 x 1 6 - 6443\n" + statHeader + statRow, `error: "x"`},
@@ -51,7 +61,8 @@ func TestEnabled(t *testing.T) {
 		"drained":                     {server{weight: 1, adminState: 0x08}, false},
 		"without weight":              {server{}, false},
 	} {
-		if got := c.server.enabled(); got != c.want {
+		got := c.server.enabled()
+		if got != c.want {
 			t.Errorf("%s: enabled is %t", name, got)
 		}
 	}

@@ -32,20 +32,22 @@ func (b *backend) serversAt(target cluster.Backend, running servers) ([]string, 
 		}
 	}
 	for _, l := range b.lines.all("server") {
-		if address, port := l.endpoint(); port == target.Port && balancer.SameAddress(address, target.Address) && !slices.Contains(names, l.at(1)) {
+		address, port := l.endpoint()
+		isTarget := port == target.Port && balancer.SameAddress(address, target.Address)
+		if isTarget && !slices.Contains(names, l.at(1)) {
 			names = append(names, l.at(1))
 		}
 	}
 	for _, name := range names {
-		if err := b.agrees(name, running); err != nil {
+		if err := b.checkConsistent(name, running); err != nil {
 			return nil, err
 		}
 	}
 	return names, nil
 }
 
-// agrees refuses a name that means one apiserver in the file and another in the process.
-func (b *backend) agrees(name string, running servers) error {
+// checkConsistent refuses a name that means one apiserver in the file and another in the process.
+func (b *backend) checkConsistent(name string, running servers) error {
 	i, s := b.server(name), running.named(name)
 	if i >= 0 && s != nil {
 		address, port := b.lines[i].endpoint()
@@ -72,7 +74,8 @@ func (b *backend) freeName(wanted string, running servers) string {
 // peer returns the line of the server that a new one is modelled on, or -1.
 func (b *backend) peer() int {
 	isServer := func(l line) bool { return l.at(0) == "server" }
-	if i := b.lines.lastIndex(func(l line) bool { return isServer(l) && !l.options().has("backup") }); i >= 0 {
+	i := b.lines.lastIndex(func(l line) bool { return isServer(l) && !l.options().has("backup") })
+	if i >= 0 {
 		return i
 	}
 	return b.lines.lastIndex(isServer)
@@ -88,15 +91,18 @@ func (b *backend) addServer(name, address string, port int) error {
 	}
 	words := []string{"server", name, net.JoinHostPort(address, strconv.Itoa(port))}
 	at := b.end()
-	if peer := b.peer(); peer >= 0 {
+	peer := b.peer()
+	if peer >= 0 {
 		own := b.lines[peer].options()
 		if own.has("track", "addr") {
-			return fmt.Errorf("server %s is checked by way of another address, which cannot be copied; add %s to the file by hand", b.lines[peer].at(1), name)
+			return fmt.Errorf("server %s is checked through another address, which cannot be copied; "+
+				"add %s to the file by hand", b.lines[peer].at(1), name)
 		}
 		if own.argument("weight", "") == "0" { // That peer is being drained.
 			own = own.except("weight")
 		}
-		at, words = peer+1, append(words, own.except("id", "guid", "cookie", "disabled", "enabled", "backup").texts()...)
+		at = peer + 1
+		words = append(words, own.except("id", "guid", "cookie", "disabled", "enabled", "backup").texts()...)
 	} else {
 		words = append(words, b.firstServerOptions()...)
 	}
@@ -111,7 +117,8 @@ func (b *backend) firstServerOptions() []string {
 		return nil
 	}
 	words := []string{"check"}
-	if check, _ := b.check(); check.at(1) == "httpchk" {
+	check, _ := b.check()
+	if check.at(1) == "httpchk" {
 		words = append(words, "check-ssl")
 		if !defaults.has("verify", "ca-file", "ssl") {
 			words = append(words, "verify none")
@@ -130,7 +137,8 @@ func (b *backend) setEnabled(name string, enabled bool) {
 		return
 	}
 	b.lines[i] = b.lines[i].without("disabled", "enabled")
-	switch inherited := b.defaultsAt(i).has("disabled"); {
+	inherited := b.defaultsAt(i).has("disabled")
+	switch {
 	case enabled && inherited:
 		b.lines[i] = b.lines[i].with("enabled")
 	case !enabled && !inherited:
@@ -140,7 +148,8 @@ func (b *backend) setEnabled(name string, enabled bool) {
 
 func (b *backend) usualWeight() string {
 	for i, l := range b.lines {
-		if weight, _ := strconv.Atoi(b.optionsAt(i).argument("weight", "1")); l.at(0) == "server" && weight > 0 {
+		weight, _ := strconv.Atoi(b.optionsAt(i).argument("weight", "1"))
+		if l.at(0) == "server" && weight > 0 {
 			return strconv.Itoa(weight)
 		}
 	}
@@ -156,7 +165,8 @@ func (b *backend) addCommand(name string) (string, error) {
 	i := b.server(name)
 	words := []string{"add server", b.name() + "/" + name, b.lines[i].at(2)}
 	// Such a server starts in maintenance, and has no host name to resolve.
-	for _, o := range b.optionsAt(i).except("disabled", "init-addr", "resolvers", "resolve-net", "resolve-opts", "resolve-prefer") {
+	unsupported := []string{"disabled", "init-addr", "resolvers", "resolve-net", "resolve-opts", "resolve-prefer"}
+	for _, o := range b.optionsAt(i).except(unsupported...) {
 		words = append(words, o.keyword)
 		if o.last > o.first {
 			words = append(words, o.argument)
@@ -164,7 +174,8 @@ func (b *backend) addCommand(name string) (string, error) {
 	}
 	for _, w := range words[1:] {
 		if w == "" || strings.ContainsAny(w, `;\$<`) || strings.ContainsFunc(w, func(r rune) bool { return r <= ' ' }) {
-			return "", fmt.Errorf("the options of server %s hold a variable or a special character, which the socket cannot take", name)
+			return "", fmt.Errorf("the options of server %s hold a variable or a special character, "+
+				"which the socket cannot take", name)
 		}
 	}
 	return strings.Join(words, " "), nil

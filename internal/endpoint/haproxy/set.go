@@ -13,18 +13,19 @@ import (
 )
 
 const (
-	attempts  = 4
-	pollEvery = 50 * time.Millisecond
-	// detachTime is how long a server's deletion waits for its connections to go.
-	detachTime = 2 * time.Second
+	attempts     = 4
+	pollInterval = 50 * time.Millisecond
+	// detachTimeout is how long a server's deletion waits for its connections to go.
+	detachTimeout = 2 * time.Second
 )
 
-var errUndone = errors.New("the change did not hold; is something else reloading or changing HAProxy?")
+var errReverted = errors.New("the change was reverted; is something else reloading or changing HAProxy?")
 
-// set starts afresh when someone else's edit or reload gets in between.
+// set retries when someone else's edit or reload interferes.
 func (h *instance) set(ctx context.Context, target cluster.Backend, state lb.State) (err error) {
 	for range attempts {
-		if err = h.setOnce(ctx, target, state); !errors.Is(err, errEdited) && !errors.Is(err, errUndone) {
+		err = h.setOnce(ctx, target, state)
+		if !errors.Is(err, errConflict) && !errors.Is(err, errReverted) {
 			break
 		}
 	}
@@ -33,7 +34,7 @@ func (h *instance) set(ctx context.Context, target cluster.Backend, state lb.Sta
 
 // setOnce writes the file before the state changes, so that what Read sees has been stored.
 func (h *instance) setOnce(ctx context.Context, target cluster.Backend, state lb.State) error {
-	v, err := h.look(ctx)
+	v, err := h.observe(ctx)
 	if err != nil {
 		return err
 	}
@@ -54,8 +55,9 @@ func (h *instance) setOnce(ctx context.Context, target cluster.Backend, state lb
 		return err
 	}
 	for _, name := range names {
-		if s := running.named(name); s != nil {
-			if err := h.move(ctx, s, state, v.backend.usualWeight()); err != nil {
+		s := running.named(name)
+		if s != nil {
+			if err := h.transition(ctx, s, state, v.backend.usualWeight()); err != nil {
 				return err
 			}
 		}
@@ -98,7 +100,7 @@ func (h *instance) registerAndInstall(ctx context.Context, v *view, names []stri
 	defer func() {
 		if err != nil {
 			for _, name := range added {
-				_ = h.order(ctx, "del server "+h.id(name), "deleted") // A repeat adopts what is left.
+				_ = h.execute(ctx, "del server "+h.id(name), "deleted") // A retry adopts what is left.
 			}
 		}
 	}()
@@ -108,7 +110,7 @@ func (h *instance) registerAndInstall(ctx context.Context, v *view, names []stri
 		}
 		command, err := v.backend.addCommand(name)
 		if err == nil {
-			err = h.order(ctx, command, "New server registered")
+			err = h.execute(ctx, command, "New server registered")
 		}
 		if err != nil {
 			return err
@@ -118,19 +120,24 @@ func (h *instance) registerAndInstall(ctx context.Context, v *view, names []stri
 	return h.install(ctx, v.text, v.backend.file())
 }
 
-func (h *instance) id(name string) string { return h.place.Load().backend + "/" + name }
+func (h *instance) id(name string) string { return h.location.Load().backend + "/" + name }
 
-func (h *instance) move(ctx context.Context, s *server, state lb.State, weight string) error {
+// transition brings a running server to a state. weight is for one that is to be enabled and has none.
+func (h *instance) transition(ctx context.Context, s *server, state lb.State, weight string) error {
 	for _, command := range s.commands(h.id(s.name), state, weight) {
-		if state == lb.Closed && command == shutdown(h.id(s.name)) && !s.unreachable() {
-			h.closeWhenQuiet(ctx, s.name)
-		}
-		if err := h.order(ctx, command, ""); err != nil {
+		if err := h.execute(ctx, command, ""); err != nil {
 			return err
 		}
 	}
-	if state != lb.Absent {
+	if state == lb.Up || state == lb.Down {
 		return nil
+	}
+	if state == lb.Closed && !s.unreachable() {
+		h.closeIdleSessions(ctx, s.name)
+	}
+	err := h.execute(ctx, "shutdown sessions server "+h.id(s.name), "")
+	if err != nil || state == lb.Closed {
+		return err
 	}
 	return h.deleteServer(ctx, s.name)
 }
@@ -139,29 +146,27 @@ func (h *instance) move(ctx context.Context, s *server, state lb.State, weight s
 // is already half closed, and with the server's host off, that one lasts until the server timeout. The server then
 // stays in maintenance, where it gets no traffic, and goes at the next reload.
 func (h *instance) deleteServer(ctx context.Context, name string) error {
-	deadline := time.Now().Add(detachTime)
+	deadline := time.Now().Add(detachTimeout)
 	for {
-		reply, err := h.ask(ctx, "del server "+h.id(name))
+		reply, err := h.query(ctx, "del server "+h.id(name))
 		if err != nil || strings.Contains(reply, "Server deleted") {
 			return err
 		}
 		if !strings.Contains(reply, "still has connections") {
 			return fmt.Errorf("del server %s: %q", h.id(name), firstLine(reply))
 		}
-		if time.Now().After(deadline) || !clock.Sleep(ctx, pollEvery) {
+		if time.Now().After(deadline) || !clock.Sleep(ctx, pollInterval) {
 			return ctx.Err()
 		}
 	}
 }
-
-func shutdown(id string) string { return "shutdown sessions server " + id }
 
 // commands lead from the server's state to the wanted one. Down is HAProxy's drain, in which checks
 // go on. Leaving maintenance makes a server UP unchecked, so that goes through drain and health down.
 func (s *server) commands(id string, state lb.State, weight string) []string {
 	set := "set server " + id + " "
 	if state == lb.Absent {
-		return []string{set + "state maint", shutdown(id)}
+		return []string{set + "state maint"}
 	}
 	if state == lb.Up && s.enabled() {
 		return nil
@@ -170,19 +175,17 @@ func (s *server) commands(id string, state lb.State, weight string) []string {
 	if s.checked() {
 		commands = append(commands, "enable health "+id)
 		// Not when draining: "on-marked-down shutdown-sessions" would cut the open connections.
-		if s.inMaintenance() || state == lb.Up && !s.proven() {
+		if s.inMaintenance() || state == lb.Up && !s.fullyUp() {
 			commands = append(commands, set+"health down")
 		}
 	}
-	switch {
-	case state == lb.Closed:
-		commands = append(commands, shutdown(id))
-	case state == lb.Up && s.weight == 0:
-		commands = append(commands, set+"weight "+weight, set+"state ready")
-	case state == lb.Up:
-		commands = append(commands, set+"state ready")
+	if state != lb.Up {
+		return commands
 	}
-	return commands
+	if s.weight == 0 {
+		commands = append(commands, set+"weight "+weight)
+	}
+	return append(commands, set+"state ready")
 }
 
 // isIn takes a nil server for one that HAProxy does not have.
@@ -200,7 +203,7 @@ func (h *instance) verify(ctx context.Context, names []string, state lb.State) e
 	}
 	for _, name := range names {
 		if !running.named(name).isIn(state) {
-			return fmt.Errorf("server %s: %w", name, errUndone)
+			return fmt.Errorf("server %s: %w", name, errReverted)
 		}
 	}
 	return nil

@@ -29,7 +29,8 @@ type credentials struct {
 
 func (c credentials) login(ctx context.Context) (*gophercloud.ServiceClient, error) {
 	c.auth.AllowReauth = c.auth.TokenID == ""
-	provider, err := config.NewProviderClient(ctx, c.auth, config.WithHTTPClient(http.Client{Timeout: requestTimeout}), config.WithTLSConfig(c.tls))
+	provider, err := config.NewProviderClient(ctx, c.auth,
+		config.WithHTTPClient(http.Client{Timeout: requestTimeout}), config.WithTLSConfig(c.tls))
 	if err != nil {
 		return nil, fmt.Errorf("logging in to OpenStack: %w", err)
 	}
@@ -37,11 +38,12 @@ func (c credentials) login(ctx context.Context) (*gophercloud.ServiceClient, err
 }
 
 func localCredentials(cloud string) (c credentials, err error) {
-	if cloud = cmp.Or(cloud, os.Getenv("OS_CLOUD")); cloud == "" {
+	cloud = cmp.Or(cloud, os.Getenv("OS_CLOUD"))
+	if cloud == "" {
 		return environmentCredentials()
 	}
 	defer func() {
-		if recover() != nil { // The parser takes the auth section for granted.
+		if recover() != nil { // The parser panics without an auth section.
 			err = fmt.Errorf("cloud %q in clouds.yaml has no auth section", cloud)
 		}
 	}()
@@ -59,21 +61,32 @@ func environmentCredentials() (credentials, error) {
 		return credentials{}, errors.New("no OpenStack credentials: pass --os-cloud, or set OS_CLOUD or OS_AUTH_URL")
 	}
 	var ca []byte
-	if file := get("CACERT"); file != "" {
+	file := get("CACERT")
+	if file != "" {
 		var err error
-		if ca, err = os.ReadFile(file); err != nil { //nolint:gosec // The user names their own file.
+		if ca, err = os.ReadFile(file); err != nil {
 			return credentials{}, fmt.Errorf("OS_CACERT: %w", err)
 		}
 	}
-	return fromCloud(clouds.Cloud{RegionName: get("REGION_NAME"), Interface: get("INTERFACE"), AuthInfo: &clouds.AuthInfo{
-		AuthURL: get("AUTH_URL"), Token: get("TOKEN"), Username: get("USERNAME"), UserID: get("USER_ID"), Password: get("PASSWORD"),
-		ProjectID: cmp.Or(get("PROJECT_ID"), get("TENANT_ID")), ProjectName: cmp.Or(get("PROJECT_NAME"), get("TENANT_NAME")),
-		UserDomainID: get("USER_DOMAIN_ID"), UserDomainName: get("USER_DOMAIN_NAME"),
-		ProjectDomainID: get("PROJECT_DOMAIN_ID"), ProjectDomainName: get("PROJECT_DOMAIN_NAME"),
-		DomainID: get("DOMAIN_ID"), DomainName: get("DOMAIN_NAME"),
-		ApplicationCredentialID: get("APPLICATION_CREDENTIAL_ID"), ApplicationCredentialName: get("APPLICATION_CREDENTIAL_NAME"),
+	auth := &clouds.AuthInfo{
+		AuthURL:                     get("AUTH_URL"),
+		Token:                       get("TOKEN"),
+		Username:                    get("USERNAME"),
+		UserID:                      get("USER_ID"),
+		Password:                    get("PASSWORD"),
+		ProjectID:                   cmp.Or(get("PROJECT_ID"), get("TENANT_ID")),
+		ProjectName:                 cmp.Or(get("PROJECT_NAME"), get("TENANT_NAME")),
+		UserDomainID:                get("USER_DOMAIN_ID"),
+		UserDomainName:              get("USER_DOMAIN_NAME"),
+		ProjectDomainID:             get("PROJECT_DOMAIN_ID"),
+		ProjectDomainName:           get("PROJECT_DOMAIN_NAME"),
+		DomainID:                    get("DOMAIN_ID"),
+		DomainName:                  get("DOMAIN_NAME"),
+		ApplicationCredentialID:     get("APPLICATION_CREDENTIAL_ID"),
+		ApplicationCredentialName:   get("APPLICATION_CREDENTIAL_NAME"),
 		ApplicationCredentialSecret: get("APPLICATION_CREDENTIAL_SECRET"),
-	}}, ca)
+	}
+	return fromCloud(clouds.Cloud{RegionName: get("REGION_NAME"), Interface: get("INTERFACE"), AuthInfo: auth}, ca)
 }
 
 // secretCredentials avoids clouds.Parse, which would open the files that the Secret names and mix
@@ -81,7 +94,8 @@ func environmentCredentials() (credentials, error) {
 func secretCredentials(data map[string][]byte, name, region string) (credentials, error) {
 	var file clouds.Clouds
 	if yaml.Unmarshal(data["clouds.yaml"], &file) != nil {
-		return credentials{}, errors.New("its clouds.yaml is not valid") // The parser's message could quote a password.
+		// The parser's message could quote a password.
+		return credentials{}, errors.New("its clouds.yaml is not valid")
 	}
 	cloud := file.Clouds[name]
 	if cloud.AuthInfo == nil {
@@ -93,28 +107,34 @@ func secretCredentials(data map[string][]byte, name, region string) (credentials
 
 func fromCloud(cloud clouds.Cloud, ca []byte) (credentials, error) {
 	a := cloud.AuthInfo
+	endpointType := cmp.Or(cloud.EndpointType, cloud.Interface, "public")
 	c := credentials{
 		auth: gophercloud.AuthOptions{IdentityEndpoint: a.AuthURL, TokenID: a.Token, Scope: &gophercloud.AuthScope{}},
 		endpoint: gophercloud.EndpointOpts{
 			Region:       cloud.RegionName,
-			Availability: gophercloud.Availability(strings.TrimSuffix(cmp.Or(cloud.EndpointType, cloud.Interface, "public"), "URL")),
+			Availability: gophercloud.Availability(strings.TrimSuffix(endpointType, "URL")),
 		},
-		tls: &tls.Config{InsecureSkipVerify: cloud.Verify != nil && !*cloud.Verify}, //nolint:gosec // The cloud's entry asks for it.
+		tls: &tls.Config{InsecureSkipVerify: cloud.Verify != nil && !*cloud.Verify},
 	}
 	if len(ca) > 0 {
-		if c.tls.RootCAs = x509.NewCertPool(); !c.tls.RootCAs.AppendCertsFromPEM(ca) {
+		c.tls.RootCAs = x509.NewCertPool()
+		if !c.tls.RootCAs.AppendCertsFromPEM(ca) {
 			return c, errors.New("the CA bundle holds no certificate")
 		}
 	}
 	if a.Token == "" {
-		c.auth.UserID, c.auth.Password, c.auth.ApplicationCredentialSecret = a.UserID, a.Password, a.ApplicationCredentialSecret
-		c.auth.ApplicationCredentialID, c.auth.ApplicationCredentialName = a.ApplicationCredentialID, a.ApplicationCredentialName
+		c.auth.UserID = a.UserID
+		c.auth.Password = a.Password
+		c.auth.ApplicationCredentialSecret = a.ApplicationCredentialSecret
+		c.auth.ApplicationCredentialID = a.ApplicationCredentialID
+		c.auth.ApplicationCredentialName = a.ApplicationCredentialName
 		if a.UserID == "" {
 			c.auth.Username = a.Username
 			c.auth.DomainID, c.auth.DomainName = domain(a, a.UserDomainID, a.UserDomainName)
 		}
 	}
-	switch scope := c.auth.Scope; {
+	scope := c.auth.Scope
+	switch {
 	case a.ApplicationCredentialSecret != "": // It carries its own scope.
 	case a.TrustID != "":
 		scope.TrustID = a.TrustID

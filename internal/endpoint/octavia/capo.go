@@ -3,11 +3,7 @@ package octavia
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,9 +16,6 @@ import (
 	"k8s.io/client-go/dynamic"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/kubectlcp/kubectl-cp/internal/kube/gitops"
-	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
-	"github.com/kubectlcp/kubectl-cp/pkg/health"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
@@ -35,7 +28,9 @@ type capo struct {
 
 // FromCAPO returns the balancer of the named OpenStackCluster, or nil if CAPO manages none for it.
 // A backend's name is that of its OpenStackMachine.
-func FromCAPO(ctx context.Context, client dynamic.Interface, secrets corev1.SecretsGetter, namespace, clusterName, name string) (lb.Balancer, error) {
+func FromCAPO(
+	ctx context.Context, client dynamic.Interface, secrets corev1.SecretsGetter, namespace, clusterName, name string,
+) (lb.Balancer, error) {
 	c, err := findCAPO(ctx, client, namespace, name)
 	if err != nil {
 		return nil, err
@@ -55,13 +50,27 @@ func CAPOSecret(ctx context.Context, client dynamic.Interface, namespace, name s
 func findCAPO(ctx context.Context, client dynamic.Interface, namespace, name string) (*capo, error) {
 	var err error
 	for _, c := range []*capo{
-		{client: client, version: "v1beta2", settings: "spec.apiServer.managedLoadBalancer", status: "status.apiServerManagedLoadBalancer", port: "spec.apiServer.port"},
-		{client: client, version: "v1beta1", settings: "spec.apiServerLoadBalancer", status: "status.apiServerLoadBalancer", port: "spec.apiServerPort"},
+		{
+			client:   client,
+			version:  "v1beta2",
+			settings: "spec.apiServer.managedLoadBalancer",
+			status:   "status.apiServerManagedLoadBalancer",
+			port:     "spec.apiServer.port",
+		},
+		{
+			client:   client,
+			version:  "v1beta1",
+			settings: "spec.apiServerLoadBalancer",
+			status:   "status.apiServerLoadBalancer",
+			port:     "spec.apiServerPort",
+		},
 	} {
-		c.object, err = client.Resource(resource(c.version, "openstackclusters")).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+		clusters := client.Resource(resource(c.version, "openstackclusters")).Namespace(namespace)
+		c.object, err = clusters.Get(ctx, name, metav1.GetOptions{})
 		if err == nil {
 			return c, nil
-		} else if !apierrors.IsNotFound(err) {
+		}
+		if !apierrors.IsNotFound(err) {
 			break
 		}
 	}
@@ -86,7 +95,7 @@ func (c *capo) managesBalancer() bool {
 
 func (c *capo) open(ctx context.Context, secrets corev1.SecretsGetter, clusterName string) (lb.Balancer, error) {
 	if !c.managesBalancer() {
-		return nil, nil //nolint:nilnil // Having no balancer is no error.
+		return nil, nil
 	}
 	id := field[string](c.object, c.status+".id")
 	if id == "" {
@@ -108,8 +117,9 @@ func (c *capo) open(ctx context.Context, secrets corev1.SecretsGetter, clusterNa
 		return nil, err
 	}
 	b.capo = c
+	prefix := fmt.Sprintf("k8s-clusterapi-cluster-%s-%s-kubeapi", c.object.GetNamespace(), clusterName)
 	for i, p := range b.pools {
-		b.pools[i].name = fmt.Sprintf("k8s-clusterapi-cluster-%s-%s-kubeapi-%d", c.object.GetNamespace(), clusterName, p.port)
+		b.pools[i].name = fmt.Sprintf("%s-%d", prefix, p.port)
 	}
 	return b, nil
 }
@@ -125,7 +135,7 @@ func (c *capo) secretName(ctx context.Context) (types.NamespacedName, error) {
 	identities := c.client.Resource(resource("v1alpha1", "openstackclusteridentities"))
 	identity, err := identities.Get(ctx, c.identityRef("name"), metav1.GetOptions{})
 	if err == nil {
-		err = c.mayUse(ctx, identity)
+		err = c.checkNamespaceSelector(ctx, identity)
 	}
 	if err != nil {
 		return types.NamespacedName{}, err
@@ -152,8 +162,8 @@ func (c *capo) credentials(ctx context.Context, secrets corev1.SecretsGetter) (c
 	return login, nil
 }
 
-// mayUse holds the cluster to the identity's selector, as CAPO does, whatever our own rights are.
-func (c *capo) mayUse(ctx context.Context, identity *unstructured.Unstructured) error {
+// checkNamespaceSelector enforces the identity's selector as CAPO does, whatever our own rights are.
+func (c *capo) checkNamespaceSelector(ctx context.Context, identity *unstructured.Unstructured) error {
 	raw := field[map[string]any](identity, "spec.namespaceSelector")
 	if raw == nil {
 		return nil
@@ -166,9 +176,11 @@ func (c *capo) mayUse(ctx context.Context, identity *unstructured.Unstructured) 
 	if err != nil {
 		return err
 	}
-	namespace, err := c.client.Resource(schema.GroupVersionResource{Version: "v1", Resource: "namespaces"}).Get(ctx, c.object.GetNamespace(), metav1.GetOptions{})
+	namespaces := c.client.Resource(schema.GroupVersionResource{Version: "v1", Resource: "namespaces"})
+	namespace, err := namespaces.Get(ctx, c.object.GetNamespace(), metav1.GetOptions{})
 	if err == nil && !selector.Matches(labels.Set(namespace.GetLabels())) {
-		return fmt.Errorf("OpenStackClusterIdentity %s does not allow namespace %s", identity.GetName(), namespace.GetName())
+		return fmt.Errorf("OpenStackClusterIdentity %s does not allow namespace %s",
+			identity.GetName(), namespace.GetName())
 	}
 	return err
 }
@@ -196,99 +208,12 @@ func (c *capo) tags() []string {
 
 // memberSubnet is set only where the balancer is on another network than the machines.
 func (c *capo) memberSubnet() string {
-	network, subnets := field[string](c.object, c.status+".loadBalancerNetwork.id"), field[[]any](c.object, "status.network.subnets")
+	network := field[string](c.object, c.status+".loadBalancerNetwork.id")
+	subnets := field[[]any](c.object, "status.network.subnets")
 	if network == "" || network == field[string](c.object, "status.network.id") || len(subnets) == 0 {
 		return ""
 	}
 	subnet, _ := subnets[0].(map[string]any)
 	id, _ := subnet["id"].(string)
 	return id
-}
-
-// timings are a monitor's, under the names that they have in an OpenStackCluster.
-type timings map[string]int64
-
-func timingsOf(m cluster.Monitor) timings {
-	return timings{
-		"delay":          int64(m.Delay.Seconds()),
-		"timeout":        int64(m.Timeout.Seconds()),
-		"maxRetries":     int64(m.MaxRetries),
-		"maxRetriesDown": int64(m.MaxRetriesDown),
-	}
-}
-
-// changedTimings names, in order, the timings that CAPO keeps at another value than the wanted one.
-func (c *capo) changedTimings(object *unstructured.Unstructured, wanted timings) []string {
-	defaults := timings{"delay": 10, "timeout": 5, "maxRetries": 5, "maxRetriesDown": 3}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(wanted)), func(key string) bool {
-		return wanted[key] == cmp.Or(field[int64](object, c.settings+".monitor."+key), defaults[key])
-	})
-}
-
-// requireOwnTimings refuses a timing that its owner would put back, after which CAPO would reset the monitor.
-func (c *capo) requireOwnTimings(object *unstructured.Unstructured, wanted timings) error {
-	var owner string
-	var edits []string
-	for _, key := range c.changedTimings(object, wanted) {
-		path := c.settings + ".monitor." + key
-		owner = cmp.Or(owner, gitops.Declarer(object, path))
-		edits = append(edits, fmt.Sprintf("%s to %d", path, wanted[key]))
-	}
-	if owner == "" {
-		return nil
-	}
-	return &health.Refusal{
-		Reason: fmt.Sprintf("%s sets the monitor's timings in OpenStackCluster %s, and would put them back",
-			owner, object.GetName()),
-		Hint: "Set " + strings.Join(edits, ", ") + " there. Then run this again, if the type or the path is to change.",
-	}
-}
-
-// CheckMonitor returns the refusal that [Balancer.SetMonitor] would give, and changes nothing.
-func (b *Balancer) CheckMonitor(m cluster.Monitor) error {
-	if b.capo == nil {
-		return nil
-	}
-	return b.capo.requireOwnTimings(b.capo.object, timingsOf(m))
-}
-
-// setTimings writes the monitor's timings into the spec, and returns the way back.
-func (c *capo) setTimings(ctx context.Context, m cluster.Monitor) (func(context.Context) error, error) {
-	current, err := c.in("openstackclusters").Get(ctx, c.object.GetName(), metav1.GetOptions{})
-	if err != nil {
-		return nil, err
-	}
-	wanted := timingsOf(m)
-	if err := c.requireOwnTimings(current, wanted); err != nil {
-		return nil, err
-	}
-	changes, old := map[string]any{}, map[string]any{}
-	for _, key := range c.changedTimings(current, wanted) {
-		changes[key] = wanted[key]
-		old[key] = field[any](current, c.settings+".monitor."+key)
-	}
-	if len(changes) == 0 {
-		return func(context.Context) error { return nil }, nil
-	}
-	patched, err := c.patchTimings(ctx, changes)
-	if err == nil && len(c.changedTimings(patched, wanted)) > 0 {
-		err = errors.New("this release of CAPO has no monitor settings, and would set the timings back to 10, 5, 5 and 3")
-	}
-	if err != nil {
-		return nil, fmt.Errorf("OpenStackCluster %s: %w", c.object.GetName(), err)
-	}
-	return func(ctx context.Context) error { _, err := c.patchTimings(ctx, old); return err }, nil
-}
-
-func (c *capo) patchTimings(ctx context.Context, values map[string]any) (*unstructured.Unstructured, error) {
-	patch := map[string]any{"monitor": values}
-	for _, key := range slices.Backward(strings.Split(c.settings, ".")) {
-		patch = map[string]any{key: patch}
-	}
-	patch["metadata"] = map[string]any{"uid": c.object.GetUID()} // Fails on a namesake.
-	data, err := json.Marshal(patch)
-	if err != nil {
-		return nil, err
-	}
-	return c.in("openstackclusters").Patch(ctx, c.object.GetName(), types.MergePatchType, data, metav1.PatchOptions{FieldManager: "kubectl-cp"})
 }

@@ -21,7 +21,8 @@ func TestTimingsThatHaveAnOwnerAreNotWritten(t *testing.T) {
 			"fieldsV1: {'f:spec': {'f:apiServerLoadBalancer': {'f:monitor': {'f:" + timing + "': {}}}}}}]"
 	}
 	const tracked = "annotations: {argocd.argoproj.io/tracking-id: x"
-	const applied = `, kubectl.kubernetes.io/last-applied-configuration: '{"spec":{"apiServerLoadBalancer":{"monitor":{"delay":10}}}}'`
+	const applied = `, kubectl.kubernetes.io/last-applied-configuration: ` +
+		`'{"spec":{"apiServerLoadBalancer":{"monitor":{"delay":10}}}}'`
 	monitor := cluster.Monitor{Delay: 7 * time.Second, Timeout: 5 * time.Second, MaxRetries: 5, MaxRetriesDown: 3}
 	for metadata, owner := range map[string]string{
 		manages("kustomize-controller", "delay"): "Flux",
@@ -32,8 +33,10 @@ func TestTimingsThatHaveAnOwnerAreNotWritten(t *testing.T) {
 		manages("kustomize-controller", "timeout"): "",
 	} {
 		object := &unstructured.Unstructured{}
-		data, err := yaml.YAMLToJSON([]byte("{apiVersion: infrastructure.cluster.x-k8s.io/v1beta1, kind: OpenStackCluster, " +
-			"metadata: {name: infra, namespace: ns, " + metadata + "}, spec: {apiServerLoadBalancer: {enabled: true}}}"))
+		data, err := yaml.YAMLToJSON([]byte("{apiVersion: infrastructure.cluster.x-k8s.io/v1beta1, " +
+			"kind: OpenStackCluster, " +
+			"metadata: {name: infra, namespace: ns, " + metadata + "}, " +
+			"spec: {apiServerLoadBalancer: {enabled: true}}}"))
 		if err := errors.Join(err, object.UnmarshalJSON(data)); err != nil {
 			t.Fatal(err)
 		}

@@ -22,9 +22,9 @@ func (b *Balancer) Set(ctx context.Context, backend cluster.Backend, state lb.St
 		return err
 	}
 	if !balancer.IsIP(backend.Address) {
-		return b.blame(fmt.Errorf("a member needs an IP address, not %q", backend.Address))
+		return b.wrap(fmt.Errorf("a member needs an IP address, not %q", backend.Address))
 	}
-	return b.blame(b.turn.Do(ctx, func() error {
+	return b.wrap(b.mutex.Do(ctx, func() error {
 		for i, p := range b.pools {
 			change := &memberChange{Balancer: b, pool: p, target: backend, state: state}
 			if i > 0 {
@@ -47,23 +47,30 @@ func (b *Balancer) members(ctx context.Context, p pool) ([]pools.Member, error) 
 		return nil, err
 	}
 	members, err := pools.ExtractMembers(pages)
-	return slices.DeleteFunc(members, func(m pools.Member) bool { return m.ProvisioningStatus == deleted }), err
+	isDeleted := func(m pools.Member) bool { return m.ProvisioningStatus == statusDeleted }
+	return slices.DeleteFunc(members, isDeleted), err
 }
 
 func (b *Balancer) describe(p pool, m pools.Member) cluster.Backend {
 	// The ovn provider ignores weights.
-	backend := cluster.Backend{Name: m.Name, Address: m.Address, Port: m.ProtocolPort, Enabled: m.AdminStateUp && (m.Weight > 0 || b.ovn)}
+	backend := cluster.Backend{
+		Name:    m.Name,
+		Address: m.Address,
+		Port:    m.ProtocolPort,
+		Enabled: m.AdminStateUp && (m.Weight > 0 || b.ovn),
+	}
 	if b.capo != nil {
 		backend.Name = strings.TrimPrefix(m.Name, p.name+"-")
 	}
 	switch {
-	case m.ProvisioningStatus == broken, m.OperatingStatus == broken:
+	case m.ProvisioningStatus == statusError, m.OperatingStatus == statusError:
 		backend.Health = cluster.Failed
-	case m.ProvisioningStatus == active && (m.OperatingStatus == "ONLINE" || m.OperatingStatus == "DRAINING"):
+	case m.ProvisioningStatus == statusActive && (m.OperatingStatus == "ONLINE" || m.OperatingStatus == "DRAINING"):
 		backend.Health = cluster.OK
 	}
 	if m.ProvisioningStatus == "PENDING_UPDATE" { // New values show before they are in force.
-		backend.Enabled, backend.Partial = true, true
+		backend.Enabled = true
+		backend.Partial = true
 	}
 	return backend
 }
@@ -83,7 +90,8 @@ func (c *memberChange) step(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	i := slices.IndexFunc(members, func(m pools.Member) bool { return balancer.SameEndpoint(c.describe(c.pool, m), c.target) })
+	isTarget := func(m pools.Member) bool { return balancer.SameEndpoint(c.describe(c.pool, m), c.target) }
+	i := slices.IndexFunc(members, isTarget)
 	if i < 0 {
 		if c.state == lb.Absent {
 			return true, nil
@@ -100,8 +108,10 @@ func (c *memberChange) step(ctx context.Context) (bool, error) {
 		}
 		remove = !owned
 	}
-	// A broken member may still be deleted.
-	if err := settled("member "+member.Address, member.ProvisioningStatus); err != nil && (!remove || c.deleting || !retry.IsPermanent(err)) {
+	err = requireActive("member "+member.Address, member.ProvisioningStatus)
+	// A member in ERROR may still be deleted, which is tried once.
+	deletable := remove && !c.deleting && retry.IsPermanent(err)
+	if err != nil && !deletable {
 		return false, err
 	}
 	if remove {
@@ -109,6 +119,10 @@ func (c *memberChange) step(ctx context.Context) (bool, error) {
 		c.deleting = err == nil
 		return false, err
 	}
+	return c.update(ctx, member, members)
+}
+
+func (c *memberChange) update(ctx context.Context, member pools.Member, members []pools.Member) (done bool, err error) {
 	up := c.state == lb.Up
 	if member.AdminStateUp == up && c.describe(c.pool, member).Enabled == up {
 		return true, nil
@@ -127,18 +141,28 @@ func (c *memberChange) step(ctx context.Context) (bool, error) {
 
 func (c *memberChange) create(ctx context.Context, peers []pools.Member) error {
 	opts := pools.CreateMemberOpts{
-		Name: c.target.Name, Address: c.target.Address, ProtocolPort: c.target.Port,
-		AdminStateUp: new(c.state == lb.Up), Weight: usualWeight(peers),
+		Name:         c.target.Name,
+		Address:      c.target.Address,
+		ProtocolPort: c.target.Port,
+		AdminStateUp: new(c.state == lb.Up),
+		Weight:       usualWeight(peers),
 	}
-	// Peers on several subnets say nothing about the newcomer's.
-	if len(peers) > 0 && !slices.ContainsFunc(peers, func(m pools.Member) bool { return m.SubnetID != peers[0].SubnetID }) {
+	// Peers on several subnets say nothing about the new member's.
+	onAnotherSubnet := func(m pools.Member) bool { return m.SubnetID != peers[0].SubnetID }
+	if len(peers) > 0 && !slices.ContainsFunc(peers, onAnotherSubnet) {
 		opts.SubnetID = peers[0].SubnetID
 	}
 	if c.capo != nil {
-		opts.Name, opts.Tags, opts.SubnetID = c.pool.name+"-"+c.target.Name, c.capo.tags(), c.capo.memberSubnet()
+		opts.Name = c.pool.name + "-" + c.target.Name
+		opts.Tags = c.capo.tags()
+		opts.SubnetID = c.capo.memberSubnet()
 	}
-	if old := c.replaced; old != nil {
-		opts.Name, opts.Tags, opts.SubnetID, opts.MonitorAddress = old.Name, old.Tags, old.SubnetID, old.MonitorAddress
+	old := c.replaced
+	if old != nil {
+		opts.Name = old.Name
+		opts.Tags = old.Tags
+		opts.SubnetID = old.SubnetID
+		opts.MonitorAddress = old.MonitorAddress
 		opts.Weight = usualWeight(append([]pools.Member{*old}, peers...))
 		if old.MonitorPort != 0 {
 			opts.MonitorPort = &old.MonitorPort

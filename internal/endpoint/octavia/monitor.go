@@ -19,19 +19,30 @@ func (b *Balancer) SetMonitor(ctx context.Context, m cluster.Monitor) error {
 		return err
 	}
 	if b.ovn && m.Type != balancer.TCP {
-		return b.blame(errors.New("the ovn provider has only TCP monitors"))
+		return b.wrap(errors.New("the ovn provider has only TCP monitors"))
 	}
-	return b.blame(b.turn.Do(ctx, func() error { return b.replaceMonitor(ctx, m) }))
+	return b.wrap(b.mutex.Do(ctx, func() error { return b.replaceMonitor(ctx, m) }))
 }
 
 func (b *Balancer) replaceMonitor(ctx context.Context, m cluster.Monitor) error {
 	var old *monitors.Monitor
-	if err := b.converge(ctx, func(ctx context.Context) (_ bool, err error) { old, err = b.monitor(ctx); return true, err }); err != nil {
+	read := func(ctx context.Context) (done bool, err error) {
+		old, err = b.monitor(ctx)
+		return true, err
+	}
+	if err := b.converge(ctx, read); err != nil {
 		return err
 	}
 	wanted := &monitors.Monitor{
-		Name: b.pools[0].name, Type: m.Type, Delay: int(m.Delay.Seconds()), Timeout: int(m.Timeout.Seconds()), AdminStateUp: true,
-		MaxRetries: m.MaxRetries, MaxRetriesDown: m.MaxRetriesDown, URLPath: m.URLPath, ExpectedCodes: m.ExpectedCodes,
+		Name:           b.pools[0].name,
+		Type:           m.Type,
+		Delay:          int(m.Delay.Seconds()),
+		Timeout:        int(m.Timeout.Seconds()),
+		AdminStateUp:   true,
+		MaxRetries:     m.MaxRetries,
+		MaxRetriesDown: m.MaxRetriesDown,
+		URLPath:        m.URLPath,
+		ExpectedCodes:  m.ExpectedCodes,
 	}
 	if old != nil && b.capo == nil {
 		wanted.Name = old.Name
@@ -66,13 +77,24 @@ func (b *Balancer) monitorStep(wanted *monitors.Monitor) func(context.Context) (
 		if found == nil {
 			wrote = true
 			return false, monitors.Create(ctx, b.client, monitors.CreateOpts{
-				PoolID: b.pools[0].id, Name: wanted.Name, Type: wanted.Type, Delay: wanted.Delay, Timeout: wanted.Timeout,
-				MaxRetries: wanted.MaxRetries, MaxRetriesDown: wanted.MaxRetriesDown, AdminStateUp: &wanted.AdminStateUp,
-				URLPath: wanted.URLPath, ExpectedCodes: wanted.ExpectedCodes, HTTPMethod: wanted.HTTPMethod, DomainName: wanted.DomainName,
-				HTTPVersion: wanted.HTTPVersion, Tags: wanted.Tags,
+				PoolID:         b.pools[0].id,
+				Name:           wanted.Name,
+				Type:           wanted.Type,
+				Delay:          wanted.Delay,
+				Timeout:        wanted.Timeout,
+				MaxRetries:     wanted.MaxRetries,
+				MaxRetriesDown: wanted.MaxRetriesDown,
+				AdminStateUp:   &wanted.AdminStateUp,
+				URLPath:        wanted.URLPath,
+				ExpectedCodes:  wanted.ExpectedCodes,
+				HTTPMethod:     wanted.HTTPMethod,
+				DomainName:     wanted.DomainName,
+				HTTPVersion:    wanted.HTTPVersion,
+				Tags:           wanted.Tags,
 			}).Err
 		}
-		switch err := settled("the monitor", found.ProvisioningStatus); {
+		err = requireActive("the monitor", found.ProvisioningStatus)
+		switch {
 		case errors.Is(err, errPending), err != nil && wrote:
 			return false, err
 		case err != nil, wanted == nil, found.Type != wanted.Type:
@@ -82,8 +104,13 @@ func (b *Balancer) monitorStep(wanted *monitors.Monitor) func(context.Context) (
 		}
 		wrote = true
 		return false, monitors.Update(ctx, b.client, found.ID, monitors.UpdateOpts{
-			Delay: wanted.Delay, Timeout: wanted.Timeout, MaxRetries: wanted.MaxRetries, MaxRetriesDown: wanted.MaxRetriesDown,
-			URLPath: wanted.URLPath, ExpectedCodes: wanted.ExpectedCodes, AdminStateUp: &wanted.AdminStateUp,
+			Delay:          wanted.Delay,
+			Timeout:        wanted.Timeout,
+			MaxRetries:     wanted.MaxRetries,
+			MaxRetriesDown: wanted.MaxRetriesDown,
+			URLPath:        wanted.URLPath,
+			ExpectedCodes:  wanted.ExpectedCodes,
+			AdminStateUp:   &wanted.AdminStateUp,
 		}).Err
 	}
 }
@@ -106,7 +133,12 @@ func describeMonitor(m *monitors.Monitor) *cluster.Monitor {
 
 func settings(m *monitors.Monitor) cluster.Monitor {
 	return cluster.Monitor{
-		Type: m.Type, Delay: time.Duration(m.Delay) * time.Second, Timeout: time.Duration(m.Timeout) * time.Second,
-		MaxRetries: m.MaxRetries, MaxRetriesDown: m.MaxRetriesDown, URLPath: m.URLPath, ExpectedCodes: m.ExpectedCodes,
+		Type:           m.Type,
+		Delay:          time.Duration(m.Delay) * time.Second,
+		Timeout:        time.Duration(m.Timeout) * time.Second,
+		MaxRetries:     m.MaxRetries,
+		MaxRetriesDown: m.MaxRetriesDown,
+		URLPath:        m.URLPath,
+		ExpectedCodes:  m.ExpectedCodes,
 	}
 }

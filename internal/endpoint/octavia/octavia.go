@@ -26,9 +26,9 @@ const (
 	changeTimeout = 5 * time.Minute
 	maxAttempts   = 12
 
-	active  = "ACTIVE"
-	broken  = "ERROR"
-	deleted = "DELETED"
+	statusActive  = "ACTIVE"
+	statusError   = "ERROR"
+	statusDeleted = "DELETED"
 )
 
 var errPending = errors.New("the balancer is busy with a change")
@@ -50,7 +50,7 @@ type Balancer struct {
 	// pools starts with the API's.
 	pools []pool
 	capo  *capo
-	turn  balancer.Mutex
+	mutex balancer.Mutex
 }
 
 type pool struct {
@@ -81,14 +81,20 @@ func open(ctx context.Context, c credentials, id string, port int, additional []
 	if err != nil {
 		return nil, fmt.Errorf("load balancer %s: %w", id, err)
 	}
-	b := &Balancer{client: client, id: found.ID, name: cmp.Or(found.Name, found.ID), ovn: found.Provider == "ovn", turn: balancer.NewMutex()}
+	b := &Balancer{
+		client: client,
+		id:     found.ID,
+		name:   cmp.Or(found.Name, found.ID),
+		ovn:    found.Provider == "ovn",
+		mutex:  balancer.NewMutex(),
+	}
 	pages, err := listeners.List(client, listeners.ListOpts{LoadbalancerID: b.id}).AllPages(ctx)
 	if err != nil {
-		return nil, b.blame(err)
+		return nil, b.wrap(err)
 	}
 	all, err := listeners.ExtractListeners(pages)
 	if err != nil {
-		return nil, b.blame(err)
+		return nil, b.wrap(err)
 	}
 	// The link to a further page drops the filter.
 	all = slices.DeleteFunc(all, func(l listeners.Listener) bool {
@@ -98,9 +104,10 @@ func open(ctx context.Context, c credentials, id string, port int, additional []
 		port = all[0].ProtocolPort
 	}
 	for _, port := range append([]int{cmp.Or(port, apiPort)}, additional...) {
-		i := slices.IndexFunc(all, func(l listeners.Listener) bool { return l.ProtocolPort == port && l.DefaultPoolID != "" })
+		hasPoolOnPort := func(l listeners.Listener) bool { return l.ProtocolPort == port && l.DefaultPoolID != "" }
+		i := slices.IndexFunc(all, hasPoolOnPort)
 		if i < 0 {
-			return nil, b.blame(fmt.Errorf("no listener with a pool on port %d", port))
+			return nil, b.wrap(fmt.Errorf("no listener with a pool on port %d", port))
 		}
 		b.pools = append(b.pools, pool{id: all[i].DefaultPoolID, port: port})
 	}
@@ -109,14 +116,15 @@ func open(ctx context.Context, c credentials, id string, port int, additional []
 
 // Read gives a [retry.PermanentError] for a balancer in ERROR. Health is that in the API's pool.
 func (b *Balancer) Read(ctx context.Context) (*cluster.Balancer, error) {
-	if err := b.idle(ctx); err != nil && !errors.Is(err, errPending) {
-		return nil, b.blame(err)
+	err := b.requireIdle(ctx)
+	if err != nil && !errors.Is(err, errPending) {
+		return nil, b.wrap(err)
 	}
 	lists := make([][]cluster.Backend, len(b.pools))
 	for i, p := range b.pools {
 		members, err := b.members(ctx, p)
 		if err != nil {
-			return nil, b.blame(err)
+			return nil, b.wrap(err)
 		}
 		for _, member := range members {
 			backend := b.describe(p, member)
@@ -124,35 +132,40 @@ func (b *Balancer) Read(ctx context.Context) (*cluster.Balancer, error) {
 				if backend.Port != p.port {
 					continue
 				}
-				backend.Port, backend.Health = b.pools[0].port, cluster.OK
+				backend.Port = b.pools[0].port
+				backend.Health = cluster.OK
 			}
 			lists[i] = append(lists[i], backend)
 		}
 	}
 	monitor, err := b.monitor(ctx)
 	if err != nil {
-		return nil, b.blame(err)
+		return nil, b.wrap(err)
 	}
 	return &cluster.Balancer{
-		Kind: "octavia", Name: fmt.Sprintf("%s port %d", b.name, b.pools[0].port), Answer: cluster.ProbeResult{State: cluster.OK},
-		Backends: balancer.Merge(lists...), Monitor: describeMonitor(monitor),
+		Kind:     "octavia",
+		Name:     fmt.Sprintf("%s port %d", b.name, b.pools[0].port),
+		Answer:   cluster.ProbeResult{State: cluster.OK},
+		Backends: balancer.Merge(lists...),
+		Monitor:  describeMonitor(monitor),
 	}, nil
 }
 
-func (b *Balancer) idle(ctx context.Context) error {
+func (b *Balancer) requireIdle(ctx context.Context) error {
 	found, err := loadbalancers.Get(ctx, b.client, b.id).Extract()
 	if err != nil {
 		return err
 	}
-	return settled("the balancer", found.ProvisioningStatus)
+	return requireActive("the balancer", found.ProvisioningStatus)
 }
 
-func settled(what, status string) error {
+func requireActive(what, status string) error {
 	switch status {
-	case active:
+	case statusActive:
 		return nil
-	case broken, deleted:
-		return retry.Permanentf("%s has the provisioning status %s, which waiting does not clear; repair it in OpenStack", what, status)
+	case statusError, statusDeleted:
+		return retry.Permanentf("%s has the provisioning status %s, which waiting does not clear; "+
+			"repair it in OpenStack", what, status)
 	}
 	return errPending
 }
@@ -162,8 +175,10 @@ func settled(what, status string) error {
 func (b *Balancer) converge(ctx context.Context, step func(context.Context) (done bool, err error)) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
-	for attempts, pause := 0, 50*time.Millisecond; ; pause = min(pause*3/2, 3*time.Second) {
-		done, err := false, b.idle(ctx)
+	attempts := 0
+	for pause := 50 * time.Millisecond; ; pause = min(pause*3/2, 3*time.Second) {
+		done := false
+		err := b.requireIdle(ctx)
 		if err == nil {
 			done, err = step(ctx)
 		}
@@ -171,7 +186,8 @@ func (b *Balancer) converge(ctx context.Context, step func(context.Context) (don
 			return nil
 		}
 		if !errors.Is(err, errPending) {
-			if attempts++; attempts == maxAttempts || err != nil && !transient(err) {
+			attempts++
+			if attempts == maxAttempts || err != nil && !isTransient(err) {
 				return cmp.Or(err, errors.New("something else keeps undoing the change"))
 			}
 		}
@@ -181,7 +197,7 @@ func (b *Balancer) converge(ctx context.Context, step func(context.Context) (don
 	}
 }
 
-func transient(err error) bool {
+func isTransient(err error) bool {
 	var response gophercloud.ErrUnexpectedResponseCode
 	if !errors.As(err, &response) {
 		return !retry.IsPermanent(err)
@@ -192,7 +208,7 @@ func transient(err error) bool {
 		code >= http.StatusInternalServerError && code != http.StatusNotImplemented
 }
 
-func (b *Balancer) blame(err error) error {
+func (b *Balancer) wrap(err error) error {
 	if err == nil {
 		return nil
 	}

@@ -19,7 +19,7 @@ type Subject struct {
 	Balancer lb.Balancer
 	// Spare are two backends that are not in the pool, and that the suite may add.
 	Spare [2]cluster.Backend
-	// FixedMonitor says that the balancer turns every monitor down.
+	// FixedMonitor says that the balancer rejects every monitor.
 	FixedMonitor bool
 	// Restart, if set, makes the balancer forget whatever it has not stored.
 	Restart func(t *testing.T)
@@ -73,19 +73,19 @@ func (s *session) lifeCycle() {
 }
 
 func (s *session) identity() {
-	first, renamed, namesake := s.Spare[0], s.Spare[0], s.Spare[1]
-	renamed.Name, namesake.Name = "renamed", first.Name
+	first, renamed, sameName := s.Spare[0], s.Spare[0], s.Spare[1]
+	renamed.Name, sameName.Name = "renamed", first.Name
 	s.set(first, lb.Up)
 	s.set(renamed, lb.Down)
-	s.set(namesake, lb.Absent)
+	s.set(sameName, lb.Absent)
 
-	if err := s.Balancer.Set(s.t.Context(), namesake, lb.Up); err != nil {
-		s.t.Fatalf("adding a namesake: %v", err)
+	if err := s.Balancer.Set(s.t.Context(), sameName, lb.Up); err != nil {
+		s.t.Fatalf("adding a backend with a name in use: %v", err)
 	}
 	// A balancer whose names are unique chooses another.
-	s.want[endpoint(namesake)] = entry{name: entries(s.read())[endpoint(namesake)].name, enabled: true}
-	s.compare("adding a namesake")
-	s.set(namesake, lb.Absent)
+	s.want[endpoint(sameName)] = entry{name: entries(s.read())[endpoint(sameName)].name, enabled: true}
+	s.compare("adding a backend with a name in use")
+	s.set(sameName, lb.Absent)
 	s.set(renamed, lb.Absent)
 }
 
@@ -130,9 +130,17 @@ func (s *session) monitor() {
 		Type: "HTTPS", Delay: 2 * time.Second, Timeout: time.Second, MaxRetries: 1, MaxRetriesDown: 2,
 		URLPath: "/readyz", ExpectedCodes: "200-299",
 	}
-	tcp := cluster.Monitor{Type: "TCP", Delay: 4 * time.Second, Timeout: 3 * time.Second, MaxRetries: 2, MaxRetriesDown: 4}
+	tcp := cluster.Monitor{
+		Type:           "TCP",
+		Delay:          4 * time.Second,
+		Timeout:        3 * time.Second,
+		MaxRetries:     2,
+		MaxRetriesDown: 4,
+	}
 	retuned := https
-	retuned.Delay, retuned.URLPath, retuned.ExpectedCodes = 3*time.Second, "/readyz?exclude=etcd&verbose", "200,204"
+	retuned.Delay = 3 * time.Second
+	retuned.URLPath = "/readyz?exclude=etcd&verbose"
+	retuned.ExpectedCodes = "200,204"
 	if s.FixedMonitor {
 		s.refuse(https)
 		return
@@ -142,11 +150,12 @@ func (s *session) monitor() {
 		if err := s.Balancer.SetMonitor(s.t.Context(), monitor); err != nil {
 			s.t.Fatalf("SetMonitor(%+v): %v", monitor, err)
 		}
-		if got := s.compare("a new monitor").Monitor; got == nil || *got != monitor {
+		got := s.compare("a new monitor").Monitor
+		if got == nil || *got != monitor {
 			s.t.Fatalf("the monitor is %+v, want %+v", got, monitor)
 		}
 	}
-	for _, spoil := range []func(*cluster.Monitor){
+	for _, invalidate := range []func(*cluster.Monitor){
 		func(m *cluster.Monitor) { m.Timeout = m.Delay },
 		func(m *cluster.Monitor) { m.ExpectedCodes = "299-200" },
 		func(m *cluster.Monitor) { m.MaxRetries = 11 },
@@ -154,7 +163,7 @@ func (s *session) monitor() {
 		func(m *cluster.Monitor) { m.Type = "TCP" },
 	} {
 		bad := https
-		spoil(&bad)
+		invalidate(&bad)
 		s.refuse(bad)
 	}
 	s.set(s.Spare[0], lb.Absent)
@@ -166,7 +175,8 @@ func (s *session) refuse(monitor cluster.Monitor) {
 	if s.Balancer.SetMonitor(s.t.Context(), monitor) == nil {
 		s.t.Fatalf("%+v was accepted", monitor)
 	}
-	if after := fmt.Sprint(s.compare("a refused monitor").Monitor); after != before {
+	after := fmt.Sprint(s.compare("a refused monitor").Monitor)
+	if after != before {
 		s.t.Fatalf("a refused monitor changed %s to %s", before, after)
 	}
 }
@@ -177,7 +187,8 @@ func (s *session) set(backend cluster.Backend, state lb.State) {
 		s.t.Fatalf("Set(%s, %s): %v", backend.Name, state, err)
 	}
 	name := backend.Name
-	if old, known := s.want[endpoint(backend)]; known {
+	old, known := s.want[endpoint(backend)]
+	if known {
 		name = old.name
 	}
 	s.want[endpoint(backend)] = entry{name: name, enabled: state == lb.Up}

@@ -20,8 +20,8 @@ import (
 
 const (
 	callTimeout = 5 * time.Minute
-	// grace is the time from SIGTERM to SIGKILL, and for a child to let go of the output.
-	grace        = 2 * time.Second
+	// killDelay is the time from SIGTERM to SIGKILL, and for a child to close the output.
+	killDelay    = 2 * time.Second
 	replyLimit   = 1 << 20
 	messageLimit = 2 << 10
 )
@@ -29,7 +29,7 @@ const (
 // Balancer runs its program once for each call.
 type Balancer struct {
 	program string
-	turn    balancer.Mutex
+	mutex   balancer.Mutex
 }
 
 // New takes a path, or a name to look up on the PATH. The program gets no arguments, and no shell.
@@ -38,7 +38,7 @@ func New(program string) (*Balancer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the balancer's program: %w", err)
 	}
-	return &Balancer{program: path, turn: balancer.NewMutex()}, nil
+	return &Balancer{program: path, mutex: balancer.NewMutex()}, nil
 }
 
 // Read asks the program for the pool.
@@ -63,7 +63,8 @@ func (b *Balancer) Set(ctx context.Context, backend cluster.Backend, state lb.St
 	if printable(backend.Name) != backend.Name {
 		return fmt.Errorf("the name %q has a control character", backend.Name)
 	}
-	return b.change(ctx, request{Action: "set", Backend: &target{backend.Name, backend.Address, backend.Port}, State: state})
+	wanted := &target{Name: backend.Name, Address: backend.Address, Port: backend.Port}
+	return b.change(ctx, request{Action: "set", Backend: wanted, State: state})
 }
 
 // SetMonitor asks the program to replace the health check.
@@ -72,13 +73,18 @@ func (b *Balancer) SetMonitor(ctx context.Context, m cluster.Monitor) error {
 		return err
 	}
 	return b.change(ctx, request{Action: "setMonitor", Monitor: &monitor{
-		Type: m.Type, DelaySeconds: int32(m.Delay.Seconds()), TimeoutSeconds: int32(m.Timeout.Seconds()),
-		MaxRetries: m.MaxRetries, MaxRetriesDown: m.MaxRetriesDown, URLPath: m.URLPath, ExpectedCodes: m.ExpectedCodes,
+		Type:           m.Type,
+		DelaySeconds:   int32(m.Delay.Seconds()),
+		TimeoutSeconds: int32(m.Timeout.Seconds()),
+		MaxRetries:     m.MaxRetries,
+		MaxRetriesDown: m.MaxRetriesDown,
+		URLPath:        m.URLPath,
+		ExpectedCodes:  m.ExpectedCodes,
 	}})
 }
 
 func (b *Balancer) change(ctx context.Context, r request) error {
-	return b.turn.Do(ctx, func() error {
+	return b.mutex.Do(ctx, func() error {
 		_, err := b.call(ctx, r)
 		return err
 	})
@@ -104,34 +110,39 @@ func (b *Balancer) call(ctx context.Context, r request) (*reply, error) {
 func (b *Balancer) run(ctx context.Context, input []byte) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	stdout, stderr := &tail{limit: replyLimit, overflow: cancel}, &tail{limit: messageLimit, overflow: func() {}}
-	cmd := exec.CommandContext(ctx, b.program) //nolint:gosec // Running the operator's program is the purpose.
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = bytes.NewReader(input), stdout, stderr, grace
+	stdout := &tailBuffer{limit: replyLimit, overflow: cancel}
+	stderr := &tailBuffer{limit: messageLimit, overflow: func() {}}
+	cmd := exec.CommandContext(ctx, b.program)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(input), stdout, stderr
+	cmd.WaitDelay = killDelay
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	switch err := cmd.Run(); {
-	case stdout.cut:
+	err := cmd.Run()
+	switch {
+	case stdout.truncated:
 		return nil, fmt.Errorf("its reply is longer than %d bytes", replyLimit)
 	case err == nil, errors.Is(err, exec.ErrWaitDelay): // A daemon that it started may keep the output open.
 		return stdout.data, nil
 	case ctx.Err() != nil:
 		return nil, fmt.Errorf("stopped before it answered: %w", ctx.Err())
-	default:
-		return nil, fmt.Errorf("%w: %s", err, cmp.Or(strings.TrimSpace(printable(string(stderr.data))), "it gave no reason"))
 	}
+	reason := strings.TrimSpace(printable(string(stderr.data)))
+	return nil, fmt.Errorf("%w: %s", err, cmp.Or(reason, "it gave no reason"))
 }
 
-// tail keeps the end of what is written to it.
-type tail struct {
-	limit    int
-	overflow func()
-	data     []byte
-	cut      bool
+// tailBuffer keeps the end of what is written to it.
+type tailBuffer struct {
+	limit     int
+	overflow  func()
+	data      []byte
+	truncated bool
 }
 
-func (t *tail) Write(p []byte) (int, error) {
+func (t *tailBuffer) Write(p []byte) (int, error) {
 	t.data = append(t.data, p...)
-	if extra := len(t.data) - t.limit; extra > 0 {
-		t.data, t.cut = t.data[extra:], true
+	extra := len(t.data) - t.limit
+	if extra > 0 {
+		t.data = t.data[extra:]
+		t.truncated = true
 		t.overflow()
 	}
 	return len(p), nil

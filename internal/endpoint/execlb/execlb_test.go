@@ -39,13 +39,27 @@ func (b *Balancer) note() string {
 }
 
 func TestRead(t *testing.T) {
-	b := program(t, `printf %s '{"apiVersion":"kubectl-cp/v1","name":"a\u001bb","monitor":{"type":"TCP","delaySeconds":2},
+	b := program(t, `printf %s '{"apiVersion":"kubectl-cp/v1","name":"a\u001bb",
+		"monitor":{"type":"TCP","delaySeconds":2},
 		"backends":[{"name":"cp1","address":"192.0.2.1","port":6443,"enabled":true,"health":"ok","connections":3}]}'`)
 	want := &cluster.Balancer{
-		Kind: "exec", Name: "a b", Answer: cluster.ProbeResult{State: cluster.OK}, Monitor: &cluster.Monitor{Type: "TCP", Delay: 2 * time.Second},
-		Backends: []cluster.Backend{{Name: "cp1", Address: "192.0.2.1", Port: 6443, Enabled: true, Health: cluster.OK, Connections: new(3)}},
+		Kind:    "exec",
+		Name:    "a b",
+		Answer:  cluster.ProbeResult{State: cluster.OK},
+		Monitor: &cluster.Monitor{Type: "TCP", Delay: 2 * time.Second},
+		Backends: []cluster.Backend{
+			{
+				Name:        "cp1",
+				Address:     "192.0.2.1",
+				Port:        6443,
+				Enabled:     true,
+				Health:      cluster.OK,
+				Connections: new(3),
+			},
+		},
 	}
-	if got, err := b.Read(t.Context()); err != nil || !reflect.DeepEqual(got, want) {
+	got, err := b.Read(t.Context())
+	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v and %v, want %+v", got, err, want)
 	}
 }
@@ -58,7 +72,8 @@ func TestRequests(t *testing.T) {
 	}
 	setMonitor := func(delay time.Duration) func(*Balancer) error {
 		return func(b *Balancer) error {
-			return b.SetMonitor(t.Context(), cluster.Monitor{Type: "TCP", Delay: delay, Timeout: time.Second, MaxRetries: 3, MaxRetriesDown: 4})
+			m := cluster.Monitor{Type: "TCP", Delay: delay, Timeout: time.Second, MaxRetries: 3, MaxRetriesDown: 4}
+			return b.SetMonitor(t.Context(), m)
 		}
 	}
 	for name, c := range map[string]struct {
@@ -66,14 +81,17 @@ func TestRequests(t *testing.T) {
 		// sent is empty for a call that must be refused before the program runs.
 		sent string
 	}{
-		"set":                    {set("cp1", lb.Down), `{"apiVersion":"kubectl-cp/v1","action":"set","backend":{"name":"cp1","address":"192.0.2.1","port":6443},"state":"down"}`},
-		"setMonitor":             {setMonitor(2 * time.Second), `{"apiVersion":"kubectl-cp/v1","action":"setMonitor","monitor":{"type":"TCP","delaySeconds":2,"timeoutSeconds":1,"maxRetries":3,"maxRetriesDown":4}}`},
+		"set": {set("cp1", lb.Down), `{"apiVersion":"kubectl-cp/v1","action":"set",` +
+			`"backend":{"name":"cp1","address":"192.0.2.1","port":6443},"state":"down"}`},
+		"setMonitor": {setMonitor(2 * time.Second), `{"apiVersion":"kubectl-cp/v1","action":"setMonitor",` +
+			`"monitor":{"type":"TCP","delaySeconds":2,"timeoutSeconds":1,"maxRetries":3,"maxRetriesDown":4}}`},
 		"an unknown state":       {call: set("cp1", "sideways")},
 		"a name of two lines":    {call: set("cp1\ncp2", lb.Up)},
 		"a fraction of a second": {call: setMonitor(1500 * time.Millisecond)},
 	} {
 		b := program(t, `cat >"$0.note"; echo '`+emptyPool+`'`)
-		if err := c.call(b); b.note() != c.sent || (err == nil) != (c.sent != "") {
+		err := c.call(b)
+		if b.note() != c.sent || (err == nil) != (c.sent != "") {
 			t.Errorf("%s: sent %q with %v, want %q", name, b.note(), err, c.sent)
 		}
 	}
@@ -107,7 +125,7 @@ func TestLongestReply(t *testing.T) {
 }
 
 func TestProgramMustBeExecutable(t *testing.T) {
-	for _, path := range []string{"", t.TempDir(), "./hook.go", "./absent"} {
+	for _, path := range []string{"", t.TempDir(), "./execlb.go", "./absent"} {
 		if _, err := New(path); err == nil {
 			t.Errorf("%q was accepted", path)
 		}
@@ -116,8 +134,15 @@ func TestProgramMustBeExecutable(t *testing.T) {
 
 func TestStoppingAProgram(t *testing.T) {
 	for name, c := range map[string]struct{ script, note string }{
-		"it may clean up, but its late reply is void": {`trap 'echo cleaned >"$0.note"; echo "$reply"; exit 0' TERM; echo ready >"$0.note"; while :; do sleep 0.1; done`, "cleaned"},
-		"it is killed if it will not go":              {`trap '' TERM; echo ready >"$0.note"; exec sleep 60`, "ready"},
+		"it may clean up, but its late reply is ignored": {
+			`trap 'echo cleaned >"$0.note"; echo "$reply"; exit 0' TERM
+				echo ready >"$0.note"; while :; do sleep 0.1; done`,
+			"cleaned",
+		},
+		"it is killed if it ignores SIGTERM": {
+			`trap '' TERM; echo ready >"$0.note"; exec sleep 60`,
+			"ready",
+		},
 	} {
 		b := program(t, "reply='"+emptyPool+"'\n"+c.script)
 		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
@@ -128,7 +153,8 @@ func TestStoppingAProgram(t *testing.T) {
 			cancel()
 		}()
 		began := time.Now()
-		if _, err := b.Read(ctx); !errors.Is(err, context.Canceled) || b.note() != c.note || time.Since(began) > 30*time.Second {
+		_, err := b.Read(ctx)
+		if !errors.Is(err, context.Canceled) || b.note() != c.note || time.Since(began) > 30*time.Second {
 			t.Errorf("%s: got %v and the note %q after %s", name, err, b.note(), time.Since(began))
 		}
 	}
@@ -143,7 +169,7 @@ func TestDeadline(t *testing.T) {
 }
 
 func TestDaemonMayKeepTheOutputOpen(t *testing.T) {
-	// The daemon ends when the test's folder is removed.
+	// The daemon ends when the test's directory is removed.
 	b := program(t, `while [ -e "$0" ]; do sleep 0.1; done & echo '`+emptyPool+`'`)
 	if _, err := b.Read(t.Context()); err != nil {
 		t.Error(err)
