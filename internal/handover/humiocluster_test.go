@@ -311,10 +311,10 @@ func TestAHumioCountThatGitPutsBackCostsNoPod(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := newHumioOperator(t, false, trackedByArgo)
 			h.unschedulable = abort
-			turns := 0
+			rounds := 0
 			failure := h.handOver(func(runner *Runner, state *State) {
-				turns++
-				if turns > 2 { // The first time, Git is quicker than the operator.
+				rounds++
+				if rounds > 2 { // The first time, Git is quicker than the operator.
 					h.reconcile()
 				}
 				h.patch(countInGit)

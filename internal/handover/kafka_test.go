@@ -157,8 +157,8 @@ func TestKafkasGate(t *testing.T) {
 		"no answer":           {func(n *kafkaNode) { n.listener = "" }, "Timed out waiting for a node assignment"},
 		"with ZooKeeper":      {func(n *kafkaNode) { n.roles, n.quorum = "", "" }, ""},
 
-		"both roles, and a voter lags": {func(n *kafkaNode) { n.quorum = quorum(0, 0, 5000) }, "1 other"},
-		"an empty quorum":              {func(n *kafkaNode) { n.quorum = "" }, "shows no leader"},
+		"both roles and a lagging voter": {func(n *kafkaNode) { n.quorum = quorum(0, 0, 5000) }, "1 other"},
+		"an empty quorum":                {func(n *kafkaNode) { n.quorum = "" }, "shows no leader"},
 		"before Kafka 3.9": {func(n *kafkaNode) {
 			without := strings.NewReplacer("DirectoryId", "", "AAAAAAAAAAAAAAAAAAAAAA", "")
 			n.quorum = without.Replace(quorum(0, 0, 5000))

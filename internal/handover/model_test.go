@@ -30,7 +30,7 @@ type model struct {
 	unschedulable, jammed, blocked bool
 	// One call in loses fails, before or after its effect.
 	loses int
-	// destroyed counts the shards that went with a pod that we, or our count, removed.
+	// destroyed counts the shards that went with a pod that we, or our scale-down, removed.
 	destroyed int
 
 	// cache is the states of the pods that the ReplicaSet controller has yet to get past, and it acts on the first.
@@ -41,7 +41,7 @@ type model struct {
 	expects func(cached []modelPod) bool
 	// overQuota makes the creation of pods fail.
 	overQuota bool
-	// afterScale, if set, runs between a change of the count and the controller's answer.
+	// afterScale, if set, runs between a change of the replica count and the controller's answer.
 	afterScale func()
 }
 
@@ -105,7 +105,7 @@ func (p *modelPod) vanish() {
 	p.terminating = true
 }
 
-// reconcile lets time pass. The controller answers a count at once, and the kubelet takes its time.
+// reconcile lets time pass. The controller reacts to scaling at once, and the kubelet takes its time.
 func (m *model) reconcile() {
 	m.control()
 	m.clock = m.clock.Add(5 * time.Second)
@@ -213,7 +213,7 @@ func (m *model) competingScaler(context.Context) (string, error) { return "", ni
 func (m *model) scale(_ context.Context, from, to int) error {
 	return m.call(func() error {
 		if m.replicas != from {
-			return errors.New("the count has changed")
+			return errors.New("the replica count has changed")
 		}
 		m.replicas = to
 		if m.afterScale != nil {

@@ -33,7 +33,7 @@ func TestAPolicysErrorsHaveALineAndACause(t *testing.T) {
 		"an empty expect":   {done + "safe:\n  command: [x]\n  expect: # 0 lagging", "line 6: safe.expect is empty"},
 		"a null expect":     {done + "safe: {command: [x], expect: null}", "line 4: safe.expect is null"},
 		"no words":          {done + "safe: {command: []}", "line 4: safe.command must be a list of words"},
-		"no program":        {done + `safe: {command: [""]}`, "line 4: safe.command must begin with an"},
+		"no executable":     {done + `safe: {command: [""]}`, "line 4: safe.command must begin with an"},
 		"an empty word":     {word(""), "line 7: a word of safe.command is empty"},
 
 		"a command line":  {done + "safe:\n  command: check it", "line 5: safe.command must be a list of words"},

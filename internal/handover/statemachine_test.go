@@ -81,7 +81,7 @@ func TestNoShardIsLost(t *testing.T) {
 	for _, test := range []modelFault{
 		{"nothing else goes wrong", func(*model, *State) {}, false, ""},
 		{"the controller's cache lags", func(m *model, _ *State) { m.lag = 6 }, false, ""},
-		{"the replacement turns unready as the count falls", func(m *model, s *State) {
+		{"the replacement becomes unready during the scale-down", func(m *model, s *State) {
 			m.afterScale = func() { m.find(s.To).notReady = "its probe failed" }
 		}, false, ""},
 		{"a quota allows no replacement", func(m *model, _ *State) { m.overQuota = true }, true, "made no pod"},
@@ -148,21 +148,21 @@ func checkLossIsReported(t *testing.T, seed uint64, removal Removal, phase Phase
 	}
 }
 
-// An earlier release gave the old pod the lowest cost and lowered the count while that pod still ran.
-func TestAVersion1StateResumesAfterItsCountFell(t *testing.T) {
+// An earlier release gave the old pod the lowest cost and scaled down while that pod still ran.
+func TestAVersion1StateResumesAroundItsScaleDown(t *testing.T) {
 	const stored = `{"version": 1, "pod": {"name": "pod-1", "uid": "uid-1"}, "node": "node1", "phase": %q, "leg": "out",
 		"since": "2030-01-01T00:00:00Z", "replicas": 1, "peers": ["uid-1"], "lowered": %t,
 		"from": {"name": "pod-1", "uid": "uid-1", "id": "a"}, "to": {"name": "pod-2", "uid": "uid-2", "id": "b"}}`
 	for name, test := range map[string]struct {
-		phase Phase
-		count int
+		phase    Phase
+		replicas int
 		// taken is the pod that the ReplicaSet has deleted, and left the one that must be there in the end.
 		taken, left types.UID
 		failure     string
 	}{
-		"the count has yet to fall":   {Lower, 2, "", "uid-2", ""},
-		"it fell, and was not stored": {Lower, 1, "uid-1", "uid-2", ""},
-		"the ReplicaSet took the old": {Evict, 1, "uid-1", "uid-2", ""},
+		"before the scale-down":         {Lower, 2, "", "uid-2", ""},
+		"the scale-down was not stored": {Lower, 1, "uid-1", "uid-2", ""},
+		"the ReplicaSet took the old":   {Evict, 1, "uid-1", "uid-2", ""},
 		"the ReplicaSet took the wrong": {Evict, 1, "uid-2", "uid-1",
 			"pod pod-2 was lost with the data that it had received"},
 	} {
@@ -170,7 +170,7 @@ func TestAVersion1StateResumesAfterItsCountFell(t *testing.T) {
 			m := newModel(0, removesCheapest)
 			m.pods = nil
 			m.made = 0
-			m.replicas = test.count
+			m.replicas = test.replicas
 			old, replacement := m.create(), m.create()
 			old.notReady = ""
 			old.cheap = true
@@ -208,10 +208,10 @@ func TestABudgetThatAllowsNothingIsNamedAndNotForced(t *testing.T) {
 
 func TestAGateStartsNoReplacement(t *testing.T) {
 	m := newModel(2, RemovesLast)
-	count := m.replicas
+	replicas := m.replicas
 	end, trace := simulate(t, m, &Policy{GateOnly: true}, func(int, *State) {
-		if m.replicas != count {
-			t.Fatal("the count was changed")
+		if m.replicas != replicas {
+			t.Fatal("the workload was scaled")
 		}
 	})
 	oldStays := m.find(PodRef{UID: "uid-1"}).UID != ""
