@@ -6,7 +6,7 @@ const defaultAPIPort = 6443
 
 // apiPorts returns the ports on which the Machines' apiservers may listen. The first Machine and the
 // later ones are configured apart, and the Cluster's port is only the load balancer's for some providers.
-func apiPorts(self, plane object) []int {
+func apiPorts(clusterObject, kcp object) []int {
 	const config = "spec.kubeadmConfigSpec."
 	var ports []int
 	add := func(port int) {
@@ -14,12 +14,12 @@ func apiPorts(self, plane object) []int {
 			ports = append(ports, port)
 		}
 	}
-	joined, _ := plane.number(config + "joinConfiguration.controlPlane.localAPIEndpoint.bindPort")
-	first, _ := plane.number(config + "initConfiguration.localAPIEndpoint.bindPort")
+	joined, _ := kcp.number(config + "joinConfiguration.controlPlane.localAPIEndpoint.bindPort")
+	first, _ := kcp.number(config + "initConfiguration.localAPIEndpoint.bindPort")
 	add(joined)
 	add(first)
 	if joined == 0 || first == 0 {
-		ofCluster, _ := self.number("spec.clusterNetwork.apiServerPort")
+		ofCluster, _ := clusterObject.number("spec.clusterNetwork.apiServerPort")
 		add(ofCluster)
 		add(defaultAPIPort)
 	}

@@ -8,12 +8,12 @@ import (
 func TestAPIPorts(t *testing.T) {
 	const bound = "spec: {kubeadmConfigSpec: {initConfiguration: {localAPIEndpoint: {bindPort: 8443}}," +
 		" joinConfiguration: {controlPlane: {localAPIEndpoint: {bindPort: 8443}}}}}"
-	for _, test := range []struct{ self, plane, want string }{
+	for _, test := range []struct{ clusterObject, kcp, want string }{
 		{"", "", "[6443]"},
 		{"spec: {clusterNetwork: {apiServerPort: 443}}", "", "[443 6443]"},
 		{"spec: {clusterNetwork: {apiServerPort: 443}}", bound, "[8443]"},
 	} {
-		got := apiPorts(parse(t, kindCluster, test.self), parse(t, kindControlPlane, test.plane))
+		got := apiPorts(parse(t, kindCluster, test.clusterObject), parse(t, kindControlPlane, test.kcp))
 		if fmt.Sprint(got) != test.want {
 			t.Errorf("%+v: %v", test, got)
 		}

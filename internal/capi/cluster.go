@@ -71,16 +71,16 @@ func (c *Cluster) Read(ctx context.Context) (State, error) {
 		return State{}, nil
 	}
 	var (
-		self, plane object
-		machines    []object
+		clusterObject, kcp object
+		machines           []object
 	)
 	group, reading := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		self, err = c.get(reading, kindCluster, c.Namespace, c.Name)
+		clusterObject, err = c.get(reading, kindCluster, c.Namespace, c.Name)
 		return err
 	})
 	group.Go(func() (err error) {
-		plane, err = c.get(reading, kindControlPlane, c.Namespace, c.controlPlane)
+		kcp, err = c.get(reading, kindControlPlane, c.Namespace, c.controlPlane)
 		return err
 	})
 	group.Go(func() (err error) {
@@ -90,39 +90,41 @@ func (c *Cluster) Read(ctx context.Context) (State, error) {
 	if err := group.Wait(); err != nil {
 		return State{}, err
 	}
-	if self.GetUID() != c.UID {
+	if clusterObject.GetUID() != c.UID {
 		return State{}, fmt.Errorf("cluster %s/%s has been deleted and recreated", c.Namespace, c.Name)
 	}
 	state := State{
-		ControlPlane: describeControlPlane(self, plane, len(machines)),
-		ExternalEtcd: plane.texts("spec.kubeadmConfigSpec.clusterConfiguration.etcd.external.endpoints"),
-		APIPorts:     apiPorts(self, plane),
+		ControlPlane: describeControlPlane(clusterObject, kcp, len(machines)),
+		ExternalEtcd: kcp.texts("spec.kubeadmConfigSpec.clusterConfiguration.etcd.external.endpoints"),
+		APIPorts:     apiPorts(clusterObject, kcp),
 	}
 	for _, machine := range machines {
 		described := describeMachine(machine)
-		described.HoldsEndpoint = holdsEndpoint(self, plane, allAddresses(machine))
+		described.HoldsEndpoint = holdsEndpoint(clusterObject, kcp, allAddresses(machine))
 		described.EndpointReattaches = described.HoldsEndpoint && c.reattachesEndpoint(ctx)
 		state.Machines = append(state.Machines, described)
 	}
 	return state, nil
 }
 
-func describeControlPlane(self, plane object, machines int) *cluster.ControlPlane {
+func describeControlPlane(clusterObject, kcp object, machines int) *cluster.ControlPlane {
 	// The topology controller overwrites a count that the topology sets, and leaves any other alone.
-	owner, path := plane, "spec.replicas"
-	if _, set := self.number(topologyReplicas); set {
-		owner, path = self, topologyReplicas
+	owner, path := kcp, "spec.replicas"
+	_, set := clusterObject.number(topologyReplicas)
+	if set {
+		owner, path = clusterObject, topologyReplicas
 	}
 	described := &cluster.ControlPlane{
-		Name:   plane.GetName(),
+		Name:   kcp.GetName(),
 		Field:  fieldOf(owner, path),
-		Busy:   busy(self, plane, machines).Message,
-		Paused: paused(self, plane),
+		Busy:   controlPlaneObstacle(clusterObject, kcp, machines).Message,
+		Paused: paused(clusterObject, kcp),
 	}
 	described.Field.GitOps = gitops.Owner(owner, gitops.Path(path))
 	described.Replicas, _ = owner.number(path)
 	for _, kind := range []string{"ScalingUp", "ScalingDown"} {
-		if message, holds := plane.condition(kind); holds {
+		message, holds := kcp.condition(kind)
+		if holds {
 			described.Progress = message
 		}
 	}
@@ -143,24 +145,24 @@ func paused(objects ...object) string {
 	return ""
 }
 
-func busy(self, plane object, machines int) cluster.Obstacle {
-	_, rollingOut := plane.condition("RollingOut")
-	_, remediating := plane.condition("Remediating")
-	replicas, _ := plane.number("status.replicas")
+func controlPlaneObstacle(clusterObject, kcp object, machines int) cluster.Obstacle {
+	_, rollingOut := kcp.condition("RollingOut")
+	_, remediating := kcp.condition("Remediating")
+	replicas, _ := kcp.number("status.replicas")
 	// Only v1beta1 has this count. Its successor leaves out Machines that are too new to have been judged.
-	updated, counted := plane.number("status.updatedReplicas")
-	observed, _ := plane.number("status.observedGeneration")
-	wanted := self.text("spec.topology.version")
+	updated, counted := kcp.number("status.updatedReplicas")
+	observed, _ := kcp.number("status.observedGeneration")
+	wanted := clusterObject.text("spec.topology.version")
 	switch {
-	case self.GetDeletionTimestamp() != nil || plane.GetDeletionTimestamp() != nil:
+	case clusterObject.GetDeletionTimestamp() != nil || kcp.GetDeletionTimestamp() != nil:
 		return obstacle("it is being deleted")
-	case wanted != "" && wanted != plane.text("spec.version"):
+	case wanted != "" && wanted != kcp.text("spec.version"):
 		return obstacle("an upgrade to " + wanted + " is waiting to reach it")
 	case rollingOut, counted && updated < replicas && replicas == machines:
 		return obstacle("a rollout is under way")
 	case remediating:
 		return obstacle("a Machine is being remediated")
-	case int64(observed) < plane.GetGeneration():
+	case int64(observed) < kcp.GetGeneration():
 		return reconcilePending()
 	}
 	return cluster.Obstacle{}
@@ -176,7 +178,8 @@ func reconcilePending() cluster.Obstacle {
 // available falls back on the conditions of releases before v1.9, whose Ready leaves the Node out.
 func available(machine object) bool {
 	holds := func(kind string) bool { _, holds := machine.condition(kind); return holds }
-	if slices.ContainsFunc(machine.items("status.v1beta2.conditions", "status.conditions"), func(c object) bool { return c.text("type") == "Available" }) {
+	conditions := machine.items("status.v1beta2.conditions", "status.conditions")
+	if slices.ContainsFunc(conditions, func(c object) bool { return c.text("type") == "Available" }) {
 		return holds("Available")
 	}
 	return holds("Ready") && holds("NodeHealthy")
@@ -185,15 +188,26 @@ func available(machine object) bool {
 func describeMachine(o object) Machine {
 	machine := Machine{
 		Machine: cluster.Machine{
-			Name: o.GetName(), UID: string(o.GetUID()), Phase: o.text("status.phase"), Deleting: o.GetDeletionTimestamp() != nil,
-			MarkedForDeletion: o.annotated(markAnnotation), MarkedByUs: o.GetAnnotations()[markAnnotation] == signature, HasPreDrainHook: o.annotated(holdAnnotation),
-			Node: o.text("status.nodeRef.name"), Created: o.GetCreationTimestamp().Time, Available: available(o),
-			Remediating: o.annotated(remediateAnnotation), SkipsDrain: o.annotated(skipDrainAnnotation),
+			Name:              o.GetName(),
+			UID:               string(o.GetUID()),
+			Phase:             o.text("status.phase"),
+			Deleting:          o.GetDeletionTimestamp() != nil,
+			MarkedForDeletion: o.annotated(deleteAnnotation),
+			MarkedByUs:        o.GetAnnotations()[deleteAnnotation] == annotationValue,
+			HasPreDrainHook:   o.annotated(preDrainHook),
+			Node:              o.text("status.nodeRef.name"),
+			Created:           o.GetCreationTimestamp().Time,
+			Available:         available(o),
+			Remediating:       o.annotated(remediateAnnotation),
+			SkipsDrain:        o.annotated(skipDrainAnnotation),
 		},
-		ProviderID: o.text("spec.providerID"), Zone: o.text("spec.failureDomain"),
+		ProviderID: o.text("spec.providerID"),
+		Zone:       o.text("spec.failureDomain"),
 	}
 	machine.CertificatesExpire, _ = time.Parse(time.RFC3339, o.text("status.certificatesExpiryDate"))
-	machine.BackendDrained, machine.HasPreTerminateHook, machine.Infrastructure = o.annotated(lb.DrainedAnnotation), o.annotated(hookAnnotation), o.text("spec.infrastructureRef.name")
+	machine.BackendDrained = o.annotated(lb.DrainedAnnotation)
+	machine.HasPreTerminateHook = o.annotated(preTerminateHook)
+	machine.Infrastructure = o.text("spec.infrastructureRef.name")
 	_, machine.APIServerHealthy = o.condition("APIServerPodHealthy")
 	if machine.Deleting {
 		machine.Progress, _ = o.condition("Deleting")

@@ -34,19 +34,34 @@ func parse(t *testing.T, kind, fields string) object {
 
 func TestDescribeControlPlane(t *testing.T) {
 	const idle = "spec: {replicas: 3, version: v1.34.0}"
-	for name, test := range map[string]struct{ self, plane, want string }{
-		"plain":                  {"", idle, "cp spec.replicas=3"},
-		"topology":               {"spec: {topology: {controlPlane: {replicas: 5}}}", idle, "wl spec.topology.controlPlane.replicas=5"},
+	for name, test := range map[string]struct{ clusterObject, kcp, want string }{
+		"plain": {"", idle, "cp spec.replicas=3"},
+		"topology": {
+			"spec: {topology: {controlPlane: {replicas: 5}}}", idle, "wl spec.topology.controlPlane.replicas=5",
+		},
 		"topology sets no count": {"spec: {topology: {version: v1.34.0}}", idle, "cp spec.replicas=3"},
 		"upgrade to come":        {"spec: {topology: {version: v1.35.0}}", idle, "cp spec.replicas=3 busy"},
 		"paused":                 {"spec: {paused: true}", idle, "cp spec.replicas=3 Cluster wl"},
-		"v1beta2 rollout":        {"", idle + ", status: {conditions: [{type: RollingOut, status: 'True'}]}", "cp spec.replicas=3 busy"},
-		"v1beta2 at rest":        {"", idle + ", status: {conditions: [{type: RollingOut, status: 'False'}]}", "cp spec.replicas=3"},
-		"v1beta2 scaling":        {"", idle + ", status: {conditions: [{type: ScalingUp, status: 'True', message: '* waits  for etcd'}]}", "cp spec.replicas=3 waits for etcd"},
-		"v1beta1 rollout":        {"", idle + ", status: {replicas: 3, updatedReplicas: 1}", "cp spec.replicas=3 busy"},
-		"v1beta1 remediation":    {"", idle + ", status: {conditions: [{type: Ready}], v1beta2: {conditions: [{type: Remediating, status: 'True'}]}}", "cp spec.replicas=3 busy"},
+		"v1beta2 rollout": {
+			"", idle + ", status: {conditions: [{type: RollingOut, status: 'True'}]}", "cp spec.replicas=3 busy",
+		},
+		"v1beta2 at rest": {
+			"", idle + ", status: {conditions: [{type: RollingOut, status: 'False'}]}", "cp spec.replicas=3",
+		},
+		"v1beta2 scaling": {
+			"", idle + ", status: {conditions: [{type: ScalingUp, status: 'True', message: '* waits  for etcd'}]}",
+			"cp spec.replicas=3 waits for etcd",
+		},
+		"v1beta1 rollout": {"", idle + ", status: {replicas: 3, updatedReplicas: 1}", "cp spec.replicas=3 busy"},
+		"v1beta1 remediation": {
+			"",
+			idle + ", status: {conditions: [{type: Ready}], v1beta2: {conditions: [{type: Remediating, " +
+				"status: 'True'}]}}",
+			"cp spec.replicas=3 busy",
+		},
 	} {
-		got := describeControlPlane(parse(t, kindCluster, "metadata: {name: wl}, "+test.self), parse(t, kindControlPlane, "metadata: {name: cp}, "+test.plane), 3)
+		got := describeControlPlane(parse(t, kindCluster, "metadata: {name: wl}, "+test.clusterObject),
+			parse(t, kindControlPlane, "metadata: {name: cp}, "+test.kcp), 3)
 		text := fmt.Sprintf("%s %s=%d %s%s", got.Field.Name, got.Field.Path, got.Replicas, got.Paused, got.Progress)
 		if got.Busy != "" {
 			text += "busy"
@@ -59,20 +74,38 @@ func TestDescribeControlPlane(t *testing.T) {
 
 func TestDescribeMachine(t *testing.T) {
 	got := describeMachine(parse(t, kindMachine, `
-  metadata: {name: m, uid: u, deletionTimestamp: "2030-01-01T00:00:00Z", annotations: {cluster.x-k8s.io/delete-machine: ""}},
+  metadata: {
+	name: m,
+	uid: u,
+	deletionTimestamp: "2030-01-01T00:00:00Z",
+	annotations: {cluster.x-k8s.io/delete-machine: ""},
+},
   spec: {failureDomain: a},
   status: {nodeRef: {name: cp1}, conditions: [{type: Deleting, status: "True", message: draining}],
     addresses: [{type: ExternalIP, address: 192.0.2.1}, {type: InternalIP, address: 10.0.0.1}]}`))
-	want := Machine{Machine: cluster.Machine{Name: "m", UID: "u", Deleting: true, MarkedForDeletion: true, Progress: "draining", Node: "cp1"}, Zone: "a", Addresses: []string{"10.0.0.1"}}
+	want := Machine{
+		Machine: cluster.Machine{
+			Name:              "m",
+			UID:               "u",
+			Deleting:          true,
+			MarkedForDeletion: true,
+			Progress:          "draining",
+			Node:              "cp1",
+		},
+		Zone:      "a",
+		Addresses: []string{"10.0.0.1"},
+	}
 	want.OtherAddresses = []string{"192.0.2.1"}
-	if diff := cmp.Diff(want, got); diff != "" {
+	diff := cmp.Diff(want, got)
+	if diff != "" {
 		t.Error(diff)
 	}
 }
 
 func TestGitOpsOwner(t *testing.T) {
 	manages := func(manager, operation, field string) string {
-		return fmt.Sprintf("{manager: %s, operation: %s, fieldsV1: {'f:spec': {'f:%s': {}}}}", manager, operation, field)
+		return fmt.Sprintf("{manager: %s, operation: %s, fieldsV1: {'f:spec': {'f:%s': {}}}}", manager, operation,
+			field)
 	}
 	for metadata, want := range map[string]string{
 		"managedFields: [" + manages("kubectl", "Apply", "replicas") + "]":              "",
@@ -80,10 +113,13 @@ func TestGitOpsOwner(t *testing.T) {
 		"managedFields: [" + manages("helm", "Update", "replicas") + "]":                "Helm",
 		"annotations: {argocd.argoproj.io/tracking-id: x}":                              "Argo CD",
 		// Git holds the object, and leaves the count out.
-		"labels: {kustomize.toolkit.fluxcd.io/name: x}, managedFields: [" + manages("kustomize-controller", "Apply", "version") + "]": "",
-		"managedFields: [" + manages("argocd-controller", "Apply", "version") + ", " + manages("helm", "Update", "replicas") + "]":    "Helm",
+		"labels: {kustomize.toolkit.fluxcd.io/name: x}, managedFields: [" +
+			manages("kustomize-controller", "Apply", "version") + "]": "",
+		"managedFields: [" + manages("argocd-controller", "Apply", "version") + ", " +
+			manages("helm", "Update", "replicas") + "]": "Helm",
 	} {
-		if got := gitops.Owner(parse(t, kindControlPlane, "metadata: {"+metadata+"}"), gitops.Path("spec.replicas")); got != want {
+		got := gitops.Owner(parse(t, kindControlPlane, "metadata: {"+metadata+"}"), gitops.Path("spec.replicas"))
+		if got != want {
 			t.Errorf("%s: %q, want %q", metadata, got, want)
 		}
 	}
@@ -98,9 +134,11 @@ func TestAKubeconfigSecretMustBeSelfContained(t *testing.T) {
 		"client-key: key.pem":                                                 "refers to files",
 		"client-key-data: [s3cret]":                                           "no valid kubeconfig",
 	} {
-		_, err := selfContained([]byte(`{current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}],
+		_, err := selfContainedKubeconfig([]byte(`{current-context: c,
+			contexts: [{name: c, context: {cluster: c, user: u}}],
   clusters: [{name: c, cluster: {server: "https://wl.invalid"}}], users: [{name: u, user: {` + user + "}}]}"))
-		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, "s3cret") {
+		text := fmt.Sprint(err)
+		if !strings.Contains(text, want) || strings.Contains(text, "s3cret") {
 			t.Errorf("%s: %v, want %q", user, err, want)
 		}
 	}
@@ -121,7 +159,11 @@ func serve(t *testing.T, handler http.HandlerFunc) *kube.API {
 }
 
 func TestDiscoverPicksTheNewestKnownVersion(t *testing.T) {
-	for versions, want := range map[string]string{`{"version": "v1beta1"}, {"version": "v1beta2"}`: "v1beta2", `{"version": "v1beta1"}`: "v1beta1", `{"version": "v9"}`: ""} {
+	for versions, want := range map[string]string{
+		`{"version": "v1beta1"}, {"version": "v1beta2"}`: "v1beta2",
+		`{"version": "v1beta1"}`:                         "v1beta1",
+		`{"version": "v9"}`:                              "",
+	} {
 		m, err := Discover(t.Context(), serve(t, func(w http.ResponseWriter, _ *http.Request) {
 			_, _ = fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "APIGroup", "versions": [%s]}`, versions)
 		}))
@@ -170,15 +212,19 @@ func TestWritesAreBoundToWhatWasConfirmed(t *testing.T) {
 	})
 	c := &Cluster{Management: &Management{API: api, Version: "v1beta1"}, Namespace: "ns"}
 	field := cluster.Field{Kind: kindControlPlane, Name: "cp", UID: "u1", Path: "spec.replicas"}
-	if err := errors.Join(c.SetReplicas(t.Context(), field, 3, 1), c.SetDeleteAnnotation(t.Context(), "m", "u2", false)); err != nil {
+	if err := errors.Join(c.SetReplicas(t.Context(), field, 3, 1),
+		c.SetDeleteAnnotation(t.Context(), "m", "u2", false)); err != nil {
 		t.Fatal(err)
 	}
 	for _, want := range []string{
-		`/apis/controlplane.cluster.x-k8s.io/v1beta1/namespaces/ns/kubeadmcontrolplanes/cp [{"op":"test","path":"/metadata/uid","value":"u1"},` +
+		`/apis/controlplane.cluster.x-k8s.io/v1beta1/namespaces/ns/kubeadmcontrolplanes/cp ` +
+			`[{"op":"test","path":"/metadata/uid","value":"u1"},` +
 			`{"op":"test","path":"/spec/replicas","value":3},{"op":"replace","path":"/spec/replicas","value":1}]`,
-		`/apis/cluster.x-k8s.io/v1beta1/namespaces/ns/machines/m {"metadata":{"annotations":{"cluster.x-k8s.io/delete-machine":null},"uid":"u2"}}`,
+		`/apis/cluster.x-k8s.io/v1beta1/namespaces/ns/machines/m ` +
+			`{"metadata":{"annotations":{"cluster.x-k8s.io/delete-machine":null},"uid":"u2"}}`,
 	} {
-		if got := <-sent; got != want {
+		got := <-sent
+		if got != want {
 			t.Errorf("sent %s\nwant %s", got, want)
 		}
 	}

@@ -28,18 +28,18 @@ func allAddresses(machine object) []string {
 }
 
 // holdsEndpoint reports whether the Cluster's endpoint is one of a control-plane Machine's addresses for good.
-func holdsEndpoint(self, plane object, addresses []string) bool {
-	host := self.text("spec.controlPlaneEndpoint.host")
+func holdsEndpoint(clusterObject, kcp object, addresses []string) bool {
+	host := clusterObject.text("spec.controlPlaneEndpoint.host")
 	endpoint := "https://" + net.JoinHostPort(host, "1")
-	return host != "" && cluster.PointsAt([]string{endpoint}, addresses) && !announcesVirtualIP(plane)
+	return host != "" && cluster.PointsAt([]string{endpoint}, addresses) && !announcesVirtualIP(kcp)
 }
 
 // announcesVirtualIP is true where the nodes pass the endpoint among themselves. Some providers, such as
 // vSphere's, report that address as one of the Machine that has it at the moment.
-func announcesVirtualIP(plane object) bool {
-	setup := plane.texts("spec.kubeadmConfigSpec.preKubeadmCommands")
-	setup = append(setup, plane.texts("spec.kubeadmConfigSpec.postKubeadmCommands")...)
-	for _, file := range plane.items("spec.kubeadmConfigSpec.files") {
+func announcesVirtualIP(kcp object) bool {
+	setup := kcp.texts("spec.kubeadmConfigSpec.preKubeadmCommands")
+	setup = append(setup, kcp.texts("spec.kubeadmConfigSpec.postKubeadmCommands")...)
+	for _, file := range kcp.items("spec.kubeadmConfigSpec.files") {
 		setup = append(setup, file.text("path"))
 	}
 	return slices.ContainsFunc(setup, func(text string) bool {
@@ -71,7 +71,8 @@ func (c *Cluster) reattachesEndpoint(ctx context.Context) bool {
 func (h ClusterGroups) describeEndpoint(ctx context.Context) {
 	for _, group := range h.Groups {
 		for i := range group.Machines {
-			if machine := &group.Machines[i]; machine.HoldsEndpoint {
+			machine := &group.Machines[i]
+			if machine.HoldsEndpoint {
 				machine.EndpointReattaches = h.reattachesEndpoint(ctx)
 			}
 		}

@@ -38,7 +38,8 @@ type Management struct {
 func Discover(ctx context.Context, api *kube.API) (*Management, error) {
 	group, err := read(ctx, api, func(ctx context.Context, conn *kube.Conn) (*metav1.APIGroup, error) {
 		group := &metav1.APIGroup{}
-		err := conn.Discovery().RESTClient().Get().AbsPath("/apis", coreGroup).SetHeader("Accept", "application/json").Do(ctx).Into(group)
+		err := conn.Discovery().RESTClient().Get().AbsPath("/apis", coreGroup).
+			SetHeader("Accept", "application/json").Do(ctx).Into(group)
 		if apierrors.IsNotFound(err) {
 			return nil, nil
 		}
@@ -59,7 +60,8 @@ func Discover(ctx context.Context, api *kube.API) (*Management, error) {
 			return &Management{API: api, Version: version}, nil
 		}
 	}
-	return nil, fmt.Errorf("this cluster serves Cluster API %s, and kubectl-cp knows v1beta2 and v1beta1", strings.Join(served, ", "))
+	return nil, fmt.Errorf("this cluster serves Cluster API %s, and kubectl-cp knows v1beta2 and v1beta1",
+		strings.Join(served, ", "))
 }
 
 func read[T any](ctx context.Context, api *kube.API, f func(context.Context, *kube.Conn) (T, error)) (T, error) {
@@ -85,7 +87,8 @@ func (m *Management) get(ctx context.Context, kind, namespace, name string) (obj
 
 func (m *Management) list(ctx context.Context, kind, namespace, selector string) ([]object, error) {
 	found, err := read(ctx, m.API, func(ctx context.Context, conn *kube.Conn) (*unstructured.UnstructuredList, error) {
-		return conn.Dynamic.Resource(m.resource(kind)).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+		return conn.Dynamic.Resource(m.resource(kind)).Namespace(namespace).List(ctx,
+			metav1.ListOptions{LabelSelector: selector})
 	})
 	if err != nil {
 		return nil, err
@@ -120,8 +123,15 @@ func (m *Management) Cluster(ctx context.Context, namespace, name string) (*Clus
 }
 
 func (m *Management) cluster(o object) *Cluster {
-	c := &Cluster{Management: m, Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID(), Annotations: o.GetAnnotations()}
-	c.InfrastructureKind, c.InfrastructureName = o.text("spec.infrastructureRef.kind"), o.text("spec.infrastructureRef.name")
+	c := &Cluster{
+		Management:  m,
+		Namespace:   o.GetNamespace(),
+		Name:        o.GetName(),
+		UID:         o.GetUID(),
+		Annotations: o.GetAnnotations(),
+	}
+	c.InfrastructureKind = o.text("spec.infrastructureRef.kind")
+	c.InfrastructureName = o.text("spec.infrastructureRef.name")
 	c.created = o.GetCreationTimestamp().Time
 	c.hasEndpoint = o.text("spec.controlPlaneEndpoint.host") != ""
 	if o.text("spec.controlPlaneRef.kind") == kindControlPlane {

@@ -13,7 +13,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// longestMove bounds the time in which clusterctl move, or a restore, makes a Cluster and its Machines anew.
+// longestMove bounds the time in which clusterctl move, or a restore, recreates a Cluster and its Machines.
 const longestMove = 24 * time.Hour
 
 // mayHaveMoved is false for a Machine that was made long after its Cluster. Its own age is right, whereas its Node

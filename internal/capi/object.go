@@ -17,9 +17,12 @@ const (
 // different places, a caller names both, and the first that is set counts.
 type object struct{ *unstructured.Unstructured }
 
+func (o object) key() string { return o.GetNamespace() + "/" + o.GetName() }
+
 func (o object) field(paths ...string) any {
 	for _, path := range paths {
-		if value, found, _ := unstructured.NestedFieldNoCopy(o.Object, strings.Split(path, ".")...); found && value != nil {
+		value, found, _ := unstructured.NestedFieldNoCopy(o.Object, strings.Split(path, ".")...)
+		if found && value != nil {
 			return value
 		}
 	}
@@ -61,7 +64,8 @@ func (o object) annotated(key string) bool {
 func (o object) condition(kind string) (message string, holds bool) {
 	for _, c := range o.items("status.v1beta2.conditions", "status.conditions") {
 		if c.text("type") == kind {
-			return strings.Join(strings.Fields(strings.ReplaceAll(c.text("message"), "* ", "")), " "), c.text("status") == "True"
+			words := strings.Fields(strings.ReplaceAll(c.text("message"), "* ", ""))
+			return strings.Join(words, " "), c.text("status") == "True"
 		}
 	}
 	return "", false

@@ -15,22 +15,23 @@ const (
 	kubeletSkew = 3
 )
 
-// planeVersions are a control plane's version as it is asked for, and as its oldest Machine runs it.
-type planeVersions struct{ wanted, running string }
+// controlPlaneVersions are a control plane's version as it is asked for, and as its oldest Machine runs it.
+type controlPlaneVersions struct{ wanted, running string }
 
-// planeVersions reads a control plane of another kind from its Machines, since we have no right to its object.
+// controlPlaneVersions reads a control plane of another kind from its Machines, since we have no right to its object.
 // A hosted one has none, so only a topology can tell its version.
-func (f *family) planeVersions() planeVersions {
+func (f *clusterObjects) controlPlaneVersions() controlPlaneVersions {
 	for _, o := range f.owners {
 		if o.GetKind() == kindControlPlane {
-			found := planeVersions{wanted: o.text("spec.version"), running: o.text("status.version")}
-			if inUse := o.items("status.versions"); len(inUse) > 0 { // This list, the oldest first, succeeds that field.
+			found := controlPlaneVersions{wanted: o.text("spec.version"), running: o.text("status.version")}
+			inUse := o.items("status.versions")
+			if len(inUse) > 0 { // This list, the oldest first, succeeds that field.
 				found.running = inUse[0].text("version")
 			}
 			return found
 		}
 	}
-	var found planeVersions
+	var found controlPlaneVersions
 	for _, m := range f.machines {
 		if !m.labels.Has(controlPlaneLabel) {
 			continue
@@ -43,8 +44,8 @@ func (f *family) planeVersions() planeVersions {
 		}
 	}
 	if found.wanted == "" {
-		topology := f.self.text("spec.topology.version")
-		return planeVersions{wanted: topology, running: topology}
+		topology := f.clusterObject.text("spec.topology.version")
+		return controlPlaneVersions{wanted: topology, running: topology}
 	}
 	return found
 }
@@ -57,16 +58,16 @@ func older(a, b string) bool {
 
 // failedPreflightCheck says why the MachineSet controller would make no new Machine for the workers, or returns "".
 // It mirrors that controller's four checks, under their own names.
-func (f *family) failedPreflightCheck(workers object) string {
-	plane := f.planeVersions()
-	if plane.wanted == "" {
+func (f *clusterObjects) failedPreflightCheck(workers object) string {
+	kcp := f.controlPlaneVersions()
+	if kcp.wanted == "" {
 		return ""
 	}
 	own := workers.text("spec.template.spec.version")
-	skew := minorsBehind(own, plane.wanted)
-	differs := fmt.Sprintf("it is at %s and the control plane at %s", own, plane.wanted)
-	topology := f.self.text("spec.topology.version")
-	atUpgradeStep := f.self.GetAnnotations()[upgradeStepAnnotation] == plane.wanted
+	skew := minorsBehind(own, kcp.wanted)
+	differs := fmt.Sprintf("it is at %s and the control plane at %s", own, kcp.wanted)
+	topology := f.clusterObject.text("spec.topology.version")
+	atUpgradeStep := f.clusterObject.GetAnnotations()[upgradeStepAnnotation] == kcp.wanted
 	usesKubeadm := workers.text("spec.template.spec.bootstrap.configRef.kind") == "KubeadmConfigTemplate"
 
 	const stable = "ControlPlaneIsStable"
@@ -75,12 +76,12 @@ func (f *family) failedPreflightCheck(workers object) string {
 		fails bool
 		fact  string
 	}{
-		{stable, topology != "" && topology != plane.wanted && !atUpgradeStep, "the control plane awaits an upgrade"},
-		{stable, plane.running == "", "the control plane is being provisioned"},
-		{stable, older(plane.running, plane.wanted), "the control plane is being upgraded"},
+		{stable, topology != "" && topology != kcp.wanted && !atUpgradeStep, "the control plane awaits an upgrade"},
+		{stable, kcp.running == "", "the control plane is being provisioned"},
+		{stable, older(kcp.running, kcp.wanted), "the control plane is being upgraded"},
 		{"KubernetesVersionSkew", skew < 0 || skew > kubeletSkew, differs},
 		{"KubeadmVersionSkew", usesKubeadm && skew != 0, differs},
-		{"ControlPlaneVersionSkew", topology != "" && own != "" && own != plane.wanted, differs},
+		{"ControlPlaneVersionSkew", topology != "" && own != "" && own != kcp.wanted, differs},
 	}
 	skipped := strings.Split(strings.ReplaceAll(workers.GetAnnotations()[skipPreflightAnnotation], " ", ""), ",")
 	for _, check := range checks {
@@ -92,9 +93,9 @@ func (f *family) failedPreflightCheck(workers object) string {
 }
 
 // minorsBehind is 0 if either version is not set.
-func minorsBehind(workers, plane string) int {
+func minorsBehind(workers, kcp string) int {
 	theirs, workersErr := version.ParseGeneric(workers)
-	ours, planeErr := version.ParseGeneric(plane)
+	ours, planeErr := version.ParseGeneric(kcp)
 	if workersErr != nil || planeErr != nil {
 		return 0
 	}

@@ -3,7 +3,6 @@ package capi
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -26,13 +25,16 @@ func (c *Cluster) SetRolloutAfter(ctx context.Context, field cluster.Field, afte
 	if err != nil {
 		return err
 	}
-	if old, err := time.Parse(time.RFC3339, o.text(field.Path)); err == nil && !old.Before(after) {
+	old, err := time.Parse(time.RFC3339, o.text(field.Path))
+	if err == nil && !old.Before(after) {
 		return nil
 	}
 	// The generation changes with the spec alone, whereas the resourceVersion changes with every status.
-	keys, value := strings.Split(field.Path, "."), any(after.UTC().Format(time.RFC3339))
+	keys := strings.Split(field.Path, ".")
+	value := any(after.UTC().Format(time.RFC3339))
 	for len(keys) > 2 && o.field(strings.Join(keys[:len(keys)-1], ".")) == nil {
-		keys, value = slices.Clone(keys[:len(keys)-1]), map[string]any{keys[len(keys)-1]: value}
+		value = map[string]any{keys[len(keys)-1]: value}
+		keys = keys[:len(keys)-1]
 	}
 	return c.patch(ctx, field.Kind, field.Name, types.JSONPatchType, []map[string]any{
 		{"op": "test", "path": "/metadata/uid", "value": field.UID},
@@ -41,12 +43,12 @@ func (c *Cluster) SetRolloutAfter(ctx context.Context, field cluster.Field, afte
 	})
 }
 
-// SetRemediate asks the Machine's MachineHealthCheck to have it replaced, or takes that back.
+// SetRemediate asks the Machine's MachineHealthCheck to have it replaced, or undoes that.
 func (c *Cluster) SetRemediate(ctx context.Context, name, uid string, on bool) error {
 	return c.annotate(ctx, name, uid, on, remediateAnnotation)
 }
 
-// SetSkipDrain keeps a deletion from waiting for pods and volumes that a dead kubelet will never give up, or takes that back.
+// SetSkipDrain keeps a deletion from waiting for pods and volumes that a dead kubelet never releases, or undoes that.
 func (c *Cluster) SetSkipDrain(ctx context.Context, name, uid string, on bool) error {
 	return c.annotate(ctx, name, uid, on, skipDrainAnnotation, skipVolumesAnnotation)
 }
@@ -55,7 +57,8 @@ func (c *Cluster) SetSkipDrain(ctx context.Context, name, uid string, on bool) e
 func (c *Cluster) DeleteMachine(ctx context.Context, name, uid string) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*callTimeout)
 	defer cancel()
-	err := c.API.Conn().Dynamic.Resource(c.resource(kindMachine)).Namespace(c.Namespace).Delete(ctx, name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(uid)})
+	machines := c.API.Conn().Dynamic.Resource(c.resource(kindMachine)).Namespace(c.Namespace)
+	err := machines.Delete(ctx, name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(uid)})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("delete Machine %s: %w", name, err)
 	}

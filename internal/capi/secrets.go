@@ -27,28 +27,30 @@ func (c *Cluster) Kubeconfig(ctx context.Context) (*rest.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	config, err := selfContained(secret.Data["value"])
+	config, err := selfContainedKubeconfig(secret.Data["value"])
 	if err != nil {
 		return nil, fmt.Errorf("secret %s: %w", secret.Name, err)
 	}
 	return config, nil
 }
 
-// selfContained refuses a kubeconfig that would run a program or read a file on this machine:
+// selfContainedKubeconfig refuses a kubeconfig that would run a process or read a file on this machine:
 // whoever can write a Secret in one namespace must not gain that over whoever checks all of them.
-func selfContained(data []byte) (*rest.Config, error) {
+func selfContainedKubeconfig(data []byte) (*rest.Config, error) {
 	config, err := clientcmd.Load(data)
 	if err != nil {
 		return nil, errors.New("it holds no valid kubeconfig") // The parser's message could quote a key.
 	}
 	for _, user := range config.AuthInfos {
 		if user.Exec != nil || user.AuthProvider != nil {
-			return nil, errors.New("its kubeconfig runs a program to log in; save it, read it, and pass it with --kubeconfig")
+			return nil, errors.New("its kubeconfig runs a program to log in; save it, read it, " +
+				"and pass it with --kubeconfig")
 		}
 	}
 	for _, path := range clientcmd.GetConfigFileReferences(config) {
 		if *path != "" {
-			return nil, errors.New("its kubeconfig refers to files on this machine; save it, read it, and pass it with --kubeconfig")
+			return nil, errors.New("its kubeconfig refers to files on this machine; save it, read it, " +
+				"and pass it with --kubeconfig")
 		}
 	}
 	return clientcmd.NewDefaultClientConfig(*config, nil).ClientConfig()
@@ -62,14 +64,16 @@ func (c *Cluster) EtcdTLS(ctx context.Context) (*tls.Config, error) {
 		return nil, err
 	}
 	var config *tls.Config
-	if key := ca.Data[corev1.TLSPrivateKeyKey]; len(key) > 0 {
+	key := ca.Data[corev1.TLSPrivateKeyKey]
+	if len(key) > 0 {
 		config, err = etcd.SignedTLS(ca.Data[corev1.TLSCertKey], key, c.API.Now)
 	} else {
 		var client *corev1.Secret
 		if client, err = c.secret(ctx, "apiserver-etcd-client"); err != nil {
 			return nil, err
 		}
-		config, err = etcd.TLS(ca.Data[corev1.TLSCertKey], client.Data[corev1.TLSCertKey], client.Data[corev1.TLSPrivateKeyKey])
+		config, err = etcd.TLS(ca.Data[corev1.TLSCertKey], client.Data[corev1.TLSCertKey],
+			client.Data[corev1.TLSPrivateKeyKey])
 	}
 	if err != nil {
 		return nil, fmt.Errorf("secret %s: %w", ca.Name, err)

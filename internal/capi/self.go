@@ -22,7 +22,10 @@ func MadeByClusterAPI(node corev1.Node) bool {
 // Self returns the Cluster that describes the management cluster itself, or nil if there is none.
 func (m *Management) Self(ctx context.Context) (*Cluster, error) {
 	nodes, err := read(ctx, m.API, func(ctx context.Context, conn *kube.Conn) (*corev1.NodeList, error) {
-		return conn.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: kube.ControlPlaneRole, ResourceVersion: "0"})
+		return conn.CoreV1().Nodes().List(ctx, metav1.ListOptions{
+			LabelSelector:   kube.ControlPlaneRole,
+			ResourceVersion: "0",
+		})
 	})
 	if apierrors.IsForbidden(err) { // A tenant, whose Clusters are not this one.
 		return nil, nil
@@ -44,7 +47,8 @@ func (m *Management) Self(ctx context.Context) (*Cluster, error) {
 	}
 	// A management cluster can share its name with one of the clusters that it manages.
 	state, err := c.Read(ctx)
-	if err != nil || !slices.ContainsFunc(state.Machines, func(m Machine) bool { return m.ProviderID == node.Spec.ProviderID }) {
+	ownsNode := func(m Machine) bool { return m.ProviderID == node.Spec.ProviderID }
+	if err != nil || !slices.ContainsFunc(state.Machines, ownsNode) {
 		return nil, err
 	}
 	return c, nil

@@ -14,31 +14,31 @@ import (
 )
 
 const (
-	markAnnotation = "cluster.x-k8s.io/delete-machine"
-	holdAnnotation = "pre-drain.delete.hook.machine.cluster.x-k8s.io/kubectl-cp"
-	hookAnnotation = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kubectl-cp"
-	// signature is the value of our annotations, which tells them from an operator's own.
-	signature = "kubectl-cp"
+	deleteAnnotation = "cluster.x-k8s.io/delete-machine"
+	preDrainHook     = "pre-drain.delete.hook.machine.cluster.x-k8s.io/kubectl-cp"
+	preTerminateHook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kubectl-cp"
+	// annotationValue is the value of our annotations, which tells them from an operator's own.
+	annotationValue = "kubectl-cp"
 )
 
-// SetDeleteAnnotation makes the Machine the controller's next choice for deletion, or takes that back.
+// SetDeleteAnnotation makes the Machine the controller's next choice for deletion, or undoes that.
 func (c *Cluster) SetDeleteAnnotation(ctx context.Context, name, uid string, on bool) error {
-	return c.annotate(ctx, name, uid, on, markAnnotation)
+	return c.annotate(ctx, name, uid, on, deleteAnnotation)
 }
 
 // SetPreDrainHook keeps a Machine's deletion from starting, or lets it go on. The controller chooses no
 // other Machine while one is being deleted.
 func (c *Cluster) SetPreDrainHook(ctx context.Context, name, uid string, on bool) error {
-	return c.annotate(ctx, name, uid, on, holdAnnotation)
+	return c.annotate(ctx, name, uid, on, preDrainHook)
 }
 
-// SetPreTerminateHook keeps a Machine that is being deleted from losing its host, or lets it go. From Kubernetes 1.31 on,
-// the controller keeps its etcd member too.
+// SetPreTerminateHook keeps a Machine that is being deleted from losing its host, or lets it go. From Kubernetes
+// 1.31 on, the controller keeps its etcd member too.
 func (c *Cluster) SetPreTerminateHook(ctx context.Context, name, uid string, on bool) error {
-	return c.annotate(ctx, name, uid, on, hookAnnotation)
+	return c.annotate(ctx, name, uid, on, preTerminateHook)
 }
 
-// SetBackendDrained records that the Machine is out of the load balancer on purpose, or takes that back.
+// SetBackendDrained records that the Machine is out of the load balancer on purpose, or undoes that.
 func (c *Cluster) SetBackendDrained(ctx context.Context, name, uid string, on bool) error {
 	return c.annotate(ctx, name, uid, on, lb.DrainedAnnotation)
 }
@@ -46,14 +46,16 @@ func (c *Cluster) SetBackendDrained(ctx context.Context, name, uid string, on bo
 func (c *Cluster) annotate(ctx context.Context, name, uid string, on bool, keys ...string) error {
 	var value any
 	if on {
-		value = signature
+		value = annotationValue
 	}
 	annotations := map[string]any{}
 	for _, key := range keys {
 		annotations[key] = value
 	}
-	// A UID cannot change, so naming it makes the patch fail on a namesake.
-	return c.patch(ctx, kindMachine, name, types.MergePatchType, map[string]any{"metadata": map[string]any{"uid": uid, "annotations": annotations}})
+	// A UID cannot change, so the patch fails on another Machine of this name.
+	return c.patch(ctx, kindMachine, name, types.MergePatchType, map[string]any{
+		"metadata": map[string]any{"uid": uid, "annotations": annotations},
+	})
 }
 
 // SetReplicas writes the field, provided that it is the same object's and still holds from.
@@ -74,6 +76,7 @@ func (c *Cluster) patch(ctx context.Context, kind, name string, style types.Patc
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*callTimeout) // Webhooks have ten seconds each.
 	defer cancel()
-	_, err = c.API.Conn().Dynamic.Resource(c.resource(kind)).Namespace(c.Namespace).Patch(ctx, name, style, data, metav1.PatchOptions{FieldManager: kube.FieldManager})
+	objects := c.API.Conn().Dynamic.Resource(c.resource(kind)).Namespace(c.Namespace)
+	_, err = objects.Patch(ctx, name, style, data, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	return err
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Sleep reports whether ctx has outlasted the wait.
+// Sleep waits for d or until ctx ends, and reports whether ctx is still live.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
@@ -21,5 +21,5 @@ type Wall struct{}
 // Now is [time.Now].
 func (Wall) Now() time.Time { return time.Now() }
 
-// Sleep is [Pause].
+// Sleep is [Sleep].
 func (Wall) Sleep(ctx context.Context, d time.Duration) { Sleep(ctx, d) }

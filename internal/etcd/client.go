@@ -17,11 +17,13 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// IsRetryable reports whether etcd turned a change down for a reason that passes: a learner that is
-// catching up, or peers that it has known for less than five seconds.
+// IsRetryable reports whether etcd rejected a change for a temporary reason: a learner that is catching up, or
+// peers that have been connected for less than five seconds.
 func IsRetryable(err error) bool {
-	return err != nil && slices.ContainsFunc([]error{rpctypes.ErrUnhealthy, rpctypes.ErrMemberLearnerNotReady, rpctypes.ErrMemberNotEnoughStarted},
-		func(known error) bool { return strings.Contains(err.Error(), known.Error()) }) // etcdctl gives only the text.
+	temporary := []error{rpctypes.ErrUnhealthy, rpctypes.ErrMemberLearnerNotReady, rpctypes.ErrMemberNotEnoughStarted}
+	return err != nil && slices.ContainsFunc(temporary, func(known error) bool {
+		return strings.Contains(err.Error(), known.Error()) // etcdctl gives only the text.
+	})
 }
 
 // Client reaches one member.

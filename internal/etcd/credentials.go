@@ -61,7 +61,8 @@ func SignedTLS(ca, caKey []byte, now func() time.Time) (*tls.Config, error) {
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		if t := now(); t.After(renewAt) {
+		t := now()
+		if t.After(renewAt) {
 			signed, err := signClient(authority, t)
 			if err != nil {
 				return nil, fmt.Errorf("sign an etcd client certificate: %w", err)

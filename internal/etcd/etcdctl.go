@@ -16,8 +16,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// RunFunc runs a program where etcd's certificates are, and returns its output.
-// A readOnly program may be started more than once.
+// RunFunc runs a process where etcd's certificates are, and returns its output.
+// A readOnly process may be started more than once.
 type RunFunc func(ctx context.Context, readOnly bool, args ...string) ([]byte, error)
 
 // Etcdctl is a Client that runs etcdctl beside a member, so that no key leaves its node.
@@ -30,9 +30,11 @@ type Etcdctl struct {
 }
 
 func (e Etcdctl) call(ctx context.Context, readOnly bool, args ...string) ([]byte, error) {
-	command := []string{"etcdctl", "--endpoints=" + e.URL, "--cacert=" + e.CAFile, "--cert=" + e.CertFile, "--key=" + e.KeyFile}
+	command := []string{
+		"etcdctl", "--endpoints=" + e.URL, "--cacert=" + e.CAFile, "--cert=" + e.CertFile, "--key=" + e.KeyFile,
+	}
 	if deadline, ok := ctx.Deadline(); ok {
-		// etcdctl must give up before we do: only its own words tell a silent member from a slow exec.
+		// etcdctl must time out before we do, since only its error tells an unresponsive member from a slow exec.
 		limit := max(time.Until(deadline)*3/4, 100*time.Millisecond).Round(time.Millisecond).String()
 		command = append(command, "--dial-timeout="+limit, "--command-timeout="+limit)
 	}
@@ -53,7 +55,8 @@ func EtcdctlCause(stderr error) error {
 		if json.Unmarshal([]byte(line), &entry) == nil && entry.Error != "" {
 			return errors.New(entry.Error)
 		}
-		if text, ok := strings.CutPrefix(line, "Error: "); ok || last == "" {
+		text, ok := strings.CutPrefix(line, "Error: ")
+		if ok || last == "" {
 			last = strings.TrimSpace(text)
 		}
 	}

@@ -55,7 +55,9 @@ func Connect(dial probe.DialFunc, serverName string, tlsConfig *tls.Config) (Cli
 	if err != nil {
 		return nil, err
 	}
-	c.conn, c.cluster, c.maintenance = conn, pb.NewClusterClient(conn), pb.NewMaintenanceClient(conn)
+	c.conn = conn
+	c.cluster = pb.NewClusterClient(conn)
+	c.maintenance = pb.NewMaintenanceClient(conn)
 	return c, nil
 }
 
@@ -65,18 +67,24 @@ type watchedTLS struct {
 	client *grpcClient
 }
 
-func (w watchedTLS) ClientHandshake(ctx context.Context, authority string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+func (w watchedTLS) ClientHandshake(
+	ctx context.Context, authority string, raw net.Conn,
+) (net.Conn, credentials.AuthInfo, error) {
 	conn, info, err := w.TransportCredentials.ClientHandshake(ctx, authority, raw)
 	w.client.broken.Store(&err)
+	rejected := probe.RejectedCertificate(err)
 	if secured, ok := info.(credentials.TLSInfo); ok {
 		w.client.served.Store(secured.State.PeerCertificates[0])
-	} else if rejected := probe.RejectedCertificate(err); rejected != nil {
+	} else if rejected != nil {
 		w.client.served.Store(rejected)
 	}
 	return conn, info, err
 }
 
-func (c *grpcClient) explain(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+func (c *grpcClient) explain(
+	ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker,
+	options ...grpc.CallOption,
+) error {
 	err := invoke(ctx, method, request, reply, conn, options...)
 	if err == nil {
 		return nil
@@ -134,6 +142,11 @@ func (c *grpcClient) MoveLeader(ctx context.Context, to cluster.ID) error {
 
 func (c *grpcClient) Defragment(ctx context.Context) error {
 	_, err := c.maintenance.Defragment(ctx, &pb.DefragmentRequest{})
+	return err
+}
+
+func (c *grpcClient) Compact(ctx context.Context, revision int64) error {
+	_, err := pb.NewKVClient(c.conn).Compact(ctx, &pb.CompactionRequest{Revision: revision, Physical: true})
 	return err
 }
 

@@ -57,6 +57,8 @@ func (c *grpcClient) Keys(ctx context.Context, from string, limit int64) (*pb.Ra
 // Keys implements [KeyLister].
 func (e Etcdctl) Keys(ctx context.Context, from string, limit int64) (*pb.RangeResponse, error) {
 	page := &pb.RangeResponse{}
-	args := []string{"get", from, "--from-key", "--keys-only", "--consistency=s", "--limit=" + strconv.FormatInt(limit, 10)}
+	args := []string{
+		"get", from, "--from-key", "--keys-only", "--consistency=s", "--limit=" + strconv.FormatInt(limit, 10),
+	}
 	return page, e.read(ctx, page, args...)
 }

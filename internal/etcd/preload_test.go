@@ -38,7 +38,8 @@ func TestPreloadReadsALargeDatabaseWholeInSmallPages(t *testing.T) {
 		if err := Preload(t.Context(), member, size); err != nil {
 			t.Fatal(err)
 		}
-		if got := [2]int{len(member.read), member.largestPage}; got != want {
+		got := [2]int{len(member.read), member.largestPage}
+		if got != want {
 			t.Errorf("%d bytes: the keys read and the largest page are %v, want %v", size, got, want)
 		}
 	}

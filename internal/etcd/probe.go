@@ -32,14 +32,15 @@ func Probe(ctx context.Context, client Client) cluster.Endpoint {
 	}()
 	status, err := client.Status(ctx)
 	endpoint := cluster.Endpoint{Answer: probe.Classify(err)}
-	if served := client.Served(); served != nil {
+	served := client.Served()
+	if served != nil {
 		endpoint.Certificate = &cluster.Certificate{Name: "etcd", NotAfter: served.NotAfter, Served: true}
 	}
 	if err != nil {
 		return endpoint
 	}
 	describe(&endpoint, status)
-	if endpoint.Learner { // A learner serves neither question.
+	if endpoint.Learner { // A learner serves neither request.
 		return endpoint
 	}
 
@@ -71,12 +72,21 @@ var alarmText = regexp.MustCompile(`(?:memberID:\s*(\d+)\s+)?alarm:\s*(\w+)`)
 
 func describe(e *cluster.Endpoint, status *pb.StatusResponse) {
 	header := status.GetHeader()
-	e.ID, e.ClusterID, e.Revision = cluster.ID(header.GetMemberId()), cluster.ID(header.GetClusterId()), header.GetRevision()
-	e.Leader, e.Learner, e.Version = cluster.ID(status.Leader), status.IsLearner, status.Version
-	e.Term, e.CommitIndex, e.AppliedIndex = status.RaftTerm, status.RaftIndex, status.RaftAppliedIndex
-	e.DBSize, e.DBInUse, e.Quota = status.DbSize, status.DbSizeInUse, status.DbSizeQuota
+	e.ID = cluster.ID(header.GetMemberId())
+	e.ClusterID = cluster.ID(header.GetClusterId())
+	e.Revision = header.GetRevision()
+	e.Leader = cluster.ID(status.Leader)
+	e.Learner = status.IsLearner
+	e.Version = status.Version
+	e.Term = status.RaftTerm
+	e.CommitIndex = status.RaftIndex
+	e.AppliedIndex = status.RaftAppliedIndex
+	e.DBSize = status.DbSize
+	e.DBInUse = status.DbSizeInUse
+	e.Quota = status.DbSizeQuota
 	for _, text := range status.Errors {
-		if m := alarmText.FindStringSubmatch(text); m != nil {
+		m := alarmText.FindStringSubmatch(text)
+		if m != nil {
 			id, _ := strconv.ParseUint(m[1], 10, 64) // Member 0 is the whole cluster.
 			e.Alarms = append(e.Alarms, cluster.Alarm{Member: cluster.ID(id), Type: m[2]})
 		}
@@ -86,7 +96,13 @@ func describe(e *cluster.Endpoint, status *pb.StatusResponse) {
 func convert(list []*pb.Member) []cluster.Member {
 	var members []cluster.Member
 	for _, m := range list {
-		members = append(members, cluster.Member{ID: cluster.ID(m.ID), Name: m.Name, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs, Learner: m.IsLearner})
+		members = append(members, cluster.Member{
+			ID:         cluster.ID(m.ID),
+			Name:       m.Name,
+			PeerURLs:   m.PeerURLs,
+			ClientURLs: m.ClientURLs,
+			Learner:    m.IsLearner,
+		})
 	}
 	slices.SortFunc(members, func(a, b cluster.Member) int { return cmp.Compare(a.ID, b.ID) })
 	return members

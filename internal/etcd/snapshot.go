@@ -23,7 +23,8 @@ var ErrNoSpace = errors.New("there is not enough space for the snapshot")
 func (t Transfer) Save(ctx context.Context, path string) (size int64, err error) {
 	// The tenth to spare keeps the disk from filling up, since it may be etcd's own.
 	needed := t.Size + t.Size/10
-	if free, known := freeBytes(filepath.Dir(path)); known && free < needed {
+	free, known := freeBytes(filepath.Dir(path))
+	if known && free < needed {
 		return 0, fmt.Errorf("%w: it needs %d MiB, and %s has %d MiB free",
 			ErrNoSpace, needed>>20, filepath.Dir(path), free>>20)
 	}
@@ -45,8 +46,8 @@ func (t Transfer) Save(ctx context.Context, path string) (size int64, err error)
 	if err := os.Rename(part.Name(), path); err != nil {
 		return 0, err
 	}
-	if folder, err := os.Open(filepath.Dir(path)); err == nil { // Not every system can sync a folder.
-		_, _ = folder.Sync(), folder.Close()
+	if dir, err := os.Open(filepath.Dir(path)); err == nil { // Not every system can sync a directory.
+		_, _ = dir.Sync(), dir.Close()
 	}
 	return size, nil
 }

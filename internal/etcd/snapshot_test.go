@@ -78,7 +78,8 @@ func TestABadSnapshotNeverReplacesAGoodOne(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("want %q, got %v", cause, err)
 		}
-		if kept, _ := os.ReadFile(path); !slices.Equal(kept, good) || len(names(t, dir)) != 1 {
+		kept, _ := os.ReadFile(path)
+		if !slices.Equal(kept, good) || len(names(t, dir)) != 1 {
 			t.Fatalf("after %q the folder holds %v, and the file %d bytes", cause, names(t, dir), len(kept))
 		}
 	}
@@ -91,7 +92,8 @@ func TestPruningTakesOnlyOneClustersOldest(t *testing.T) {
 	}
 	must(t, os.Chtimes(filepath.Join(dir, ".a-0.db.part1"), time.Time{}, time.Now().Add(-2*time.Hour)))
 	must(t, etcd.PruneSnapshots(dir, "a-", 2))
-	if got := strings.Join(names(t, dir), " "); got != ".a-4.db.part2 a-0.txt a-2.db a-3.db b-1.db" {
+	got := strings.Join(names(t, dir), " ")
+	if got != ".a-4.db.part2 a-0.txt a-2.db a-3.db b-1.db" {
 		t.Error(got)
 	}
 }
@@ -133,11 +135,13 @@ func TestOnlyAStallEndsASlowDownload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		data := withDigest(make([]byte, 512))
 		slow := etcd.Transfer{Source: trickle{data, 50 * time.Second}, StallLimit: time.Minute}
-		if size, err := slow.Copy(t.Context(), io.Discard); err != nil || size != int64(len(data)) {
+		size, err := slow.Copy(t.Context(), io.Discard)
+		if err != nil || size != int64(len(data)) {
 			t.Errorf("a download of seven hours gave %d bytes and %v", size, err)
 		}
 		stalled := etcd.Transfer{Source: trickle{data[:100], time.Second}, StallLimit: time.Minute}
-		if _, err := stalled.Copy(t.Context(), io.Discard); err == nil || !strings.Contains(err.Error(), "no data") {
+		_, err = stalled.Copy(t.Context(), io.Discard)
+		if err == nil || !strings.Contains(err.Error(), "no data") {
 			t.Errorf("a stalled download gave %v", err)
 		}
 	})

@@ -26,14 +26,14 @@ import (
 const (
 	// FieldManager is our name in managedFields.
 	FieldManager = "kubectl-cp"
-	// connections is how many new connections a question gets. Each lands on whichever apiserver
-	// the balancer picks, and a broken one can hang, fail, or answer 403 from an empty database.
+	// connections is how many connections one request may try. Each lands on whichever apiserver the load balancer
+	// picks, and a broken one can hang or fail.
 	connections = 7
-	// pendingStreams is how many execs or port-forwards may be starting at once for one question.
+	// pendingStreams is how many execs or port-forwards may be starting at once for one request.
 	pendingStreams = 3
 	// The next connection is tried after a delay between these two.
-	leastHedgeDelay = 400 * time.Millisecond
-	mostHedgeDelay  = 1500 * time.Millisecond
+	minHedgeDelay = 400 * time.Millisecond
+	maxHedgeDelay = 1500 * time.Millisecond
 )
 
 // API is one cluster's API. It keeps the connection that last worked.
@@ -42,12 +42,10 @@ type API struct {
 	tracker *connrotation.ConnectionTracker
 	// skew is the server's clock minus ours.
 	skew atomic.Int64
-	// pace is how long the latest good read took.
-	pace    atomic.Int64
+	// latency is how long the latest successful read took.
+	latency atomic.Int64
 	current atomic.Pointer[Conn]
 	login   login
-	// deniedTwice is true once two connections have answered one read with 403.
-	deniedTwice atomic.Bool
 	// probeTLS is shared by the probes, since reading a private key takes a millisecond.
 	probeTLS func() (*tls.Config, error)
 }
@@ -66,7 +64,7 @@ type Conn struct {
 	multiplexed *atomic.Bool
 }
 
-// DirectEndpoint is a way to one apiserver that does not pass the cluster's endpoint.
+// DirectEndpoint is a route to one apiserver that bypasses the cluster's API endpoint.
 type DirectEndpoint struct {
 	Node string
 	// Address is host:port.
@@ -103,27 +101,27 @@ func (a *API) Conn() *Conn { return a.current.Load() }
 // Now is the API server's clock, to within a second, as of its latest reply.
 func (a *API) Now() time.Time { return time.Now().Add(time.Duration(a.skew.Load())) }
 
-// streamDelay is how long an exec or a port-forward may take to start before another is tried. It
-// follows the API's pace, because a node goes on with an attempt that we have given up, and on a
-// control plane that is merely busy the spare ones would pile up.
+// streamDelay is how long an exec or a port-forward may take to start before another is tried. It follows the
+// API's latency, because a node carries on with an attempt that we have abandoned, and on a control plane that is
+// merely busy those would pile up.
 func (a *API) streamDelay() time.Duration {
-	return min(max(8*time.Duration(a.pace.Load()), leastHedgeDelay), mostHedgeDelay)
+	return min(max(8*time.Duration(a.latency.Load()), minHedgeDelay), maxHedgeDelay)
 }
 
 // Close ends every connection.
 func (a *API) Close() { a.tracker.CloseAll() }
 
-func (a *API) connect(detour DirectEndpoint) (*Conn, error) {
+func (a *API) connect(direct DirectEndpoint) (*Conn, error) {
 	config := rest.CopyConfig(a.config)
 	dial := config.Dial
 	if dial == nil {
 		dial = (&net.Dialer{Timeout: 30 * time.Second}).DialContext
 	}
-	if detour.Address != "" {
-		config.Host, config.ServerName = "https://"+detour.Address, apiServerName
+	if direct.Address != "" {
+		config.Host, config.ServerName = "https://"+direct.Address, apiServerName
 	}
-	if detour.Dial != nil {
-		dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return detour.Dial(ctx) }
+	if direct.Dial != nil {
+		dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return direct.Dial(ctx) }
 		config.Proxy = noProxy
 	}
 	tlsConfig, err := rest.TLSConfigFor(config)
@@ -150,7 +148,7 @@ func (a *API) connect(detour DirectEndpoint) (*Conn, error) {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
 	conn := &Conn{
-		DirectNode:  detour.Node,
+		DirectNode:  direct.Node,
 		config:      config,
 		http:        &http.Client{Transport: wrapped, Timeout: config.Timeout},
 		transport:   transport,
@@ -182,7 +180,7 @@ type roundTripFunc func(*http.Request) (*http.Response, error)
 
 func (f roundTripFunc) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
 
-// Rejected reports whether the server turned a write down, so that it certainly took no effect.
+// Rejected reports whether the server answered with a 4xx status, so that a write certainly had no effect.
 func Rejected(err error) bool {
 	var status apierrors.APIStatus
 	return errors.As(err, &status) && status.Status().Code/100 == 4

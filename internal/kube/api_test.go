@@ -53,49 +53,75 @@ func version(ctx context.Context, conn *Conn) ([]byte, error) {
 }
 
 func TestReadFindsAWorkingAPIServerAndKeepsIt(t *testing.T) {
-	for name, broken := range map[string]http.HandlerFunc{"403": answers(403), "500": answers(500), "hang": hangs} {
+	for name, broken := range map[string]http.HandlerFunc{"404": answers(404), "500": answers(500), "hang": hangs} {
 		api := balanced(t, broken, answers(200))
 		first := api.Conn()
-		if got, err := Read(t.Context(), api, version); err != nil || string(got) != "OK" || api.Conn() == first {
+		got, err := Read(t.Context(), api, version)
+		if err != nil || string(got) != "OK" || api.Conn() == first {
 			t.Errorf("%s: %q, %v; still on the first connection: %t", name, got, err, api.Conn() == first)
 		}
-		if ahead := time.Until(api.Now()).Round(time.Minute); ahead != time.Hour {
+		ahead := time.Until(api.Now()).Round(time.Minute)
+		if ahead != time.Hour {
 			t.Errorf("%s: the server's clock is an hour ahead, not %s", name, ahead)
 		}
 	}
 }
 
 func TestReadReturnsTheErrorThatGotFurthest(t *testing.T) {
-	if _, err := Read(t.Context(), balanced(t, answers(500), answers(403), answers(500)), version); !apierrors.IsForbidden(err) || !Rejected(err) {
+	_, err := Read(t.Context(), balanced(t, answers(500), answers(403), answers(500)), version)
+	if !apierrors.IsForbidden(err) || !Rejected(err) {
 		t.Errorf("error %v, want the denial", err)
 	}
 }
 
-func TestJudgeReply(t *testing.T) {
+func TestClassifyReply(t *testing.T) {
 	for _, test := range []struct {
 		code  int
 		body  string
 		state cluster.State
 		cause string
 	}{
-		{500, "[+]ping ok\n[-]etcd failed: reason withheld\n[-]shutdown failed\nreadyz check failed", cluster.Failed, "failing: etcd, shutdown"},
-		{503, `{"kind": "Status", "message": "error trying to reach service: connection refused"}`, cluster.Refused, "connection refused"},
-		{503, `{"kind": "Status", "message": "error trying to reach service: i/o timeout"}`, cluster.NoResponse, "no answer in time"},
-		{500, `{"kind": "Status", "message": "etcdserver: request timed out"}`, cluster.Unknown, "etcdserver: request timed out"},
-		{403, `{"kind": "Status", "message": "cannot get resource \"nodes/proxy\" in API group \"\""}`, cluster.Unknown, "may not get nodes/proxy"},
+		{
+			500, "[+]ping ok\n[-]etcd failed: reason withheld\n[-]shutdown failed\nreadyz check failed", cluster.Failed,
+			"failing: etcd, shutdown",
+		},
+		{
+			503, `{"kind": "Status", "message": "error trying to reach service: connection refused"}`, cluster.Refused,
+			"connection refused",
+		},
+		{
+			503, `{"kind": "Status", "message": "error trying to reach service: i/o timeout"}`, cluster.NoResponse,
+			"no answer in time",
+		},
+		{
+			500, `{"kind": "Status", "message": "etcdserver: request timed out"}`, cluster.Unknown,
+			"etcdserver: request timed out",
+		},
+		{
+			403, `{"kind": "Status", "message": "cannot get resource \"nodes/proxy\" in API group \"\""}`,
+			cluster.Unknown, "may not get nodes/proxy",
+		},
 		{429, "slow down", cluster.Unknown, "HTTP 429: slow down"},
 		{502, "Bad Gateway", cluster.Unknown, "HTTP 502: Bad Gateway"},
 	} {
-		if got := judgeReply(test.code, []byte(test.body)); got.State != test.state || got.Cause != test.cause {
+		got := classifyReply(test.code, []byte(test.body))
+		if got.State != test.state || got.Cause != test.cause {
 			t.Errorf("%d %s: %+v", test.code, test.body, got)
 		}
 	}
 }
 
 func TestFlag(t *testing.T) {
-	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Command: []string{"etcd", "--name=a", "--cert-file=c"}, Args: []string{"--name", "b", "--last"}}}}}
+	pod := &corev1.Pod{
+		Spec: corev1.PodSpec{
+			Containers: []corev1.Container{
+				{Command: []string{"etcd", "--name=a", "--cert-file=c"}, Args: []string{"--name", "b", "--last"}},
+			},
+		},
+	}
 	for name, want := range map[string]string{"name": "b", "cert-file": "c", "cert": "", "last": ""} {
-		if got := Flag(pod, name); got != want {
+		got := Flag(pod, name)
+		if got != want {
 			t.Errorf("--%s is %q, want %q", name, got, want)
 		}
 	}

@@ -22,7 +22,9 @@ func (c *Conn) serviceWithout(ctx context.Context, addresses []string) (*discove
 	}
 	before := len(slice.Endpoints)
 	slice.Endpoints = slices.DeleteFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
-		return slices.ContainsFunc(e.Addresses, func(address string) bool { return slices.Contains(addresses, address) })
+		return slices.ContainsFunc(e.Addresses, func(address string) bool {
+			return slices.Contains(addresses, address)
+		})
 	})
 	if len(slice.Endpoints) == before || len(slice.Endpoints) == 0 {
 		return nil, nil

@@ -37,7 +37,7 @@ func (o DrainOptions) SkipsWaitFor(pod *corev1.Pod, now time.Time) bool {
 	return limit > 0 && pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) > limit
 }
 
-// DeleteOptions spare a namesake of the pod.
+// DeleteOptions leave alone another pod of the same name.
 func (o DrainOptions) DeleteOptions(pod types.UID) metav1.DeleteOptions {
 	return metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod}, GracePeriodSeconds: o.GracePeriod}
 }
@@ -130,7 +130,7 @@ func evictionCause(err error) string {
 
 // PatchNode merges fields into the Node that has this name and UID.
 func (c *Conn) PatchNode(ctx context.Context, name, uid string, annotations, spec map[string]any) error {
-	metadata := map[string]any{"uid": uid} // A UID cannot change, so naming it makes the patch fail on a namesake.
+	metadata := map[string]any{"uid": uid} // A UID cannot change, so the patch fails on another Node of this name.
 	patch := map[string]any{"metadata": metadata}
 	if annotations != nil {
 		metadata["annotations"] = annotations
@@ -142,6 +142,7 @@ func (c *Conn) PatchNode(ctx context.Context, name, uid string, annotations, spe
 	if err != nil {
 		return err
 	}
-	_, err = c.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, data, metav1.PatchOptions{FieldManager: FieldManager})
+	_, err = c.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, data,
+		metav1.PatchOptions{FieldManager: FieldManager})
 	return err
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
 )
 
-// Command is a program to run in a container. No shell is involved.
+// Command is a process to run in a container. No shell is involved.
 type Command struct {
 	Namespace, Pod, Container string
 	Args                      []string
@@ -29,7 +29,7 @@ type Command struct {
 	ReadOnly bool
 }
 
-// Exec runs the command and returns its output. If the program ran and failed, the error is its
+// Exec runs the command and returns its output. If the process ran and failed, the error is its
 // standard error; if it could not be run, the error is a [probe.RouteError].
 func (a *API) Exec(ctx context.Context, command Command) ([]byte, error) {
 	type output = outcome[[]byte]
@@ -39,7 +39,7 @@ func (a *API) Exec(ctx context.Context, command Command) ([]byte, error) {
 	}
 	var running atomic.Int32
 	attempt := func(ctx context.Context) (output, bool) {
-		if running.Load() > 0 { // The program is slow, and another connection would not help.
+		if running.Load() > 0 { // The process is slow, and another connection would not help.
 			<-ctx.Done()
 			return output{err: &probe.RouteError{Err: ctx.Err()}}, false
 		}
@@ -83,8 +83,9 @@ func (c *Conn) exec(ctx context.Context, command Command, started func()) ([]byt
 }
 
 func (c *Conn) executor(command Command, started func()) (remotecommand.Executor, error) {
-	url := c.CoreV1().RESTClient().Post().Namespace(command.Namespace).Resource("pods").Name(command.Pod).SubResource("exec").
-		VersionedParams(&corev1.PodExecOptions{Container: command.Container, Command: command.Args, Stdout: true, Stderr: true}, scheme.ParameterCodec).URL()
+	options := &corev1.PodExecOptions{Container: command.Container, Command: command.Args, Stdout: true, Stderr: true}
+	url := c.CoreV1().RESTClient().Post().Namespace(command.Namespace).Resource("pods").Name(command.Pod).
+		SubResource("exec").VersionedParams(options, scheme.ParameterCodec).URL()
 	config := rest.CopyConfig(c.config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripFunc(func(request *http.Request) (*http.Response, error) {

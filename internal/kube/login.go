@@ -13,9 +13,9 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 )
 
-// pluginPause is how long a credential plugin that has failed is not run again. client-go would run
+// pluginBackoff is how long a credential plugin that has failed is not run again. client-go would run
 // it for every request, and each run may open a browser or count towards locking an account.
-const pluginPause = 10 * time.Second
+const pluginBackoff = 10 * time.Second
 
 // login is what is known about the kubeconfig's credentials.
 type login struct {
@@ -80,7 +80,7 @@ func (a *API) authenticated(config *rest.Config, transport http.RoundTripper) (h
 		if err != nil && !sent.Load() && a.hasPlugin() {
 			return nil, a.login.pluginFailed(err)
 		}
-		// A program behind the apiserver's proxy answers 401 to the apiserver, and not to us.
+		// A process behind the apiserver's proxy answers 401 to the apiserver, and not to us.
 		relayed := strings.Contains(request.URL.Path, "/proxy/")
 		a.login.noteSent(err == nil && response.StatusCode == http.StatusUnauthorized && !relayed)
 		return response, err
@@ -90,7 +90,7 @@ func (a *API) authenticated(config *rest.Config, transport http.RoundTripper) (h
 func (l *login) recentFailure() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if time.Since(l.failedAt) < pluginPause {
+	if time.Since(l.failedAt) < pluginBackoff {
 		return l.failure
 	}
 	return nil

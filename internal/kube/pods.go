@@ -24,7 +24,8 @@ func Flag(pod *corev1.Pod, name string) string {
 	if pod == nil || len(pod.Spec.Containers) == 0 {
 		return ""
 	}
-	value, args := "", slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args)
+	value := ""
+	args := slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args)
 	for i, arg := range args {
 		if rest, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
 			value = rest

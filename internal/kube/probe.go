@@ -33,7 +33,7 @@ func noProxy(*http.Request) (*url.URL, error) { return nil, nil }
 
 // Readyz asks the apiserver behind this connection whether it is ready.
 func (c *Conn) Readyz(ctx context.Context) cluster.ProbeResult {
-	return askHealth(untracked(ctx), c.http, c.CoreV1().RESTClient().Get().AbsPath("/readyz").URL().String())
+	return getHealth(untracked(ctx), c.http, c.CoreV1().RESTClient().Get().AbsPath("/readyz").URL().String())
 }
 
 // KubeletHealthz asks a node's kubelet by way of the apiserver.
@@ -49,15 +49,16 @@ func (c *Conn) NodeReadyz(ctx context.Context, node string, port int) cluster.Pr
 
 // ReachesPort reports whether the apiserver gets any reply from a port of a node, if only a refusal.
 func (c *Conn) ReachesPort(ctx context.Context, node string, port int) bool {
-	answer := c.proxy(ctx, fmt.Sprintf("%s:%d", node, port), "healthz")
-	return answer.State != cluster.Unknown && answer.State != cluster.NoResponse
+	result := c.proxy(ctx, fmt.Sprintf("%s:%d", node, port), "healthz")
+	return result.Responded()
 }
 
 func (c *Conn) proxy(ctx context.Context, node, path string) cluster.ProbeResult {
-	return askHealth(ctx, c.http, c.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").Suffix(path).URL().String())
+	request := c.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").Suffix(path)
+	return getHealth(ctx, c.http, request.URL().String())
 }
 
-// Probe asks one program's health endpoint, and keeps its connection between questions.
+// Probe calls one component's health endpoint, and keeps its connection between calls.
 type Probe struct {
 	url       string
 	client    *http.Client
@@ -72,12 +73,12 @@ func (a *API) APIServerProbe(dial probe.DialFunc) (*Probe, error) {
 	if err != nil {
 		return nil, err
 	}
-	probe := newProbe("https://"+apiServerName+"/readyz", tlsConfig.Clone(), dial)
-	probe.client.Transport, err = a.authenticated(a.config, probe.transport)
-	return probe, err
+	p := newProbe("https://"+apiServerName+"/readyz", tlsConfig.Clone(), dial)
+	p.client.Transport, err = a.authenticated(a.config, p.transport)
+	return p, err
 }
 
-// AnonymousProbe asks url of the program at the end of dial. The controller manager and the
+// AnonymousProbe asks url of the process at the end of dial. The controller manager and the
 // scheduler sign their own certificates, so nothing can be verified, and no credential is sent.
 func AnonymousProbe(url string, dial probe.DialFunc) *Probe {
 	return newProbe(url, &tls.Config{InsecureSkipVerify: true}, dial)
@@ -97,23 +98,24 @@ func newProbe(url string, tlsConfig *tls.Config, dial probe.DialFunc) *Probe {
 	return p
 }
 
-// Ask returns the program's answer, and the certificate that it serves if one was seen.
+// Ask returns the process's answer, and the certificate that it serves if one was seen.
 func (p *Probe) Ask(ctx context.Context) (cluster.ProbeResult, *x509.Certificate) {
 	client := &http.Client{Transport: roundTripFunc(func(request *http.Request) (*http.Response, error) {
 		response, err := p.client.Transport.RoundTrip(request)
-		if rejected := probe.RejectedCertificate(err); rejected != nil {
+		rejected := probe.RejectedCertificate(err)
+		if rejected != nil {
 			p.served.Store(rejected)
 		}
 		return response, err
 	})}
-	answer := askHealth(ctx, client, p.url)
-	return answer, p.served.Load()
+	result := getHealth(ctx, client, p.url)
+	return result, p.served.Load()
 }
 
 // Close ends the probe's connection.
 func (p *Probe) Close() { p.transport.CloseIdleConnections() }
 
-func askHealth(ctx context.Context, client *http.Client, url string) cluster.ProbeResult {
+func getHealth(ctx context.Context, client *http.Client, url string) cluster.ProbeResult {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
 	if err != nil {
 		return probe.Unknown(err)
@@ -127,17 +129,17 @@ func askHealth(ctx context.Context, client *http.Client, url string) cluster.Pro
 	if err != nil || response.StatusCode == http.StatusOK {
 		return probe.Classify(err)
 	}
-	return judgeReply(response.StatusCode, body)
+	return classifyReply(response.StatusCode, body)
 }
 
-// Replied reports whether an answer is the program's own word on its health, good or bad.
-func Replied(answer cluster.ProbeResult) bool {
-	return answer.OK() || answer.Reason == cluster.ReasonCheckFailed || answer.Reason == cluster.ReasonEtcdCheckFailed
+// Replied reports whether a result is the component's own report on its health, good or bad.
+func Replied(result cluster.ProbeResult) bool {
+	return result.OK() || result.Reason == cluster.ReasonCheckFailed || result.Reason == cluster.ReasonEtcdCheckFailed
 }
 
-// judgeReply reads a reply other than 200. It comes from the program that was asked, or is a
-// Status from the apiserver that relayed the question, or is the error page of a proxy on the way.
-func judgeReply(code int, body []byte) cluster.ProbeResult {
+// classifyReply interprets a status other than 200. It comes from the component itself, from the apiserver that
+// relayed the request, or from a proxy in between.
+func classifyReply(code int, body []byte) cluster.ProbeResult {
 	var failing []string
 	reason := cluster.ReasonCheckFailed
 	for line := range strings.Lines(string(body)) {
@@ -152,7 +154,11 @@ func judgeReply(code int, body []byte) cluster.ProbeResult {
 		}
 	}
 	if len(failing) > 0 {
-		return cluster.ProbeResult{State: cluster.Failed, Reason: reason, Cause: "failing: " + strings.Join(failing, ", ")}
+		return cluster.ProbeResult{
+			State:  cluster.Failed,
+			Reason: reason,
+			Cause:  "failing: " + strings.Join(failing, ", "),
+		}
 	}
 	var status metav1.Status
 	if json.Unmarshal(body, &status) == nil && status.Kind == "Status" {
@@ -162,11 +168,11 @@ func judgeReply(code int, body []byte) cluster.ProbeResult {
 		return probe.Unknown(&apierrors.StatusError{ErrStatus: status})
 	}
 	// Every health endpoint in Kubernetes names the checks that fail, so this is somebody else's reply.
-	answer := probe.Unknown(fmt.Errorf("HTTP %d: %s", code, body))
+	result := probe.Unknown(fmt.Errorf("HTTP %d: %s", code, body))
 	if code == http.StatusTooManyRequests {
-		answer.Reason = cluster.ReasonThrottled
+		result.Reason = cluster.ReasonThrottled
 	}
-	return answer
+	return result
 }
 
 // Certificates returns the kubeconfig's client certificate and its CA, as far as it has them.

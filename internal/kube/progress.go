@@ -60,16 +60,16 @@ func (p *progress) end() {
 }
 
 func (p *progress) askReadyz(ctx context.Context, conn *Conn) {
-	answer := conn.Readyz(ctx)
-	working := answer.OK() || answer.Reason == cluster.ReasonThrottled
-	// Over HTTP/1 the question takes a connection of its own, which may lead to another apiserver.
+	result := conn.Readyz(ctx)
+	working := result.OK() || result.Reason == cluster.ReasonThrottled
+	// Over HTTP/1 the request takes a connection of its own, which may lead to another apiserver.
 	if working && conn.multiplexed.Load() {
 		p.update(func() { p.ready = true })
 	}
 }
 
-// takeTurn reports whether no other attempt is being served, and if so lets this one begin.
-func (p *progress) takeTurn(ready bool) bool {
+// tryStart reports whether no other attempt is being served, and if so lets this one begin.
+func (p *progress) tryStart(ready bool) bool {
 	if !ready {
 		return p.served.Load() == 0
 	}

@@ -9,16 +9,17 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 )
 
-// ErrInconclusive marks an answer that is well formed but may come from a broken apiserver.
-// [Read] looks for a better one before it settles for it.
-var ErrInconclusive = errors.New("doubtful answer")
+// ErrInconclusive marks a response that is well formed but may come from a broken apiserver. [Read] tries other
+// apiservers before it accepts one.
+var ErrInconclusive = errors.New("inconclusive response")
 
-// mostDoubts is how many apiservers must give a doubtful answer before it is believed. With five
+// maxInconclusive is how many apiservers must give an inconclusive response before it is accepted. With five
 // nodes, etcd keeps its quorum only while fewer than that are broken.
-const mostDoubts = 3
+const maxInconclusive = 3
 
 // Read runs read on the current connection and, if its apiserver fails or hangs, on new ones as
 // well. It does not repeat a read that a working apiserver is slow to serve, or has throttled.
@@ -28,12 +29,12 @@ func Read[T any](ctx context.Context, a *API, read func(context.Context, *Conn) 
 	return race(ctx, a, make([]DirectEndpoint, connections), read)
 }
 
-// ReadWithFallback is [Read] by way of single apiservers, for when the endpoint serves nothing.
-// There must be at least one detour.
+// ReadWithFallback is [Read] through single apiservers, for when the endpoint serves nothing. There must be at
+// least one of them.
 func ReadWithFallback[T any](
-	ctx context.Context, a *API, detours []DirectEndpoint, read func(context.Context, *Conn) (T, error),
+	ctx context.Context, a *API, endpoints []DirectEndpoint, read func(context.Context, *Conn) (T, error),
 ) (T, error) {
-	return race(ctx, a, detours, read)
+	return race(ctx, a, endpoints, read)
 }
 
 // outcome is how a read ended on one connection.
@@ -66,35 +67,39 @@ type racer[T any] struct {
 	served atomic.Int32
 }
 
-func race[T any](ctx context.Context, a *API, ways []DirectEndpoint, read func(context.Context, *Conn) (T, error)) (T, error) {
+func race[T any](
+	ctx context.Context, a *API, endpoints []DirectEndpoint, read func(context.Context, *Conn) (T, error),
+) (T, error) {
 	r := &racer[T]{api: a, current: a.Conn(), read: read}
-	best := r.run(ctx, ways)
+	best := r.run(ctx, endpoints)
 	if best.conn != nil && best.conn != r.current && a.current.CompareAndSwap(r.current, best.conn) {
 		r.current.transport.CloseIdleConnections()
 	}
 	return best.value, best.err
 }
 
-func (r *racer[T]) run(ctx context.Context, ways []DirectEndpoint) outcome[T] {
+func (r *racer[T]) run(ctx context.Context, endpoints []DirectEndpoint) outcome[T] {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// Runs that began together must not stay in step with a round robin, or one would always get the broken apiserver.
-	delay := leastHedgeDelay - rand.N(leastHedgeDelay/4)
+	// Jitter keeps concurrent runs from synchronising with a round robin, where one would always get the broken
+	// apiserver.
+	delay := minHedgeDelay - rand.N(minHedgeDelay/4)
 	timer := time.NewTimer(delay)
 	defer timer.Stop()
 
-	outcomes := make(chan outcome[T], len(ways))
-	best := outcome[T]{index: len(ways), unsent: true}
-	var started, running, rejections, doubts int
+	outcomes := make(chan outcome[T], len(endpoints))
+	seen := tally[T]{best: outcome[T]{index: len(endpoints), unsent: true}}
+	var started, running int
 	for {
-		if started == 0 || started < len(ways) && ctx.Err() == nil && r.served.Load() == 0 {
+		mayHedge := started < len(endpoints) && ctx.Err() == nil && r.served.Load() == 0
+		if started == 0 || mayHedge {
 			index, alone := started, running == 0
-			go func() { outcomes <- r.attempt(ctx, index, ways[index], alone) }()
+			go func() { outcomes <- r.attempt(ctx, index, endpoints[index], alone) }()
 			started++
 			running++
 		}
 		if running == 0 {
-			return best
+			return seen.best
 		}
 		timer.Reset(delay)
 		select {
@@ -104,44 +109,44 @@ func (r *racer[T]) run(ctx context.Context, ways []DirectEndpoint) outcome[T] {
 			if o.err == nil {
 				return o
 			}
-			if o.better(best) {
-				best = o
-			}
-			if Rejected(o.err) {
-				rejections++
-			}
-			if errors.Is(o.err, ErrInconclusive) {
-				doubts++
-			}
-			if doubts == mostDoubts || r.api.isFinal(o.err, rejections) {
-				return best
+			if seen.add(o) {
+				return seen.best
 			}
 		}
 	}
 }
 
-// isFinal reports whether asking another apiserver would only add load. A rejection gets one second
-// opinion, because an apiserver whose etcd has lost its data knows no object and no role binding.
-// Once two have agreed on a denial, denials are believed at once.
-func (a *API) isFinal(err error, rejections int) bool {
-	_, pluginFailed := errors.AsType[*probe.LoginError](err)
-	switch {
-	case pluginFailed, apierrors.IsTooManyRequests(err):
-		return true
-	case apierrors.IsForbidden(err) && rejections > 1:
-		a.deniedTwice.Store(true)
-		return true
-	case apierrors.IsForbidden(err):
-		return a.deniedTwice.Load()
+// tally holds the failed attempts of one [Read].
+type tally[T any] struct {
+	best                     outcome[T]
+	rejections, inconclusive int
+}
+
+// add records a failure, and reports whether asking another apiserver would only add load. 403 and 429 are
+// final. Any other rejection is checked once, because an apiserver whose etcd has lost its data knows no object.
+func (t *tally[T]) add(o outcome[T]) (final bool) {
+	if o.better(t.best) {
+		t.best = o
 	}
-	return Rejected(err) && rejections > 1
+	_, pluginFailed := errors.AsType[*probe.LoginError](o.err)
+	switch {
+	case pluginFailed, apierrors.IsTooManyRequests(o.err):
+		return true
+	case errors.Is(o.err, ErrInconclusive):
+		t.inconclusive++
+		return t.inconclusive == maxInconclusive
+	case Rejected(o.err):
+		t.rejections++
+		return apierrors.IsForbidden(o.err) || t.rejections > 1
+	}
+	return false
 }
 
 // attempt runs the read on one connection. alone is true if no other attempt is running.
-func (r *racer[T]) attempt(ctx context.Context, index int, way DirectEndpoint, alone bool) outcome[T] {
+func (r *racer[T]) attempt(ctx context.Context, index int, endpoint DirectEndpoint, alone bool) outcome[T] {
 	o := outcome[T]{index: index, conn: r.current, unsent: true}
-	if index > 0 || way.Node != "" || r.current.DirectNode != "" {
-		o.conn, o.err = r.api.connect(way)
+	if index > 0 || endpoint.Node != "" || r.current.DirectNode != "" {
+		o.conn, o.err = r.api.connect(endpoint)
 		if o.err != nil {
 			return o
 		}
@@ -151,17 +156,17 @@ func (r *racer[T]) attempt(ctx context.Context, index int, way DirectEndpoint, a
 	if alone {
 		// A read that is slow on a ready apiserver would be as slow on any other.
 		conn := o.conn
-		asking := time.AfterFunc(leastHedgeDelay/2, func() { progress.askReadyz(ctx, conn) })
+		asking := time.AfterFunc(minHedgeDelay/2, func() { progress.askReadyz(ctx, conn) })
 		defer asking.Stop()
 	} else {
-		o.err = r.awaitTurn(ctx, o.conn, progress)
+		o.err = r.awaitStart(ctx, o.conn, progress)
 	}
 	if o.err == nil {
 		began := time.Now()
 		o.unsent = false
 		o.value, o.err = r.read(ctx, o.conn)
 		if o.err == nil {
-			r.api.pace.Store(int64(time.Since(began)))
+			r.api.latency.Store(int64(time.Since(began)))
 		}
 		o.err = ExplainTimeout(ctx, o.err)
 	}
@@ -171,18 +176,15 @@ func (r *racer[T]) attempt(ctx context.Context, index int, way DirectEndpoint, a
 	return o
 }
 
-// awaitTurn holds a spare attempt back until its apiserver has answered a cheap question, and for as
-// long as another attempt is being served. So a control plane that is slow all over gets no pile of lists.
-func (r *racer[T]) awaitTurn(ctx context.Context, conn *Conn, progress *progress) error {
+// awaitStart delays a hedged attempt until its apiserver has answered /readyz, and for as long as another attempt
+// is being served. So a control plane that is slow everywhere gets no extra lists.
+func (r *racer[T]) awaitStart(ctx context.Context, conn *Conn, progress *progress) error {
 	ready := conn.Readyz(ctx).OK()
 	for ctx.Err() == nil {
-		if progress.takeTurn(ready) {
+		if progress.tryStart(ready) {
 			return nil
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(leastHedgeDelay):
-		}
+		clock.Sleep(ctx, minHedgeDelay)
 	}
 	return ctx.Err()
 }

@@ -46,6 +46,7 @@ func TestReadAddsNoLoadToABusyAPIServer(t *testing.T) {
 		"a reply that has begun": {time.Hour, longReply, 1},
 		"everything is slow":     {2 * time.Second, slow, 1},
 		"429":                    {time.Hour, answers(http.StatusTooManyRequests), 1},
+		"403":                    {0, answers(http.StatusForbidden), 1},
 		"401":                    {0, answers(http.StatusUnauthorized), 2},
 		"404":                    {0, answers(http.StatusNotFound), 2},
 	} {
@@ -67,19 +68,9 @@ func TestReadRetriesAThrottledRequestOnlyAsItIsTold(t *testing.T) {
 		})
 		ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
 		defer cancel()
-		if _, err := Read(ctx, api, version); !apierrors.IsTooManyRequests(err) || requests.Load() != 3 {
+		_, err := Read(ctx, api, version)
+		if !apierrors.IsTooManyRequests(err) || requests.Load() != 3 {
 			t.Errorf("%d requests and %v, want one a second and 429", requests.Load(), err)
-		}
-	})
-}
-
-func TestOnlyTheFirstDenialGetsASecondOpinion(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		api, requests := counted(t, 0, answers(http.StatusForbidden))
-		for _, want := range []int32{2, 3, 4} {
-			if _, err := Read(t.Context(), api, version); !apierrors.IsForbidden(err) || requests.Load() != want {
-				t.Errorf("%d requests so far, want %d; error: %v", requests.Load(), want, err)
-			}
 		}
 	})
 }

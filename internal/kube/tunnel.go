@@ -67,8 +67,9 @@ func (a *API) OpenTunnel(ctx context.Context, namespace, pod string) (*Tunnel, e
 	return &Tunnel{conn: best.value}, nil
 }
 
-// repeat makes an attempt for each connection that a stream may try. Only a few run at once, since a
-// node goes on starting the streams that we have given up. None begins after two have been rejected.
+// repeat makes an attempt for each connection that a stream may try. Only a few run at once, since a node carries
+// on starting the streams that we have abandoned. A 429 ends them, and so does a second 401 or 403. The first may
+// come from an apiserver whose etcd member has lost its data, and would hide that fault.
 func repeat[T any](attempt hedge.Attempt[outcome[T]]) []hedge.Attempt[outcome[T]] {
 	var rejections atomic.Int32
 	slots := make(chan struct{}, pendingStreams)
@@ -81,9 +82,9 @@ func repeat[T any](attempt hedge.Attempt[outcome[T]]) []hedge.Attempt[outcome[T]
 		}
 		result, settled := attempt(ctx)
 		if result.err != nil && !settled {
-			answer := probe.Unknown(result.err)
-			rejected := answer.Denied != "" || answer.Reason == cluster.ReasonUnauthenticated
-			settled = answer.Reason == cluster.ReasonThrottled || rejected && rejections.Add(1) > 1
+			cause := probe.Unknown(result.err)
+			rejected := cause.Denied != "" || cause.Reason == cluster.ReasonUnauthenticated
+			settled = cause.Reason == cluster.ReasonThrottled || rejected && rejections.Add(1) > 1
 		}
 		return result, settled
 	}
@@ -108,14 +109,14 @@ func (c *Conn) forward(namespace, pod string) (httpstream.Connection, error) {
 	return conn, err
 }
 
-// needsSPDY is kubectl's rule for giving up on WebSockets.
+// needsSPDY is kubectl's rule for falling back from WebSockets.
 func needsSPDY(err error) bool {
 	return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
 }
 
 // Close ends the tunnel and every connection in it.
 func (t *Tunnel) Close() {
-	go func() { _ = t.conn.Close() }() // It says goodbye to a peer that may be gone.
+	go func() { _ = t.conn.Close() }() // Closing writes to a peer that may be gone.
 }
 
 // Closed reports whether the other side has ended the tunnel.
@@ -135,14 +136,14 @@ func (t *Tunnel) Dial(ctx context.Context, port int) (net.Conn, error) {
 	opened := make(chan error, 1)
 	go func() {
 		defer func() { _ = far.Close() }()
-		problems, data, err := t.openStreams(port)
+		errorStream, data, err := t.openStreams(port)
 		opened <- err
 		if err != nil {
 			return
 		}
-		conn.relay(far, data, problems)
-		_, _ = data.Reset(), problems.Reset()
-		t.conn.RemoveStreams(data, problems)
+		conn.relay(far, data, errorStream)
+		_, _ = data.Reset(), errorStream.Reset()
+		t.conn.RemoveStreams(data, errorStream)
 	}()
 	var err error
 	select {
@@ -158,7 +159,7 @@ func (t *Tunnel) Dial(ctx context.Context, port int) (net.Conn, error) {
 	return conn, nil
 }
 
-func (t *Tunnel) openStreams(port int) (problems, data httpstream.Stream, err error) {
+func (t *Tunnel) openStreams(port int) (errorStream, data httpstream.Stream, err error) {
 	request := strconv.FormatInt(t.requests.Add(1), 10)
 	open := func(kind string) (httpstream.Stream, error) {
 		headers := http.Header{}
@@ -167,12 +168,12 @@ func (t *Tunnel) openStreams(port int) (problems, data httpstream.Stream, err er
 		headers.Set(corev1.PortForwardRequestIDHeader, request)
 		return t.conn.CreateStream(headers)
 	}
-	if problems, err = open(corev1.StreamTypeError); err != nil {
+	if errorStream, err = open(corev1.StreamTypeError); err != nil {
 		return nil, nil, err
 	}
-	_ = problems.Close() // Only our writing half.
+	_ = errorStream.Close() // Only our writing half.
 	data, err = open(corev1.StreamTypeData)
-	return problems, data, err
+	return errorStream, data, err
 }
 
 // forwarded is a connection that reports the container runtime's reason when a forward fails,
@@ -183,10 +184,10 @@ type forwarded struct {
 	problem error
 }
 
-func (f *forwarded) relay(far net.Conn, data, problems httpstream.Stream) {
+func (f *forwarded) relay(far net.Conn, data, errorStream httpstream.Stream) {
 	reason := make(chan []byte, 1)
 	go func() {
-		text, _ := io.ReadAll(io.LimitReader(problems, 4096))
+		text, _ := io.ReadAll(io.LimitReader(errorStream, 4096))
 		reason <- text
 	}()
 	go func() {

@@ -10,28 +10,28 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 )
 
-// ProbeAnonymously returns the status with which a node's apiserver answers a request that has no
-// credentials, as a load balancer's monitor makes it.
+// ProbeAnonymously returns the HTTP status with which a node's apiserver answers a request without credentials,
+// such as a load balancer's monitor sends. It must follow an observation.
 func (o *Observer) ProbeAnonymously(ctx context.Context, node, path string) (status int, err error) {
-	s := o.last.site(node)
-	if s == nil || s.node == nil || len(s.addresses) == 0 {
+	h := o.last.hostNamed(node)
+	if h == nil || h.node == nil || len(h.addresses) == 0 {
 		return 0, errNoRoute
 	}
-	direct := doorway{open: func(_ context.Context, port int) (probe.DialFunc, error) {
-		return probe.Direct(net.JoinHostPort(s.addresses[0], strconv.Itoa(port))), nil
+	direct := tunnel{open: func(_ context.Context, port int) (probe.DialFunc, error) {
+		return probe.Direct(net.JoinHostPort(h.addresses[0], strconv.Itoa(port))), nil
 	}}
-	for _, way := range append(o.last.doorways(ctx, s), direct) {
-		if status, err = o.askThrough(ctx, way, s.node.APIPort, path); err == nil {
+	for _, via := range append(o.last.tunnels(ctx, h), direct) {
+		if status, err = o.probeThrough(ctx, via, h.node.APIPort, path); err == nil {
 			break
 		}
 	}
 	return status, err
 }
 
-func (o *Observer) askThrough(ctx context.Context, way doorway, port int, path string) (int, error) {
+func (o *Observer) probeThrough(ctx context.Context, via tunnel, port int, path string) (int, error) {
 	ctx, cancel := context.WithTimeout(ctx, o.Clients.Timeout)
 	defer cancel()
-	dial, err := way.open(ctx, port)
+	dial, err := via.open(ctx, port)
 	if err != nil {
 		return 0, err
 	}
@@ -40,7 +40,8 @@ func (o *Observer) askThrough(ctx context.Context, way doorway, port int, path s
 		return 0, err
 	}
 	transport := &http.Transport{
-		TLSClientConfig:   &tls.Config{InsecureSkipVerify: true}, // A monitor verifies nothing either, and nothing is sent.
+		// A monitor verifies nothing either, and nothing is sent.
+		TLSClientConfig:   &tls.Config{InsecureSkipVerify: true},
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
 		DisableKeepAlives: true,
 	}

@@ -22,79 +22,91 @@ const (
 	kubeletHealthPort     = 10248
 )
 
-func (p *pass) probe(ctx context.Context, externalEtcd []string) {
+func (ob *observation) probeHosts(ctx context.Context, externalEtcd []string) {
 	var all sync.WaitGroup
-	awaitWitnesses := p.startWitnesses(ctx)
-	for _, s := range p.sites {
-		node := s.node
+	awaitPeerChecks := ob.startPeerChecks(ctx)
+	for _, h := range ob.allHosts {
+		node := h.node
 		if node == nil {
 			continue
 		}
-		ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(s.name))
+		ctx, cancel := context.WithTimeout(ctx, ob.timeoutFor(h.name))
 		defer cancel()
-		all.Go(func() { node.Kubelet = p.askKubelet(ctx, s) })
+		all.Go(func() { node.Kubelet = ob.probeKubelet(ctx, h) })
 		all.Go(func() {
-			reply := p.askAPIServer(ctx, s)
-			if node.APIServer.Probe = reply.answer; reply.served != nil {
-				node.Certificates = append(node.Certificates, cluster.Certificate{Name: kube.APIServer, NotAfter: reply.served.NotAfter, Served: true})
+			reply := ob.probeAPIServer(ctx, h)
+			node.APIServer.Probe = reply.result
+			if reply.served != nil {
+				node.Certificates = append(node.Certificates, cluster.Certificate{
+					Name:     kube.APIServer,
+					NotAfter: reply.served.NotAfter,
+					Served:   true,
+				})
 			}
 		})
 		all.Go(func() {
-			node.ControllerManager.Probe = p.askComponent(ctx, s, kube.ControllerManager, controllerManagerPort)
+			node.ControllerManager.Probe = ob.probeComponent(ctx, h, kube.ControllerManager, controllerManagerPort)
 		})
-		all.Go(func() { node.Scheduler.Probe = p.askComponent(ctx, s, kube.Scheduler, schedulerPort) })
+		all.Go(func() { node.Scheduler.Probe = ob.probeComponent(ctx, h, kube.Scheduler, schedulerPort) })
 	}
-	p.probeEtcd(ctx, externalEtcd)
+	ob.probeEtcd(ctx, externalEtcd)
 	all.Wait()
-	awaitWitnesses()
+	awaitPeerChecks()
 }
 
 type reply struct {
-	answer cluster.ProbeResult
+	result cluster.ProbeResult
 	served *x509.Certificate
 }
 
-func (p *pass) race(ctx context.Context, s *site, attempts []hedge.Attempt[reply]) reply {
+func (ob *observation) race(ctx context.Context, h *hostInfo, attempts []hedge.Attempt[reply]) reply {
 	if len(attempts) == 0 {
-		return reply{answer: probe.Unknown(errNoRoute)}
+		return reply{result: probe.Unknown(errNoRoute)}
 	}
-	rank := func(r reply) int { return probe.Rank(r.answer) }
-	best := hedge.Race(ctx, p.routeDelay(s.name), rank, attempts...)
-	s.heard(best.answer)
-	p.Conns.Host(s.name).Record(best.answer)
+	rank := func(r reply) int { return probe.Rank(r.result) }
+	best := hedge.Race(ctx, ob.routeDelay(h.name), rank, attempts...)
+	h.recordResult(best.result)
+	ob.Conns.Host(h.name).Record(best.result)
 	return best
 }
 
-// onLoopback asks through each doorway. A refusal there is final only if the program is known to listen there.
-func (p *pass) onLoopback(s *site, ways []doorway, port int, listens bool, name string, newProbe func(probe.DialFunc) (*kube.Probe, error)) []hedge.Attempt[reply] {
+// onLoopback returns an attempt for each tunnel. A refused connection is conclusive only if the process is known
+// to listen on loopback.
+func (ob *observation) onLoopback(
+	h *hostInfo, tunnels []tunnel, port int, listens bool, name string, newProbe probeFactory,
+) []hedge.Attempt[reply] {
 	var attempts []hedge.Attempt[reply]
-	link := p.Conns.Host(s.name) // An attempt that has lost may outlive the pass.
-	for _, way := range ways {
+	conns := ob.Conns.Host(h.name) // An attempt that lost the race may outlive the observation.
+	for _, via := range tunnels {
 		attempts = append(attempts, func(ctx context.Context) (r reply, settled bool) {
-			dial, err := way.open(ctx, port)
+			dial, err := via.open(ctx, port)
 			if err != nil {
-				return reply{answer: probe.Unknown(err)}, false
+				return reply{result: probe.Unknown(err)}, false
 			}
-			client, err := clients.Cached(link, name+" by "+string(way.kind), func() (*kube.Probe, error) { return newProbe(dial) })
+			client, err := clients.Cached(conns, name+" by "+string(via.kind), func() (*kube.Probe, error) {
+				return newProbe(dial)
+			})
 			if err != nil {
-				return reply{answer: probe.Unknown(err)}, false
+				return reply{result: probe.Unknown(err)}, false
 			}
-			began, late := time.Now(), p.startsLate(ctx, s.name)
-			r.answer, r.served = client.Ask(ctx)
-			p.timed(began, r.answer)
+			began, late := time.Now(), ob.startsLate(ctx, h.name)
+			r.result, r.served = client.Ask(ctx)
+			ob.recordLatency(began, r.result)
 			if late {
-				r.answer = excused(r.answer)
+				r.result = ignoreTimeout(r.result)
 			}
-			if r.answer.State == cluster.Refused && !listens {
-				r.answer = cluster.ProbeResult{Cause: "it does not listen on the loopback interface"}
+			if r.result.State == cluster.Refused && !listens {
+				r.result = cluster.ProbeResult{Cause: "it does not listen on the loopback interface"}
 			}
-			return r, r.answer.State != cluster.Unknown && r.answer.State != cluster.NoResponse
+			return r, r.result.Responded()
 		})
 	}
 	return attempts
 }
 
-func anonymous(url string) func(probe.DialFunc) (*kube.Probe, error) {
+type probeFactory func(probe.DialFunc) (*kube.Probe, error)
+
+func anonymous(url string) probeFactory {
 	return func(dial probe.DialFunc) (*kube.Probe, error) { return kube.AnonymousProbe(url, dial), nil }
 }
 
@@ -102,44 +114,49 @@ func listensOnLoopback(pod *corev1.Pod) bool {
 	return slices.Contains([]string{"", "0.0.0.0", "::", "127.0.0.1"}, kube.Flag(pod, "bind-address"))
 }
 
-func (p *pass) askKubelet(ctx context.Context, s *site) cluster.ProbeResult {
+func (ob *observation) probeKubelet(ctx context.Context, h *hostInfo) cluster.ProbeResult {
 	var attempts []hedge.Attempt[reply]
-	byProxy := p.conn != nil && s.object != nil
-	if s.ssh != nil { // Its health port can be turned off, so a refusal there is final only for want of another route.
-		attempts = p.onLoopback(s, p.doorways(ctx, s)[:1], kubeletHealthPort, !byProxy, "kubelet", anonymous("http://localhost/healthz"))
+	byProxy := ob.conn != nil && h.object != nil
+	if h.ssh != nil { // The kubelet's health port can be disabled, so a refusal counts only if there is no other route.
+		attempts = ob.onLoopback(h, ob.tunnels(ctx, h)[:1], kubeletHealthPort, !byProxy, "kubelet",
+			anonymous("http://localhost/healthz"))
 	}
 	if byProxy {
 		attempts = append(attempts, func(ctx context.Context) (reply, bool) {
 			began := time.Now()
-			answer := p.conn.KubeletHealthz(ctx, s.name)
-			p.timed(began, answer)
-			return reply{answer: answer}, answer.OK()
+			result := ob.conn.KubeletHealthz(ctx, h.name)
+			ob.recordLatency(began, result)
+			return reply{result: result}, result.OK()
 		})
 	}
-	return p.race(ctx, s, attempts).answer
+	return ob.race(ctx, h, attempts).result
 }
 
-func (p *pass) askAPIServer(ctx context.Context, s *site) reply {
-	probe := anonymous("https://localhost/readyz")
-	if p.API != nil {
-		probe = p.API.APIServerProbe
+func (ob *observation) probeAPIServer(ctx context.Context, h *hostInfo) reply {
+	newProbe := anonymous("https://localhost/readyz")
+	if ob.API != nil {
+		newProbe = ob.API.APIServerProbe
 	}
-	attempts := p.onLoopback(s, p.doorways(ctx, s), s.node.APIPort, listensOnLoopback(s.spec(kube.APIServer)), kube.APIServer, probe)
-	if p.conn != nil && s.object != nil {
+	listens := listensOnLoopback(h.spec(kube.APIServer))
+	attempts := ob.onLoopback(h, ob.tunnels(ctx, h), h.node.APIPort, listens, kube.APIServer, newProbe)
+	if ob.conn != nil && h.object != nil {
 		attempts = append(attempts, func(ctx context.Context) (reply, bool) {
-			late := p.startsLate(ctx, s.name)
-			answer := p.conn.NodeReadyz(ctx, s.name, s.node.APIPort)
+			late := ob.startsLate(ctx, h.name)
+			result := ob.conn.NodeReadyz(ctx, h.name, h.node.APIPort)
 			if late {
-				answer = excused(answer)
+				result = ignoreTimeout(result)
 			}
-			return reply{answer: answer}, answer.State != cluster.Unknown && answer.State != cluster.NoResponse
+			return reply{result: result}, result.Responded()
 		})
 	}
-	return p.askReadyz(ctx, question{s.name, topicAPIServer}, func() reply { return p.race(ctx, s, attempts) })
+	return ob.probeReadyz(ctx, probeKey{h.name, kindAPIServer}, func() reply { return ob.race(ctx, h, attempts) })
 }
 
-func (p *pass) askComponent(ctx context.Context, s *site, component string, port int) cluster.ProbeResult {
-	pod := s.spec(component)
-	attempts := p.onLoopback(s, p.doorways(ctx, s), portOf(pod, port), listensOnLoopback(pod), component, anonymous("https://localhost/healthz"))
-	return p.race(ctx, s, attempts).answer
+func (ob *observation) probeComponent(
+	ctx context.Context, h *hostInfo, component string, port int,
+) cluster.ProbeResult {
+	pod := h.spec(component)
+	attempts := ob.onLoopback(h, ob.tunnels(ctx, h), portOf(pod, port), listensOnLoopback(pod), component,
+		anonymous("https://localhost/healthz"))
+	return ob.race(ctx, h, attempts).result
 }

@@ -12,58 +12,68 @@ import (
 type credentials struct {
 	tls    *tls.Config
 	source string
-	// missing is why a source that should have had them did not.
+	// missing is why a source that should have had credentials did not.
 	missing error
 }
 
 // findCredentials takes the first source that has any: the operator, Cluster API, the hosts.
 // With none, etcdctl runs in the etcd pods.
-func (p *pass) findCredentials(ctx context.Context) {
-	p.credentialsFromSecrets(ctx)
-	for _, s := range p.sites {
-		p.credentialsFromHost(ctx, s)
+func (ob *observation) findCredentials(ctx context.Context) {
+	ob.credentialsFromSecrets(ctx)
+	for _, h := range ob.allHosts {
+		ob.credentialsFromHost(ctx, h)
 	}
-	switch p.snapshot.Etcd.Access = p.observer.credentials.source; {
-	case p.observer.credentials.tls != nil:
-	case len(p.EtcdEndpoints) > 0:
-		p.snapshot.Etcd.Access = "no credentials"
-	case !p.snapshot.Etcd.External:
-		p.snapshot.Etcd.Access = "etcdctl in the etcd pods"
-	}
-}
-
-func (p *pass) credentialsFromSecrets(ctx context.Context) {
+	ob.snapshot.Etcd.Access = ob.credentials.source
 	switch {
-	case p.observer.credentials.tls != nil:
-	case p.EtcdTLS != nil:
-		p.observer.credentials = credentials{tls: p.EtcdTLS, source: "the given certificates"}
-	case p.Cluster != nil && p.observer.credentials.missing == nil:
-		config, err := p.Cluster.EtcdTLS(ctx)
-		p.observer.credentials = credentials{tls: config, source: "Cluster API's Secrets", missing: err}
+	case ob.credentials.tls != nil:
+	case len(ob.EtcdEndpoints) > 0:
+		ob.snapshot.Etcd.Access = "no credentials"
+	case !ob.snapshot.Etcd.External:
+		ob.snapshot.Etcd.Access = "etcdctl in the etcd pods"
 	}
 }
 
-func (p *pass) credentialsFromHost(ctx context.Context, s *site) {
-	if p.observer.credentials.tls != nil || s.ssh == nil {
+func (ob *observation) credentialsFromSecrets(ctx context.Context) {
+	switch {
+	case ob.credentials.tls != nil:
+	case ob.EtcdTLS != nil:
+		*ob.credentials = credentials{tls: ob.EtcdTLS, source: "the given certificates"}
+	case ob.Cluster != nil && ob.credentials.missing == nil:
+		config, err := ob.Cluster.EtcdTLS(ctx)
+		*ob.credentials = credentials{tls: config, source: "Cluster API's Secrets", missing: err}
+	}
+}
+
+func (ob *observation) credentialsFromHost(ctx context.Context, h *hostInfo) {
+	if ob.credentials.tls != nil || h.ssh == nil {
 		return
 	}
-	var paths [3]string
-	if pod := s.facts.StaticPod(kube.APIServer); pod != nil && s.node != nil {
-		paths = [3]string{kube.Flag(pod, "etcd-cafile"), kube.Flag(pod, "etcd-certfile"), kube.Flag(pod, "etcd-keyfile")}
-	} else if service := s.facts.Etcd; service != nil && service.Active {
-		paths[0], paths[1], paths[2] = service.ClientFiles()
-	}
+	paths := h.etcdClientFiles()
 	if paths[0] == "" {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.deadline)
+	ctx, cancel := context.WithTimeout(ctx, ob.deadline)
 	defer cancel()
 	var files [3][]byte
 	for i, path := range paths {
-		if files[i], p.observer.credentials.missing = s.ssh.ReadFile(ctx, path); p.observer.credentials.missing != nil {
+		files[i], ob.credentials.missing = h.ssh.ReadFile(ctx, path)
+		if ob.credentials.missing != nil {
 			return
 		}
 	}
 	config, err := etcd.TLS(files[0], files[1], files[2])
-	p.observer.credentials = credentials{tls: config, source: "certificates read from " + s.name + " over SSH", missing: err}
+	*ob.credentials = credentials{tls: config, source: "certificates read from " + h.name + " over SSH", missing: err}
+}
+
+// etcdClientFiles returns the paths of a CA, a client certificate and its key, or empty strings.
+func (h *hostInfo) etcdClientFiles() [3]string {
+	pod := h.facts.StaticPod(kube.APIServer)
+	switch {
+	case pod != nil && h.node != nil:
+		return [3]string{kube.Flag(pod, "etcd-cafile"), kube.Flag(pod, "etcd-certfile"), kube.Flag(pod, "etcd-keyfile")}
+	case h.runsEtcdService():
+		ca, cert, key := h.facts.Etcd.ClientFiles()
+		return [3]string{ca, cert, key}
+	}
+	return [3]string{}
 }

@@ -8,33 +8,34 @@ import (
 )
 
 // routeDelay is how long one route to a host may take before the next is tried beside it.
-func (p *pass) routeDelay(host string) time.Duration { return p.timeoutFor(host) / 3 }
+func (ob *observation) routeDelay(host string) time.Duration { return ob.timeoutFor(host) / 3 }
 
 // timeoutFor is how long a probe of a host may take. A member that runs on no known host goes by its URL.
-func (p *pass) timeoutFor(host string) time.Duration {
-	if s := p.site(host); s != nil && s.silentOverSSH() && !p.doubtedOn(host) {
-		return p.Timeout * 2 / 5 // It has used up one deadline already.
+func (ob *observation) timeoutFor(host string) time.Duration {
+	h := ob.hostNamed(host)
+	if h != nil && h.sshTimedOut() && !ob.isRetrying(host) {
+		return ob.Timeout * 2 / 5 // It has used up one deadline already.
 	}
-	return p.limitFor(host, p.probeTimeout())
+	return ob.limitFor(host, ob.probeTimeout())
 }
 
-// limitFor gives a second try its whole deadline, and spends no extra time on a silence that is confirmed.
-func (p *pass) limitFor(host string, usual time.Duration) time.Duration {
+// limitFor gives a retry its full deadline, and spends no extra time on a host that is confirmed not to respond.
+func (ob *observation) limitFor(host string, usual time.Duration) time.Duration {
 	switch {
-	case p.doubtedOn(host):
-		return p.deadline
-	case p.hasVerdictOn(host):
-		return min(usual, p.Timeout)
+	case ob.isRetrying(host):
+		return ob.deadline
+	case ob.hasConfirmedFailure(host):
+		return min(usual, ob.Timeout)
 	}
 	return usual
 }
 
-func (p *pass) doubtedOn(host string) bool { return concerns(p.doubted, host) }
+func (ob *observation) isRetrying(host string) bool { return includesHost(ob.retried, host) }
 
-func (p *pass) hasVerdictOn(host string) bool { return concerns(p.standing, host) }
+func (ob *observation) hasConfirmedFailure(host string) bool { return includesHost(ob.inherited, host) }
 
-func concerns[V any](questions map[question]V, host string) bool {
-	for q := range questions {
+func includesHost[V any](keys map[probeKey]V, host string) bool {
+	for q := range keys {
 		if q.host == host {
 			return true
 		}
@@ -43,23 +44,23 @@ func concerns[V any](questions map[question]V, host string) bool {
 }
 
 // startsLate reports whether the route to a host has used up more than half of a probe's time.
-func (p *pass) startsLate(ctx context.Context, host string) bool {
+func (ob *observation) startsLate(ctx context.Context, host string) bool {
 	deadline, bounded := ctx.Deadline()
-	return bounded && time.Until(deadline) < p.timeoutFor(host)/2
+	return bounded && time.Until(deadline) < ob.timeoutFor(host)/2
 }
 
-// excused does not hold silence against a program whose question started late.
-func excused(answer cluster.ProbeResult) cluster.ProbeResult {
-	if answer.State == cluster.NoResponse && answer.Reason == cluster.ReasonTimeout {
+// ignoreTimeout turns a timeout into Unknown. It is for a probe that started late, which says little about its target.
+func ignoreTimeout(result cluster.ProbeResult) cluster.ProbeResult {
+	if result.State == cluster.NoResponse && result.Reason == cluster.ReasonTimeout {
 		return cluster.ProbeResult{Reason: cluster.ReasonTimeout, Cause: "the route to it took too long to open"}
 	}
-	return answer
+	return result
 }
 
 // probeTimeout is longer on a retry only if the API works. Without it, only the retried hosts get more time.
-func (p *pass) probeTimeout() time.Duration {
-	if p.conn == nil {
-		return p.Timeout
+func (ob *observation) probeTimeout() time.Duration {
+	if ob.conn == nil {
+		return ob.Timeout
 	}
-	return p.deadline
+	return ob.deadline
 }

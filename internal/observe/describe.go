@@ -2,69 +2,104 @@ package observe
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
 )
 
-// Kubernetes' objects, as a Snapshot tells of them.
-
-// usualAPIPort is the port that a node will have once its apiserver's pod is there: that of its peers.
-func usualAPIPort(nodes []*site) int {
-	for _, s := range nodes {
-		if pod := s.spec(kube.APIServer); pod != nil {
+// peersAPIPort is the port that a node will have once its apiserver's pod is there: that of its peers.
+func peersAPIPort(nodes []*hostInfo) int {
+	for _, h := range nodes {
+		pod := h.spec(kube.APIServer)
+		if pod != nil {
 			return portOf(pod, defaultAPIPort)
 		}
 	}
 	return defaultAPIPort
 }
 
-func (s *site) describe(apiPort int) cluster.Node {
-	apiServer, etcd := s.spec(kube.APIServer), s.spec(kube.Etcd)
+func (h *hostInfo) describe(apiPort int) cluster.Node {
+	apiServer, etcd := h.spec(kube.APIServer), h.spec(kube.Etcd)
 	// A member or an apiserver may use another interface than the Node reports.
-	s.learn(kube.Flag(apiServer, "advertise-address"))
-	s.learn(hostsOf(slices.Concat(kube.ListFlag(etcd, "initial-advertise-peer-urls"), kube.ListFlag(etcd, "advertise-client-urls")))...)
+	h.addAddresses(kube.Flag(apiServer, "advertise-address"))
+	h.addAddresses(hostsOf(kube.ListFlag(etcd, "initial-advertise-peer-urls"))...)
+	h.addAddresses(hostsOf(kube.ListFlag(etcd, "advertise-client-urls"))...)
 	node := cluster.Node{
-		Name: s.name, Addresses: s.addresses, APIPort: portOf(apiServer, apiPort), EtcdServers: kube.ListFlag(apiServer, "etcd-servers"),
+		Name:              h.name,
+		Addresses:         h.addresses,
+		APIPort:           portOf(apiServer, apiPort),
+		EtcdServers:       kube.ListFlag(apiServer, "etcd-servers"),
 		EtcdOverrides:     etcdOverrides(apiServer),
-		EtcdPod:           describePod(s.pods[kube.Etcd]),
-		APIServer:         cluster.Component{Pod: describePod(s.pods[kube.APIServer])},
-		ControllerManager: cluster.Component{Pod: describePod(s.pods[kube.ControllerManager])},
-		Scheduler:         cluster.Component{Pod: describePod(s.pods[kube.Scheduler])},
+		EtcdPod:           describePod(h.pods[kube.Etcd]),
+		APIServer:         cluster.Component{Pod: describePod(h.pods[kube.APIServer])},
+		ControllerManager: cluster.Component{Pod: describePod(h.pods[kube.ControllerManager])},
+		Scheduler:         cluster.Component{Pod: describePod(h.pods[kube.Scheduler])},
 	}
-	if object := s.object; object != nil {
-		node.UID, node.Created, node.Zone = string(object.UID), object.CreationTimestamp.Time, object.Labels[corev1.LabelTopologyZone]
-		node.KubeletVersion, node.MachineID = object.Status.NodeInfo.KubeletVersion, object.Status.NodeInfo.MachineID
-		node.Cordoned, node.MaxAge = object.Spec.Unschedulable, object.Annotations[rollout.MaxAgeAnnotation]
-		_, node.BackendDrained = object.Annotations[lb.DrainedAnnotation]
-		node.NotReady, node.Pressure = conditions(object)
+	if h.object != nil {
+		node.UID = string(h.object.UID)
+		node.Created = h.object.CreationTimestamp.Time
+		node.Zone = h.object.Labels[corev1.LabelTopologyZone]
+		node.KubeletVersion = h.object.Status.NodeInfo.KubeletVersion
+		node.MachineID = h.object.Status.NodeInfo.MachineID
+		node.Cordoned, node.MaxAge = h.object.Spec.Unschedulable, h.object.Annotations[rollout.MaxAgeAnnotation]
+		_, node.BackendDrained = h.object.Annotations[lb.DrainedAnnotation]
+		node.NotReady, node.Pressure = conditions(h.object)
 	}
-	if machine := s.machine; machine != nil {
-		node.Machine, node.Zone = &machine.Machine, cmp.Or(machine.Zone, node.Zone)
+	if h.machine != nil {
+		node.Machine, node.Zone = &h.machine.Machine, cmp.Or(h.machine.Zone, node.Zone)
 		// clusterctl move and a restore make the Machine anew, and leave the Node as old as it is.
-		if node.Created.IsZero() || machine.Created.Before(node.Created) {
-			node.Created = machine.Created
+		if node.Created.IsZero() || h.machine.Created.Before(node.Created) {
+			node.Created = h.machine.Created
 		}
-		node.BackendDrained = node.BackendDrained || machine.BackendDrained
+		node.BackendDrained = node.BackendDrained || h.machine.BackendDrained
 	}
-	if s.facts != nil {
-		node.Certificates = slices.Clone(s.facts.Certificates)
+	if h.facts != nil {
+		node.Certificates = slices.Clone(h.facts.Certificates)
 	}
 	return node
+}
+
+func (h *hostInfo) describeHost(inv *inventory.Inventory) cluster.Host {
+	name := h.listed.Name
+	described := cluster.Host{
+		Name:              h.name,
+		InventoryName:     name,
+		Addresses:         slices.Clone(h.addresses),
+		ControlPlaneGroup: slices.Contains(inv.ControlPlane, name),
+		WorkerGroup:       slices.Contains(inv.Workers, name),
+		EtcdGroup:         slices.Contains(inv.Etcd, name),
+		SSH:               h.listed.result,
+	}
+	if h.facts == nil {
+		return described
+	}
+	described.MachineID = h.facts.MachineID
+	described.CA = h.facts.CA
+	described.Joined = h.facts.KubeletServer != ""
+	described.StaticPods = slices.Sorted(maps.Keys(h.facts.Manifests))
+	described.Renewal = h.facts.Renewal
+	described.APIServerStopped = h.facts.APIServerStopped
+	if h.facts.Etcd != nil {
+		described.EtcdService = &cluster.EtcdService{Active: h.facts.Etcd.Active, CreatedAt: h.facts.Etcd.CreatedAt}
+	}
+	return described
 }
 
 // etcdOverrides returns the URLs in a flag of the form group/resource#url;url,group/resource#url.
 func etcdOverrides(apiServer *corev1.Pod) []string {
 	var urls []string
 	for _, override := range kube.ListFlag(apiServer, "etcd-servers-overrides") {
-		if _, servers, ok := strings.Cut(override, "#"); ok && servers != "" {
+		_, servers, ok := strings.Cut(override, "#")
+		if ok && servers != "" {
 			urls = append(urls, strings.Split(servers, ";")...)
 		}
 	}
@@ -93,7 +128,8 @@ func describePod(pod *corev1.Pod) *cluster.Pod {
 	}
 	image, _, _ := strings.Cut(pod.Spec.Containers[0].Image, "@")
 	described := &cluster.Pod{Name: pod.Name}
-	if colon := strings.LastIndexByte(image, ':'); colon > strings.LastIndexByte(image, '/') {
+	colon := strings.LastIndexByte(image, ':')
+	if colon > strings.LastIndexByte(image, '/') {
 		described.Version = image[colon+1:]
 	}
 	for _, status := range pod.Status.ContainerStatuses {
@@ -101,10 +137,12 @@ func describePod(pod *corev1.Pod) *cluster.Pod {
 			continue
 		}
 		described.Ready, described.Restarts = status.Ready, int(status.RestartCount)
-		if waiting := status.State.Waiting; waiting != nil {
+		waiting := status.State.Waiting
+		if waiting != nil {
 			described.Waiting = waiting.Reason
 		}
-		if exit := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated); exit != nil {
+		exit := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+		if exit != nil {
 			described.LastExit, described.ExitCode = exit.FinishedAt.Time, int(exit.ExitCode)
 		}
 	}

@@ -18,32 +18,32 @@ const hashTimeout = 5 * time.Minute
 
 // hashData has every live voter hash its keys up to one revision. A member applies no write while
 // it hashes, so they take turns, and the leader comes last.
-func (p *pass) hashData(ctx context.Context) {
-	p.snapshot.Etcd.Deep = true
+func (ob *observation) hashData(ctx context.Context) {
+	ob.snapshot.Etcd.Deep = true
 	var followers, leaders []*cluster.Endpoint
-	// After a quorum read a sound member has the newest revision that any member has shown.
+	// After a quorum read, a healthy member has the newest revision that any member has reported.
 	var revision int64
-	for _, seat := range p.snapshot.Membership().Members {
-		if !seat.IsHealthyVoter() {
+	for _, member := range ob.snapshot.Membership().Members {
+		if !member.IsHealthyVoter() {
 			continue
 		}
-		revision = max(revision, seat.Endpoint.Revision)
-		if seat.Endpoint.Leader == seat.ID {
-			leaders = append(leaders, seat.Endpoint)
+		revision = max(revision, member.Endpoint.Revision)
+		if member.Endpoint.Leader == member.ID {
+			leaders = append(leaders, member.Endpoint)
 		} else {
-			followers = append(followers, seat.Endpoint)
+			followers = append(followers, member.Endpoint)
 		}
 	}
 	members := slices.Concat(followers, leaders)
 	var compacted int64
 	for _, member := range members {
-		member.Hash = hashMember(ctx, p.members[member.ID], member.DBInUse, revision)
+		member.Hash = hashMember(ctx, ob.members[member.ID], member.DBInUse, revision)
 		compacted = max(compacted, member.Hash.CompactRevision)
 	}
 	// The apiservers compact every five minutes, and a hash from before that cannot be compared with one from after.
 	for _, member := range members {
 		if member.Hash.Answer.OK() && !member.Hash.Behind && member.Hash.CompactRevision < compacted {
-			member.Hash = hashMember(ctx, p.members[member.ID], member.DBInUse, revision)
+			member.Hash = hashMember(ctx, ob.members[member.ID], member.DBInUse, revision)
 		}
 	}
 }

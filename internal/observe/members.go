@@ -13,152 +13,157 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// place is somewhere that a member may run. site is nil for a bare URL.
-type place struct {
-	site *site
+// etcdEndpoint is an address at which an etcd member may run. host is nil for a bare URL.
+type etcdEndpoint struct {
+	host *hostInfo
 	url  string
 }
 
-func (pl place) key() string {
-	if pl.site != nil {
-		return pl.site.name
+func (ep etcdEndpoint) key() string {
+	if ep.host != nil {
+		return ep.host.name
 	}
-	return pl.url
+	return ep.url
 }
 
-func (p *pass) placeAt(url string) place { return place{site: p.siteAt(url), url: url} }
-
-// ownPlace is where a host's own member would listen, whether or not it still has a pod.
-func ownPlace(s *site) place {
-	urls := kube.ListFlag(s.spec(kube.Etcd), "advertise-client-urls")
-	if s.facts != nil && s.facts.Etcd != nil && len(urls) == 0 {
-		urls = s.facts.Etcd.ClientURLs()
-	}
-	if len(urls) == 0 && len(s.addresses) > 0 {
-		urls = []string{"https://" + net.JoinHostPort(s.addresses[0], "2379")}
-	}
-	return place{site: s, url: cmp.Or(urls...)}
+func (ob *observation) endpointAt(url string) etcdEndpoint {
+	return etcdEndpoint{host: ob.hostAt(url), url: url}
 }
 
-// firstPlaces is where to look before any member has given its list.
-func (p *pass) firstPlaces(externalEtcd []string) []place {
-	var places []place
-	if len(p.EtcdEndpoints) > 0 {
-		for _, url := range p.EtcdEndpoints {
-			places = append(places, p.placeAt(url))
+// ownEndpoint is where a host's own member would listen, whether or not it still has a pod.
+func ownEndpoint(h *hostInfo) etcdEndpoint {
+	urls := kube.ListFlag(h.spec(kube.Etcd), "advertise-client-urls")
+	if h.facts != nil && h.facts.Etcd != nil && len(urls) == 0 {
+		urls = h.facts.Etcd.ClientURLs()
+	}
+	if len(urls) == 0 && len(h.addresses) > 0 {
+		urls = []string{"https://" + net.JoinHostPort(h.addresses[0], "2379")}
+	}
+	return etcdEndpoint{host: h, url: cmp.Or(urls...)}
+}
+
+// initialEndpoints returns the endpoints to probe before any member has given its member list.
+func (ob *observation) initialEndpoints(externalEtcd []string) []etcdEndpoint {
+	var candidates []etcdEndpoint
+	if len(ob.EtcdEndpoints) > 0 {
+		for _, url := range ob.EtcdEndpoints {
+			candidates = append(candidates, ob.endpointAt(url))
 		}
-		return places
+		return candidates
 	}
 	urls := slices.Clone(externalEtcd)
-	for _, s := range p.sites {
-		if s.node != nil && !p.snapshot.Etcd.External || s.facts != nil && s.facts.Etcd != nil && s.facts.Etcd.Active && p.snapshot.Etcd.External {
-			places = append(places, ownPlace(s))
+	for _, h := range ob.allHosts {
+		external := ob.snapshot.Etcd.External
+		if !external && h.node != nil || external && h.runsEtcdService() {
+			candidates = append(candidates, ownEndpoint(h))
 		}
-		if s.node != nil && p.snapshot.Etcd.External {
-			urls = append(urls, s.node.EtcdServers...)
+		if external && h.node != nil {
+			urls = append(urls, h.node.EtcdServers...)
 		}
 	}
 	for _, url := range urls {
 		if !cluster.IsLoopback(url) {
-			places = append(places, p.placeAt(url))
+			candidates = append(candidates, ob.endpointAt(url))
 		}
 	}
-	return places
+	return candidates
 }
 
-// furtherPlaces is where the members that have not answered yet should be.
-func (p *pass) furtherPlaces(answered []cluster.Endpoint) []place {
-	var places []place
+// remainingEndpoints returns the endpoints of the members that have not responded yet.
+func (ob *observation) remainingEndpoints(answered []cluster.Endpoint) []etcdEndpoint {
+	var candidates []etcdEndpoint
 	var accounted []string
 	for _, e := range answered {
 		for _, member := range e.Members {
 			if slices.ContainsFunc(answered, func(other cluster.Endpoint) bool { return other.ID == member.ID }) {
 				accounted = append(accounted, member.PeerURLs...)
 			} else if member.Started() {
-				places = append(places, p.placeAt(member.ClientURLs[0]))
+				candidates = append(candidates, ob.endpointAt(member.ClientURLs[0]))
 			}
 		}
 	}
-	for _, s := range p.sites {
-		if s.node != nil && !p.snapshot.Etcd.External && !cluster.PointsAt(accounted, s.addresses) {
-			places = append(places, ownPlace(s))
+	for _, h := range ob.allHosts {
+		if h.node != nil && !ob.snapshot.Etcd.External && !cluster.PointsAt(accounted, h.addresses) {
+			candidates = append(candidates, ownEndpoint(h))
 		}
 	}
-	return places
+	return candidates
 }
 
-func (p *pass) probeEtcd(ctx context.Context, externalEtcd []string) {
+func (ob *observation) probeEtcd(ctx context.Context, externalEtcd []string) {
 	var (
 		endpoints []cluster.Endpoint
 		asked     = map[string]bool{}
 		results   = make(chan cluster.Endpoint)
 		pending   int
 	)
-	ask := func(places []place) {
-		for _, pl := range places {
-			if !asked[pl.key()] {
-				asked[pl.key()] = true
+	ask := func(candidates []etcdEndpoint) {
+		for _, ep := range candidates {
+			if !asked[ep.key()] {
+				asked[ep.key()] = true
 				pending++
-				go func() { results <- p.askMember(ctx, pl) }()
+				go func() { results <- ob.probeMember(ctx, ep) }()
 			}
 		}
 	}
-	ask(p.firstPlaces(externalEtcd))
-	// Members that only a list tells of are asked without waiting for a silent host's deadline.
-	impatience, impatient := time.After(p.probeTimeout()/6), false
+	ask(ob.initialEndpoints(externalEtcd))
+	// Members that are known only from a member list are probed without waiting for a dead host's deadline.
+	graceEnded := time.After(ob.probeTimeout() / 6)
+	overdue := false
 	for pending > 0 {
 		select {
 		case e := <-results:
-			endpoints, pending = append(endpoints, e), pending-1
-		case <-impatience:
-			impatient = true
+			endpoints = append(endpoints, e)
+			pending--
+		case <-graceEnded:
+			overdue = true
 		}
-		if pending == 0 || impatient && len(endpoints) > 0 {
-			ask(p.furtherPlaces(endpoints))
+		if pending == 0 || overdue && len(endpoints) > 0 {
+			ask(ob.remainingEndpoints(endpoints))
 		}
 	}
 	slices.SortFunc(endpoints, func(a, b cluster.Endpoint) int { return cmp.Compare(a.Name(), b.Name()) })
-	p.snapshot.Etcd.Endpoints = endpoints
+	ob.snapshot.Etcd.Endpoints = endpoints
 }
 
-func (p *pass) askMember(ctx context.Context, pl place) cluster.Endpoint {
-	best := p.raceRoutes(ctx, pl)
+func (ob *observation) probeMember(ctx context.Context, ep etcdEndpoint) cluster.Endpoint {
+	best := ob.raceRoutes(ctx, ep)
 	e := best.Endpoint
-	e.URL = pl.url
-	e.UserSpecified = slices.Contains(p.EtcdEndpoints, pl.url)
-	if pl.site != nil {
-		e.Host = pl.site.name
-		pl.site.heard(e.Answer)
+	e.URL = ep.url
+	e.UserSpecified = slices.Contains(ob.EtcdEndpoints, ep.url)
+	if ep.host != nil {
+		e.Host = ep.host.name
+		ep.host.recordResult(e.Answer)
 	}
-	p.Conns.Host(pl.key()).Record(e.Answer)
+	ob.Conns.Host(ep.key()).Record(e.Answer)
 	if !e.Answer.OK() {
 		return e
 	}
 	if e.Quota == 0 {
-		e.Quota = p.findQuota(ctx, pl, best.metrics)
+		e.Quota = ob.findQuota(ctx, ep, best.metrics)
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.members[e.ID] = best.client
+	ob.mu.Lock()
+	defer ob.mu.Unlock()
+	ob.members[e.ID] = best.client
 	return e
 }
 
-func (p *pass) raceRoutes(ctx context.Context, pl place) sighting {
-	ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(pl.key()))
+func (ob *observation) raceRoutes(ctx context.Context, ep etcdEndpoint) memberResult {
+	ctx, cancel := context.WithTimeout(ctx, ob.timeoutFor(ep.key()))
 	defer cancel()
-	routes := p.routes(ctx, pl, &ownExec{failed: make(chan struct{})})
+	routes := ob.routes(ctx, ep, &ownExec{failed: make(chan struct{})})
 	if len(routes) == 0 {
-		return sighting{Endpoint: cluster.Endpoint{Answer: p.whyNoRoute()}}
+		return memberResult{Endpoint: cluster.Endpoint{Answer: ob.whyNoRoute()}}
 	}
-	rank := func(s sighting) int { return probe.Rank(s.Answer) + len(s.Members) }
-	return hedge.Race(ctx, p.routeDelay(pl.key()), rank, routes...)
+	rank := func(r memberResult) int { return probe.Rank(r.Answer) + len(r.Members) }
+	return hedge.Race(ctx, ob.routeDelay(ep.key()), rank, routes...)
 }
 
-func (p *pass) whyNoRoute() cluster.ProbeResult {
+func (ob *observation) whyNoRoute() cluster.ProbeResult {
 	switch {
-	case p.observer.credentials.missing != nil:
-		return probe.Unknown(p.observer.credentials.missing)
-	case p.snapshot.Etcd.External && p.observer.credentials.tls == nil:
+	case ob.credentials.missing != nil:
+		return probe.Unknown(ob.credentials.missing)
+	case ob.snapshot.Etcd.External && ob.credentials.tls == nil:
 		return cluster.ProbeResult{Cause: "etcd is external, and a kubeconfig gives no access to it"}
 	}
 	return probe.Unknown(errNoRoute)

@@ -3,7 +3,6 @@ package observe
 import (
 	"cmp"
 	"context"
-	"maps"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -20,71 +19,92 @@ import (
 )
 
 // merge gathers candidates from every source, so that a node which one of them has lost is still asked.
-func (p *pass) merge(ctx context.Context, objects survey, machines capi.State, hosts []hostFacts) {
+func (ob *observation) merge(ctx context.Context, objects apiObjects, machines capi.State, hosts []inventoryHost) {
+	ob.addAPIHosts(objects, machines)
+	isNode := map[*hostInfo]bool{}
+	for _, h := range ob.allHosts {
+		isNode[h] = true
+	}
+	for i := range hosts {
+		h := ob.attachHost(&hosts[i])
+		if h.facts.StaticPod(kube.APIServer) != nil && !ob.hasForeignCA(h) {
+			isNode[h] = true
+		}
+	}
+	slices.SortFunc(ob.allHosts, func(a, b *hostInfo) int { return cmp.Compare(a.name, b.name) })
+
+	var nodes []*hostInfo
+	for _, h := range ob.allHosts {
+		if isNode[h] {
+			nodes = append(nodes, h)
+		}
+	}
+	ob.fetchUnlabelled(ctx, nodes)
+	// A deleted Node's mirror pods linger for a minute, and prove nothing.
+	nodes = slices.DeleteFunc(nodes, func(h *hostInfo) bool {
+		onlyPods := h.object == nil && h.machine == nil && h.facts.StaticPod(kube.APIServer) == nil
+		gone := onlyPods && ob.snapshot.Observed(cluster.SourceNodes)
+		if gone {
+			clear(h.pods)
+		}
+		return gone
+	})
+	ob.snapshot.Nodes = make([]cluster.Node, len(nodes))
+	for i, h := range nodes {
+		ob.snapshot.Nodes[i] = h.describe(peersAPIPort(nodes))
+		h.node = &ob.snapshot.Nodes[i]
+	}
+	ob.snapshot.Etcd.External = len(machines.ExternalEtcd) > 0 || ob.looksExternal()
+}
+
+// addAPIHosts adds the hosts that a Node, a mirror pod or a Machine names.
+func (ob *observation) addAPIHosts(objects apiObjects, machines capi.State) {
 	for i := range objects.nodes {
-		p.ensureSite(objects.nodes[i].Name).setObject(&objects.nodes[i])
+		ob.ensureHost(objects.nodes[i].Name).setObject(&objects.nodes[i])
 	}
 	for i := range objects.pods {
-		if pod := &objects.pods[i]; pod.Annotations[corev1.MirrorPodAnnotationKey] != "" && pod.Spec.NodeName != "" {
-			p.ensureSite(pod.Spec.NodeName).pods[pod.Labels["component"]] = pod
+		pod := &objects.pods[i]
+		if pod.Annotations[corev1.MirrorPodAnnotationKey] != "" && pod.Spec.NodeName != "" {
+			ob.ensureHost(pod.Spec.NodeName).pods[pod.Labels["component"]] = pod
 		}
 	}
 	for i := range machines.Machines {
 		machine := &machines.Machines[i]
-		s := p.findSite(func(s *site) bool { // The controller sets nodeRef a moment after the Node registers.
-			return machine.Node == "" && machine.ProviderID != "" && s.object != nil && s.object.Spec.ProviderID == machine.ProviderID
+		h := ob.findHost(func(h *hostInfo) bool { // The controller sets nodeRef a moment after the Node registers.
+			awaitsNodeRef := machine.Node == "" && machine.ProviderID != ""
+			return awaitsNodeRef && h.object != nil && h.object.Spec.ProviderID == machine.ProviderID
 		})
-		if s == nil {
-			s = p.ensureSite(cmp.Or(machine.Node, machine.Name))
+		if h == nil {
+			h = ob.ensureHost(cmp.Or(machine.Node, machine.Name))
 		}
-		s.machine = machine
-		s.learn(machine.Addresses...)
+		h.machine = machine
+		h.addAddresses(machine.Addresses...)
 	}
-	isNode := map[*site]bool{}
-	for _, s := range p.sites {
-		isNode[s] = true
-	}
-	for i := range hosts {
-		s := p.attachHost(&hosts[i])
-		foreign := p.snapshot.API != nil && len(p.snapshot.API.CAs) > 0 && s.facts != nil && !slices.Contains(p.snapshot.API.CAs, s.facts.CA)
-		isNode[s] = isNode[s] || s.facts.StaticPod(kube.APIServer) != nil && !foreign
-	}
-	slices.SortFunc(p.sites, func(a, b *site) int { return cmp.Compare(a.name, b.name) })
+}
 
-	nodes := slices.DeleteFunc(slices.Clone(p.sites), func(s *site) bool { return !isNode[s] })
-	p.fetchUnlabelled(ctx, nodes)
-	// A deleted Node's mirror pods linger for a minute, and prove nothing.
-	nodes = slices.DeleteFunc(nodes, func(s *site) bool {
-		gone := s.object == nil && s.machine == nil && s.facts.StaticPod(kube.APIServer) == nil && p.snapshot.Observed(cluster.SourceNodes)
-		if gone {
-			clear(s.pods)
-		}
-		return gone
-	})
-	p.snapshot.Nodes = make([]cluster.Node, len(nodes))
-	for i, s := range nodes {
-		p.snapshot.Nodes[i], s.node = s.describe(usualAPIPort(nodes)), &p.snapshot.Nodes[i]
-	}
-	p.snapshot.Etcd.External = len(machines.ExternalEtcd) > 0 || p.looksExternal()
+// hasForeignCA reports whether the CA on a host that was read belongs to another cluster than the kubeconfig's.
+func (ob *observation) hasForeignCA(h *hostInfo) bool {
+	api := ob.snapshot.API
+	return api != nil && len(api.CAs) > 0 && !slices.Contains(api.CAs, h.facts.CA)
 }
 
 // fetchUnlabelled gets the Nodes that lack the control-plane label, as one does while it joins.
-func (p *pass) fetchUnlabelled(ctx context.Context, nodes []*site) {
-	if p.conn == nil || !p.snapshot.Observed(cluster.SourceNodes) {
+func (ob *observation) fetchUnlabelled(ctx context.Context, nodes []*hostInfo) {
+	if ob.conn == nil || !ob.snapshot.Observed(cluster.SourceNodes) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.deadline)
+	ctx, cancel := context.WithTimeout(ctx, ob.deadline)
 	defer cancel()
 	var all sync.WaitGroup
-	for _, s := range nodes {
-		if s.object != nil {
+	for _, h := range nodes {
+		if h.object != nil {
 			continue
 		}
 		all.Go(func() {
-			if node, err := p.conn.CoreV1().Nodes().Get(ctx, s.name, metav1.GetOptions{}); err == nil {
-				s.setObject(node)
+			if node, err := ob.conn.CoreV1().Nodes().Get(ctx, h.name, metav1.GetOptions{}); err == nil {
+				h.setObject(node)
 			} else if !apierrors.IsNotFound(err) {
-				p.gap(cluster.SourceNodes, err)
+				ob.addReadError(cluster.SourceNodes, err)
 			}
 		})
 	}
@@ -92,68 +112,67 @@ func (p *pass) fetchUnlabelled(ctx context.Context, nodes []*site) {
 }
 
 // attachHost finds an inventory host's Node by address, and failing that by name.
-func (p *pass) attachHost(h *hostFacts) *site {
+func (ob *observation) attachHost(entry *inventoryHost) *hostInfo {
 	var stated []string
-	for _, address := range h.InternalAddresses {
+	for _, address := range entry.InternalAddresses {
 		stated = append(stated, address.String())
 	}
-	stated = append(stated, h.SSH.Address)
-	name, owned := h.Name, stated
-	if h.facts != nil {
-		owned = append(slices.Clone(stated), h.facts.Addresses...)
-		if h.facts.Etcd == nil || len(h.facts.Manifests) > 0 { // kubeadm names a Node after its host.
-			name = strings.ToLower(h.facts.Hostname)
+	stated = append(stated, entry.SSH.Address)
+	name := entry.Name
+	owned := stated
+	if entry.facts != nil {
+		owned = append(slices.Clone(stated), entry.facts.Addresses...)
+		if entry.facts.Etcd == nil || len(entry.facts.Manifests) > 0 { // kubeadm names a Node after its host.
+			name = strings.ToLower(entry.facts.Hostname)
 		}
 	}
-	s := p.findSite(func(s *site) bool {
-		return s.listed == nil && slices.ContainsFunc(s.addresses, func(a string) bool { return slices.Contains(owned, a) })
+	h := ob.findHost(func(h *hostInfo) bool {
+		isOwned := func(address string) bool { return slices.Contains(owned, address) }
+		return h.listed == nil && slices.ContainsFunc(h.addresses, isOwned)
 	})
-	if s == nil {
-		if taken := p.site(name); taken != nil && (taken.listed != nil || h.facts != nil && len(taken.addresses) > 0) {
-			name = h.Name + "@" + h.SSH.Address // A namesake at another address is another machine.
+	if h == nil {
+		taken := ob.hostNamed(name)
+		if taken != nil && (taken.listed != nil || entry.facts != nil && len(taken.addresses) > 0) {
+			// A host of the same name at another address is another machine.
+			name = entry.Name + "@" + entry.SSH.Address
 		}
-		s = p.ensureSite(name)
+		h = ob.ensureHost(name)
 	}
-	s.listed, s.facts = h, h.facts
-	s.heard(h.answer)
-	if _, err := netip.ParseAddr(stated[0]); err != nil && h.facts != nil && len(h.facts.Addresses) == 1 {
-		s.learn(h.facts.Addresses[0])
+	h.listed, h.facts = entry, entry.facts
+	h.recordResult(entry.result)
+	_, err := netip.ParseAddr(stated[0])
+	if err != nil && entry.facts != nil && len(entry.facts.Addresses) == 1 {
+		h.addAddresses(entry.facts.Addresses[0])
 	}
-	s.learn(stated...)
-	described := cluster.Host{InventoryName: h.Name, SSH: h.answer}
-	inv := p.Hosts.Inventory
-	described.ControlPlaneGroup, described.WorkerGroup, described.EtcdGroup = slices.Contains(inv.ControlPlane, h.Name), slices.Contains(inv.Workers, h.Name), slices.Contains(inv.Etcd, h.Name)
-	if f := h.facts; f != nil {
-		s.ssh, described.Renewal = h.ssh, f.Renewal
-		described.APIServerStopped = f.APIServerStopped
-		described.MachineID, described.CA, described.Joined, described.StaticPods = f.MachineID, f.CA, f.KubeletServer != "", slices.Sorted(maps.Keys(f.Manifests))
-		if f.Etcd != nil {
-			described.EtcdService = &cluster.EtcdService{Active: f.Etcd.Active, CreatedAt: f.Etcd.CreatedAt}
-			s.learn(hostsOf(slices.Concat(f.Etcd.PeerURLs(), f.Etcd.ClientURLs()))...)
-		}
+	h.addAddresses(stated...)
+	if entry.facts != nil {
+		h.ssh = entry.ssh
 	}
-	described.Name, described.Addresses = s.name, slices.Clone(s.addresses)
-	p.snapshot.Hosts = append(p.snapshot.Hosts, described)
-	return s
+	if entry.facts != nil && entry.facts.Etcd != nil {
+		h.addAddresses(hostsOf(slices.Concat(entry.facts.Etcd.PeerURLs(), entry.facts.Etcd.ClientURLs()))...)
+	}
+	ob.snapshot.Hosts = append(ob.snapshot.Hosts, h.describeHost(ob.Hosts.Inventory))
+	return h
 }
 
 func hostsOf(urls []string) []string {
 	var hosts []string
 	for _, raw := range urls {
-		if u, err := url.Parse(raw); err == nil && !cluster.IsLoopback(raw) {
+		u, err := url.Parse(raw)
+		if err == nil && !cluster.IsLoopback(raw) {
 			hosts = append(hosts, u.Hostname())
 		}
 	}
 	return hosts
 }
 
-func (p *pass) looksExternal() bool {
-	external := len(p.snapshot.Nodes) == 0 && len(p.EtcdEndpoints) > 0
-	for _, s := range p.sites {
-		if s.node != nil && s.spec(kube.Etcd) != nil {
+func (ob *observation) looksExternal() bool {
+	external := len(ob.snapshot.Nodes) == 0 && len(ob.EtcdEndpoints) > 0
+	for _, h := range ob.allHosts {
+		if h.node != nil && h.spec(kube.Etcd) != nil {
 			return false
 		}
-		external = external || s.facts != nil && s.facts.Etcd != nil && s.facts.Etcd.Active || s.node != nil && len(hostsOf(s.node.EtcdServers)) > 0
+		external = external || h.runsEtcdService() || h.node != nil && len(hostsOf(h.node.EtcdServers)) > 0
 	}
 	return external
 }

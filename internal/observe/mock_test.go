@@ -36,6 +36,8 @@ type mockAPI struct {
 	etcdCheckFails time.Duration
 	// garbled names a request that gets a proxy's error page the first time.
 	garbled string
+	// forbidden is how many lists of Nodes get 403.
+	forbidden int
 	// notReady names a Node that is not Ready, and deleted one that only the cache still has.
 	notReady, deleted string
 
@@ -87,8 +89,12 @@ func (m *mockAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_, _ = fmt.Fprintf(w, format, code, reason, message)
 	}
 	switch {
+	case name == "nodes" && nth <= m.forbidden:
+		status(http.StatusForbidden, "Forbidden", "forbidden")
 	case name == "nodes":
-		_ = json.NewEncoder(w).Encode(corev1.NodeList{Items: []corev1.Node{m.node("cp1"), m.node("cp2"), m.node("cp3")}})
+		_ = json.NewEncoder(w).Encode(corev1.NodeList{
+			Items: []corev1.Node{m.node("cp1"), m.node("cp2"), m.node("cp3")},
+		})
 	case name == "pods":
 		_ = json.NewEncoder(w).Encode(corev1.PodList{})
 	case name == "leases", name == "node "+m.deleted:

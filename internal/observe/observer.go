@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
@@ -29,7 +30,9 @@ type Observer struct {
 
 	credentials        credentials
 	checkedSelfManaged bool
-	last               *pass
+	last               *observation
+	// denials counts the 403s since the last complete listing. Only the first is checked with another apiserver.
+	denials atomic.Int32
 }
 
 // Options say what one observation covers. The zero value is an ordinary health check.
@@ -46,51 +49,56 @@ type Options struct {
 	ConnectOnly bool
 }
 
-// pass is one look.
-type pass struct {
+// observation is one attempt to fill a Snapshot.
+type observation struct {
 	*clients.Set
 	observer *Observer
-	options  Options
-	snapshot *cluster.Snapshot
+	// credentials are the observer's, and outlive this observation.
+	credentials *credentials
+	options     Options
+	snapshot    *cluster.Snapshot
 	// conn leads to an apiserver that has just read from etcd. It is nil if there is none.
-	conn  *kube.Conn
-	sites []*site
+	conn     *kube.Conn
+	allHosts []*hostInfo
 
 	// deadline is how long a request may take in this observation.
-	deadline time.Duration
-	rollCall rollCall
+	deadline    time.Duration
+	statusBatch statusBatch
 
-	// previous is the last look's Snapshot, or nil.
+	// previous is the Snapshot of the previous observation, or nil.
 	previous *cluster.Snapshot
-	// alone is true if no other observer looks at the same time.
+	// alone is true if no other observer runs at the same time.
 	alone bool
-	// doubted are the questions that this look repeats, and standing the verdicts that it inherits.
-	doubted  map[question]bool
-	standing map[question]verdict
-	// doubts and verdicts are what it leaves to the next look.
-	doubts   map[question]bool
-	verdicts map[question]verdict
+	// retried are the probes that this observation retries, and inherited the failures that were confirmed before it.
+	retried   map[probeKey]bool
+	inherited map[probeKey]confirmedFailure
+	// unconfirmed and confirmed are the transient failures that it leaves to the next observation.
+	unconfirmed map[probeKey]bool
+	confirmed   map[probeKey]confirmedFailure
 
 	mu        sync.Mutex
 	members   map[cluster.ID]etcd.Client
 	latencies []time.Duration
 }
 
-func (o *Observer) newPass(options Options) *pass {
-	p := &pass{
-		Set:      o.Clients,
-		observer: o,
-		options:  options,
-		snapshot: &cluster.Snapshot{Target: o.Clients.Target},
-		members:  map[cluster.ID]etcd.Client{},
-		deadline: o.Clients.Timeout,
+func (o *Observer) newObservation(options Options) *observation {
+	ob := &observation{
+		Set:         o.Clients,
+		observer:    o,
+		credentials: &o.credentials,
+		options:     options,
+		snapshot:    &cluster.Snapshot{Target: o.Clients.Target},
+		members:     map[cluster.ID]etcd.Client{},
+		deadline:    o.Clients.Timeout,
 	}
 	if o.last != nil {
-		p.previous = o.last.snapshot
-		p.standing = maps.Clone(o.last.verdicts)
-		maps.DeleteFunc(p.standing, func(_ question, v verdict) bool { return time.Since(v.at) > verdictLife })
+		ob.previous = o.last.snapshot
+		ob.inherited = maps.Clone(o.last.confirmed)
+		maps.DeleteFunc(ob.inherited, func(_ probeKey, v confirmedFailure) bool {
+			return time.Since(v.at) > confirmationTTL
+		})
 	}
-	return p
+	return ob
 }
 
 // Observe never fails: what could not be read is part of the Snapshot. It leaves in Clients the etcd
@@ -99,16 +107,16 @@ func (o *Observer) Observe(ctx context.Context, options Options) *cluster.Snapsh
 	if options.ConnectOnly {
 		return connectOnly(ctx, o.Clients)
 	}
-	p := o.lookUntilSure(ctx, options)
+	ob := o.observeWithRetries(ctx, options)
 	if options.Deep {
-		p.hashData(ctx)
+		ob.hashData(ctx)
 	}
-	o.Clients.Members = p.members
+	o.Clients.Members = ob.members
 	o.Clients.HostFacts = map[string]*hostfacts.Facts{}
-	for _, s := range p.sites {
-		o.Clients.HostFacts[s.name] = s.facts
+	for _, h := range ob.allHosts {
+		o.Clients.HostFacts[h.name] = h.facts
 	}
-	return p.snapshot
+	return ob.snapshot
 }
 
 func connectOnly(ctx context.Context, set *clients.Set) *cluster.Snapshot {
@@ -123,42 +131,49 @@ func connectOnly(ctx context.Context, set *clients.Set) *cluster.Snapshot {
 	return snapshot
 }
 
-// collect fills the pass's Snapshot.
-func (p *pass) collect(ctx context.Context) {
+// collect fills the Snapshot.
+func (ob *observation) collect(ctx context.Context) {
 	var (
-		machines capi.State
-		objects  survey
-		hosts    []hostFacts
-		side     sync.WaitGroup
+		machines   capi.State
+		objects    apiObjects
+		hosts      []inventoryHost
+		background sync.WaitGroup
 	)
 	var sources sync.WaitGroup
-	readMachines := sync.OnceValue(func() capi.State { return p.readMachines(ctx) })
-	readHosts := sync.OnceValue(func() []hostFacts { return p.readHosts(ctx) })
+	readMachines := sync.OnceValue(func() capi.State { return ob.readMachines(ctx) })
+	readHosts := sync.OnceValue(func() []inventoryHost { return ob.readHosts(ctx) })
 	sources.Go(func() { machines = readMachines() })
 	sources.Go(func() { hosts = readHosts() })
-	sources.Go(func() { p.readGroups(ctx) })
+	sources.Go(func() { ob.readGroups(ctx) })
 	sources.Go(func() {
-		objects = p.survey(ctx, func() []kube.DirectEndpoint { return detours(readMachines(), readHosts()) })
+		objects = ob.listObjects(ctx, func() []kube.DirectEndpoint {
+			return directEndpoints(readMachines(), readHosts())
+		})
 	})
 	sources.Wait()
-	if p.findSelf(ctx, objects) {
-		machines = p.readMachines(ctx)
+	if ob.detectSelfManaged(ctx, objects) {
+		machines = ob.readMachines(ctx)
 	}
 
-	side.Go(func() { p.readBalancer(ctx) })
-	p.merge(ctx, objects, machines, hosts)
-	p.findCredentials(ctx)
-	side.Go(func() { p.readOperation(ctx) })
-	side.Go(func() { p.readKubeadmConfig(ctx) })
-	p.probe(ctx, machines.ExternalEtcd)
-	side.Wait()
+	background.Go(func() { ob.readBalancer(ctx) })
+	ob.merge(ctx, objects, machines, hosts)
+	ob.findCredentials(ctx)
+	background.Go(func() { ob.readOperation(ctx) })
+	background.Go(func() { ob.readKubeadmConfig(ctx) })
+	ob.probeHosts(ctx, machines.ExternalEtcd)
+	background.Wait()
 
-	p.snapshot.Time = p.Now()
-	slices.SortFunc(p.snapshot.ReadErrors, byGapSource)
+	ob.snapshot.Time = ob.Now()
+	slices.SortFunc(ob.snapshot.ReadErrors, bySource)
 }
 
-func (p *pass) gap(source cluster.Source, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.snapshot.ReadErrors = append(p.snapshot.ReadErrors, cluster.ReadError{Source: source, Answer: probe.Unknown(err)})
+// addReadError records that a source could not be read, unless err is nil.
+func (ob *observation) addReadError(source cluster.Source, err error) {
+	if err == nil {
+		return
+	}
+	ob.mu.Lock()
+	defer ob.mu.Unlock()
+	readErr := cluster.ReadError{Source: source, Answer: probe.Unknown(err)}
+	ob.snapshot.ReadErrors = append(ob.snapshot.ReadErrors, readErr)
 }

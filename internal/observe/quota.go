@@ -25,27 +25,30 @@ const (
 	quotaMetric   = "etcd_server_quota_backend_bytes"
 	// metricsLimit is far more than etcd's page of metrics.
 	metricsLimit = 16 << 20
-	// quotaLife is how long a quota from the metrics is kept. Only a restart of the member changes it.
-	quotaLife = 10 * time.Second
+	// quotaTTL is how long a quota from the metrics is kept. Only a restart of the member changes it.
+	quotaTTL = 10 * time.Second
 )
 
 // findQuota is for a member whose status has no quota, as before etcd 3.6. It returns 0 if nothing tells.
-func (p *pass) findQuota(ctx context.Context, pl place, metrics *metricsPage) int64 {
-	if pl.site != nil && !p.snapshot.Etcd.External {
-		if quota := quotaOfPod(pl.site.spec(kube.Etcd)); quota != 0 {
+func (ob *observation) findQuota(ctx context.Context, ep etcdEndpoint, metrics *metricsPage) int64 {
+	if ep.host != nil && !ob.snapshot.Etcd.External {
+		quota := quotaOfPod(ep.host.spec(kube.Etcd))
+		if quota != 0 {
 			return quota
 		}
 	}
 	// The metric comes before the service's file, which a flag in the unit or an edit since the start may contradict.
 	if metrics != nil {
-		ctx, cancel := context.WithTimeout(ctx, p.timeoutFor(pl.key())/3)
+		ctx, cancel := context.WithTimeout(ctx, ob.timeoutFor(ep.key())/3)
 		defer cancel()
-		if quota := metrics.cachedQuota(ctx, p.Conns.Host(pl.key())); quota != 0 {
+		quota := metrics.cachedQuota(ctx, ob.Conns.Host(ep.key()))
+		if quota != 0 {
 			return quota
 		}
 	}
-	if s := pl.site; s != nil && s.facts != nil && s.facts.Etcd != nil {
-		return parseQuota(s.facts.Etcd.Env.Get(quotaVariable))
+	h := ep.host
+	if h != nil && h.facts != nil && h.facts.Etcd != nil {
+		return parseQuota(h.facts.Etcd.Env.Get(quotaVariable))
 	}
 	return 0
 }
@@ -61,13 +64,16 @@ func quotaOfPod(pod *corev1.Pod) int64 {
 		variables[variable.Name] = variable.Value
 	}
 	// With a configuration file, etcd ignores its flags and its environment.
-	if _, set := variables["ETCD_CONFIG_FILE"]; set || kube.Flag(pod, "config-file") != "" {
+	_, hasConfigFile := variables["ETCD_CONFIG_FILE"]
+	if hasConfigFile || kube.Flag(pod, "config-file") != "" {
 		return 0
 	}
-	if value := kube.Flag(pod, "quota-backend-bytes"); value != "" {
+	value := kube.Flag(pod, "quota-backend-bytes")
+	if value != "" {
 		return parseQuota(value)
 	}
-	if value, set := variables[quotaVariable]; set {
+	value, set := variables[quotaVariable]
+	if set {
 		return parseQuota(value)
 	}
 	if len(container.EnvFrom) > 0 {
@@ -88,7 +94,7 @@ func parseQuota(setting string) int64 {
 	return quota
 }
 
-// metricsPage is the way to the metrics that a member serves on its client port.
+// metricsPage is the route to the metrics that a member serves on its client port.
 type metricsPage struct {
 	member *url.URL
 	dial   probe.DialFunc
@@ -97,7 +103,7 @@ type metricsPage struct {
 
 func (m *metricsPage) cachedQuota(ctx context.Context, conns *clients.HostConns) int64 {
 	sample := conns.EtcdQuota.Load()
-	if sample == nil || time.Since(sample.ReadAt) >= quotaLife {
+	if sample == nil || time.Since(sample.ReadAt) >= quotaTTL {
 		sample = &clients.QuotaSample{Bytes: m.quota(ctx), ReadAt: time.Now()}
 		conns.EtcdQuota.Store(sample)
 	}

@@ -19,18 +19,18 @@ import (
 )
 
 func TestFindQuota(t *testing.T) {
-	pod := func(container corev1.Container) *site {
+	pod := func(container corev1.Container) *hostInfo {
 		spec := corev1.PodSpec{Containers: []corev1.Container{container}}
-		return &site{pods: map[string]*corev1.Pod{kube.Etcd: {Spec: spec}}}
+		return &hostInfo{pods: map[string]*corev1.Pod{kube.Etcd: {Spec: spec}}}
 	}
-	flagged := func(flag string) *site { return pod(corev1.Container{Command: []string{"etcd", flag}}) }
-	service := func(env string) *site {
-		return &site{facts: &hostfacts.Facts{Etcd: &etcdservice.Service{Env: etcdservice.ParseEnv(env)}}}
+	flagged := func(flag string) *hostInfo { return pod(corev1.Container{Command: []string{"etcd", flag}}) }
+	service := func(env string) *hostInfo {
+		return &hostInfo{facts: &hostfacts.Facts{Etcd: &etcdservice.Service{Env: etcdservice.ParseEnv(env)}}}
 	}
 	variables := []corev1.EnvVar{{Name: quotaVariable, Value: "4096"}}
 	const metric = "# TYPE etcd_server_quota_backend_bytes gauge\netcd_server_quota_backend_bytes 8.589934592e+09\n"
 	for name, test := range map[string]struct {
-		site    *site
+		host    *hostInfo
 		metrics string
 		want    int64
 	}{
@@ -51,8 +51,9 @@ func TestFindQuota(t *testing.T) {
 		}))
 		address := server.Listener.Addr().String()
 		page := &metricsPage{member: &url.URL{Scheme: "http", Host: address}, dial: probe.Direct(address)}
-		p := (&Observer{Clients: &clients.Set{Timeout: time.Minute}}).newPass(Options{})
-		if got := p.findQuota(t.Context(), place{site: test.site, url: server.URL}, page); got != test.want {
+		ob := (&Observer{Clients: &clients.Set{Timeout: time.Minute}}).newObservation(Options{})
+		got := ob.findQuota(t.Context(), etcdEndpoint{host: test.host, url: server.URL}, page)
+		if got != test.want {
 			t.Errorf("%s: %d, want %d", name, got, test.want)
 		}
 		server.Close()

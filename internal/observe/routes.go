@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
@@ -22,63 +24,59 @@ import (
 // peerRoutes is how many other hosts are asked to relay: the first may be down as well.
 const peerRoutes = 2
 
-// sighting is a member's answer, and the client that got it.
-type sighting struct {
+// memberResult is the result of probing a member, and the client that got it.
+type memberResult struct {
 	cluster.Endpoint
 	client etcd.Client
 	// metrics is nil if the route cannot carry HTTP.
 	metrics *metricsPage
 }
 
-type route = hedge.Attempt[sighting]
+type route = hedge.Attempt[memberResult]
 
 // settled reports whether another route could add nothing.
-func (s sighting) settled() bool {
-	if s.Answer.OK() {
-		return s.Learner || s.Quorum.State != cluster.Unknown
+func (r memberResult) settled() bool {
+	if r.Answer.OK() {
+		return r.Learner || r.Quorum.State != cluster.Unknown
 	}
-	return s.Answer.State == cluster.Refused || s.Answer.State == cluster.Failed
+	return r.Answer.State == cluster.Refused || r.Answer.State == cluster.Failed
 }
 
-// routes lists the ways to a member: by its own host first, and then around it. A member whose
-// kubelet has stopped is healthy, and only a peer can tell us so.
-func (p *pass) routes(ctx context.Context, pl place, own *ownExec) []route {
-	u, err := url.Parse(pl.url)
+// routes lists the routes to a member: through its own host first, and then through others. A member whose kubelet
+// has stopped is healthy, and only a peer can show that.
+func (ob *observation) routes(ctx context.Context, ep etcdEndpoint, own *ownExec) []route {
+	u, err := url.Parse(ep.url)
 	if err != nil || u.Host == "" {
 		return nil
 	}
 	address := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "2379"))
 	direct := func(context.Context) (probe.DialFunc, error) { return probe.Direct(address), nil }
-	if len(p.EtcdEndpoints) > 0 {
-		return []route{p.byGRPC(pl, u, cluster.Route{Kind: cluster.RouteDirect}, direct)}
+	if len(ob.EtcdEndpoints) > 0 {
+		return []route{ob.byGRPC(ep, u, cluster.Route{Kind: cluster.RouteDirect}, direct)}
 	}
 
 	var routes []route
-	haveTLS := p.observer.credentials.tls != nil || u.Scheme == "http"
-	if s := pl.site; s != nil && s.ssh != nil && haveTLS {
-		routes = append(routes, p.bySSH(pl, u, s, address))
+	haveTLS := ob.credentials.tls != nil || u.Scheme == "http"
+	if ep.host != nil && ep.host.ssh != nil && haveTLS {
+		routes = append(routes, ob.bySSH(ep, u, ep.host, address))
 	}
-	if s := pl.site; s != nil && s.node != nil && !p.snapshot.Etcd.External {
-		routes = append(routes, p.ownRoutes(ctx, pl, haveTLS, own)...)
+	if ep.host != nil && ep.host.node != nil && !ob.snapshot.Etcd.External {
+		routes = append(routes, ob.ownRoutes(ctx, ep, haveTLS, own)...)
 	}
-	var overSSH, inPods []route
-	for _, peer := range p.sites {
-		if peer == pl.site {
-			continue
-		}
-		if peer.ssh != nil && haveTLS && len(overSSH) < peerRoutes {
-			overSSH = append(overSSH, p.bySSH(pl, u, peer, address))
-		}
-		if pod := peer.pods[kube.Etcd]; pod != nil && p.conn != nil && peer.node != nil && peer.node.NotReady == "" && len(inPods) < peerRoutes {
-			inPods = append(inPods, own.after(p.byEtcdctl(pod, pl, false)))
-		}
+	var overSSH []route
+	for _, peer := range ob.peers(ep, func(h *hostInfo) bool { return haveTLS && h.ssh != nil }) {
+		overSSH = append(overSSH, ob.bySSH(ep, u, peer, address))
 	}
 	if len(overSSH) > 0 {
 		return append(routes, overSSH...)
 	}
+	var inPods []route
+	for _, peer := range ob.peers(ep, ob.canRunEtcdctl) {
+		inPods = append(inPods, own.after(ob.byEtcdctl(peer.pods[kube.Etcd], ep, false)))
+	}
 	if haveTLS {
-		last := p.byGRPC(pl, u, cluster.Route{Kind: cluster.RouteDirect}, direct)
-		if !p.snapshot.Etcd.External {
+		last := ob.byGRPC(ep, u, cluster.Route{Kind: cluster.RouteDirect}, direct)
+		if !ob.snapshot.Etcd.External {
 			// Nothing promises a route from here to the nodes, so only success means anything.
 			last = onlyIfOK(last)
 		}
@@ -87,82 +85,111 @@ func (p *pass) routes(ctx context.Context, pl place, own *ownExec) []route {
 	return append(routes, inPods...)
 }
 
-// ownRoutes go by the member's own kubelet.
-func (p *pass) ownRoutes(ctx context.Context, pl place, haveTLS bool, own *ownExec) []route {
-	pod := pl.site.pods[kube.Etcd]
-	ways := p.doorways(ctx, pl.site)
-	at := slices.IndexFunc(ways, func(way doorway) bool { return way.kind == cluster.RoutePortForward })
-	loopback := &url.URL{Scheme: "https", Host: "127.0.0.1:2379"}
-	if pod != nil {
-		listening := kube.ListFlag(pod, "listen-client-urls")
-		i := slices.IndexFunc(listening, func(raw string) bool { return cluster.IsLoopback(raw) || strings.Contains(raw, "//0.0.0.0:") })
-		if i < 0 {
-			at = -1
-		} else if u, err := url.Parse(strings.Replace(listening[i], "0.0.0.0", "127.0.0.1", 1)); err == nil {
-			loopback = u
+// peers returns the first few other hosts that can relay a probe.
+func (ob *observation) peers(ep etcdEndpoint, canRelay func(*hostInfo) bool) []*hostInfo {
+	var peers []*hostInfo
+	for _, h := range ob.allHosts {
+		if h != ep.host && canRelay(h) && len(peers) < peerRoutes {
+			peers = append(peers, h)
 		}
 	}
-	var forward func(context.Context) (probe.DialFunc, error)
-	if port, _ := strconv.Atoi(loopback.Port()); at >= 0 {
-		forward = func(ctx context.Context) (probe.DialFunc, error) { return ways[at].open(ctx, port) }
+	return peers
+}
+
+func (ob *observation) canRunEtcdctl(h *hostInfo) bool {
+	return ob.conn != nil && h.pods[kube.Etcd] != nil && h.node != nil && !h.notReady()
+}
+
+// ownRoutes go through the kubelet on the member's own node.
+func (ob *observation) ownRoutes(ctx context.Context, ep etcdEndpoint, haveTLS bool, own *ownExec) []route {
+	pod := ep.host.pods[kube.Etcd]
+	loopback := loopbackClientURL(pod)
+	var forward opener
+	for _, via := range ob.tunnels(ctx, ep.host) {
+		if via.kind == cluster.RoutePortForward && loopback != nil {
+			port, _ := strconv.Atoi(loopback.Port())
+			forward = func(ctx context.Context) (probe.DialFunc, error) { return via.open(ctx, port) }
+		}
 	}
 	switch {
 	case haveTLS && forward != nil:
-		return []route{p.byGRPC(pl, loopback, cluster.Route{Kind: cluster.RoutePortForward}, forward)}
-	case p.conn == nil || pod == nil && forward == nil:
+		return []route{ob.byGRPC(ep, loopback, cluster.Route{Kind: cluster.RoutePortForward}, forward)}
+	case ob.conn == nil || pod == nil && forward == nil:
 		return nil
 	}
-	return []route{p.inOwnPod(pl, pod, forward, own)}
+	return []route{ob.inOwnPod(ep, pod, forward, own)}
 }
 
-func (p *pass) bySSH(pl place, u *url.URL, from *site, address string) route {
+// loopbackClientURL returns nil for an etcd pod that does not listen on loopback. The pod may be nil.
+func loopbackClientURL(pod *corev1.Pod) *url.URL {
+	standard := &url.URL{Scheme: "https", Host: "127.0.0.1:2379"}
+	if pod == nil {
+		return standard
+	}
+	for _, raw := range kube.ListFlag(pod, "listen-client-urls") {
+		if cluster.IsLoopback(raw) || strings.Contains(raw, "//0.0.0.0:") {
+			u, _ := url.Parse(strings.Replace(raw, "0.0.0.0", "127.0.0.1", 1))
+			return cmp.Or(u, standard)
+		}
+	}
+	return nil
+}
+
+func (ob *observation) bySSH(ep etcdEndpoint, u *url.URL, from *hostInfo, address string) route {
 	open := func(context.Context) (probe.DialFunc, error) { return host.DialFrom(from.ssh, address), nil }
-	return p.byGRPC(pl, u, cluster.Route{Kind: cluster.RouteSSH, Host: from.name}, open)
+	return ob.byGRPC(ep, u, cluster.Route{Kind: cluster.RouteSSH, Host: from.name}, open)
+}
+
+func noResult(err error) memberResult {
+	return memberResult{Endpoint: cluster.Endpoint{Answer: probe.Unknown(err)}}
 }
 
 // opener prepares a route, and returns a dialer for the member at its end.
 type opener = func(context.Context) (probe.DialFunc, error)
 
-func (p *pass) byGRPC(pl place, u *url.URL, via cluster.Route, open opener) route {
-	link, config := p.Conns.Host(pl.key()), p.observer.credentials.tls
+func (ob *observation) byGRPC(ep etcdEndpoint, u *url.URL, via cluster.Route, open opener) route {
+	conns, config := ob.Conns.Host(ep.key()), ob.credentials.tls
 	if u.Scheme == "http" {
 		config = nil
 	} else if config == nil {
 		config, _ = etcd.TLS(nil, nil, nil)
 	}
-	return func(ctx context.Context) (sighting, bool) {
+	return func(ctx context.Context) (memberResult, bool) {
 		var client etcd.Client
 		dial, err := open(ctx)
 		if err == nil {
 			connect := func() (etcd.Client, error) { return etcd.Connect(dial, u.Hostname(), config) }
-			client, err = clients.Cached(link, "etcd by "+via.String(), connect)
+			client, err = clients.Cached(conns, "etcd by "+via.String(), connect)
 		}
 		if err != nil {
-			return sighting{Endpoint: cluster.Endpoint{Answer: probe.Unknown(err)}}, false
+			return noResult(err), false
 		}
-		seen, settled := p.ask(ctx, pl, client, via)
+		seen, settled := ob.ask(ctx, ep, client, via)
 		seen.metrics = &metricsPage{member: u, dial: dial, tls: config}
 		// Another route would hide that the certificates are wrong.
 		return seen, settled || seen.Answer.Reason == cluster.ReasonTLS
 	}
 }
 
-func (p *pass) ask(ctx context.Context, pl place, client etcd.Client, via cluster.Route) (seen sighting, settled bool) {
-	began, late := time.Now(), p.startsLate(ctx, pl.key())
-	seen = sighting{Endpoint: etcd.Probe(ctx, client), client: client}
-	p.timed(began, seen.Quorum)
+func (ob *observation) ask(
+	ctx context.Context, ep etcdEndpoint, client etcd.Client, via cluster.Route,
+) (seen memberResult, settled bool) {
+	began, late := time.Now(), ob.startsLate(ctx, ep.key())
+	seen = memberResult{Endpoint: etcd.Probe(ctx, client), client: client}
+	ob.recordLatency(began, seen.Quorum)
 	if late {
-		seen.Answer, seen.Quorum = excused(seen.Answer), excused(seen.Quorum)
+		seen.Answer, seen.Quorum = ignoreTimeout(seen.Answer), ignoreTimeout(seen.Quorum)
 	}
 	seen.Route, seen.Via = via, via.String()
 	return seen, seen.settled()
 }
 
 func onlyIfOK(r route) route {
-	return func(ctx context.Context) (sighting, bool) {
-		if seen, settled := r(ctx); seen.Answer.OK() {
+	return func(ctx context.Context) (memberResult, bool) {
+		seen, settled := r(ctx)
+		if seen.Answer.OK() {
 			return seen, settled
 		}
-		return sighting{Endpoint: cluster.Endpoint{Answer: probe.Unknown(errNoRoute)}}, false
+		return noResult(errNoRoute), false
 	}
 }

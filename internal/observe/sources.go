@@ -27,82 +27,80 @@ const (
 	balancerTimeout = 15 * time.Second
 )
 
-func byGapSource(a, b cluster.ReadError) int { return cmp.Compare(a.Source, b.Source) }
+func bySource(a, b cluster.ReadError) int { return cmp.Compare(a.Source, b.Source) }
 
-func (p *pass) readMachines(ctx context.Context) capi.State {
-	if p.Cluster == nil {
+func (ob *observation) readMachines(ctx context.Context) capi.State {
+	if ob.Cluster == nil {
 		return capi.State{}
 	}
-	state, err := p.Cluster.Read(ctx)
-	if err != nil {
-		p.gap(cluster.SourceMachines, err)
-	}
-	p.snapshot.ControlPlane = state.ControlPlane
+	state, err := ob.Cluster.Read(ctx)
+	ob.addReadError(cluster.SourceMachines, err)
+	ob.snapshot.ControlPlane = state.ControlPlane
 	return state
 }
 
-func (p *pass) readGroups(ctx context.Context) {
-	if p.Cluster == nil || !p.options.Groups {
+func (ob *observation) readGroups(ctx context.Context) {
+	if ob.Cluster == nil || !ob.options.Groups {
 		return
 	}
-	groups, err := p.Cluster.Groups(ctx)
-	if p.snapshot.Groups = groups; err != nil {
-		p.gap(cluster.SourceMachines, err)
-	}
+	groups, err := ob.Cluster.Groups(ctx)
+	ob.snapshot.Groups = groups
+	ob.addReadError(cluster.SourceMachines, err)
 }
 
-// findSelf reports whether the cluster has just turned out to hold its own Cluster object.
+// detectSelfManaged reports whether the cluster has just turned out to hold its own Cluster object.
 // It costs nothing unless a Node carries Cluster API's annotations.
-func (p *pass) findSelf(ctx context.Context, objects survey) bool {
-	if p.Cluster != nil || p.observer.checkedSelfManaged || p.conn == nil || p.Hosts != nil || !slices.ContainsFunc(objects.nodes, capi.MadeByClusterAPI) {
+func (ob *observation) detectSelfManaged(ctx context.Context, objects apiObjects) bool {
+	undecided := ob.Cluster == nil && ob.Hosts == nil && !ob.observer.checkedSelfManaged
+	if !undecided || ob.conn == nil || !slices.ContainsFunc(objects.nodes, capi.MadeByClusterAPI) {
 		return false
 	}
-	p.observer.checkedSelfManaged = true
-	ctx, cancel := context.WithTimeout(ctx, p.deadline)
+	ob.observer.checkedSelfManaged = true
+	ctx, cancel := context.WithTimeout(ctx, ob.deadline)
 	defer cancel()
-	management, err := capi.Discover(ctx, p.API)
-	if err != nil { // The other ways to etcd remain.
+	management, err := capi.Discover(ctx, ob.API)
+	if err != nil { // The other sources of etcd credentials remain.
 		return false
 	}
 	self, _ := management.Self(ctx)
 	if self == nil {
 		return false
 	}
-	p.SetCluster(self)
-	p.snapshot.Target.Name, p.snapshot.Target.Namespace = p.Cluster.Name, p.Cluster.Namespace
+	ob.SetCluster(self)
+	ob.snapshot.Target.Name, ob.snapshot.Target.Namespace = ob.Cluster.Name, ob.Cluster.Namespace
 	return true
 }
 
-// hostFacts is an inventory host and its answer. facts is nil unless answer is OK.
-type hostFacts struct {
+// inventoryHost is an inventory host and its answer. facts is nil unless answer is OK.
+type inventoryHost struct {
 	inventory.Host
 	ssh    *host.Host
-	answer cluster.ProbeResult
+	result cluster.ProbeResult
 	facts  *hostfacts.Facts
 }
 
-func (p *pass) readHosts(ctx context.Context) []hostFacts {
-	if p.Hosts == nil {
+func (ob *observation) readHosts(ctx context.Context) []inventoryHost {
+	if ob.Hosts == nil {
 		return nil
 	}
-	concerned := p.Hosts.Relevant()
-	hosts := make([]hostFacts, len(concerned))
+	relevant := ob.Hosts.Relevant()
+	hosts := make([]inventoryHost, len(relevant))
 	var all sync.WaitGroup
-	for i, listed := range concerned {
-		all.Go(func() { hosts[i] = p.readHost(ctx, listed) })
+	for i, listed := range relevant {
+		all.Go(func() { hosts[i] = ob.readHost(ctx, listed) })
 	}
 	all.Wait()
 	return hosts
 }
 
-func (p *pass) readHost(ctx context.Context, listed inventory.Host) hostFacts {
+func (ob *observation) readHost(ctx context.Context, listed inventory.Host) inventoryHost {
 	name := listed.Name
-	if p.previous != nil && p.previous.Host(name) != nil {
-		name = p.previous.Host(name).Name // It may go by its Node's name.
+	if ob.previous != nil && ob.previous.Host(name) != nil {
+		name = ob.previous.Host(name).Name // It may go by its Node's name.
 	}
-	limit := p.limitFor(name, p.deadline)
-	h := hostFacts{Host: listed, ssh: p.Hosts.SSH(listed.Name)}
-	// A silent host gets no more time than any question, but a login and sudo come on top of one.
+	limit := ob.limitFor(name, ob.deadline)
+	h := inventoryHost{Host: listed, ssh: ob.Hosts.SSH(listed.Name)}
+	// Connecting has the same deadline as any probe. Logging in and sudo come on top of it.
 	reading, cancel := context.WithTimeout(ctx, limit+limit/3)
 	defer cancel()
 	err := within(reading, limit, h.ssh.Connect)
@@ -110,47 +108,53 @@ func (p *pass) readHost(ctx context.Context, listed inventory.Host) hostFacts {
 	if loggedIn {
 		h.facts, err = hostfacts.Gather(reading, h.ssh)
 	}
-	h.answer = probe.Classify(err)
+	h.result = probe.Classify(err)
 	switch {
 	case err == nil, ctx.Err() != nil:
 	case reading.Err() == nil && !errors.Is(err, host.ErrUnreachable): // sshd spoke, so the host is up.
-		h.answer = cluster.ProbeResult{State: cluster.Failed, Cause: strings.TrimPrefix(err.Error(), h.Name+": ")}
-	case loggedIn && p.doubtedOn(name) && sshdAnswers(ctx, h.ssh, p.Timeout):
+		h.result = cluster.ProbeResult{State: cluster.Failed, Cause: strings.TrimPrefix(err.Error(), h.Name+": ")}
+	case loggedIn && ob.isRetrying(name) && sshdAnswers(ctx, h.ssh, ob.Timeout):
 		const cause = "it is up, but did not finish a command in time"
-		h.answer = cluster.ProbeResult{State: cluster.Failed, Reason: cluster.ReasonTimeout, Cause: cause}
+		h.result = cluster.ProbeResult{State: cluster.Failed, Reason: cluster.ReasonTimeout, Cause: cause}
 	}
 	return h
 }
 
-// widen reports whether a node or a member has turned out to run on a host that the inventory
-// describes but lists in neither group, as one does that is meant to leave. The next look reads it.
-func (p *pass) widen() bool {
-	if p.Hosts == nil {
+// includeUngroupedHosts reports whether a node or a member runs on a host that the inventory describes but lists
+// in neither group, like one that is about to be removed. The next observation reads that host.
+func (ob *observation) includeUngroupedHosts() bool {
+	if ob.Hosts == nil {
 		return false
 	}
 	var urls []string
-	for _, seat := range p.snapshot.Membership().Members {
-		if p.snapshot.Host(seat.Host) == nil {
-			urls = append(urls, seat.PeerURLs...)
+	for _, member := range ob.snapshot.Membership().Members {
+		if ob.snapshot.Host(member.Host) == nil {
+			urls = append(urls, member.PeerURLs...)
 		}
 	}
-	for _, node := range p.snapshot.Nodes {
+	for _, node := range ob.snapshot.Nodes {
 		for _, address := range node.Addresses {
-			if p.snapshot.Host(node.Name) == nil {
+			if ob.snapshot.Host(node.Name) == nil {
 				urls = append(urls, "https://"+net.JoinHostPort(address, "1"))
 			}
 		}
 	}
-	return len(urls) > 0 && p.Hosts.IncludeAt(urls)
+	return len(urls) > 0 && ob.Hosts.IncludeAt(urls)
 }
 
-// detours lists the apiservers that can be asked without the endpoint.
-func detours(machines capi.State, hosts []hostFacts) []kube.DirectEndpoint {
-	var ways []kube.DirectEndpoint
+// directEndpoints lists the apiservers that can be reached without the API endpoint.
+func directEndpoints(machines capi.State, hosts []inventoryHost) []kube.DirectEndpoint {
+	var endpoints []kube.DirectEndpoint
 	for _, h := range hosts {
-		if pod := h.facts.StaticPod(kube.APIServer); pod != nil {
-			address := net.JoinHostPort(cmp.Or(kube.Flag(pod, "advertise-address"), "127.0.0.1"), strconv.Itoa(portOf(pod, defaultAPIPort)))
-			ways = append(ways, kube.DirectEndpoint{Node: h.Name, Address: address, Dial: host.DialFrom(h.ssh, address)})
+		pod := h.facts.StaticPod(kube.APIServer)
+		if pod != nil {
+			ip := cmp.Or(kube.Flag(pod, "advertise-address"), "127.0.0.1")
+			address := net.JoinHostPort(ip, strconv.Itoa(portOf(pod, defaultAPIPort)))
+			endpoints = append(endpoints, kube.DirectEndpoint{
+				Node:    h.Name,
+				Address: address,
+				Dial:    host.DialFrom(h.ssh, address),
+			})
 		}
 	}
 	// Every Machine is tried at its likeliest address before any is tried at its next.
@@ -158,64 +162,63 @@ func detours(machines capi.State, hosts []hostFacts) []kube.DirectEndpoint {
 	for _, port := range machines.APIPorts {
 		for _, machine := range machines.Machines {
 			for i, address := range slices.Concat(firstOf(machine.Addresses), firstOf(machine.OtherAddresses)) {
-				way := kube.DirectEndpoint{
+				endpoint := kube.DirectEndpoint{
 					Node:    cmp.Or(machine.Node, machine.Name),
 					Address: net.JoinHostPort(address, strconv.Itoa(port)),
 				}
 				if i == 0 {
-					ways = append(ways, way)
+					endpoints = append(endpoints, endpoint)
 				} else {
-					later = append(later, way)
+					later = append(later, endpoint)
 				}
 			}
 		}
 	}
-	return append(ways, later...)
+	return append(endpoints, later...)
 }
 
 func firstOf(addresses []string) []string { return addresses[:min(len(addresses), 1)] }
 
-func (p *pass) readOperation(ctx context.Context) {
-	if p.observer.ReadOperation == nil || p.Cluster == nil && p.conn == nil {
+func (ob *observation) readOperation(ctx context.Context) {
+	if ob.observer.ReadOperation == nil || ob.Cluster == nil && ob.conn == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.deadline)
+	ctx, cancel := context.WithTimeout(ctx, ob.deadline)
 	defer cancel()
-	operation, err := p.observer.ReadOperation(ctx)
-	if p.snapshot.Operation = operation; err != nil {
-		p.gap(cluster.SourceOperation, err)
-	}
+	operation, err := ob.observer.ReadOperation(ctx)
+	ob.snapshot.Operation = operation
+	ob.addReadError(cluster.SourceOperation, err)
 }
 
 // readKubeadmConfig matters only for an external etcd, and only where kubeadm made the cluster.
-func (p *pass) readKubeadmConfig(ctx context.Context) {
-	if !p.snapshot.Etcd.External || p.conn == nil || len(p.snapshot.Nodes) == 0 {
+func (ob *observation) readKubeadmConfig(ctx context.Context) {
+	if !ob.snapshot.Etcd.External || ob.conn == nil || len(ob.snapshot.Nodes) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.deadline)
+	ctx, cancel := context.WithTimeout(ctx, ob.deadline)
 	defer cancel()
-	if config, err := kubeadm.ReadConfig(ctx, p.conn); err == nil {
-		p.snapshot.Etcd.KubeadmEndpoints = config.EtcdEndpoints()
+	if config, err := kubeadm.ReadConfig(ctx, ob.conn); err == nil {
+		ob.snapshot.Etcd.KubeadmEndpoints = config.EtcdEndpoints()
 	}
 }
 
-func (p *pass) readBalancer(ctx context.Context) {
-	if p.options.SkipBalancer {
+func (ob *observation) readBalancer(ctx context.Context) {
+	if ob.options.SkipBalancer {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, max(balancerTimeout, p.Timeout))
+	ctx, cancel := context.WithTimeout(ctx, max(balancerTimeout, ob.Timeout))
 	defer cancel()
 	var balancer *cluster.Balancer
-	err := p.ConnectBalancer(ctx)
-	if err == nil && p.Balancer == nil {
+	err := ob.ConnectBalancer(ctx)
+	if err == nil && ob.Balancer == nil {
 		return
 	}
 	if err == nil {
-		balancer, err = p.Balancer.Read(ctx)
+		balancer, err = ob.Balancer.Read(ctx)
 	}
 	if err != nil {
-		balancer = &cluster.Balancer{Kind: p.BalancerKind, Answer: probe.Unknown(err)}
+		balancer = &cluster.Balancer{Kind: ob.BalancerKind, Answer: probe.Unknown(err)}
 	}
 	slices.SortStableFunc(balancer.Backends, func(a, b cluster.Backend) int { return cmp.Compare(a.Name, b.Name) })
-	p.snapshot.Balancer = balancer
+	ob.snapshot.Balancer = balancer
 }

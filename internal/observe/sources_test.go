@@ -18,15 +18,15 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 )
 
-func TestDetoursUseTheMachinesPortAndAnyAddress(t *testing.T) {
+func TestDirectEndpointsUseTheMachinesPortAndAnyAddress(t *testing.T) {
 	machines := capi.State{APIPorts: []int{8443}, Machines: []capi.Machine{
 		{Addresses: []string{"192.0.2.1"}, OtherAddresses: []string{"198.51.100.1"}},
 		{OtherAddresses: []string{"198.51.100.2"}},
 		{},
 	}}
 	var got []string
-	for _, way := range detours(machines, nil) {
-		got = append(got, way.Address)
+	for _, via := range directEndpoints(machines, nil) {
+		got = append(got, via.Address)
 	}
 	if fmt.Sprint(got) != "[192.0.2.1:8443 198.51.100.2:8443 198.51.100.1:8443]" {
 		t.Error(got)
@@ -85,19 +85,21 @@ func etcdHosts(t *testing.T, timeout time.Duration, delays ...time.Duration) *Ob
 	}
 	pool := host.NewPool(host.Options{Home: home, AgentSocket: "none", ConnectTimeout: time.Minute})
 	t.Cleanup(func() { _ = pool.Close() })
-	return &Observer{Clients: &clients.Set{Hosts: &inventory.Connections{Inventory: hosts, Pool: pool}, Timeout: timeout}}
+	return &Observer{
+		Clients: &clients.Set{Hosts: &inventory.Connections{Inventory: hosts, Pool: pool}, Timeout: timeout},
+	}
 }
 
-func TestOneSlowSSHReplyDoesNotMakeAHostDark(t *testing.T) {
+func TestOneSlowSSHReplyDoesNotMakeAHostUnreachable(t *testing.T) {
 	t.Parallel()
 	const timeout = 2 * time.Second
 	s := etcdHosts(t, timeout, 0, timeout*5/4, never).Observe(t.Context(), Options{})
 	if s.Unreachable("e2") || !s.Unreachable("e3") {
-		t.Errorf("want only e3 to be dark: %+v", s.Hosts)
+		t.Errorf("want only e3 to be unreachable: %+v", s.Hosts)
 	}
 }
 
-func TestNoHostIsDarkWhenNoneCanBeReached(t *testing.T) {
+func TestNoHostIsUnreachableWhenNoneResponds(t *testing.T) {
 	t.Parallel()
 	s := etcdHosts(t, 100*time.Millisecond, never, never).Observe(t.Context(), Options{})
 	if s.Unreachable("e1") || s.Unreachable("e2") {

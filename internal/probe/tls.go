@@ -26,7 +26,8 @@ func ServedCertificate(ctx context.Context, dial DialFunc) (*x509.Certificate, e
 	}
 	defer func() { _ = conn.Close() }()
 	err = tls.Client(conn, &tls.Config{ServerName: "localhost", RootCAs: x509.NewCertPool()}).HandshakeContext(ctx)
-	if served := RejectedCertificate(err); served != nil {
+	served := RejectedCertificate(err)
+	if served != nil {
 		return served, nil
 	}
 	return nil, err

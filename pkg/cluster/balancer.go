@@ -26,7 +26,7 @@ type Backend struct {
 	// Partial is true when the balancer is several hosts or pools, and they disagree about this
 	// backend. Enabled is then true if any of them has it enabled.
 	Partial bool `json:"partial,omitempty"`
-	// Health is the monitor's verdict: OK, Failed, or Unseen when it has none.
+	// Health is the monitor's verdict: OK, Failed, or Unknown when it has none.
 	Health State `json:"health,omitempty"`
 	// Connections counts those that are open, and is nil when the balancer cannot tell.
 	Connections *int `json:"connections,omitempty"`

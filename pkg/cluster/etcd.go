@@ -27,7 +27,7 @@ func (id *ID) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Etcd is what each place that should hold an etcd member answered.
+// Etcd holds the result of probing each address at which a member should run.
 type Etcd struct {
 	// External is true when the members are not static pods of the control-plane nodes.
 	External bool `json:"external,omitempty"`
@@ -40,14 +40,14 @@ type Etcd struct {
 	Deep bool `json:"deep,omitempty"`
 }
 
-// Endpoint is one place that was asked, and the member's own view if one answered there.
+// Endpoint is one address that was probed, and the member's own view if one responded there.
 type Endpoint struct {
 	// Host is the node or inventory host that was asked. It is empty for a bare URL.
 	Host string `json:"host,omitempty"`
 	URL  string `json:"url,omitempty"`
 	// UserSpecified is true when the operator named the URL.
 	UserSpecified bool `json:"given,omitempty"`
-	// Route is the way by which the answer came, and Via describes it for people.
+	// Route is how the member was reached, and Via describes that for people.
 	Route Route  `json:"route,omitzero"`
 	Via   string `json:"via,omitempty"`
 	// Answer is the outcome of the Status call. The fields below it are set when it is OK.
@@ -80,7 +80,7 @@ type Endpoint struct {
 	Certificate *Certificate `json:"certificate,omitempty"`
 }
 
-// Name is the best name for the place: its host, or else its URL.
+// Name returns the endpoint's host, or else its URL.
 func (e *Endpoint) Name() string {
 	if e.Host != "" {
 		return e.Host

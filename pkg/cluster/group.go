@@ -38,15 +38,15 @@ type Rollout struct {
 	NewestSet time.Time `json:"newestSet,omitzero"`
 }
 
-// Group is the machines that one object keeps at a count.
+// Group is the machines whose number one object controls.
 type Group struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
 	UID  string `json:"uid,omitempty"`
-	// Replicas is the count in the field that owns it.
+	// Replicas is the desired number of machines, which Field sets.
 	Replicas int   `json:"replicas"`
 	Field    Field `json:"field"`
-	// Scaler names whatever would fight a change of the count, such as the autoscaler.
+	// Scaler names whatever would revert a change of Replicas, such as the autoscaler.
 	Scaler   string   `json:"scaler,omitempty"`
 	Obstacle Obstacle `json:"obstacle,omitzero"`
 	// Rollout is set for a KubeadmControlPlane, and for a MachineDeployment that rolls by itself.

@@ -24,7 +24,7 @@ type Host struct {
 	CA string `json:"ca,omitempty"`
 	// Joined is true when its kubelet has credentials for a cluster.
 	Joined bool `json:"joined,omitempty"`
-	// StaticPods names the files in its manifests folder.
+	// StaticPods names the files in its manifests directory.
 	StaticPods []string `json:"staticPods,omitempty"`
 	// EtcdService is nil unless etcd is set up as a systemd service.
 	EtcdService *EtcdService `json:"etcdService,omitempty"`
@@ -34,7 +34,7 @@ type Host struct {
 	APIServerStopped bool `json:"apiServerStopped,omitempty"`
 }
 
-// Renewal is the note that a renewal of certificates keeps on a host.
+// Renewal is the record that a certificate renewal keeps on a host.
 type Renewal struct {
 	// BackendEnabled is true if the load balancer had the node enabled before.
 	BackendEnabled bool `json:"pooled,omitempty"`
@@ -42,28 +42,28 @@ type Renewal struct {
 
 // Unreachable reports whether nothing on a host answers, not even with a refusal.
 func (s *Snapshot) Unreachable(name string) bool {
-	var answers []ProbeResult
-	if host := s.Host(name); host != nil {
-		answers = append(answers, host.SSH)
+	var results []ProbeResult
+	host := s.Host(name)
+	if host != nil {
+		results = append(results, host.SSH)
 	}
-	if node := s.Node(name); node != nil {
-		answers = append(answers, node.Kubelet, node.APIServer.Probe)
+	node := s.Node(name)
+	if node != nil {
+		results = append(results, node.Kubelet, node.APIServer.Probe)
 	}
 	for _, e := range s.Etcd.Endpoints {
 		if e.Host == name {
-			answers = append(answers, e.Answer)
+			results = append(results, e.Answer)
 		}
 	}
-	has := func(states ...State) bool {
-		return slices.ContainsFunc(answers, func(a ProbeResult) bool { return slices.Contains(states, a.State) })
-	}
-	return has(NoResponse) && !has(Refused, Failed, OK)
+	timedOut := slices.ContainsFunc(results, func(r ProbeResult) bool { return r.State == NoResponse })
+	return timedOut && !slices.ContainsFunc(results, ProbeResult.Responded)
 }
 
 // EtcdService is an etcd that systemd runs.
 type EtcdService struct {
 	Active bool `json:"active"`
-	// CreatedAt is when its data folder was made, if the file system records that.
+	// CreatedAt is when its data directory was created, if the file system records that.
 	CreatedAt time.Time `json:"born,omitzero"`
 }
 

@@ -5,18 +5,18 @@ import "time"
 // ControlPlane is a Cluster API KubeadmControlPlane.
 type ControlPlane struct {
 	Name string `json:"name"`
-	// Replicas is the count in the field that owns it.
+	// Replicas is the desired number of machines, which Field sets.
 	Replicas int   `json:"replicas"`
 	Field    Field `json:"field"`
 	// Paused names the object that is paused, if any.
 	Paused string `json:"paused,omitempty"`
-	// Busy says which change the controller has yet to finish, other than a change of count.
+	// Busy says which change the controller has not finished, other than scaling.
 	Busy string `json:"busy,omitempty"`
 	// Progress is the controller's own account of what its scaling waits for.
 	Progress string `json:"progress,omitempty"`
 }
 
-// Field is the place where a replica count is set.
+// Field identifies the field of an object that sets the replicas, or a rollout's time.
 type Field struct {
 	// Kind is Cluster for a ClusterClass topology, and otherwise KubeadmControlPlane.
 	Kind string `json:"kind"`
@@ -24,7 +24,7 @@ type Field struct {
 	UID  string `json:"uid"`
 	// Path is dotted, such as spec.replicas.
 	Path string `json:"path"`
-	// GitOps names the tool that would put the field back: Argo CD, Flux or Helm.
+	// GitOps names the tool that would revert a change to the field: Argo CD, Flux or Helm.
 	GitOps string `json:"gitOps,omitempty"`
 }
 
@@ -35,7 +35,8 @@ type Machine struct {
 	Phase string `json:"phase,omitempty"`
 	// Deleting is true once the Machine has a deletion timestamp.
 	Deleting bool `json:"deleting,omitempty"`
-	// MarkedForDeletion is true when it carries cluster.x-k8s.io/delete-machine, and OurMark when kubectl-cp put that there.
+	// MarkedForDeletion is true when it carries cluster.x-k8s.io/delete-machine, and MarkedByUs when kubectl-cp
+	// put that there.
 	MarkedForDeletion bool `json:"marked,omitempty"`
 	MarkedByUs        bool `json:"ourMark,omitempty"`
 	// HasPreDrainHook is true while a kubectl-cp hook keeps its deletion from starting.

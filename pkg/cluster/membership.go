@@ -27,7 +27,7 @@ type View struct {
 	holderIDs []ID
 }
 
-// MemberStatus is a listed member with what is known about the place where it runs.
+// MemberStatus is a listed member, with its host and the result of probing it.
 type MemberStatus struct {
 	Member
 	// Host is the node or inventory host that runs it, and empty when none is known.
@@ -38,8 +38,8 @@ type MemberStatus struct {
 	Endpoint *Endpoint
 }
 
-// DisplayName is the name by which an operator knows the member. Member names can be empty or repeat,
-// so a label is for display only.
+// DisplayName is the name by which an operator knows the member. Member names can be empty or repeat, so it must
+// not be used to identify one.
 func (s MemberStatus) DisplayName() string { return cmp.Or(s.Host, s.Name, s.ID.String()) }
 
 // Responded reports whether this very member answered a Status call.
@@ -52,8 +52,8 @@ func (s MemberStatus) IsHealthyVoter() bool {
 	return !s.Learner && s.Responded() && s.Endpoint.Quorum.OK()
 }
 
-// Split reports whether the views belong to more than one cluster. A list that merely lags, on a
-// member that has lost touch with the one quorum, is no split.
+// Split reports whether the views belong to more than one cluster. A list that is merely out of date, on a member
+// that is partitioned from the quorum, is not a split.
 func (m Membership) Split() bool {
 	if len(m.Views) < 2 {
 		return false
@@ -69,17 +69,17 @@ func (m Membership) Split() bool {
 	})
 }
 
-// Voters counts the voting members, and those of them that are live.
-func (m Membership) Voters() (total, live int) {
-	for _, seat := range m.Members {
-		if !seat.Learner {
+// Voters counts the voting members, and those of them that are healthy.
+func (m Membership) Voters() (total, healthy int) {
+	for _, status := range m.Members {
+		if !status.Learner {
 			total++
 		}
-		if seat.IsHealthyVoter() {
-			live++
+		if status.IsHealthyVoter() {
+			healthy++
 		}
 	}
-	return total, live
+	return total, healthy
 }
 
 // Leader returns the member that leads by its own live answer, or nil.
@@ -98,10 +98,17 @@ func (m Membership) ByID(id ID) *MemberStatus {
 }
 
 func (m Membership) find(match func(MemberStatus) bool) *MemberStatus {
-	if i := slices.IndexFunc(m.Members, match); i >= 0 {
+	i := slices.IndexFunc(m.Members, match)
+	if i >= 0 {
 		return &m.Members[i]
 	}
 	return nil
+}
+
+// Tolerance is how many more voters can fail before etcd loses its quorum. It is negative if it has none.
+func (m Membership) Tolerance() int {
+	voters, healthy := m.Voters()
+	return healthy - Majority(voters)
 }
 
 // Majority is the number of voters that a cluster of that many needs.
@@ -114,10 +121,12 @@ func (s *Snapshot) Membership() Membership {
 		return m
 	}
 	for _, member := range m.Views[0].Members {
-		m.Members = append(m.Members, s.seat(member))
+		m.Members = append(m.Members, s.locate(member))
 	}
-	m.settleSharedHosts()
-	slices.SortStableFunc(m.Members, func(a, b MemberStatus) int { return cmp.Compare(a.DisplayName(), b.DisplayName()) })
+	m.resolveSharedHosts()
+	slices.SortStableFunc(m.Members, func(a, b MemberStatus) int {
+		return cmp.Compare(a.DisplayName(), b.DisplayName())
+	})
 	return m
 }
 
@@ -132,7 +141,8 @@ func (s *Snapshot) views() []View {
 			return v.ClusterID == e.ClusterID && slices.EqualFunc(v.Members, e.Members, sameMember)
 		})
 		if at < 0 {
-			at, views = len(views), append(views, View{ClusterID: e.ClusterID, Members: e.Members})
+			at = len(views)
+			views = append(views, View{ClusterID: e.ClusterID, Members: e.Members})
 		}
 		views[at].Holders = append(views[at].Holders, e.Name())
 		views[at].holderIDs = append(views[at].holderIDs, e.ID)
@@ -154,30 +164,31 @@ func sameMember(a, b Member) bool {
 	return a.ID == b.ID && a.Learner == b.Learner && slices.Equal(sorted(a.PeerURLs), sorted(b.PeerURLs))
 }
 
-// seat believes a host that answered with the member's ID, and otherwise the peer URL. It never
-// goes by name.
-func (s *Snapshot) seat(member Member) MemberStatus {
-	seat := MemberStatus{Member: member}
+// locate matches a member to the host that responded with its ID, and otherwise by its peer URL. It never goes by name.
+func (s *Snapshot) locate(member Member) MemberStatus {
+	status := MemberStatus{Member: member}
 	for i := range s.Etcd.Endpoints {
 		e := &s.Etcd.Endpoints[i]
-		if e.Answer.OK() && e.ID == member.ID && (seat.Endpoint == nil || seat.Host == "") {
-			seat.Endpoint, seat.Host = e, e.Host
+		if e.Answer.OK() && e.ID == member.ID && (status.Endpoint == nil || status.Host == "") {
+			status.Endpoint, status.Host = e, e.Host
 		}
 	}
-	if seat.Host == "" {
-		if hosts := s.hostsAt(member.PeerURLs); len(hosts) == 1 {
-			seat.Host = hosts[0]
+	if status.Host == "" {
+		hosts := s.hostsAt(member.PeerURLs)
+		if len(hosts) == 1 {
+			status.Host = hosts[0]
 		} else {
-			seat.Candidates = hosts
+			status.Candidates = hosts
 		}
 	}
 	for i := range s.Etcd.Endpoints {
 		e := &s.Etcd.Endpoints[i]
-		if seat.Endpoint == nil && (seat.Host != "" && e.Host == seat.Host || slices.Contains(member.ClientURLs, e.URL)) {
-			seat.Endpoint = e
+		onItsHost := status.Host != "" && e.Host == status.Host
+		if status.Endpoint == nil && (onItsHost || slices.Contains(member.ClientURLs, e.URL)) {
+			status.Endpoint = e
 		}
 	}
-	return seat
+	return status
 }
 
 func (s *Snapshot) hostsAt(urls []string) []string {
@@ -195,32 +206,33 @@ func (s *Snapshot) hostsAt(urls []string) []string {
 	return hosts
 }
 
-// settleSharedHosts gives a host that several members point at to the one that answered there.
+// resolveSharedHosts gives a host that several members point at to the one that answered there.
 // When none did, nobody gets it.
-func (m Membership) settleSharedHosts() {
+func (m Membership) resolveSharedHosts() {
 	claims := map[string][]*MemberStatus{}
 	for i := range m.Members {
-		if seat := &m.Members[i]; seat.Host != "" {
-			claims[seat.Host] = append(claims[seat.Host], seat)
+		status := &m.Members[i]
+		if status.Host != "" {
+			claims[status.Host] = append(claims[status.Host], status)
 		}
 	}
-	for host, seats := range claims {
-		if len(seats) == 1 {
+	for host, claimants := range claims {
+		if len(claimants) == 1 {
 			continue
 		}
-		decided := slices.ContainsFunc(seats, func(s *MemberStatus) bool { return s.Responded() })
-		for _, seat := range seats {
-			if !seat.Responded() {
-				seat.Host = ""
+		decided := slices.ContainsFunc(claimants, func(s *MemberStatus) bool { return s.Responded() })
+		for _, status := range claimants {
+			if !status.Responded() {
+				status.Host = ""
 			}
 			if !decided {
-				seat.Candidates = []string{host}
+				status.Candidates = []string{host}
 			}
 		}
 	}
 }
 
-// MemberAt returns the member that a program on host reaches at a client URL, or nil.
+// MemberAt returns the member that a client on host reaches at a client URL, or nil.
 func (s *Snapshot) MemberAt(m Membership, host, clientURL string) *MemberStatus {
 	if IsLoopback(clientURL) {
 		return m.OnHost(host)
@@ -234,8 +246,7 @@ func (s *Snapshot) MemberAt(m Membership, host, clientURL string) *MemberStatus 
 	if err != nil {
 		return nil
 	}
-	if seat := m.find(func(seat MemberStatus) bool { return slices.Contains(seat.ClientURLs, clientURL) }); seat != nil {
-		return seat
-	}
-	return m.find(func(seat MemberStatus) bool { return PointsAt(seat.ClientURLs, []string{u.Hostname()}) })
+	sameURL := m.find(func(status MemberStatus) bool { return slices.Contains(status.ClientURLs, clientURL) })
+	sameHost := m.find(func(status MemberStatus) bool { return PointsAt(status.ClientURLs, []string{u.Hostname()}) })
+	return cmp.Or(sameURL, sameHost)
 }

@@ -46,11 +46,11 @@ type Node struct {
 	Certificates []Certificate `json:"certificates,omitempty"`
 }
 
-// Component is one control-plane program on one node.
+// Component is one control-plane process on one node.
 type Component struct {
 	// Pod is nil when the API has no such pod.
 	Pod *Pod `json:"pod,omitempty"`
-	// Probe is the program's own answer: /readyz for an apiserver, /healthz for the others.
+	// Probe is the component's own response: /readyz for an apiserver, /healthz for the others.
 	Probe ProbeResult `json:"live"`
 }
 
@@ -68,12 +68,12 @@ type Pod struct {
 	Version string `json:"version,omitempty"`
 }
 
-// Certificate is the end of one certificate's life.
+// Certificate says when one certificate expires.
 type Certificate struct {
 	// Name is the file's path, or says who served it.
 	Name     string    `json:"name"`
 	NotAfter time.Time `json:"notAfter"`
-	// Served is true when a running program presented it, and false for a file.
+	// Served is true when a running process presented it, and false for a file.
 	Served bool `json:"served,omitempty"`
 	// Unmanaged is true for a file that kubeadm never renews, such as a CA's or an external etcd's.
 	Unmanaged bool `json:"-"`

@@ -12,10 +12,10 @@ const (
 	RouteExec RouteKind = "Exec"
 )
 
-// Route is the way by which an etcd member was asked.
+// Route is how an etcd member was reached.
 type Route struct {
 	Kind RouteKind `json:"kind"`
-	// Host relays the question, for [RouteSSH] and [RouteExec]. It need not be the member's own host.
+	// Host relays the request, for [RouteSSH] and [RouteExec]. It need not be the member's own host.
 	Host string `json:"host,omitempty"`
 	// Pod is where etcdctl runs, for [RouteExec].
 	Pod string `json:"pod,omitempty"`

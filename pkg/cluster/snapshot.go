@@ -85,7 +85,7 @@ type Operation struct {
 // Source is a kind of object that a Snapshot is built from.
 type Source string
 
-// The sources that a [Gap] can name.
+// The sources that a [ReadError] can name.
 const (
 	SourceNodes     Source = "Nodes"
 	SourcePods      Source = "control-plane Pods"
@@ -102,8 +102,8 @@ type ReadError struct {
 
 // Observed reports whether source was read, so that an object absent from the Snapshot does not exist.
 func (s *Snapshot) Observed(source Source) bool {
-	for _, gap := range s.ReadErrors {
-		if gap.Source == source {
+	for _, readErr := range s.ReadErrors {
+		if readErr.Source == source {
 			return false
 		}
 	}
@@ -118,7 +118,8 @@ func (s *Snapshot) Node(name string) *Node {
 		}
 	}
 	for i := range s.Nodes {
-		if machine := s.Nodes[i].Machine; machine != nil && machine.Name == name {
+		machine := s.Nodes[i].Machine
+		if machine != nil && machine.Name == name {
 			return &s.Nodes[i]
 		}
 	}

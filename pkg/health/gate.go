@@ -5,9 +5,9 @@ import (
 	"strings"
 )
 
-// Blockers returns the findings that forbid a change: every error and every unknown, except
-// those whose subject is exempt because it is the change's own target. An abandoned hook is no
-// fault of its node's, and a change is what takes it off.
+// Blockers returns the findings that forbid a change: every error and every unknown, except those whose subject is
+// exempt because it is the change's own target. A hook that a stopped run left behind does not block either, since
+// it takes a change to remove it.
 func (r *Report) Blockers(exempt ...string) []Finding {
 	var blockers []Finding
 	for _, finding := range r.Findings {

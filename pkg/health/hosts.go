@@ -7,44 +7,46 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// signsOfLife sorts out what a host gave: whether anything on it answered, if only with a refusal,
-// and else why a question that was sent there got nothing back.
-func (j *judge) signsOfLife(name string) (alive bool, silence string) {
-	var answers []cluster.ProbeResult
-	if node := j.Node(name); node != nil {
-		answers = append(answers, node.Kubelet, node.APIServer.Probe)
+// liveness reports whether anything on a host responded, if only with a refusal, and otherwise why a probe got no
+// response.
+func (e *evaluator) liveness(name string) (alive bool, timeoutCause string) {
+	var results []cluster.ProbeResult
+	node := e.Node(name)
+	if node != nil {
+		results = append(results, node.Kubelet, node.APIServer.Probe)
 	}
-	if host := j.Host(name); host != nil {
-		answers = append(answers, host.SSH)
+	host := e.Host(name)
+	if host != nil {
+		results = append(results, host.SSH)
 	}
-	silent := 0
-	for _, answer := range answers {
-		if answer.State == cluster.NoResponse {
-			silence = cmp.Or(silence, answer.Cause)
-			silent++
+	timedOut := false
+	for _, result := range results {
+		if result.State == cluster.NoResponse {
+			timeoutCause = cmp.Or(timeoutCause, result.Cause)
+			timedOut = true
 		}
 	}
-	for _, e := range j.Etcd.Endpoints {
-		if e.Host == name {
-			answers = append(answers, e.Answer)
+	for _, ep := range e.Etcd.Endpoints {
+		if ep.Host == name {
+			results = append(results, ep.Answer)
 		}
 	}
-	alive = slices.ContainsFunc(answers, func(a cluster.ProbeResult) bool { return a.State != cluster.NoResponse && a.State != cluster.Unknown })
-	if alive || silent == 0 {
+	alive = slices.ContainsFunc(results, cluster.ProbeResult.Responded)
+	if alive || !timedOut {
 		return alive, ""
 	}
-	return false, cmp.Or(silence, "no answer")
+	return false, cmp.Or(timeoutCause, "no answer")
 }
 
 // hostsInUse names the nodes, and the other hosts that run a member.
-func (j *judge) hostsInUse() []string {
+func (e *evaluator) hostsInUse() []string {
 	var names []string
-	for _, node := range j.Nodes {
+	for _, node := range e.Nodes {
 		names = append(names, node.Name)
 	}
-	for _, seat := range j.members.Members {
-		if seat.Host != "" && seat.Started() && j.Etcd.External && !slices.Contains(names, seat.Host) {
-			names = append(names, seat.Host)
+	for _, member := range e.members.Members {
+		if member.Host != "" && member.Started() && e.Etcd.External && !slices.Contains(names, member.Host) {
+			names = append(names, member.Host)
 		}
 	}
 	return names
@@ -52,108 +54,114 @@ func (j *judge) hostsInUse() []string {
 
 // cutOffFromEveryNode is true when the API works although no node answers. Some node is serving
 // us, so it is the route to them that is broken.
-func (j *judge) cutOffFromEveryNode() bool {
-	return j.API != nil && j.API.Answer.OK() && len(j.Nodes) > 0 && !slices.ContainsFunc(j.Nodes, func(n cluster.Node) bool {
+func (e *evaluator) cutOffFromEveryNode() bool {
+	reached := func(n cluster.Node) bool {
 		return n.Kubelet.State != cluster.NoResponse && n.UID != "" || n.APIServer.Probe.OK()
-	})
+	}
+	return e.API != nil && e.API.Answer.OK() && len(e.Nodes) > 0 && !slices.ContainsFunc(e.Nodes, reached)
 }
 
 // hostDown is true when nothing at all on the host answers, while other hosts do.
-func (j *judge) hostDown(name string) bool {
-	if _, silence := j.signsOfLife(name); name == "" || silence == "" {
+func (e *evaluator) hostDown(name string) bool {
+	_, timeoutCause := e.liveness(name)
+	if name == "" || timeoutCause == "" {
 		return false
 	}
-	return !j.cutOffFromEveryNode() && slices.ContainsFunc(j.hostsInUse(), func(other string) bool {
-		alive, _ := j.signsOfLife(other)
+	return !e.cutOffFromEveryNode() && slices.ContainsFunc(e.hostsInUse(), func(other string) bool {
+		alive, _ := e.liveness(other)
 		return alive
 	})
 }
 
-func (j *judge) checkHostsDown() {
-	names := j.hostsInUse()
-	if !j.Observed(cluster.SourceNodes) { // Without the API, only its member tells of a dead node.
-		for _, seat := range j.members.Members {
-			if seat.Host != "" && !slices.Contains(names, seat.Host) {
-				names = append(names, seat.Host)
+func (e *evaluator) checkHostsDown() {
+	names := e.hostsInUse()
+	if !e.Observed(cluster.SourceNodes) { // Without the API, only its member tells of a dead node.
+		for _, member := range e.members.Members {
+			if member.Host != "" && !slices.Contains(names, member.Host) {
+				names = append(names, member.Host)
 			}
 		}
 	}
 	for _, name := range names {
-		if !j.hostDown(name) {
+		if !e.hostDown(name) {
 			continue
 		}
-		_, silence := j.signsOfLife(name)
-		message := "the host is off or cut off from the network: nothing on it answers (" + silence + ")"
-		if j.causes[name] != nil {
-			j.explained(name, message)
+		_, timeoutCause := e.liveness(name)
+		message := "the host is off or cut off from the network: nothing on it answers (" + timeoutCause + ")"
+		if e.causes[name] != nil {
+			e.addSymptom(name, message)
 			continue
 		}
 		hint := "Power it on or fix its network."
-		if j.outage == nil {
-			hint += " If it is gone for good: " + j.removal(name)
+		if e.outage == nil {
+			hint += " If it is gone for good: " + e.removal(name)
 		}
-		j.blame(CheckNodeDown, name, message, hint)
+		e.addRootCause(CheckNodeDown, name, message, hint)
 	}
 }
 
-// checkSSH is silent about spare hosts, which are no part of the control plane.
-func (j *judge) checkSSH() {
-	inUse := j.hostsInUse()
-	nobodyAnswered := !slices.ContainsFunc(j.Hosts, func(h cluster.Host) bool { return h.SSH.OK() })
-	for _, host := range j.Hosts {
-		if !host.SSH.OK() && !j.hostDown(host.Name) && (nobodyAnswered || slices.Contains(inUse, host.Name)) {
-			j.add(SeverityUnknown, CheckHostSSH, host.Name, "could not read the host over SSH ("+host.SSH.Cause+")", "Check its entry in the inventory.")
+// checkSSH ignores spare hosts, which are not part of the control plane.
+func (e *evaluator) checkSSH() {
+	inUse := e.hostsInUse()
+	nobodyAnswered := !slices.ContainsFunc(e.Hosts, func(h cluster.Host) bool { return h.SSH.OK() })
+	for _, host := range e.Hosts {
+		if !host.SSH.OK() && !e.hostDown(host.Name) && (nobodyAnswered || slices.Contains(inUse, host.Name)) {
+			e.add(SeverityUnknown, CheckHostSSH, host.Name, "could not read the host over SSH ("+host.SSH.Cause+")",
+				"Check its entry in the inventory.")
 		}
 	}
 }
 
-// checkInventory holds the hosts' CA against the kubeconfig's, since names and addresses recur
-// from one cluster to the next.
-func (j *judge) checkInventory() {
-	if j.API == nil {
+// checkInventory compares the hosts' CA with the kubeconfig's, since names and addresses recur from one cluster to
+// the next.
+func (e *evaluator) checkInventory() {
+	if e.API == nil {
 		return
 	}
-	if unproven := j.unprovenHosts(); len(unproven) > 0 {
-		j.outage = j.add(SeverityUnknown, CheckInventory, subjectControlPlane,
+	unproven := e.unprovenHosts()
+	if len(unproven) > 0 {
+		e.outage = e.add(SeverityUnknown, CheckInventory, subjectControlPlane,
 			"cannot confirm that the inventory and the kubeconfig mean the same cluster: "+
 				"there is no CA to compare for "+list(unproven),
 			"Check -i and --context, that the kubeconfig has a CA, and that each host has its --client-ca-file.")
 		return
 	}
-	if len(j.API.CAs) == 0 {
+	if len(e.API.CAs) == 0 {
 		return
 	}
 	var ours, others []string
-	for _, host := range j.Hosts {
+	for _, host := range e.Hosts {
 		switch {
 		case host.CA == "":
-		case slices.Contains(j.API.CAs, host.CA):
+		case slices.Contains(e.API.CAs, host.CA):
 			ours = append(ours, host.Name)
-		case len(host.StaticPods) > 0 || j.Node(host.Name) != nil:
+		case len(host.StaticPods) > 0 || e.Node(host.Name) != nil:
 			others = append(others, host.Name)
 		}
 	}
-	if len(others) == 0 || len(ours) > 0 && !slices.ContainsFunc(others, func(name string) bool { return j.Node(name) != nil }) {
+	onlySpares := !slices.ContainsFunc(others, func(name string) bool { return e.Node(name) != nil })
+	if len(others) == 0 || len(ours) > 0 && onlySpares {
 		return // A reused spare is refused when it is about to join.
 	}
-	j.outage = j.add(SeverityUnknown, CheckInventory, subjectControlPlane,
-		"the inventory and the kubeconfig mean different clusters: the CA on "+list(others)+" is not the kubeconfig's", "Check -i and --context.")
+	e.outage = e.add(SeverityUnknown, CheckInventory, subjectControlPlane,
+		"the inventory and the kubeconfig mean different clusters: the CA on "+list(others)+" is not the kubeconfig's",
+		"Check -i and --context.")
 }
 
-// unprovenHosts names the hosts that run an apiserver, if not one of them can be held against the
-// kubeconfig's cluster, either by its CA or by the machine ID that its Node reports.
-func (j *judge) unprovenHosts() []string {
-	if len(j.API.CAs) == 0 && !j.Observed(cluster.SourceNodes) { // Nothing was learnt through the kubeconfig.
+// unprovenHosts names the hosts that run an apiserver, if none of them can be compared with the kubeconfig's
+// cluster, either by its CA or by the machine ID that its Node reports.
+func (e *evaluator) unprovenHosts() []string {
+	if len(e.API.CAs) == 0 && !e.Observed(cluster.SourceNodes) { // Nothing was learnt through the kubeconfig.
 		return nil
 	}
 	var unproven []string
-	for _, host := range j.Hosts {
+	for _, host := range e.Hosts {
 		if !slices.Contains(host.StaticPods, "kube-apiserver.yaml") {
 			continue
 		}
-		node := j.Node(host.Name)
+		node := e.Node(host.Name)
 		sameMachine := node != nil && node.MachineID != "" && node.MachineID == host.MachineID
-		if sameMachine || host.CA != "" && len(j.API.CAs) > 0 {
+		if sameMachine || host.CA != "" && len(e.API.CAs) > 0 {
 			return nil
 		}
 		unproven = append(unproven, host.Name)

@@ -12,18 +12,21 @@ import (
 )
 
 func shapes() [][]string {
-	return [][]string{{"stacked 1"}, {"stacked 3"}, {"stacked 5", "inventory"}, {"capi 3"}, {"capi 5"}, {"capi 2 3"}, {"external 3 3", "inventory"}, {"etcd 3"}}
+	return [][]string{
+		{"stacked 1"}, {"stacked 3"}, {"stacked 5", "inventory"}, {"capi 3"}, {"capi 5"}, {"capi 2 3"},
+		{"external 3 3", "inventory"}, {"etcd 3"},
+	}
 }
 
 // forFaultyClusters stops at the first failure, since one cause would fail hundreds of cases.
-func forFaultyClusters(t *testing.T, check func(c *scenario.Cluster, sick []string, random *rand.Rand) error) {
+func forFaultyClusters(t *testing.T, check func(c *scenario.Cluster, unhealthy []string, random *rand.Rand) error) {
 	t.Helper()
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 300 {
 		for _, shape := range shapes() {
 			c := scenario.Build(shape...)
-			faults, sick := c.RandomFaults(random, 1+random.IntN(3))
-			if err := check(c.Apply(faults...), sick, random); err != nil {
+			faults, unhealthy := c.RandomFaults(random, 1+random.IntN(3))
+			if err := check(c.Apply(faults...), unhealthy, random); err != nil {
 				t.Fatalf("%q: %v", append(shape, faults...), err)
 			}
 		}
@@ -31,13 +34,14 @@ func forFaultyClusters(t *testing.T, check func(c *scenario.Cluster, sick []stri
 }
 
 func TestAFaultIsNoticedAndNoHealthyHostIsBlamed(t *testing.T) {
-	forFaultyClusters(t, func(c *scenario.Cluster, sick []string, _ *rand.Rand) error {
+	forFaultyClusters(t, func(c *scenario.Cluster, unhealthy []string, _ *rand.Rand) error {
 		report := health.Evaluate(c.Snapshot(), health.Options{})
 		if report.Status == health.Healthy {
 			return fmt.Errorf("it is %s", report.Status)
 		}
 		for _, f := range report.Findings {
-			if f.Severity == health.SeverityError && c.Host(f.Subject) != nil && !slices.Contains(sick, f.Subject) {
+			if f.Severity == health.SeverityError && c.Host(f.Subject) != nil &&
+				!slices.Contains(unhealthy, f.Subject) {
 				return fmt.Errorf("a healthy host is blamed: %+v", f)
 			}
 		}
@@ -59,7 +63,8 @@ func TestOrderDoesNotChangeTheVerdict(t *testing.T) {
 		shuffle(random, s.Nodes)
 		shuffle(random, s.Hosts)
 		shuffle(random, s.Etcd.Endpoints)
-		if got, want := verdict(s), verdict(c.Snapshot()); !slices.Equal(got, want) {
+		got, want := verdict(s), verdict(c.Snapshot())
+		if !slices.Equal(got, want) {
 			return fmt.Errorf("shuffled it gives %q, and in order %q", got, want)
 		}
 		return nil
@@ -67,10 +72,10 @@ func TestOrderDoesNotChangeTheVerdict(t *testing.T) {
 }
 
 func shuffle[T any](random *rand.Rand, list []T) {
-	random.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
+	random.Shuffle(len(list), func(i, e int) { list[i], list[e] = list[e], list[i] })
 }
 
-func answers(s *cluster.Snapshot) map[string]*cluster.ProbeResult {
+func results(s *cluster.Snapshot) map[string]*cluster.ProbeResult {
 	all := map[string]*cluster.ProbeResult{}
 	if s.API != nil {
 		all["api"] = &s.API.Answer
@@ -81,8 +86,8 @@ func answers(s *cluster.Snapshot) map[string]*cluster.ProbeResult {
 		all[n.Name+" scheduler"], all[n.Name+" controller-manager"] = &n.Scheduler.Probe, &n.ControllerManager.Probe
 	}
 	for i := range s.Etcd.Endpoints {
-		e := &s.Etcd.Endpoints[i]
-		all[e.Name()+" status"], all[e.Name()+" quorum"] = &e.Answer, &e.Quorum
+		ep := &s.Etcd.Endpoints[i]
+		all[ep.Name()+" status"], all[ep.Name()+" quorum"] = &ep.Answer, &ep.Quorum
 	}
 	for i := range s.Hosts {
 		all[s.Hosts[i].Name+" ssh"] = &s.Hosts[i].SSH
@@ -93,12 +98,15 @@ func answers(s *cluster.Snapshot) map[string]*cluster.ProbeResult {
 func TestNoBadAnswerAddsUpToHealthy(t *testing.T) {
 	for _, shape := range shapes() {
 		c := scenario.Build(shape...)
-		for question := range answers(c.Snapshot()) {
-			for _, bad := range []cluster.ProbeResult{{}, {Denied: "get nodes/proxy"}, {State: cluster.NoResponse}, {State: cluster.Refused}, {State: cluster.Failed}} {
+		for probe := range results(c.Snapshot()) {
+			for _, bad := range []cluster.ProbeResult{
+				{}, {Denied: "get nodes/proxy"}, {State: cluster.NoResponse}, {State: cluster.Refused},
+				{State: cluster.Failed},
+			} {
 				s := c.Snapshot()
-				*answers(s)[question] = bad
+				*results(s)[probe] = bad
 				if health.Evaluate(s, health.Options{}).Status == health.Healthy {
-					t.Errorf("%q is Healthy although %s gave %+v", shape, question, bad)
+					t.Errorf("%q is Healthy although %s gave %+v", shape, probe, bad)
 				}
 			}
 		}
@@ -110,9 +118,11 @@ func TestAnEtcdThatWasNotSeenIsUnknown(t *testing.T) {
 		"nothing at all":   {},
 		"beside a warning": scenario.Build("external 2 3", "no-endpoints", "pressure cp1").Snapshot(),
 		"another etcd answered": scenario.Build("external 2 3",
-			"etcd-servers cp1 https://10.9.0.1:2379 https://10.9.0.2:2379", "etcd-servers cp2 https://10.9.0.1:2379 https://10.9.0.2:2379").Snapshot(),
+			"etcd-servers cp1 https://10.9.0.1:2379 https://10.9.0.2:2379",
+			"etcd-servers cp2 https://10.9.0.1:2379 https://10.9.0.2:2379").Snapshot(),
 	} {
-		if report := health.Evaluate(s, health.Options{}); report.Status != health.Unknown {
+		report := health.Evaluate(s, health.Options{})
+		if report.Status != health.Unknown {
 			t.Errorf("%s: %s, want Unknown; findings: %+v", name, report.Status, report.Findings)
 		}
 	}

@@ -28,7 +28,7 @@ const (
 // Severity says what a finding does to the verdict.
 type Severity string
 
-// The severities, gravest first.
+// The severities, most severe first.
 const (
 	SeverityError   Severity = "error"
 	SeverityUnknown Severity = "unknown"

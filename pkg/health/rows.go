@@ -7,85 +7,99 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-func resultOf(answer cluster.ProbeResult) Result {
+func resultOf(result cluster.ProbeResult) Result {
 	switch {
-	case answer.OK():
+	case result.OK():
 		return ResultOK
-	case answer.Unhealthy():
+	case result.Unhealthy():
 		return ResultFailed
 	}
 	return ResultUnknown
 }
 
-func (j *judge) etcdReport() EtcdReport {
-	r := EtcdReport{External: j.Etcd.External, Access: j.Etcd.Access, Members: []MemberReport{}}
-	r.Voters, r.LiveVoters = j.members.Voters()
-	if len(j.members.Views) > 1 {
-		r.Views = j.members.Views
+func (e *evaluator) etcdReport() EtcdReport {
+	r := EtcdReport{External: e.Etcd.External, Access: e.Etcd.Access, Members: []MemberReport{}}
+	r.Voters, r.LiveVoters = e.members.Voters()
+	if len(e.members.Views) > 1 {
+		r.Views = e.members.Views
 	}
-	seats := j.members.Members
-	if len(seats) == 0 { // With no agreed list, each member speaks for itself.
-		for i := range j.Etcd.Endpoints {
-			if e := &j.Etcd.Endpoints[i]; e.Answer.OK() {
-				seats = append(seats, ownSeat(e))
+	members := e.members.Members
+	if len(members) == 0 { // With no agreed member list, each member is shown as it reports itself.
+		for i := range e.Etcd.Endpoints {
+			ep := &e.Etcd.Endpoints[i]
+			if ep.Answer.OK() {
+				members = append(members, selfReported(ep))
 			}
 		}
 	}
-	for _, seat := range seats {
-		r.Members = append(r.Members, j.memberReport(seat))
+	for _, member := range members {
+		r.Members = append(r.Members, e.memberReport(member))
 	}
 	return r
 }
 
-func ownSeat(e *cluster.Endpoint) cluster.MemberStatus {
-	seat := cluster.MemberStatus{Member: cluster.Member{ID: e.ID, Learner: e.Learner, ClientURLs: []string{e.URL}}, Host: e.Host, Endpoint: e}
-	if i := slices.IndexFunc(e.Members, func(m cluster.Member) bool { return m.ID == e.ID }); i >= 0 {
-		seat.Member = e.Members[i]
+func selfReported(ep *cluster.Endpoint) cluster.MemberStatus {
+	member := cluster.MemberStatus{
+		Member:   cluster.Member{ID: ep.ID, Learner: ep.Learner, ClientURLs: []string{ep.URL}},
+		Host:     ep.Host,
+		Endpoint: ep,
 	}
-	return seat
+	i := slices.IndexFunc(ep.Members, func(m cluster.Member) bool { return m.ID == ep.ID })
+	if i >= 0 {
+		member.Member = ep.Members[i]
+	}
+	return member
 }
 
-func (j *judge) memberReport(seat cluster.MemberStatus) MemberReport {
-	r := MemberReport{Member: seat.Member, Host: seat.Host, Role: "voter", Result: ResultUnknown}
-	e := seat.Endpoint
+func (e *evaluator) memberReport(member cluster.MemberStatus) MemberReport {
+	r := MemberReport{Member: member.Member, Host: member.Host, Role: "voter", Result: ResultUnknown}
+	ep := member.Endpoint
 	switch {
-	case seat.Responded():
-		r.Via, r.Version, r.Certificate = e.Via, e.Version, e.Certificate
-		r.DBSize, r.DBInUse = e.DBSize, e.DBInUse
-		r.Quota = max(cmp.Or(e.Quota, cluster.DefaultQuota), 0)
-		r.QuotaGuessed = e.Quota == 0
-		r.Role, r.Result = "follower", resultOf(e.Quorum)
-		if e.Leader == seat.ID {
+	case member.Responded():
+		r.Via = ep.Via
+		r.Version = ep.Version
+		r.Certificate = ep.Certificate
+		r.DBSize, r.DBInUse = ep.DBSize, ep.DBInUse
+		r.Quota = max(cmp.Or(ep.Quota, cluster.DefaultQuota), 0)
+		r.QuotaGuessed = ep.Quota == 0
+		r.Role, r.Result = "follower", resultOf(ep.Quorum)
+		if ep.Leader == member.ID {
 			r.Role = "leader"
 		}
-		if seat.Learner {
+		if member.Learner {
 			r.Result = ResultOK
 		}
-		if j.members.Split() {
+		if e.members.Split() {
 			r.Result = ResultFailed
 		}
-	case j.lost(seat):
+	case e.isDown(member):
 		r.Result = ResultFailed
 	}
 	switch {
-	case !seat.Started():
+	case !member.Started():
 		r.Role = "unstarted"
-	case seat.Learner:
+	case member.Learner:
 		r.Role = "learner"
 	}
 	return r
 }
 
-func (j *judge) nodeReports(members []MemberReport) []NodeReport {
+func (e *evaluator) nodeReports(members []MemberReport) []NodeReport {
 	reports := []NodeReport{}
-	for i := range j.Nodes {
-		node := &j.Nodes[i]
+	for i := range e.Nodes {
+		node := &e.Nodes[i]
 		r := NodeReport{
-			Name: node.Name, Created: node.Created, Zone: node.Zone, Version: node.KubeletVersion,
-			APIServer: j.componentResult(node, node.APIServer), ControllerManager: j.componentResult(node, node.ControllerManager),
-			Scheduler: j.componentResult(node, node.Scheduler), Kubelet: resultOf(node.Kubelet), Certificate: j.firstToExpire(node),
+			Name:              node.Name,
+			Created:           node.Created,
+			Zone:              node.Zone,
+			Version:           node.KubeletVersion,
+			APIServer:         e.componentResult(node, node.APIServer),
+			ControllerManager: e.componentResult(node, node.ControllerManager),
+			Scheduler:         e.componentResult(node, node.Scheduler),
+			Kubelet:           resultOf(node.Kubelet),
+			Certificate:       e.firstToExpire(node),
 		}
-		if j.cutOffFromEveryNode() {
+		if e.cutOffFromEveryNode() {
 			r.APIServer, r.Kubelet = ResultUnknown, ResultUnknown
 		}
 		if node.Machine != nil {
@@ -94,11 +108,12 @@ func (j *judge) nodeReports(members []MemberReport) []NodeReport {
 		if len(node.Addresses) > 0 {
 			r.Address = node.Addresses[0]
 		}
-		if at := slices.IndexFunc(members, func(m MemberReport) bool { return m.Host == node.Name }); at >= 0 {
+		at := slices.IndexFunc(members, func(m MemberReport) bool { return m.Host == node.Name })
+		if at >= 0 {
 			r.EtcdRole, r.Etcd = members[at].Role, members[at].Result
-		} else if !j.Etcd.External {
+		} else if !e.Etcd.External {
 			r.Etcd = ResultUnknown
-			if len(j.members.Members) > 0 {
+			if len(e.members.Members) > 0 {
 				r.Etcd = ResultFailed
 			}
 		}
@@ -108,18 +123,18 @@ func (j *judge) nodeReports(members []MemberReport) []NodeReport {
 }
 
 // componentResult never passes a component on its pod's status alone.
-func (j *judge) componentResult(node *cluster.Node, c cluster.Component) Result {
-	if !c.Probe.OK() && (j.hostDown(node.Name) || j.podMissing(node, c.Pod) || c.Pod != nil && !c.Pod.Ready) {
+func (e *evaluator) componentResult(node *cluster.Node, c cluster.Component) Result {
+	if !c.Probe.OK() && (e.hostDown(node.Name) || e.podMissing(node, c.Pod) || c.Pod != nil && !c.Pod.Ready) {
 		return ResultFailed
 	}
 	return resultOf(c.Probe)
 }
 
-func (j *judge) firstToExpire(node *cluster.Node) *cluster.Certificate {
+func (e *evaluator) firstToExpire(node *cluster.Node) *cluster.Certificate {
 	all := slices.Clone(node.Certificates)
-	for _, e := range j.Etcd.Endpoints {
-		if e.Host == node.Name && e.Certificate != nil {
-			all = append(all, *e.Certificate)
+	for _, ep := range e.Etcd.Endpoints {
+		if ep.Host == node.Name && ep.Certificate != nil {
+			all = append(all, *ep.Certificate)
 		}
 	}
 	return earliest(all)

@@ -20,7 +20,8 @@ var agePattern = regexp.MustCompile(`^(?:(\d{1,9})d)?(?:(\d{1,9})h)?(?:(\d{1,9})
 func ParseAge(text string) (time.Duration, error) {
 	parts := agePattern.FindStringSubmatch(strings.TrimSpace(text))
 	if parts == nil || parts[0] == "" {
-		return 0, fmt.Errorf("%.40q is not a valid age: write days, hours or minutes, as in 30d, 12h, 90m or 1d12h", text)
+		return 0, fmt.Errorf("%.40q is not a valid age: write days, hours or minutes, as in 30d, 12h, 90m or 1d12h",
+			text)
 	}
 	var minutes int64
 	for i, unit := range []int64{24 * 60, 60, 1} {

@@ -8,10 +8,11 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// expire judges a machine by its policy alone.
+// expire decides by the policy alone whether a machine is due.
 func (d decider) expire(c *candidate) {
 	m := c.machine
-	switch named := len(d.Nodes) > 0; {
+	named := len(d.Nodes) > 0
+	switch {
 	case named && !d.names(m):
 		c.Reason = "not named"
 		return
@@ -27,26 +28,41 @@ func (d decider) expire(c *candidate) {
 	}
 	maxAge, err := d.maxAge(c)
 	if err != nil {
-		c.Action, c.Reason, c.InvalidPolicy = Skip, err.Error(), true
+		c.Action = Skip
+		c.Reason = err.Error()
+		c.InvalidPolicy = true
 		return
 	}
-	var byCertificates time.Time
-	if c.Reason = "no maximum age"; maxAge > 0 && m.Created.IsZero() {
+	d.applyExpiry(c, maxAge)
+}
+
+// applyExpiry sets when the machine expires, by age or by its certificates, and the action if it is due.
+func (d decider) applyExpiry(c *candidate, maxAge time.Duration) {
+	m := c.machine
+	var byAge, byCertificates time.Time
+	switch {
+	case maxAge <= 0:
+		c.Reason = "no maximum age"
+	case m.Created.IsZero():
 		c.Reason = "its age is unknown without its Node"
-	} else if maxAge > 0 {
-		c.Expires, c.Reason = m.RunningSince().Add(maxAge), "maximum age "+FormatAge(maxAge)
+	default:
+		byAge = m.RunningSince().Add(maxAge)
+		c.Reason = "maximum age " + FormatAge(maxAge)
 	}
-	byAge := c.Expires
+	c.Expires = byAge
 	if d.CertsWithin > 0 && c.ControlPlane && !m.CertificatesExpire.IsZero() {
-		if byCertificates = m.CertificatesExpire.Add(-d.CertsWithin); byAge.IsZero() || byCertificates.Before(byAge) {
-			c.Expires, c.Reason = byCertificates, "certificates expire on "+m.CertificatesExpire.UTC().Format(time.DateOnly)
+		byCertificates = m.CertificatesExpire.Add(-d.CertsWithin)
+		if byAge.IsZero() || byCertificates.Before(byAge) {
+			c.Expires = byCertificates
+			c.Reason = "certificates expire on " + m.CertificatesExpire.UTC().Format(time.DateOnly)
 		}
 	}
 	reached := func(t time.Time) bool { return !t.IsZero() && !d.now.Before(t.Add(-d.LeadTime)) }
-	switch c.certificatesDue = reached(byCertificates) || m.Renewing; {
-	case !reached(c.Expires) && !m.Renewing:
+	c.certificatesDue = reached(byCertificates) || m.Renewing
+	switch {
 	case m.Renewing:
 		c.Action, c.Reason = Renew, "its renewal was interrupted"
+	case !reached(c.Expires):
 	case c.group.Kind == cluster.KindHosts && !reached(byAge):
 		c.Action = Renew
 	case !d.Started.IsZero() && m.Created.After(d.Started):
@@ -58,8 +74,10 @@ func (d decider) expire(c *candidate) {
 
 // maxAge returns the nearest policy's, or 0.
 func (d decider) maxAge(c *candidate) (age time.Duration, err error) {
-	m, source := c.machine, "--max-age"
-	if age = d.MaxAge; m.MaxAgeFrom != "" {
+	m := c.machine
+	source := "--max-age"
+	age = d.MaxAge
+	if m.MaxAgeFrom != "" {
 		source = MaxAgeAnnotation + " on " + m.MaxAgeFrom
 		if age, err = ParseAge(m.MaxAge); err != nil {
 			return 0, fmt.Errorf("%s: %w", source, err)
@@ -69,9 +87,11 @@ func (d decider) maxAge(c *candidate) (age time.Duration, err error) {
 		return 0, fmt.Errorf("%s: %w", source, err)
 	}
 	// A host's certificates are younger than the host, so its age tells nothing of their life.
-	life := m.CertificatesExpire.Sub(m.RunningSince())
-	if d.CertsWithin > 0 && c.group.Kind == cluster.KindControlPlane && !m.CertificatesExpire.IsZero() && life-d.CertsWithin-d.LeadTime < MinimumLifetime && !d.AllowShort {
-		return 0, fmt.Errorf("--certs-within: its certificates are valid for %s, so a new Machine would be due as well", FormatAge(life))
+	lifetime := m.CertificatesExpire.Sub(m.RunningSince())
+	byCertificates := d.CertsWithin > 0 && c.group.Kind == cluster.KindControlPlane && !m.CertificatesExpire.IsZero()
+	if byCertificates && lifetime-d.CertsWithin-d.LeadTime < MinimumLifetime && !d.AllowShort {
+		return 0, fmt.Errorf("--certs-within: its certificates are valid for %s, so a new Machine would be due as well",
+			FormatAge(lifetime))
 	}
 	return age, nil
 }
@@ -85,5 +105,6 @@ func (p Policy) CheckAge(age time.Duration) error {
 	if p.LeadTime > 0 {
 		text += " less a lead time of " + FormatAge(p.LeadTime)
 	}
-	return fmt.Errorf("%s is under %s, and would roll for ever; --allow-short-max-age accepts it", text, FormatAge(MinimumLifetime))
+	return fmt.Errorf("%s is under %s, and would roll for ever; --allow-short-max-age accepts it", text,
+		FormatAge(MinimumLifetime))
 }

@@ -8,20 +8,24 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
-// admit gives a method to each of one group's machines that are due, or the reason why it is skipped.
+// admit chooses the method for each of one group's machines that are due, or the reason to skip it.
 func (d decider) admit(due []*candidate) {
 	if len(due) == 0 {
 		return
 	}
-	group, faults := due[0].group, due[0].estate.Blockers
-	exempt := d.namedAndSick(due[0].estate)
-	if len(exempt) > 0 {
-		faults = slices.DeleteFunc(slices.Clone(faults), func(f health.Finding) bool {
-			return slices.Contains(exempt, f.Subject) || f.Check == health.CheckMachineCount
-		})
+	group := due[0].group
+	exempt := d.namedUnhealthy(due[0].clusterState)
+	var faults []health.Finding
+	for _, f := range due[0].clusterState.Blockers {
+		// An unhealthy Machine is what keeps the controller from reaching its replicas.
+		explained := len(exempt) > 0 && f.Check == health.CheckMachineCount
+		if !explained && !slices.Contains(exempt, f.Subject) {
+			faults = append(faults, f)
+		}
 	}
 	for _, c := range due {
-		c.sick = c.ControlPlane && slices.Contains(exempt, subject(c.machine)) || !c.ControlPlane && !c.machine.Available
+		c.unhealthy = c.ControlPlane && slices.Contains(exempt, subject(c.machine)) ||
+			!c.ControlPlane && !c.machine.Available
 	}
 	switch {
 	case group.Kind == cluster.KindHosts:
@@ -29,13 +33,13 @@ func (d decider) admit(due []*candidate) {
 	case !group.Obstacle.IsZero():
 		d.skip(due, "%s", group.Obstacle.Message)
 	case len(faults) > 0:
-		d.skip(due, "%s", unhealthy(faults))
+		d.skip(due, "%s", unhealthyReason(faults))
 	default:
 		d.admitMachines(due)
 	}
 }
 
-// admitMachines first skips the Machines that cannot go, so that the others are judged with those staying.
+// admitMachines first skips the Machines that cannot be replaced, since the others' method depends on which stay.
 func (d decider) admitMachines(due []*candidate) {
 	var rest []*candidate
 	for _, c := range due {
@@ -62,19 +66,21 @@ func (d decider) admitMachines(due []*candidate) {
 // subject is the name by which findings know a control-plane machine.
 func subject(m *cluster.Machine) string { return cmp.Or(m.Node, m.Name) }
 
-func unhealthy(faults []health.Finding) string {
+func unhealthyReason(faults []health.Finding) string {
 	return "the control plane is not healthy: " + faults[0].Subject + ": " + faults[0].Message
 }
 
-// namedAndSick lists the control-plane machines whose faults stop nothing, since they are to go first.
-// One that could merely not be seen is not among them.
-func (d decider) namedAndSick(estate *ClusterMachines) []string {
+// namedUnhealthy lists the control-plane machines whose faults block nothing, since they are replaced first. A
+// machine whose health is merely unknown is not among them.
+func (d decider) namedUnhealthy(clusterState *ClusterMachines) []string {
 	var names []string
-	for _, group := range estate.Groups {
+	for _, group := range clusterState.Groups {
 		for i := range group.Machines {
-			if m := &group.Machines[i]; group.IsControlPlane() && d.names(m) && slices.ContainsFunc(estate.Blockers, func(f health.Finding) bool {
+			m := &group.Machines[i]
+			hasError := func(f health.Finding) bool {
 				return f.Subject == subject(m) && f.Severity == health.SeverityError
-			}) {
+			}
+			if group.IsControlPlane() && d.names(m) && slices.ContainsFunc(clusterState.Blockers, hasError) {
 				names = append(names, subject(m))
 			}
 		}
@@ -90,14 +96,16 @@ func (d decider) admitHosts(due []*candidate, faults []health.Finding) {
 		case c.refusal() != "":
 			why = c.refusal()
 		case len(faults) > 0:
-			why = unhealthy(faults)
-		case c.estate.Spares == 0:
+			why = unhealthyReason(faults)
+		case c.clusterState.Spares == 0:
 			why = "the inventory's group kube_control_plane has no spare host"
 		default:
-			c.Method, c.room = Swap, 1
+			c.Method = Swap
+			c.batchLimit = 1
 			continue
 		}
-		if c.room = len(due); why != "" && c.certificatesDue {
+		c.batchLimit = len(due)
+		if why != "" && c.certificatesDue {
 			c.Action, c.Reason = Renew, "its certificates are due, and it cannot be replaced: "+why
 		} else if why != "" {
 			d.skip([]*candidate{c}, "%s", why)
@@ -109,97 +117,110 @@ func (d decider) admitHosts(due []*candidate, faults []health.Finding) {
 }
 
 func (c *candidate) refusal() string {
-	return c.estate.Refused[Attempt{Action: c.Action, Machine: c.Machine}]
+	return c.clusterState.Refused[Attempt{Action: c.Action, Machine: c.Machine}]
 }
 
-// strayMark returns a Machine that the controller would take before any of ours, or nil.
-func strayMark(group *cluster.Group, goes func(*cluster.Machine) bool) *cluster.Machine {
+// otherMarkedMachine returns a Machine that the controller would delete before any of the selected ones, or nil.
+func otherMarkedMachine(group *cluster.Group, selected func(*cluster.Machine) bool) *cluster.Machine {
 	for i := range group.Machines {
-		if m := &group.Machines[i]; m.MarkedForDeletion && !m.Deleting && !goes(m) {
+		m := &group.Machines[i]
+		if m.MarkedForDeletion && !m.Deleting && !selected(m) {
 			return m
 		}
 	}
 	return nil
 }
 
-const strayMarkReason = "Machine %s carries cluster.x-k8s.io/delete-machine, so the controller would take it first"
+const markedMachineReason = "Machine %s carries cluster.x-k8s.io/delete-machine, so the controller would take it first"
 
 func (d decider) admitControlPlane(due []*candidate) {
-	group, goes := due[0].group, map[*cluster.Machine]bool{}
-	var sick, sound []*candidate
+	group := due[0].group
+	selected := map[*cluster.Machine]bool{}
+	var unhealthy, healthy []*candidate
 	for _, c := range due {
-		if goes[c.machine] = true; c.sick {
-			c.Method, c.room, c.Reason, sick = DeleteFirst, len(due), "named, and unhealthy, so it is deleted before its replacement is created", append(sick, c)
+		selected[c.machine] = true
+		if c.unhealthy {
+			c.Method = DeleteFirst
+			c.batchLimit = len(due)
+			c.Reason = "named, and unhealthy, so it is deleted before its replacement is created"
+			unhealthy = append(unhealthy, c)
 		} else {
-			c.Method, sound = RolloutAfter, append(sound, c)
+			c.Method = RolloutAfter
+			healthy = append(healthy, c)
 		}
 	}
-	stray := strayMark(group, func(m *cluster.Machine) bool { return goes[m] && m.Created.Equal(group.Machines[0].Created) })
-	switch rollout := group.Rollout; {
-	case len(sick) == len(group.Machines):
-		d.skip(sick, "no healthy Machine would be left, and the cluster would go with the last one")
-	case len(sound) == 0:
+	marked := otherMarkedMachine(group, func(m *cluster.Machine) bool {
+		return selected[m] && m.Created.Equal(group.Machines[0].Created)
+	})
+	rollout := group.Rollout
+	switch {
+	case len(unhealthy) == len(group.Machines):
+		d.skip(unhealthy, "no healthy Machine would be left, and the cluster would go with the last one")
+	case len(healthy) == 0:
 	case rollout.DeletesFirst:
-		d.skip(sound, "its maxSurge is 0, so the old Machine would be deleted before the new one is created")
+		d.skip(healthy, "its maxSurge is 0, so the old Machine would be deleted before the new one is created")
 	case rollout.Field.GitOps != "":
-		d.skip(sound, "%s owns %s of %s %s, and would put it back", rollout.Field.GitOps, rollout.Field.Path, rollout.Field.Kind, rollout.Field.Name)
+		d.skip(healthy, "%s owns %s of %s %s, and would put it back", rollout.Field.GitOps, rollout.Field.Path,
+			rollout.Field.Kind, rollout.Field.Name)
 	case rollout.After.After(d.now):
-		d.skip(sound, "%s is already set to a future time, which is never moved back", rollout.Field.Path)
-	case stray != nil:
-		d.skip(sound, strayMarkReason, stray.Name)
+		d.skip(healthy, "%s is already set to a future time, which is never moved back", rollout.Field.Path)
+	case marked != nil:
+		d.skip(healthy, markedMachineReason, marked.Name)
 	default:
 		// The time has whole seconds, and selects every Machine that was made before it.
-		if at := slices.IndexFunc(group.Machines, func(m cluster.Machine) bool { return !m.Deleting && !goes[group.Machine(m.UID)] }); at >= 0 {
-			stays := group.Machines[at]
-			d.skip(slices.DeleteFunc(sound, func(c *candidate) bool { return c.machine.Created.Before(stays.Created) }),
-				"%s would also take Machine %s, which is no younger and is to stay", rollout.Field.Path, stays.Name)
+		stays := func(m cluster.Machine) bool { return !m.Deleting && !selected[group.Machine(m.UID)] }
+		at := slices.IndexFunc(group.Machines, stays)
+		if at >= 0 {
+			oldest := group.Machines[at]
+			isOlder := func(c *candidate) bool { return c.machine.Created.Before(oldest.Created) }
+			d.skip(slices.DeleteFunc(healthy, isOlder),
+				"%s would also take Machine %s, which is no younger and is to stay", rollout.Field.Path, oldest.Name)
 		}
 	}
 }
 
 func (d decider) admitWorkers(due []*candidate) {
-	group, goes := due[0].group, map[*cluster.Machine]bool{}
-	// A sick machine that is due costs no capacity, and goes first.
-	short, sick := group.Replicas, 0
-	for _, m := range group.Machines {
-		if m.Available && !m.Deleting {
-			short--
-		}
-	}
+	group := due[0].group
+	selected := map[*cluster.Machine]bool{}
+	// An unhealthy machine that is due costs no capacity, and goes first.
+	missing := max(group.Replicas-countAvailable(group), 0)
+	unhealthy := 0
 	for _, c := range due {
-		if goes[c.machine] = true; c.sick {
-			sick++
+		selected[c.machine] = true
+		if c.unhealthy {
+			unhealthy++
 		}
 	}
-	short = max(short, 0)
-	room := d.MaxInFlight - max(short-sick, 0)
-	stray := strayMark(group, func(m *cluster.Machine) bool { return goes[m] && len(due) == 1 })
+	batchLimit := d.MaxInFlight - max(missing-unhealthy, 0)
+	marked := otherMarkedMachine(group, func(m *cluster.Machine) bool { return selected[m] && len(due) == 1 })
 	switch {
-	case room <= 0 || short > d.MaxInFlight:
-		d.skip(due, "%d of the group's %d Machines are missing or unavailable, and --max-in-flight is %d", short, group.Replicas, d.MaxInFlight)
+	case batchLimit <= 0 || missing > d.MaxInFlight:
+		d.skip(due, "%d of the group's %d Machines are missing or unavailable, and --max-in-flight is %d", missing,
+			group.Replicas, d.MaxInFlight)
 	case len(group.Machines) > group.Replicas:
 		d.skip(due, "its group is shrinking")
 	case group.Scaler != "":
 		d.admitWithoutSurge(due)
-	case stray != nil:
-		d.skip(due, strayMarkReason, stray.Name)
+	case marked != nil:
+		d.skip(due, markedMachineReason, marked.Name)
 	default:
 		for _, c := range due {
-			c.Method, c.room = Surge, room
+			c.Method = Surge
+			c.batchLimit = batchLimit
 		}
 	}
 }
 
-// admitWithoutSurge is for workers whose count is someone else's. The controller makes no successor until a deleted
-// Machine is gone, so deleting first costs the group that Machine for a whole drain and a boot.
+// admitWithoutSurge is for workers whose replicas another tool owns. The controller creates no replacement until a
+// deleted Machine is gone, so deleting first costs the group that Machine for a whole drain and a boot.
 func (d decider) admitWithoutSurge(due []*candidate) {
 	group := due[0].group
 	why := d.forbidsDeleteFirst(group)
-	needsSurge := why != "" && slices.ContainsFunc(due, func(c *candidate) bool { return !c.sick })
+	needsSurge := why != "" && slices.ContainsFunc(due, func(c *candidate) bool { return !c.unhealthy })
 	if needsSurge && len(due) == len(group.Machines) && d.surgesByItself(group) {
 		for _, c := range due {
 			c.Method = RolloutAfter
-			c.sick = false // They all go in one batch.
+			c.unhealthy = false // They all go in one batch.
 			c.Reason += "; the whole group rolls, since " + group.Scaler + " owns the replicas"
 		}
 		return
@@ -209,31 +230,36 @@ func (d decider) admitWithoutSurge(due []*candidate) {
 			" -n " + due[0].Namespace
 	}
 	for _, c := range due {
-		if needsSurge && !c.sick {
+		if needsSurge && !c.unhealthy {
 			d.skip([]*candidate{c}, "%s", why)
 			continue
 		}
 		c.Method = DeleteFirst
-		c.room = 1
+		c.batchLimit = 1
 		c.Reason += "; deleted first, since " + group.Scaler + " owns the replicas"
 	}
 }
 
-// forbidsDeleteFirst says why no available Machine of the group may go before its successor comes.
-func (d decider) forbidsDeleteFirst(group *cluster.Group) string {
+func countAvailable(group *cluster.Group) int {
 	available := 0
 	for _, m := range group.Machines {
 		if m.Available && !m.Deleting {
 			available++
 		}
 	}
-	// An autoscaler adds a Machine for the pods that find no room. A count in Git stays as it is.
-	fixedCount := group.Scaler == group.Field.GitOps
+	return available
+}
+
+// forbidsDeleteFirst says why no available Machine of the group may go before its successor comes.
+func (d decider) forbidsDeleteFirst(group *cluster.Group) string {
+	// An autoscaler adds a Machine for pods that cannot be scheduled. Replicas in Git stay as they are.
+	fixedReplicas := group.Scaler == group.Field.GitOps
 	switch {
-	case available <= 1:
+	case countAvailable(group) <= 1:
 		return "it is its group's last available Machine, and " + group.Scaler + " owns the replicas; raise that first"
-	case fixedCount && !d.AllowDeleteFirst:
-		return group.Scaler + " owns the replicas, so the group would be a Machine short; --allow-delete-first accepts that"
+	case fixedReplicas && !d.AllowDeleteFirst:
+		return group.Scaler +
+			" owns the replicas, so the group would be a Machine short; --allow-delete-first accepts that"
 	}
 	return ""
 }

@@ -5,7 +5,6 @@
 package rollout
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -34,9 +33,10 @@ type Policy struct {
 	LeadTime        time.Duration
 	Windows         Windows
 	MaxReplacements int
-	// MaxInFlight is how many of a group may be missing, sick or being replaced at once. Zero means 1.
+	// MaxInFlight is how many of a group may be missing, unhealthy or being replaced at once. Zero means 1.
 	MaxInFlight int
-	// AllowDeleteFirst lets a sound worker go before its successor comes, where a GitOps tool owns its group's count.
+	// AllowDeleteFirst lets a healthy worker be deleted before its replacement is ready, where a GitOps tool owns
+	// its group's replicas.
 	AllowDeleteFirst bool
 	// Nodes, if set, are the nodes or Machines to replace, whatever their age.
 	Nodes []string
@@ -85,9 +85,9 @@ const (
 	// RolloutAfter has a KubeadmControlPlane replace its oldest Machines, or a MachineDeployment all of its own,
 	// new before old.
 	RolloutAfter Method = "rollout-after"
-	// Surge raises a group's count, and lowers it again with the old Machines marked.
+	// Surge raises a group's replicas, and lowers them again with the old Machines marked for deletion.
 	Surge Method = "surge"
-	// DeleteFirst leaves the count alone: the old Machine goes, and its controller makes another.
+	// DeleteFirst leaves the replicas alone: the old Machine is deleted, and its controller creates another.
 	DeleteFirst Method = "delete-first"
 	// Swap joins a spare host in its place.
 	Swap Method = "swap"
@@ -110,7 +110,7 @@ type Verdict struct {
 	Action  Action    `json:"action"`
 	Method  Method    `json:"method,omitempty"`
 	Reason  string    `json:"reason"`
-	// Batch numbers the machines that go together, from 1, in the order of their turns.
+	// Batch numbers the machines that are replaced together, from 1, in order.
 	Batch int `json:"batch,omitempty"`
 	// Overdue is true for a machine that has expired and is skipped.
 	Overdue bool `json:"overdue,omitempty"`
@@ -124,18 +124,18 @@ func (v *Verdict) Selected() bool { return v.Action == Replace || v.Action == Re
 // Expired reports whether the machine is past its maximum at now.
 func (v *Verdict) Expired(now time.Time) bool { return !v.Expires.IsZero() && !now.Before(v.Expires) }
 
-// candidate is a machine that is due.
+// candidate is a machine with its verdict so far.
 type candidate struct {
-	*Verdict
-	estate  *ClusterMachines
-	group   *cluster.Group
-	machine *cluster.Machine
+	Verdict
+	clusterState *ClusterMachines
+	group        *cluster.Group
+	machine      *cluster.Machine
 	// certificatesDue is true when renewing would be of use, should it not be replaced.
 	certificatesDue bool
-	// sick is true for a control-plane machine that has faults, and a worker that is not available.
-	sick bool
-	// room is how many of its group may go with it, itself included.
-	room int
+	// unhealthy is true for a control-plane machine that has faults, and a worker that is not available.
+	unhealthy bool
+	// batchLimit is how many of its group may be replaced at once, itself included.
+	batchLimit int
 }
 
 type decider struct {
@@ -143,42 +143,69 @@ type decider struct {
 	now time.Time
 }
 
-// Decide returns a verdict on every machine, in the order of the estates, their groups and their machines.
-func Decide(estates []ClusterMachines, policy Policy, now time.Time) []Verdict {
-	d, total := decider{policy, now}, 0
+// Decide returns a verdict on every machine, in the order of the clusters, their groups and their machines.
+func Decide(clusters []ClusterMachines, policy Policy, now time.Time) []Verdict {
+	d := decider{Policy: policy, now: now}
 	d.MaxInFlight = max(d.MaxInFlight, 1)
-	for _, estate := range estates {
-		for _, group := range estate.Groups {
-			total += len(group.Machines)
-		}
-	}
-	verdicts := make([]Verdict, 0, total) // Candidates point into it, so it must not move.
-	var due []*candidate
 	closed := d.closed()
-	for e := range estates {
-		for g := range estates[e].Groups {
-			estate, group := &estates[e], &estates[e].Groups[g]
-			var own []*candidate
-			for m := range group.Machines {
-				machine := &group.Machines[m]
-				verdicts = append(verdicts, Verdict{
-					Namespace: estate.Target.Namespace, Cluster: estate.Target.Name, GroupKind: group.Kind, Group: group.Name, GroupUID: group.UID,
-					ControlPlane: group.IsControlPlane(), Machine: machine.Name, UID: machine.UID, Node: machine.Node,
-					Created: machine.RunningSince(), Action: Keep,
-				})
-				c := &candidate{Verdict: &verdicts[len(verdicts)-1], estate: estate, group: group, machine: machine}
-				if d.expire(c); c.Selected() && closed != "" {
+	var all, due []*candidate
+	for i := range clusters {
+		for j := range clusters[i].Groups {
+			group := newCandidates(&clusters[i], &clusters[i].Groups[j])
+			for _, c := range group {
+				d.expire(c)
+				if c.Selected() && closed != "" {
 					c.Action, c.Reason = Defer, closed
-				} else if c.Selected() {
-					own = append(own, c)
 				}
 			}
-			d.admit(own)
-			due = append(due, slices.DeleteFunc(own, func(c *candidate) bool { return !c.Selected() })...)
+			d.admit(selected(group))
+			all = append(all, group...)
+			due = append(due, selected(group)...)
 		}
 	}
 	d.schedule(due)
+	verdicts := make([]Verdict, len(all))
+	for i, c := range all {
+		verdicts[i] = c.Verdict
+	}
 	return verdicts
+}
+
+func newCandidates(clusterState *ClusterMachines, group *cluster.Group) []*candidate {
+	var candidates []*candidate
+	for i := range group.Machines {
+		machine := &group.Machines[i]
+		verdict := Verdict{
+			Namespace:    clusterState.Target.Namespace,
+			Cluster:      clusterState.Target.Name,
+			GroupKind:    group.Kind,
+			Group:        group.Name,
+			GroupUID:     group.UID,
+			ControlPlane: group.IsControlPlane(),
+			Machine:      machine.Name,
+			UID:          machine.UID,
+			Node:         machine.Node,
+			Created:      machine.RunningSince(),
+			Action:       Keep,
+		}
+		candidates = append(candidates, &candidate{
+			Verdict:      verdict,
+			clusterState: clusterState,
+			group:        group,
+			machine:      machine,
+		})
+	}
+	return candidates
+}
+
+func selected(candidates []*candidate) []*candidate {
+	var kept []*candidate
+	for _, c := range candidates {
+		if c.Selected() {
+			kept = append(kept, c)
+		}
+	}
+	return kept
 }
 
 func (d decider) closed() string {
@@ -192,64 +219,11 @@ func (d decider) names(m *cluster.Machine) bool {
 	return slices.Contains(d.Nodes, m.Name) || m.Node != "" && slices.Contains(d.Nodes, m.Node)
 }
 
-// schedule numbers the batches, and defers what exceeds the run's limit.
-func (d decider) schedule(due []*candidate) {
-	rank := func(c *candidate) int {
-		return slices.Index([]bool{c.Action == Renew, c.ControlPlane && c.sick, c.ControlPlane, c.sick, true}, true)
-	}
-	// rollout.after takes Machines in the order in which their objects were made, however old their hosts are.
-	made := func(c *candidate) time.Time {
-		if c.Method == RolloutAfter {
-			return c.machine.Created
-		}
-		return c.Created
-	}
-	slices.SortStableFunc(due, func(a, b *candidate) int { return cmp.Or(rank(a)-rank(b), made(a).Compare(made(b))) })
-	var batches [][]*candidate
-	open := map[*cluster.Group]int{}
-	for _, c := range due {
-		if at, found := open[c.group]; found && c.joins(batches[at]) {
-			batches[at] = append(batches[at], c)
-		} else {
-			open[c.group], batches = len(batches), append(batches, []*candidate{c})
-		}
-	}
-	left, number, stopped := cmp.Or(d.MaxReplacements, len(due)), 0, map[*cluster.Group]bool{}
-	for _, batch := range batches {
-		taken, first, reason := min(left, len(batch)), batch[0], fmt.Sprintf("--max-replacements %d is reached", d.MaxReplacements)
-		indivisible := first.ControlPlane && first.Action == Replace || first.Method == RolloutAfter
-		if indivisible && taken < len(batch) || stopped[first.group] {
-			if taken, stopped[first.group] = 0, true; d.MaxReplacements < len(batch) { // No later run would take them either.
-				d.skip(batch, "%d Machines can only be replaced together, which --max-replacements %d forbids", len(batch), d.MaxReplacements)
-				continue
-			}
-		}
-		if left -= taken; taken > 0 {
-			number++
-		}
-		for i, c := range batch {
-			if c.Batch = number; i >= taken {
-				c.Action, c.Method, c.Reason, c.Batch = Defer, "", reason, 0
-			}
-		}
-	}
-}
-
-// joins reports whether the machine goes together with a batch of its group.
-func (c *candidate) joins(batch []*candidate) bool {
-	first := batch[0]
-	switch {
-	case c.Action != first.Action || c.Method != first.Method || c.sick != first.sick:
-		return false
-	case c.Method == RolloutAfter:
-		return !c.ControlPlane || c.machine.Created.Equal(first.machine.Created)
-	}
-	return len(batch) < c.room
-}
-
 func (d decider) skip(all []*candidate, format string, args ...any) {
 	reason := fmt.Sprintf(format, args...)
 	for _, c := range all {
-		c.Action, c.Method, c.Reason, c.Overdue = Skip, "", reason, c.Expired(d.now)
+		c.Action, c.Method = Skip, ""
+		c.Reason = reason
+		c.Overdue = c.Expired(d.now)
 	}
 }

@@ -18,12 +18,25 @@ const day = 24 * time.Hour
 // now is a Saturday.
 func now() time.Time { return time.Date(2030, time.June, 1, 12, 0, 0, 0, time.UTC) }
 
-// group makes sound machines of these ages in days, named by the group's name and their place.
+// group makes healthy machines of these ages in days, named by the group's name and their place.
 func group(kind, name string, ages ...int) cluster.Group {
-	g := cluster.Group{Kind: kind, Name: name, UID: name, Replicas: len(ages), Rollout: &cluster.Rollout{Field: cluster.Field{Path: "spec.rollout.after"}}}
+	g := cluster.Group{
+		Kind:     kind,
+		Name:     name,
+		UID:      name,
+		Replicas: len(ages),
+		Rollout:  &cluster.Rollout{Field: cluster.Field{Path: "spec.rollout.after"}},
+	}
 	for i, age := range ages {
 		name, created := fmt.Sprint(name, i+1), now().Add(-time.Duration(age)*day)
-		g.Machines = append(g.Machines, cluster.Machine{Name: name, UID: name, Node: name, Created: created, Available: true, CertificatesExpire: created.Add(365 * day)})
+		g.Machines = append(g.Machines, cluster.Machine{
+			Name:               name,
+			UID:                name,
+			Node:               name,
+			Created:            created,
+			Available:          true,
+			CertificatesExpire: created.Add(365 * day),
+		})
 	}
 	return g
 }
@@ -35,7 +48,12 @@ type setup struct {
 }
 
 func (s setup) down(node string) {
-	s.Blockers = append(s.Blockers, health.Finding{Check: health.CheckNodeDown, Severity: health.SeverityError, Subject: node, Message: "it is off"})
+	s.Blockers = append(s.Blockers, health.Finding{
+		Check:    health.CheckNodeDown,
+		Severity: health.SeverityError,
+		Subject:  node,
+		Message:  "it is off",
+	})
 }
 
 func (s setup) hosts() { s.plane.Kind, s.Groups = cluster.KindHosts, s.Groups[:1] }
@@ -66,7 +84,8 @@ func (s setup) refuse(actions ...rollout.Action) {
 func brief(verdicts []rollout.Verdict) (text, reasons string) {
 	var words []string
 	for _, v := range verdicts {
-		switch reasons += v.Reason + "\n"; {
+		reasons += v.Reason + "\n"
+		switch {
 		case v.Action == rollout.Replace:
 			words = append(words, fmt.Sprintf("%s:%s#%d", v.Machine, v.Method, v.Batch))
 		case v.Overdue:
@@ -91,30 +110,79 @@ func TestDecide(t *testing.T) {
 		{"the control plane goes first, then the oldest", func(setup) {}, plane + " " + workers, "maximum age 30d"},
 		{"the limit", func(s setup) { s.MaxReplacements = 2 }, plane + " w1:surge#2 w2:defer", "--max-replacements 2"},
 		{"two in flight", func(s setup) { s.MaxInFlight = 2 }, plane + " w1:surge#2 w2:surge#2", ""},
-		{"the limit cuts a batch", func(s setup) { s.MaxInFlight, s.MaxReplacements = 2, 2 }, plane + " w1:surge#2 w2:defer", ""},
-		{"a sick worker uses the budget up", func(s setup) { s.workers.Machines[2].Available = false }, plane + " w1:overdue w2:overdue", "1 of the group's 3"},
-		{"so does a missing one", func(s setup) { s.workers.Replicas, s.MaxInFlight = 4, 2 }, plane + " " + workers, ""},
-		{"a sick worker that is due goes first", func(s setup) { s.workers.Machines[1].Available = false }, plane + " w1:surge#3 w2:surge#2", ""},
+		{
+			"the limit cuts a batch", func(s setup) { s.MaxInFlight, s.MaxReplacements = 2, 2 },
+			plane + " w1:surge#2 w2:defer", "",
+		},
+		{
+			"an unhealthy worker uses the budget up", func(s setup) { s.workers.Machines[2].Available = false },
+			plane + " w1:overdue w2:overdue", "1 of the group's 3",
+		},
+		{
+			"so does a missing one", func(s setup) { s.workers.Replicas, s.MaxInFlight = 4, 2 }, plane + " " + workers,
+			"",
+		},
+		{
+			"an unhealthy worker that is due goes first", func(s setup) { s.workers.Machines[1].Available = false },
+			plane + " w1:surge#3 w2:surge#2", "",
+		},
 		{"outside the window nothing is overdue", func(s setup) {
 			window, _ := rollout.ParseWindow("Sun 02:00-06:00")
 			s.Windows, s.workers.Obstacle = rollout.Windows{window}, cluster.Obstacle{Message: "paused"}
 		}, "cp1:defer w1:defer w2:defer", "opens at 2030-06-02T02:00:00Z"},
-		{"lead time makes due, not overdue", func(s setup) { s.LeadTime = 11 * day; s.down("cp3") }, "cp1:overdue cp2:skip w1:overdue w2:overdue", "cp3: it is off"},
-		{"an annotation beats the flag", func(s setup) { s.workers.Machines[0].MaxAge, s.workers.Machines[0].MaxAgeFrom = "60d", "Machine w1" }, plane + " w2:surge#2", ""},
-		{"a bad annotation stops only its own", func(s setup) { s.workers.Machines[0].MaxAge, s.workers.Machines[0].MaxAgeFrom = "soon", "Machine w1" }, plane + " w1:invalid w2:surge#2", "on Machine w1"},
-		{"so does a short one", func(s setup) { s.workers.Machines[2].MaxAge, s.workers.Machines[2].MaxAgeFrom = "90m", "Machine w3" }, plane + " " + workers + " w3:invalid", "for ever"},
-		{"one made during the run stays", func(s setup) { s.Started = now().Add(-36 * day) }, plane + " w1:surge#2", "created during this run"},
+		{
+			"lead time makes due, not overdue", func(s setup) { s.LeadTime = 11 * day; s.down("cp3") },
+			"cp1:overdue cp2:skip w1:overdue w2:overdue", "cp3: it is off",
+		},
+		{
+			"an annotation beats the flag",
+			func(s setup) { s.workers.Machines[0].MaxAge, s.workers.Machines[0].MaxAgeFrom = "60d", "Machine w1" },
+			plane + " w2:surge#2", "",
+		},
+		{
+			"a bad annotation stops only its own",
+			func(s setup) { s.workers.Machines[0].MaxAge, s.workers.Machines[0].MaxAgeFrom = "soon", "Machine w1" },
+			plane + " w1:invalid w2:surge#2", "on Machine w1",
+		},
+		{
+			"so does a short one",
+			func(s setup) { s.workers.Machines[2].MaxAge, s.workers.Machines[2].MaxAgeFrom = "90m", "Machine w3" },
+			plane + " " + workers + " w3:invalid", "for ever",
+		},
+		{
+			"one made during the run stays", func(s setup) { s.Started = now().Add(-36 * day) }, plane + " w1:surge#2",
+			"created during this run",
+		},
 		{"an older Machine that opted out holds the younger", func(s setup) {
-			s.MaxAge, s.Groups, s.plane.Machines[0].MaxAge, s.plane.Machines[0].MaxAgeFrom = 15*day, s.Groups[:1], "Never", "Machine cp1"
+			s.MaxAge = 15 * day
+			s.Groups = s.Groups[:1]
+			s.plane.Machines[0].MaxAge = "Never"
+			s.plane.Machines[0].MaxAgeFrom = "Machine cp1"
 		}, "cp2:overdue", "would also take Machine cp1"},
-		{"twins go together", func(s setup) { *s.plane = group(cluster.KindControlPlane, "cp", 40, 40, 10) }, plane + " cp2:rollout-after#1 " + workers, ""},
-		{"twins that no run could take", func(s setup) { *s.plane, s.MaxReplacements = group(cluster.KindControlPlane, "cp", 40, 40, 10), 1 }, "cp1:overdue cp2:overdue w1:surge#1 w2:defer", "replaced together"},
-		{"a time to come", func(s setup) { s.plane.Rollout.After, s.Groups = now().Add(day), s.Groups[:1] }, "cp1:overdue", "never moved back"},
-		{"maxSurge 0", func(s setup) { s.plane.Rollout.DeletesFirst, s.Groups = true, s.Groups[:1] }, "cp1:overdue", "maxSurge"},
+		{
+			"twins go together", func(s setup) { *s.plane = group(cluster.KindControlPlane, "cp", 40, 40, 10) },
+			plane + " cp2:rollout-after#1 " + workers, "",
+		},
+		{
+			"twins that no run could take",
+			func(s setup) { *s.plane, s.MaxReplacements = group(cluster.KindControlPlane, "cp", 40, 40, 10), 1 },
+			"cp1:overdue cp2:overdue w1:surge#1 w2:defer", "replaced together",
+		},
+		{
+			"a time to come", func(s setup) { s.plane.Rollout.After, s.Groups = now().Add(day), s.Groups[:1] },
+			"cp1:overdue", "never moved back",
+		},
+		{
+			"maxSurge 0", func(s setup) { s.plane.Rollout.DeletesFirst, s.Groups = true, s.Groups[:1] }, "cp1:overdue",
+			"maxSurge",
+		},
 		{"another's mark", func(s setup) {
 			s.plane.Machines[2].MarkedForDeletion, s.workers.Machines[2].MarkedForDeletion = true, true
 		}, "cp1:overdue w1:overdue w2:overdue", "delete-machine"},
-		{"the autoscaler's go one by one", func(s setup) { s.workers.Scaler, s.MaxInFlight = "the autoscaler", 3 }, plane + " w1:delete-first#2 w2:delete-first#3", "the autoscaler owns"},
+		{
+			"the autoscaler's go one by one", func(s setup) { s.workers.Scaler, s.MaxInFlight = "the autoscaler", 3 },
+			plane + " w1:delete-first#2 w2:delete-first#3", "the autoscaler owns",
+		},
 		{"a count in Git is not undercut", func(s setup) { s.inGit() },
 			"w1:overdue w2:overdue", "clusterctl alpha rollout restart machinedeployment/w"},
 		{"unless that is allowed", func(s setup) { s.inGit(); s.AllowDeleteFirst = true },
@@ -156,10 +224,19 @@ func TestDecide(t *testing.T) {
 			}
 		}, "cp1:rollout-after#1 cp2:rollout-after#2", ""},
 		{"certificates", func(s setup) { s.MaxAge, s.CertsWithin = 0, 330*day }, plane, "certificates expire on"},
-		{"a margin longer than their life", func(s setup) { s.CertsWithin, s.Groups = 365*day, s.Groups[:1] }, "cp1:invalid cp2:invalid cp3:invalid", "would be due as well"},
+		{
+			"a margin longer than their life", func(s setup) { s.CertsWithin, s.Groups = 365*day, s.Groups[:1] },
+			"cp1:invalid cp2:invalid cp3:invalid", "would be due as well",
+		},
 		{"a named young worker", func(s setup) { s.Nodes = []string{"w3"} }, "w3:surge#1", ""},
-		{"the dead one goes first", func(s setup) { s.Nodes = []string{"cp1", "cp3"}; s.down("cp3") }, "cp1:rollout-after#2 cp3:delete-first#1", ""},
-		{"not beside another that is dead", func(s setup) { s.Nodes = []string{"cp3"}; s.down("cp3"); s.down("cp2") }, "cp3:skip", "cp2: it is off"},
+		{
+			"the dead one goes first", func(s setup) { s.Nodes = []string{"cp1", "cp3"}; s.down("cp3") },
+			"cp1:rollout-after#2 cp3:delete-first#1", "",
+		},
+		{
+			"not beside another that is dead",
+			func(s setup) { s.Nodes = []string{"cp3"}; s.down("cp3"); s.down("cp2") }, "cp3:skip", "cp2: it is off",
+		},
 		{"never the only one", func(s setup) {
 			*s.plane, s.Nodes = group(cluster.KindControlPlane, "cp", 9), []string{"cp1"}
 			s.down("cp1")
@@ -171,17 +248,75 @@ func TestDecide(t *testing.T) {
 		}, "cp3:skip", ""},
 		{"a host is swapped", func(s setup) { s.hosts(); s.Spares = 1 }, "cp1:swap#1", ""},
 		{"with no spare it is overdue", func(s setup) { s.hosts() }, "cp1:overdue", "no spare host"},
-		{"a sick cluster's certificates are renewed", func(s setup) { s.hosts(); s.CertsWithin = 350 * day; s.down("cp3") }, "cp1:renew cp2:renew", ""},
-		{"an interrupted renewal is finished", func(s setup) { s.hosts(); s.MaxAge, s.plane.Machines[2].Renewing = 0, true }, "cp3:renew", "interrupted"},
+		{
+			"an unhealthy cluster's certificates are renewed",
+			func(s setup) { s.hosts(); s.CertsWithin = 350 * day; s.down("cp3") }, "cp1:renew cp2:renew", "",
+		},
+		{
+			"an interrupted renewal is finished",
+			func(s setup) { s.hosts(); s.MaxAge, s.plane.Machines[2].Renewing = 0, true }, "cp3:renew", "interrupted",
+		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			policy, estate := rollout.Policy{MaxAge: 30 * day}, rollout.ClusterMachines{Groups: []cluster.Group{group(cluster.KindControlPlane, "cp", 40, 20, 10), group(cluster.KindMachineDeployment, "w", 50, 35, 5)}}
-			test.change(setup{&policy, &estate, &estate.Groups[0], &estate.Groups[1]})
-			if got, reasons := brief(rollout.Decide([]rollout.ClusterMachines{estate}, policy, now())); got != test.want || !strings.Contains(reasons, test.reason) {
+			policy := rollout.Policy{MaxAge: 30 * day}
+			machines := rollout.ClusterMachines{
+				Groups: []cluster.Group{
+					group(cluster.KindControlPlane, "cp", 40, 20, 10),
+					group(cluster.KindMachineDeployment, "w", 50, 35, 5),
+				},
+			}
+			test.change(setup{&policy, &machines, &machines.Groups[0], &machines.Groups[1]})
+			got, reasons := brief(rollout.Decide([]rollout.ClusterMachines{machines}, policy, now()))
+			if got != test.want || !strings.Contains(reasons, test.reason) {
 				t.Errorf("got  %s\nwant %s, for %q\n%s", got, test.want, test.reason, reasons)
 			}
 		})
 	}
+}
+
+func randomGroups(random *rand.Rand) []cluster.Group {
+	var groups []cluster.Group
+	for i, kind := range []string{cluster.KindControlPlane, cluster.KindMachineDeployment, cluster.KindMachineSet} {
+		ages := make([]int, 1+random.IntN(6))
+		for i := range ages {
+			ages[i] = random.IntN(8)
+		}
+		slices.SortFunc(ages, func(a, b int) int { return b - a })
+		g := group(kind, fmt.Sprint("g", i, "-"), ages...)
+		for i := range g.Machines {
+			g.Machines[i].Available = random.IntN(8) > 0
+			if random.IntN(8) == 0 {
+				g.Machines[i].MaxAge, g.Machines[i].MaxAgeFrom = rollout.Never, "itself"
+			}
+		}
+		groups = append(groups, g)
+	}
+	return groups
+}
+
+// checkSelected returns what is wrong with the selection of one machine of the group.
+func checkSelected(v rollout.Verdict, g cluster.Group, all []rollout.Verdict, policy rollout.Policy) error {
+	m := g.Machine(v.UID)
+	if m.MaxAge != "" || now().Sub(m.Created) < policy.MaxAge {
+		return fmt.Errorf("%s is not due", v.Machine)
+	}
+	unavailable := 0
+	for _, other := range all {
+		if other.Group != v.Group {
+			continue
+		}
+		outlasts := !other.Selected() || other.Batch > v.Batch
+		if v.ControlPlane && outlasts && !other.Created.After(v.Created) {
+			return fmt.Errorf("the time that selects %s selects %s too", v.Machine, other.Machine)
+		}
+		if other.Batch == v.Batch || outlasts && !g.Machine(other.UID).Available {
+			unavailable++
+		}
+	}
+	if !v.ControlPlane && unavailable > policy.MaxInFlight {
+		return fmt.Errorf("batch %d exceeds the budget", v.Batch)
+	}
+	return nil
 }
 
 func TestNoYoungMachineGoesAndNoLimitIsPassed(t *testing.T) {
@@ -189,48 +324,22 @@ func TestNoYoungMachineGoesAndNoLimitIsPassed(t *testing.T) {
 	for seed := range uint64(3000) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		policy := rollout.Policy{MaxAge: 4 * day, MaxReplacements: random.IntN(5), MaxInFlight: 1 + random.IntN(3)}
-		var estate rollout.ClusterMachines
-		for i, kind := range []string{cluster.KindControlPlane, cluster.KindMachineDeployment, cluster.KindMachineSet} {
-			ages := make([]int, 1+random.IntN(6))
-			for i := range ages {
-				ages[i] = random.IntN(8)
-			}
-			slices.SortFunc(ages, func(a, b int) int { return b - a })
-			g := group(kind, fmt.Sprint("g", i, "-"), ages...)
-			for i := range g.Machines {
-				if g.Machines[i].Available = random.IntN(8) > 0; random.IntN(8) == 0 {
-					g.Machines[i].MaxAge, g.Machines[i].MaxAgeFrom = rollout.Never, "itself"
-				}
-			}
-			estate.Groups = append(estate.Groups, g)
-		}
-		verdicts, going, short := rollout.Decide([]rollout.ClusterMachines{estate}, policy, now()), 0, map[int]int{}
+		groups := randomGroups(random)
+		verdicts := rollout.Decide([]rollout.ClusterMachines{{Groups: groups}}, policy, now())
+		selected := 0
 		for _, v := range verdicts {
 			if !v.Selected() {
 				continue
 			}
-			going++
-			g := estate.Groups[slices.IndexFunc(estate.Groups, func(g cluster.Group) bool { return g.Name == v.Group })]
-			if m := g.Machine(v.UID); m.MaxAge != "" || now().Sub(m.Created) < policy.MaxAge {
-				t.Fatalf("seed %d: %s is not due", seed, v.Machine)
-			} else if m.Available {
-				short[v.Batch]++
-			}
-			sick := 0
-			for _, other := range verdicts {
-				if v.ControlPlane && other.ControlPlane && !other.Created.After(v.Created) && (!other.Selected() || other.Batch > v.Batch) {
-					t.Fatalf("seed %d: the time that selects %s selects %s too", seed, v.Machine, other.Machine)
-				}
-				if other.Group == v.Group && !g.Machine(other.UID).Available && (!other.Selected() || other.Batch >= v.Batch) {
-					sick++
-				}
-			}
-			if !v.ControlPlane && short[v.Batch]+sick > policy.MaxInFlight {
-				t.Fatalf("seed %d: batch %d exceeds the budget", seed, v.Batch)
+			selected++
+			g := groups[slices.IndexFunc(groups, func(g cluster.Group) bool { return g.Name == v.Group })]
+			if err := checkSelected(v, g, verdicts, policy); err != nil {
+				t.Fatalf("seed %d: %v", seed, err)
 			}
 		}
-		if replaced += going; policy.MaxReplacements > 0 && going > policy.MaxReplacements {
-			t.Fatalf("seed %d: %d go", seed, going)
+		replaced += selected
+		if policy.MaxReplacements > 0 && selected > policy.MaxReplacements {
+			t.Fatalf("seed %d: %d are replaced", seed, selected)
 		}
 	}
 	if replaced < 3000 {

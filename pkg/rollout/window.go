@@ -25,7 +25,8 @@ var spanPattern = regexp.MustCompile(`(?:^|\s)(\d\d?):(\d\d)\s*-\s*(\d\d?):(\d\d
 func ParseWindow(text string) (Window, error) {
 	w, err := parseWindow(text)
 	if err != nil {
-		return Window{}, fmt.Errorf(`%.80q is not a valid window: %w; write one like "Sat,Sun 02:00-06:00 Europe/Berlin"`, text, err)
+		return Window{},
+			fmt.Errorf(`%.80q is not a valid window: %w; write one like "Sat,Sun 02:00-06:00 Europe/Berlin"`, text, err)
 	}
 	return w, nil
 }
@@ -47,7 +48,8 @@ func parseWindow(text string) (w Window, err error) {
 		return w, err
 	}
 	zone := strings.TrimSpace(text[at[1]:])
-	if w.zone, err = time.LoadLocation(zone); err != nil || zone == "Local" { // Local means one thing at a desk, and another in a pod.
+	w.zone, err = time.LoadLocation(zone)
+	if err != nil || zone == "Local" { // Local would differ between a workstation and a pod.
 		return w, fmt.Errorf("%.40q is not a valid time zone", zone)
 	}
 	return w, nil
@@ -66,9 +68,10 @@ func parseDays(text string) (days [7]bool, err error) {
 		if from < 0 || to < 0 {
 			return days, fmt.Errorf("%.40q is not a day of the week", strings.TrimSpace(span))
 		}
-		for days[from] = true; from != to; days[from] = true {
-			from = (from + 1) % 7
+		for ; from != to; from = (from + 1) % 7 {
+			days[from] = true
 		}
+		days[to] = true
 	}
 	return days, nil
 }
@@ -107,7 +110,8 @@ func (all Windows) Open(t time.Time) bool {
 
 // Next returns the first moment, from t on, at which one is open, or the zero time.
 func (all Windows) Next(t time.Time) time.Time {
-	for end := t.Add(15 * day); t.Before(end); t = t.Truncate(time.Minute).Add(time.Minute) { // Daylight saving can skip a week's.
+	// Daylight saving can skip a week's.
+	for end := t.Add(15 * day); t.Before(end); t = t.Truncate(time.Minute).Add(time.Minute) {
 		if all.Open(t) {
 			return t
 		}

@@ -12,28 +12,33 @@ import (
 type candidate struct {
 	name, zone string
 	created    time.Time
-	sick       bool
+	unhealthy  bool
 }
 
 func (d *decider) nodeCandidates() []candidate {
 	var all []candidate
 	for _, node := range d.Nodes {
-		all = append(all, candidate{name: node.Name, zone: node.Zone, created: node.Created, sick: d.sick(node.Name)})
+		all = append(all, candidate{
+			name:      node.Name,
+			zone:      node.Zone,
+			created:   node.Created,
+			unhealthy: d.isUnhealthy(node.Name),
+		})
 	}
 	return all
 }
 
-// choose picks n of all: first the named, then the sick if asked for, then by order.
-// Those that are sick come first in the result, since they must leave first.
-func choose(all []candidate, n int, named []string, preferSick bool, order Order) (leaving, staying []candidate) {
+// choose picks n of all: first the named, then the unhealthy if asked for, then by order.
+// Those that are unhealthy come first in the result, since they must leave first.
+func choose(all []candidate, n int, named []string, preferUnhealthy bool, order Order) (leaving, staying []candidate) {
 	staying = slices.Clone(all)
 	slices.SortStableFunc(staying, func(a, b candidate) int {
 		return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.name, b.name))
 	})
 	for len(leaving) < n {
 		next := slices.IndexFunc(staying, func(c candidate) bool { return slices.Contains(named, c.name) })
-		if next < 0 && preferSick {
-			next = slices.IndexFunc(staying, func(c candidate) bool { return c.sick })
+		if next < 0 && preferUnhealthy {
+			next = slices.IndexFunc(staying, func(c candidate) bool { return c.unhealthy })
 		}
 		if next < 0 && order == Balanced {
 			sizes, largest := zoneSizes(staying)
@@ -43,8 +48,15 @@ func choose(all []candidate, n int, named []string, preferSick bool, order Order
 		leaving = append(leaving, staying[next])
 		staying = slices.Delete(staying, next, next+1)
 	}
-	sick := slices.DeleteFunc(slices.Clone(leaving), func(c candidate) bool { return !c.sick })
-	return append(sick, slices.DeleteFunc(leaving, func(c candidate) bool { return c.sick })...), staying
+	var first, rest []candidate
+	for _, c := range leaving {
+		if c.unhealthy {
+			first = append(first, c)
+		} else {
+			rest = append(rest, c)
+		}
+	}
+	return append(first, rest...), staying
 }
 
 func zoneSizes(nodes []candidate) (sizes map[string]int, largest int) {
@@ -56,12 +68,12 @@ func zoneSizes(nodes []candidate) (sizes map[string]int, largest int) {
 	return sizes, largest
 }
 
-// pick fills in who leaves and who stays, and notes when another order would spread the rest better.
+// pick fills in Leaving and Staying, and adds a note if another order would balance the zones better.
 func (d *decider) pick(decision *Decision, all []candidate, n int, named []string) {
-	leaving, staying := choose(all, n, named, d.PreferUnhealthy, d.Order)
+	leaving, staying := choose(all, n, named, d.request.PreferUnhealthy, d.request.Order)
 	for _, c := range leaving {
 		decision.Leaving = append(decision.Leaving, c.name)
-		if c.sick {
+		if c.unhealthy {
 			decision.Unhealthy = append(decision.Unhealthy, c.name)
 		}
 	}
@@ -73,10 +85,13 @@ func (d *decider) pick(decision *Decision, all []candidate, n int, named []strin
 	slices.Sort(decision.Staying)
 	slices.Sort(zones)
 
-	_, balanced := choose(all, n, named, d.PreferUnhealthy, Balanced)
+	_, balanced := choose(all, n, named, d.request.PreferUnhealthy, Balanced)
 	sizes, largest := zoneSizes(staying)
-	if bestSizes, bestLargest := zoneSizes(balanced); largest > bestLargest || len(sizes) < len(bestSizes) {
-		decision.Notes = append(decision.Notes, fmt.Sprintf("Removing the oldest leaves the zones unbalanced (%s). --order balanced avoids that.", strings.Join(zones, ", ")))
+	bestSizes, bestLargest := zoneSizes(balanced)
+	if largest > bestLargest || len(sizes) < len(bestSizes) {
+		decision.Notes = append(decision.Notes,
+			fmt.Sprintf("Removing the oldest leaves the zones unbalanced (%s). --order balanced avoids that.",
+				strings.Join(zones, ", ")))
 	}
 }
 
@@ -86,9 +101,10 @@ func (d *decider) namedNodes() ([]string, error) {
 	for _, node := range d.Nodes {
 		known = append(known, node.Name)
 	}
-	for _, name := range d.Remove {
+	for _, name := range d.request.Remove {
 		node := d.Node(name)
-		if host := d.Host(name); node == nil && host != nil {
+		host := d.Host(name)
+		if node == nil && host != nil {
 			node = d.Node(host.Name)
 		}
 		if node == nil {

@@ -13,31 +13,42 @@ func (d *decider) etcdHosts() (Decision, error) {
 		return Decision{}, d.requireHealthy(d.report.Blockers(), false)
 	}
 	if !d.Etcd.External {
-		return Decision{}, refuse("Scale the nodes: "+d.CommandLine("scale", "--replicas", "N"), "etcd runs on the control-plane nodes, as static pods")
+		return Decision{}, refuse(
+			"Scale the nodes: "+d.CommandLine("scale", "--replicas", "N"),
+			"etcd runs on the control-plane nodes, as static pods")
 	}
 	all, agesKnown := d.memberCandidates()
-	named, count, err := d.wantedMembers(all)
+	named, replicas, err := d.wantedMembers(all)
 	if err != nil {
 		return Decision{}, err
 	}
-	decision := Decision{From: len(all), To: count, ToleranceBefore: d.report.FaultTolerance, ToleranceAfter: max(min(count-cluster.Majority(count), len(d.Nodes)-1), 0)}
+	decision := Decision{
+		From:            len(all),
+		To:              replicas,
+		ToleranceBefore: d.report.FaultTolerance,
+		ToleranceAfter:  max(min(replicas-cluster.Majority(replicas), len(d.Nodes)-1), 0),
+	}
 	d.pick(&decision, all, max(decision.From-decision.To, len(named), 0), named)
-	if err := d.requireSoundRest(decision, named); err != nil {
+	if err := d.requireOthersHealthy(decision, named); err != nil {
 		return Decision{}, err
 	}
-	if decision.Joining, err = d.spares(decision.To-len(decision.Staying), "etcd", d.unfitAsMember); err != nil {
+	decision.Joining, err = d.spares(decision.To-len(decision.Staying), "etcd", d.checkSpareMember)
+	if err != nil {
 		return Decision{}, err
 	}
 	for _, name := range decision.Leaving {
 		if err := d.requireRemovableMember(name); err != nil {
 			return Decision{}, err
 		}
-		if host := d.Host(name); d.Node(name) != nil || host.Joined {
+		host := d.Host(name)
+		if d.Node(name) != nil || host.Joined {
 			decision.Notes = append(decision.Notes, name+" loses only its etcd member, and stays a Kubernetes node.")
 		}
 	}
 	if !agesKnown && len(decision.Leaving) > len(named) {
-		decision.Notes = append(decision.Notes, "The hosts do not all record when their data was made, so those first by name leave. --remove chooses others.")
+		decision.Notes = append(decision.Notes,
+			"The hosts do not all record when their data was created, so those first by name leave. "+
+				"--remove chooses others.")
 	}
 	if decision.To%2 == 0 && decision.To > 2 && !decision.Empty() {
 		decision.Notes = append(decision.Notes, "An even count tolerates no more failures than one member fewer would.")
@@ -48,12 +59,13 @@ func (d *decider) etcdHosts() (Decision, error) {
 
 func (d *decider) memberCandidates() (all []candidate, agesKnown bool) {
 	agesKnown = true
-	for _, seat := range d.members.Members {
-		c := candidate{name: seat.DisplayName(), sick: d.sick(seat.DisplayName())}
-		if host := d.Host(seat.Host); host != nil && host.EtcdService != nil {
+	for _, member := range d.members.Members {
+		c := candidate{name: member.DisplayName(), unhealthy: d.isUnhealthy(member.DisplayName())}
+		host := d.Host(member.Host)
+		if host != nil && host.EtcdService != nil {
 			c.created = host.EtcdService.CreatedAt
 		}
-		agesKnown = agesKnown && (c.sick || !c.created.IsZero())
+		agesKnown = agesKnown && (c.unhealthy || !c.created.IsZero())
 		all = append(all, c)
 	}
 	if !agesKnown {
@@ -65,43 +77,46 @@ func (d *decider) memberCandidates() (all []candidate, agesKnown bool) {
 }
 
 // wantedMembers returns the members that must leave, and the count at the end.
-func (d *decider) wantedMembers(all []candidate) (named []string, count int, err error) {
-	var labels []string
+func (d *decider) wantedMembers(all []candidate) (named []string, replicas int, err error) {
+	var names []string
 	for _, c := range all {
-		labels = append(labels, c.name)
+		names = append(names, c.name)
 	}
-	for _, given := range d.Remove {
+	for _, given := range d.request.Remove {
 		name := given
-		if host := d.Host(given); host != nil {
+		host := d.Host(given)
+		if host != nil {
 			name = host.Name
 		}
-		if !slices.Contains(labels, name) {
-			return nil, 0, refuse("Name one of: "+strings.Join(labels, ", "), "%q runs no etcd member", given)
+		if !slices.Contains(names, name) {
+			return nil, 0, refuse("Name one of: "+strings.Join(names, ", "), "%q runs no etcd member", given)
 		}
 		if !slices.Contains(named, name) {
 			named = append(named, name)
 		}
 	}
 	switch {
-	case d.Replicas > 0:
-		return named, d.Replicas, nil
+	case d.request.Replicas > 0:
+		return named, d.request.Replicas, nil
 	case len(named) == len(all):
-		return nil, 0, refuse("Keep one, or give --replicas to have spares take their place.", "--remove names every member")
+		return nil, 0, refuse(
+			"Keep one, or give --replicas to have spares take their place.", "--remove names every member")
 	case len(named) > 0:
 		return named, len(all) - len(named), nil
 	}
 	for _, host := range d.Hosts {
 		if host.EtcdGroup {
-			count++
+			replicas++
 		}
 	}
-	if count == 0 {
+	if replicas == 0 {
 		return nil, 0, refuse("List the hosts that are to run etcd there.", "the inventory's group etcd is empty")
 	}
-	return slices.DeleteFunc(labels, func(name string) bool { return d.Host(name) != nil && d.Host(name).EtcdGroup }), count, nil
+	inEtcdGroup := func(name string) bool { return d.Host(name) != nil && d.Host(name).EtcdGroup }
+	return slices.DeleteFunc(names, inEtcdGroup), replicas, nil
 }
 
-func (d *decider) unfitAsMember(host cluster.Host) (spare bool, why string) {
+func (d *decider) checkSpareMember(host cluster.Host) (spare bool, why string) {
 	if host.EtcdService != nil && host.EtcdService.Active {
 		why = "etcd runs there, and is not a member of this cluster"
 	}
@@ -111,10 +126,12 @@ func (d *decider) unfitAsMember(host cluster.Host) (spare bool, why string) {
 func (d *decider) requireRemovableMember(name string) error {
 	host := d.Host(name)
 	if host == nil {
-		return refuse("List its host in the inventory. If the host is gone for good: "+d.CommandLine("etcd remove", name), "member %s runs on no host of the inventory", name)
+		return refuse("List its host in the inventory. If the host is gone for good: "+
+			d.CommandLine("etcd remove", name), "member %s runs on no host of the inventory", name)
 	}
 	if host.SSH.OK() && host.EtcdService == nil {
-		return refuse("If it no longer runs: "+d.CommandLine("etcd remove", name), "%s has no etcd.service with an environment file", name)
+		return refuse("If it no longer runs: "+d.CommandLine("etcd remove", name),
+			"%s has no etcd.service with an environment file", name)
 	}
 	return d.requireKnownHost(name)
 }

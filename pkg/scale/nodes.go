@@ -20,17 +20,25 @@ func (d *decider) nodes() (Decision, error) {
 		return Decision{}, err
 	}
 	all := d.nodeCandidates()
-	decision := Decision{From: len(all), To: d.Replicas, ToleranceBefore: d.report.FaultTolerance, ToleranceAfter: d.tolerance(d.Replicas)}
+	decision := Decision{
+		From:            len(all),
+		To:              d.request.Replicas,
+		ToleranceBefore: d.report.FaultTolerance,
+		ToleranceAfter:  d.tolerance(d.request.Replicas),
+	}
 	d.pick(&decision, all, max(decision.From-decision.To, len(named), 0), named)
-	if err := d.requireSoundRest(decision, named); err != nil {
+	if err := d.requireOthersHealthy(decision, named); err != nil {
 		return Decision{}, err
 	}
-	onlyTheSick := len(decision.Leaving) > 0 && len(decision.Leaving) == len(decision.Unhealthy) && len(decision.Staying) == decision.To
-	if decision.To%2 == 0 && !d.Etcd.External && !d.AllowEven && !onlyTheSick && !decision.Empty() {
-		return Decision{}, refuse(fmt.Sprintf("Give --replicas %d or %d, or --allow-even.", decision.To-1, decision.To+1),
+	allUnhealthy := len(decision.Leaving) > 0 && len(decision.Leaving) == len(decision.Unhealthy)
+	onlyRemovesUnhealthy := allUnhealthy && len(decision.Staying) == decision.To
+	if decision.To%2 == 0 && !d.Etcd.External && !d.request.AllowEven && !onlyRemovesUnhealthy && !decision.Empty() {
+		return Decision{}, refuse(
+			fmt.Sprintf("Give --replicas %d or %d, or --allow-even.", decision.To-1, decision.To+1),
 			"%d etcd members tolerate no more failures than %d would", decision.To, decision.To-1)
 	}
-	if decision.Joining, err = d.spares(decision.To-len(decision.Staying), "kube_control_plane", d.unfitAsNode); err != nil {
+	decision.Joining, err = d.spares(decision.To-len(decision.Staying), "kube_control_plane", d.checkSpareNode)
+	if err != nil {
 		return Decision{}, err
 	}
 	if err := d.requireServingSurvivor(decision); err != nil {
@@ -40,7 +48,7 @@ func (d *decider) nodes() (Decision, error) {
 		if err := cmp.Or(d.requireKnownHost(name), d.requireOtherEndpoint(name)); err != nil {
 			return Decision{}, err
 		}
-		decision.Notes = append(decision.Notes, d.losses(name))
+		decision.Notes = append(decision.Notes, d.lostRolesNote(name))
 	}
 	if !d.Etcd.External {
 		decision.noteVoters()
@@ -50,23 +58,36 @@ func (d *decider) nodes() (Decision, error) {
 	return decision, nil
 }
 
-// requireSoundRest demands health of all but the sick hosts that the operator chose to remove.
-func (d *decider) requireSoundRest(decision Decision, named []string) error {
-	exempt := slices.DeleteFunc(slices.Clone(decision.Unhealthy), func(name string) bool { return !d.PreferUnhealthy && !slices.Contains(named, name) })
-	// Losing its external member mends nothing else on a node, whose apiserver must still restart.
-	blockers := slices.DeleteFunc(d.report.Blockers(), func(f health.Finding) bool {
-		return slices.Contains(exempt, f.Subject) && (!d.ExternalEtcd || f.Component() == health.ComponentEtcd || d.Node(f.Subject) == nil || d.Unreachable(f.Subject))
-	})
-	if err := d.requireHealthy(blockers, !slices.ContainsFunc(blockers, func(f health.Finding) bool { return slices.Contains(exempt, f.Subject) })); err != nil {
+// requireOthersHealthy requires all hosts to be healthy, except those that the operator chose to remove.
+func (d *decider) requireOthersHealthy(decision Decision, named []string) error {
+	var blockers []health.Finding
+	removalHelps := true
+	for _, f := range d.report.Blockers() {
+		chosen := d.request.PreferUnhealthy || slices.Contains(named, f.Subject)
+		exempt := chosen && slices.Contains(decision.Unhealthy, f.Subject)
+		// Removing an external member fixes nothing else on a node, whose apiserver must still restart.
+		staysAsNode := d.request.ExternalEtcd && d.Node(f.Subject) != nil && !d.Unreachable(f.Subject)
+		outlastsRemoval := staysAsNode && f.Component() != health.ComponentEtcd
+		if !exempt || outlastsRemoval {
+			blockers = append(blockers, f)
+			removalHelps = removalHelps && !exempt
+		}
+	}
+	if err := d.requireHealthy(blockers, removalHelps); err != nil {
 		return err
 	}
 	if len(decision.Unhealthy) == decision.From {
-		return &health.Refusal{Reason: "unhealthy hosts are removed first, and no healthy one would be left", Findings: d.report.Blockers(), Hint: "Fix one of them first."}
+		return &health.Refusal{
+			Reason:   "unhealthy hosts are removed first, and no healthy one would be left",
+			Findings: d.report.Blockers(),
+			Hint:     "Fix one of them first.",
+		}
 	}
 	return d.requireNoLearner(decision.Leaving)
 }
 
-// noteVoters warns of the lowest count of voters on the way: the sick leave, the new join, the rest leave.
+// noteVoters warns of the lowest number of voters on the way. The unhealthy members leave first, then the new ones
+// join, and then the rest leave.
 func (d *Decision) noteVoters() {
 	low := d.From - len(d.Unhealthy)
 	high := low + len(d.Joining)
@@ -81,8 +102,8 @@ func (d *Decision) noteVoters() {
 	}
 }
 
-// unfitAsNode reports whether a host is a spare, and why it cannot join if it cannot.
-func (d *decider) unfitAsNode(host cluster.Host) (spare bool, why string) {
+// checkSpareNode reports whether a host is a spare, and why it cannot join if it cannot.
+func (d *decider) checkSpareNode(host cluster.Host) (spare bool, why string) {
 	if host.Joined {
 		why = "it already is a Node of some cluster; drain it and run kubeadm reset there"
 	}
@@ -90,25 +111,27 @@ func (d *decider) unfitAsNode(host cluster.Host) (spare bool, why string) {
 }
 
 // spares picks n hosts by name, since the order of a file means nothing.
-func (d *decider) spares(n int, group string, unfit func(cluster.Host) (bool, string)) ([]string, error) {
-	var fit, others []string
+func (d *decider) spares(n int, group string, check func(cluster.Host) (bool, string)) ([]string, error) {
+	var usable, others []string
 	for _, host := range d.Hosts {
-		switch spare, why := unfit(host); {
+		spare, why := check(host)
+		switch {
 		case !spare:
 		case !host.SSH.OK():
 			others = append(others, host.Name+" cannot be read over SSH ("+host.SSH.Cause+")")
 		case why != "":
 			others = append(others, host.Name+": "+why)
 		default:
-			fit = append(fit, host.Name)
+			usable = append(usable, host.Name)
 		}
 	}
-	if len(fit) < n {
-		reason := fmt.Sprintf("%d must join, and the inventory's group %s has %d to spare", n, group, len(fit))
-		return nil, refuse("Add hosts to that group, or fix those that it has.", "%s", strings.Join(append([]string{reason}, others...), "; "))
+	if len(usable) < n {
+		reason := fmt.Sprintf("%d must join, and the inventory's group %s has %d to spare", n, group, len(usable))
+		return nil, refuse("Add hosts to that group, or fix those that it has.", "%s",
+			strings.Join(append([]string{reason}, others...), "; "))
 	}
-	slices.Sort(fit)
-	return fit[:max(n, 0)], nil
+	slices.Sort(usable)
+	return usable[:max(n, 0)], nil
 }
 
 // requireKnownHost lets a host leave if it can be wiped and proves to be the right one, or is dead.
@@ -117,31 +140,38 @@ func (d *decider) requireKnownHost(name string) error {
 	switch {
 	case d.Unreachable(name):
 	case host == nil:
-		return refuse("Add it to the inventory's hosts, or power it off.", "%s is running, and the inventory does not list it", name)
+		return refuse("Add it to the inventory's hosts, or power it off.",
+			"%s is running, and the inventory does not list it", name)
 	case !host.SSH.OK():
-		return refuse("Fix its SSH access, or power it off.", "%s is running, and cannot be read over SSH (%s)", name, host.SSH.Cause)
+		return refuse("Fix its SSH access, or power it off.", "%s is running, and cannot be read over SSH (%s)", name,
+			host.SSH.Cause)
 	case node != nil && node.MachineID != "" && node.MachineID != host.MachineID:
-		return refuse("Check its address in the inventory.", "the host %s has machine ID %s, and the Node %s has %s", host.InventoryName, host.MachineID, name, node.MachineID)
+		return refuse("Check its address in the inventory.", "the host %s has machine ID %s, and the Node %s has %s",
+			host.InventoryName, host.MachineID, name, node.MachineID)
 	}
 	return nil
 }
 
 func (d *decider) requireOtherEndpoint(name string) error {
 	if cluster.PointsAt([]string{d.Target.Server}, append([]string{name}, d.Node(name).Addresses...)) {
-		return refuse("Use a kubeconfig that goes through the load balancer, or let another node leave with --remove.", "the kubeconfig reaches the API at %s, which is %s itself", d.Target.Server, name)
+		return refuse("Use a kubeconfig that goes through the load balancer, or let another node leave with --remove.",
+			"the kubeconfig reaches the API at %s, which is %s itself", d.Target.Server, name)
 	}
 	return nil
 }
 
-// losses lists every role that a leaving node has.
-func (d *decider) losses(name string) string {
-	roles, kept := []string{"control plane"}, ""
-	if member := d.members.OnHost(name) != nil; member && d.Etcd.External {
+// lostRolesNote lists every role that a leaving node has.
+func (d *decider) lostRolesNote(name string) string {
+	roles := []string{"control plane"}
+	kept := ""
+	member := d.members.OnHost(name) != nil
+	if member && d.Etcd.External {
 		kept = " Its etcd member and data stay."
 	} else if member {
 		roles = append(roles, "etcd member")
 	}
-	if host := d.Host(name); host != nil && host.WorkerGroup {
+	host := d.Host(name)
+	if host != nil && host.WorkerGroup {
 		roles = append(roles, "worker")
 	}
 	if d.Unreachable(name) {

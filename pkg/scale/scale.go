@@ -1,4 +1,4 @@
-// Package scale decides who joins and who leaves a control plane, or why nobody may.
+// Package scale decides which hosts join and leave a control plane, or why it cannot be scaled.
 //
 // It is pure: it reads a [cluster.Snapshot] and changes nothing. Its structs gain fields between
 // releases, so build them with field names.
@@ -27,25 +27,25 @@ const (
 
 // Request is what the operator asked for.
 type Request struct {
-	// Replicas is the count at the end.
+	// Replicas is the desired number of nodes.
 	Replicas int
 	// Remove names nodes that must be among those that leave.
 	Remove []string
-	// PreferUnhealthy takes sick nodes before old ones.
+	// PreferUnhealthy takes unhealthy nodes before old ones.
 	PreferUnhealthy bool
 	Order           Order
-	// MarkOnly marks the Machines that are to leave, and leaves the count to a commit in Git.
+	// MarkOnly marks the Machines that are to be removed, and leaves the replicas to a commit in Git.
 	MarkOnly bool
-	// IgnoreGitOps writes the count although a GitOps tool owns it.
+	// IgnoreGitOps sets the replicas although a GitOps tool owns them.
 	IgnoreGitOps bool
 	// AllowEven accepts an even count of nodes that run etcd.
 	AllowEven bool
 	// ExternalEtcd scales an external etcd rather than the nodes. Replicas may then be 0, which leaves the
-	// count to Remove, or else to the inventory's etcd group.
+	// replicas to Remove, or else to the inventory's etcd group.
 	ExternalEtcd bool
 }
 
-// Decision is who leaves and who stays.
+// Decision says which hosts leave, stay and join.
 type Decision struct {
 	// From and To count the nodes before and after.
 	From, To int
@@ -68,7 +68,7 @@ func (d Decision) Empty() bool { return d.From == d.To && len(d.Leaving) == 0 }
 // decider holds what every rule needs.
 type decider struct {
 	*cluster.Snapshot
-	Request
+	request Request
 	health.Options
 	report  health.Report
 	members cluster.Membership
@@ -76,10 +76,17 @@ type decider struct {
 
 // Decide returns what the request means for this cluster. Its error is a [*health.Refusal].
 func Decide(s *cluster.Snapshot, request Request, options health.Options) (Decision, error) {
-	d := &decider{Snapshot: s, Request: request, Options: options, report: health.Evaluate(s, options), members: s.Membership()}
+	d := &decider{
+		Snapshot: s,
+		request:  request,
+		Options:  options,
+		report:   health.Evaluate(s, options),
+		members:  s.Membership(),
+	}
 	switch {
 	case request.Replicas < 0, request.Replicas == 0 && !request.ExternalEtcd:
-		return Decision{}, refuse("Give --replicas 1 or more.", "a control plane of %d nodes is not valid", request.Replicas)
+		return Decision{}, refuse(
+			"Give --replicas 1 or more.", "a control plane of %d nodes is not valid", request.Replicas)
 	case request.ExternalEtcd:
 		return d.etcdHosts()
 	case len(s.Hosts) > 0:
@@ -92,8 +99,8 @@ func refuse(hint, format string, args ...any) error {
 	return &health.Refusal{Reason: fmt.Sprintf(format, args...), Hint: hint}
 }
 
-// sick reports whether a host has a fault of its own.
-func (d *decider) sick(host string) bool {
+// isUnhealthy reports whether a host has a fault of its own.
+func (d *decider) isUnhealthy(host string) bool {
 	return slices.ContainsFunc(d.report.Blockers(), func(f health.Finding) bool { return f.Subject == host })
 }
 
@@ -107,28 +114,35 @@ func (d *decider) requireHealthy(blockers []health.Finding, shrinking bool) erro
 		refusal.Reason = "the health of the control plane could not be fully checked"
 		return refusal
 	}
-	var sick []string
+	var unhealthy []string
 	for _, finding := range blockers {
-		if d.ExternalEtcd && d.members.OnHost(finding.Subject) == nil || !d.ExternalEtcd && d.Node(finding.Subject) == nil {
+		removable := d.Node(finding.Subject) != nil
+		if d.request.ExternalEtcd {
+			removable = d.members.OnHost(finding.Subject) != nil
+		}
+		if !removable {
 			return refusal
 		}
-		if !slices.Contains(sick, finding.Subject) {
-			sick = append(sick, finding.Subject)
+		if !slices.Contains(unhealthy, finding.Subject) {
+			unhealthy = append(unhealthy, finding.Subject)
 		}
 	}
 	if len(d.Hosts) > 0 && shrinking {
-		refusal.Hint = "Fix that first, or remove the unhealthy host: add --remove " + strings.Join(sick, ",") + ", or --prefer-unhealthy when scaling down."
-	} else if shrinking && !d.PreferUnhealthy {
-		refusal.Hint = "Fix that first, or include the unhealthy node in those that are removed: add --prefer-unhealthy or --remove " + strings.Join(sick, ",")
+		refusal.Hint = "Fix that first, or remove the unhealthy host: add --remove " + strings.Join(unhealthy, ",") +
+			", or --prefer-unhealthy when scaling down."
+	} else if shrinking && !d.request.PreferUnhealthy {
+		refusal.Hint = "Fix that first, or include the unhealthy node in those that are removed: " +
+			"add --prefer-unhealthy or --remove " + strings.Join(unhealthy, ",")
 	}
 	return refusal
 }
 
-// requireNoLearner refuses beside a join that is half done: etcd admits one learner at a time.
+// requireNoLearner refuses while a join is half done, since etcd admits one learner at a time.
 func (d *decider) requireNoLearner(leaving []string) error {
-	for _, seat := range d.members.Members {
-		if seat.Learner && !slices.Contains(leaving, seat.Host) {
-			return refuse("Wait for its promotion, or remove it: "+d.CommandLine("etcd remove", seat.ID.String()), "%s is still an etcd learner", seat.DisplayName())
+	for _, member := range d.members.Members {
+		if member.Learner && !slices.Contains(leaving, member.Host) {
+			return refuse("Wait for its promotion, or remove it: "+d.CommandLine("etcd remove", member.ID.String()),
+				"%s is still an etcd learner", member.DisplayName())
 		}
 	}
 	return nil
@@ -137,11 +151,13 @@ func (d *decider) requireNoLearner(leaving []string) error {
 // requireServingSurvivor refuses at the start what the balancer's gate would refuse at the last
 // departure, when a controller could no longer be held back.
 func (d *decider) requireServingSurvivor(decision Decision) error {
-	if d.Balancer == nil || len(decision.Leaving) == 0 || len(decision.Joining) > 0 || lb.ServesAny(d.Snapshot, decision.Staying) {
+	onlyRemoves := len(decision.Leaving) > 0 && len(decision.Joining) == 0
+	if d.Balancer == nil || !onlyRemoves || lb.ServesAny(d.Snapshot, decision.Staying) {
 		return nil
 	}
 	return refuse("Promote a node that stays: "+d.CommandLine("lb promote", decision.Staying[0]),
-		"the load balancer has no other serving apiserver than on %s, which would leave", strings.Join(decision.Leaving, ", "))
+		"the load balancer has no other serving apiserver than on %s, which would leave",
+		strings.Join(decision.Leaving, ", "))
 }
 
 // tolerance is the failures that a healthy control plane of this many nodes can take.
@@ -149,8 +165,7 @@ func (d *decider) tolerance(nodes int) int {
 	if !d.Etcd.External {
 		return nodes - cluster.Majority(nodes)
 	}
-	voters, live := d.members.Voters()
-	return max(min(nodes-1, live-cluster.Majority(voters)), 0)
+	return max(min(nodes-1, d.members.Tolerance()), 0)
 }
 
 const (

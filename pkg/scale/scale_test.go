@@ -18,7 +18,8 @@ func TestScenarios(t *testing.T) {
 		if err != nil {
 			return scenario.Refusal(err)
 		}
-		text := fmt.Sprintf("%d to %d, leaving %v, unhealthy %v, tolerates %d then %d", d.From, d.To, d.Leaving, d.Unhealthy, d.ToleranceBefore, d.ToleranceAfter)
+		text := fmt.Sprintf("%d to %d, leaving %v, unhealthy %v, tolerates %d then %d", d.From, d.To, d.Leaving,
+			d.Unhealthy, d.ToleranceBefore, d.ToleranceAfter)
 		if len(d.Joining) > 0 {
 			text += fmt.Sprintf(", joining %v", d.Joining)
 		}
@@ -34,7 +35,7 @@ func TestADecisionNeverLosesQuorum(t *testing.T) {
 	for range 3000 {
 		nodes := 3 + 2*random.IntN(3)
 		c := scenario.CAPI(nodes, 0)
-		faults, sick := c.RandomFaults(random, random.IntN(3))
+		faults, unhealthy := c.RandomFaults(random, random.IntN(3))
 		request := scale.Request{Replicas: 1 + 2*random.IntN(4), PreferUnhealthy: random.IntN(2) == 0}
 		for range random.IntN(3) {
 			request.Remove = append(request.Remove, c.Hosts[random.IntN(nodes)].Name)
@@ -46,11 +47,12 @@ func TestADecisionNeverLosesQuorum(t *testing.T) {
 		degraded += len(d.Unhealthy)
 		for _, name := range d.Leaving {
 			before := c.Quorum()
-			if c.Leave(name); !before || !c.Quorum() {
+			c.Leave(name)
+			if !before || !c.Quorum() {
 				t.Fatalf("%d nodes, %q, %+v: no quorum as %s of %v leaves", nodes, faults, request, name, d.Leaving)
 			}
 		}
-		for _, name := range slices.Concat(sick, request.Remove) {
+		for _, name := range slices.Concat(unhealthy, request.Remove) {
 			if c.Host(name) != nil {
 				t.Fatalf("%d nodes, %q, %+v: %s stays", nodes, faults, request, name)
 			}
@@ -60,6 +62,6 @@ func TestADecisionNeverLosesQuorum(t *testing.T) {
 		}
 	}
 	if degraded < 100 {
-		t.Errorf("only %d decisions removed a sick node, which proves little", degraded)
+		t.Errorf("only %d decisions removed an unhealthy node, which proves little", degraded)
 	}
 }

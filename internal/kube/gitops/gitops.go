@@ -22,8 +22,14 @@ type tool struct {
 
 func tools() []tool {
 	return []tool{
-		{"Argo CD", []string{"argocd-controller", "argocd-application-controller"}, []string{"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"}},
-		{"Flux", []string{"kustomize-controller", "helm-controller"}, []string{"kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"}},
+		{
+			"Argo CD", []string{"argocd-controller", "argocd-application-controller"},
+			[]string{"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"},
+		},
+		{
+			"Flux", []string{"kustomize-controller", "helm-controller"},
+			[]string{"kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"},
+		},
 		{Helm, []string{"helm", "Helm"}, []string{"meta.helm.sh/release-name"}},
 	}
 }
@@ -42,7 +48,7 @@ func Item(name string) string {
 // Writer names the tool that is recorded as having written the field, if any.
 func Writer(o metav1.Object, path []string) string {
 	for _, tool := range tools() {
-		if slices.ContainsFunc(tool.entries(o), func(entry metav1.ManagedFieldsEntry) bool { return manages(entry, path) }) {
+		if tool.wrote(o, path) {
 			return tool.name
 		}
 	}
@@ -51,16 +57,16 @@ func Writer(o metav1.Object, path []string) string {
 
 // Owner is [Writer] for a field that manifests usually set, so that a tool which tracks the object is taken to own it.
 func Owner(o metav1.Object, path []string) string {
-	if name := Writer(o, path); name != "" {
-		return name
+	writer := Writer(o, path)
+	if writer != "" {
+		return writer
 	}
 	for _, tool := range tools() {
 		// A server-side apply lists exactly what Git holds. Any other kind tells nothing, so assume the worst.
-		exact := slices.ContainsFunc(tool.entries(o), func(e metav1.ManagedFieldsEntry) bool { return e.Operation == metav1.ManagedFieldsOperationApply })
-		if !exact && slices.ContainsFunc(tool.marks, func(key string) bool {
-			_, annotated := o.GetAnnotations()[key]
-			return annotated || o.GetLabels()[key] != ""
-		}) {
+		exact := tool.hasEntry(o, func(e metav1.ManagedFieldsEntry) bool {
+			return e.Operation == metav1.ManagedFieldsOperationApply
+		})
+		if !exact && tool.tracks(o) {
 			return tool.name
 		}
 	}
@@ -71,11 +77,12 @@ func Owner(o metav1.Object, path []string) string {
 func Declarer(o metav1.Object, dotted string) string {
 	path := Path(dotted)
 	topology := tool{name: "its ClusterClass", managers: []string{"capi-topology"}}
-	if slices.ContainsFunc(topology.entries(o), func(e metav1.ManagedFieldsEntry) bool { return manages(e, path) }) {
+	if topology.wrote(o, path) {
 		return topology.name
 	}
-	if name := Writer(o, path); name != "" {
-		return name
+	writer := Writer(o, path)
+	if writer != "" {
+		return writer
 	}
 	// A later write takes a field away from its manager, and leaves the record of a client-side apply as it was.
 	var applied map[string]any
@@ -86,9 +93,20 @@ func Declarer(o metav1.Object, dotted string) string {
 	return ""
 }
 
-func (t tool) entries(o metav1.Object) []metav1.ManagedFieldsEntry {
-	return slices.DeleteFunc(slices.Clone(o.GetManagedFields()), func(e metav1.ManagedFieldsEntry) bool {
-		return !slices.Contains(t.managers, e.Manager) || e.Subresource != ""
+func (t tool) hasEntry(o metav1.Object, match func(metav1.ManagedFieldsEntry) bool) bool {
+	return slices.ContainsFunc(o.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool {
+		return slices.Contains(t.managers, e.Manager) && e.Subresource == "" && match(e)
+	})
+}
+
+func (t tool) wrote(o metav1.Object, path []string) bool {
+	return t.hasEntry(o, func(e metav1.ManagedFieldsEntry) bool { return manages(e, path) })
+}
+
+func (t tool) tracks(o metav1.Object) bool {
+	return slices.ContainsFunc(t.marks, func(key string) bool {
+		_, annotated := o.GetAnnotations()[key]
+		return annotated || o.GetLabels()[key] != ""
 	})
 }
 

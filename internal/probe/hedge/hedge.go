@@ -1,5 +1,5 @@
-// Package hedge asks one question by several routes, so that a route that hangs costs a short
-// delay rather than the whole deadline.
+// Package hedge sends one request by several routes, so that a route that hangs costs a short delay rather than
+// the whole deadline.
 package hedge
 
 import (
@@ -8,12 +8,12 @@ import (
 	"time"
 )
 
-// Attempt tries one route, and reports whether its result settles the question.
+// Attempt tries one route, and reports whether its result settles the request.
 // It must return soon after its context ends.
 type Attempt[T any] func(context.Context) (result T, settled bool)
 
 // Race starts the attempts in order: each when the one before has failed, or has taken delay.
-// It returns the first result that settles the question, and cancels the other attempts.
+// It returns the first result that settles the request, and cancels the other attempts.
 // When none does, it returns the result that rank puts highest, the earliest attempt among equals.
 // There must be at least one attempt.
 func Race[T any](ctx context.Context, delay time.Duration, rank func(T) int, attempts ...Attempt[T]) T {

@@ -29,7 +29,7 @@ type Cluster struct {
 
 	unstarted []cluster.Member
 	details   []func(*cluster.Snapshot)
-	made      int
+	created   int
 }
 
 // Host is one machine.
@@ -45,7 +45,7 @@ type Host struct {
 	Reset, Cordoned, Drained bool
 	// Alone is the cluster ID under which its member leads only itself.
 	Alone cluster.ID
-	// Faults holds stop, remove-pod, crash or unseen, by program.
+	// Faults holds stop, remove-pod, crash or unseen, by process.
 	Faults map[string]string
 }
 
@@ -76,9 +76,15 @@ func (c *Cluster) populate(nodes, members int) *Cluster {
 
 // Spare adds a host that runs nothing, and is newer than all others.
 func (c *Cluster) Spare(name string) *Host {
-	c.made++
-	h := &Host{Name: name, MemberName: name, ID: cluster.ID(0xa0 + c.made), Created: Now().Add(time.Duration(c.made-100) * day), Faults: map[string]string{}}
-	number := 50 + c.made
+	c.created++
+	h := &Host{
+		Name:       name,
+		MemberName: name,
+		ID:         cluster.ID(0xa0 + c.created),
+		Created:    Now().Add(time.Duration(c.created-100) * day),
+		Faults:     map[string]string{},
+	}
+	number := 50 + c.created
 	_, _ = fmt.Sscan(strings.TrimLeft(name, "cpe"), &number) // Any other name keeps the default.
 	if h.forEtcd() {
 		number += 90
@@ -94,7 +100,9 @@ func (c *Cluster) Join(name string) *Host {
 	if h == nil {
 		h = c.Spare(name)
 	}
-	h.ControlPlane, h.Registered, h.Member = !h.forEtcd(), !h.forEtcd(), h.forEtcd() == c.External
+	h.ControlPlane = !h.forEtcd()
+	h.Registered = !h.forEtcd()
+	h.Member = h.forEtcd() == c.External
 	if c.ControlPlane != nil && h.ControlPlane {
 		h.Machine = &cluster.Machine{Name: "m-" + name, UID: "machine-" + h.ID.String(), Phase: "Running"}
 	}
@@ -108,7 +116,8 @@ func (c *Cluster) Leave(name string) {
 
 // Host returns the host of that name, or nil.
 func (c *Cluster) Host(name string) *Host {
-	if i := slices.IndexFunc(c.Hosts, func(h *Host) bool { return h.Name == name }); i >= 0 {
+	i := slices.IndexFunc(c.Hosts, func(h *Host) bool { return h.Name == name })
+	if i >= 0 {
 		return c.Hosts[i]
 	}
 	return nil
@@ -132,8 +141,8 @@ func (c *Cluster) Quorum() bool {
 
 func (h *Host) forEtcd() bool { return strings.HasPrefix(h.Name, "e") }
 
-func (h *Host) runs(program string) bool {
-	return !h.Off && (h.Faults[program] == "" || h.Faults[program] == "unseen")
+func (h *Host) runs(process string) bool {
+	return !h.Off && (h.Faults[process] == "" || h.Faults[process] == "unseen")
 }
 
 func (h *Host) votes() bool {
@@ -143,7 +152,13 @@ func (h *Host) votes() bool {
 func (h *Host) url(port int) string { return fmt.Sprintf("https://%s:%d", h.Address, port) }
 
 func (h *Host) member() cluster.Member {
-	return cluster.Member{ID: h.ID, Name: h.MemberName, PeerURLs: []string{h.url(2380)}, ClientURLs: []string{h.url(2379)}, Learner: h.Learner}
+	return cluster.Member{
+		ID:         h.ID,
+		Name:       h.MemberName,
+		PeerURLs:   []string{h.url(2380)},
+		ClientURLs: []string{h.url(2379)},
+		Learner:    h.Learner,
+	}
 }
 
 func (c *Cluster) members() []cluster.Member {
@@ -157,7 +172,8 @@ func (c *Cluster) members() []cluster.Member {
 }
 
 func (c *Cluster) leader() cluster.ID {
-	if h := c.Host(c.Leader); h != nil && h.votes() {
+	h := c.Host(c.Leader)
+	if h != nil && h.votes() {
 		return h.ID
 	}
 	return c.Hosts[slices.IndexFunc(c.Hosts, (*Host).votes)].ID

@@ -30,11 +30,11 @@
 //
 //	off HOST               nothing on it answers
 //	cut HOST               its member is cut off from its peers
-//	stop HOST PROGRAM      etcd, kubelet, apiserver, controller-manager, scheduler or sshd
-//	remove-pod HOST PROGRAM
-//	crash HOST PROGRAM     a crash loop
-//	unseen HOST PROGRAM    the question did not arrive
-//	mend HOST              undoes the faults above
+//	stop HOST PROCESS      etcd, kubelet, apiserver, controller-manager, scheduler or sshd
+//	remove-pod HOST PROCESS
+//	crash HOST PROCESS     a crash loop
+//	unseen HOST PROCESS    the probe did not reach it
+//	repair HOST            undoes the faults above
 //	vanish HOST            the host, its Node and its Machine are gone, and its member is left
 //	no-node HOST, no-member HOST, no-machine HOST
 //	learner HOST           its member has no vote yet

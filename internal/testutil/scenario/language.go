@@ -13,7 +13,8 @@ import (
 // it cannot read, since that is a mistake in the test.
 func Build(lines ...string) *Cluster {
 	var c *Cluster
-	switch words := append(strings.Fields(lines[0]), "0", "0"); words[0] {
+	words := append(strings.Fields(lines[0]), "0", "0")
+	switch words[0] {
 	case "stacked", "external":
 		c = External(number(words[1]), number(words[2]))
 	case "capi":
@@ -34,7 +35,8 @@ func (c *Cluster) Apply(lines ...string) *Cluster {
 	for _, line := range lines {
 		words := strings.Fields(line)
 		verb, args := words[0], words[1:]
-		if !c.applyToCluster(verb, args) && !c.applyToPool(verb, args) && !c.applyDetail(verb, args) && (len(args) == 0 || !c.Host(args[0]).apply(verb, args[1:])) {
+		applied := c.applyToCluster(verb, args) || c.applyToPool(verb, args) || c.applyDetail(verb, args)
+		if !applied && (len(args) == 0 || !c.Host(args[0]).apply(verb, args[1:])) {
 			panic(fmt.Sprintf("scenario: cannot read %q", line))
 		}
 	}
@@ -61,7 +63,11 @@ func (c *Cluster) applyToCluster(verb string, args []string) bool {
 	case "api":
 		c.Endpoint = cluster.State(args[0])
 	case "unstarted":
-		c.unstarted = append(c.unstarted, cluster.Member{ID: cluster.ID(0xf1 + len(c.unstarted)), PeerURLs: []string{"https://" + args[0] + ":2380"}, Learner: len(args) == 1})
+		c.unstarted = append(c.unstarted, cluster.Member{
+			ID:       cluster.ID(0xf1 + len(c.unstarted)),
+			PeerURLs: []string{"https://" + args[0] + ":2380"},
+			Learner:  len(args) == 1,
+		})
 	case "replicas":
 		c.ControlPlane.Replicas = number(args[0])
 	case "paused":
@@ -71,7 +77,12 @@ func (c *Cluster) applyToCluster(verb string, args []string) bool {
 	case "gitops":
 		c.ControlPlane.Field.GitOps = strings.Join(args, " ")
 	case "topology":
-		c.ControlPlane.Field = cluster.Field{Kind: "Cluster", Name: "wl", UID: "uid-wl", Path: "spec.topology.controlPlane.replicas"}
+		c.ControlPlane.Field = cluster.Field{
+			Kind: "Cluster",
+			Name: "wl",
+			UID:  "uid-wl",
+			Path: "spec.topology.controlPlane.replicas",
+		}
 	default:
 		return false
 	}
@@ -93,11 +104,17 @@ func (h *Host) apply(verb string, args []string) bool {
 		h.Partitioned = true
 	case "stop", "remove-pod", "crash", "unseen":
 		h.Faults[args[0]] = verb
-		return slices.Contains([]string{"etcd", "kubelet", "apiserver", "controller-manager", "scheduler", "sshd"}, args[0])
-	case "mend":
-		h.Off, h.Partitioned, h.Faults = false, false, map[string]string{}
+		return slices.Contains([]string{
+			"etcd", "kubelet", "apiserver", "controller-manager", "scheduler", "sshd",
+		}, args[0])
+	case "repair", "mend":
+		h.Off = false
+		h.Partitioned = false
+		h.Faults = map[string]string{}
 	case "vanish":
-		h.Off, h.Vanished, h.Machine = true, true, nil
+		h.Off = true
+		h.Vanished = true
+		h.Machine = nil
 	case "no-node":
 		h.Registered = false
 	case "no-member":

@@ -6,7 +6,7 @@ import (
 )
 
 // RandomFaults returns lines that give n of the cluster's hosts a fault each, and those hosts' names.
-func (c *Cluster) RandomFaults(random *rand.Rand, n int) (lines, sick []string) {
+func (c *Cluster) RandomFaults(random *rand.Rand, n int) (lines, unhealthy []string) {
 	for _, i := range random.Perm(len(c.Hosts))[:min(n, len(c.Hosts))] {
 		h, faults := c.Hosts[i], []string{"off %s"}
 		if h.Member {
@@ -16,9 +16,11 @@ func (c *Cluster) RandomFaults(random *rand.Rand, n int) (lines, sick []string) 
 			faults = append(faults, "cut %s")
 		}
 		if h.ControlPlane {
-			faults = append(faults, "stop %s kubelet", "stop %s apiserver", "crash %s scheduler", "remove-pod %s controller-manager", "unseen %s kubelet", "unseen %s apiserver")
+			faults = append(faults, "stop %s kubelet", "stop %s apiserver", "crash %s scheduler",
+				"remove-pod %s controller-manager", "unseen %s kubelet", "unseen %s apiserver")
 		}
-		lines, sick = append(lines, fmt.Sprintf(faults[random.IntN(len(faults))], h.Name)), append(sick, h.Name)
+		lines = append(lines, fmt.Sprintf(faults[random.IntN(len(faults))], h.Name))
+		unhealthy = append(unhealthy, h.Name)
 	}
-	return lines, sick
+	return lines, unhealthy
 }

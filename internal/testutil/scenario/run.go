@@ -36,7 +36,8 @@ func Run(t *testing.T, pattern string, ask func(t *testing.T, c *Cluster, words 
 			t.Run(filepath.Base(path)+"/"+title, func(t *testing.T) {
 				got := play(t, input, ask)
 				cases[i] = input + "\n----\n" + got
-				if want := strings.TrimSpace(want); got != want && !update {
+				want := strings.TrimSpace(want)
+				if got != want && !update {
 					t.Errorf("%s\n---- want\n%s\n---- got\n%s", input, want, got)
 				}
 			})
@@ -58,8 +59,9 @@ func play(t *testing.T, input string, ask func(*testing.T, *Cluster, []string) s
 		switch {
 		case strings.HasPrefix(line, "#"):
 		case strings.HasPrefix(line, ">"):
-			if answer := strings.TrimSpace(ask(t, c, strings.Fields(line[1:]))); answer != "" {
-				answers = append(answers, answer)
+			result := strings.TrimSpace(ask(t, c, strings.Fields(line[1:])))
+			if result != "" {
+				answers = append(answers, result)
 			}
 		case c == nil:
 			c = Build(line)

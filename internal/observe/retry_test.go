@@ -32,7 +32,7 @@ func TestALateAnswerIsNoFault(t *testing.T) {
 			s := (&mockAPI{delay: delay}).observer(t).Observe(t.Context(), Options{})
 			node := s.Node("cp2")
 			if errorsIn(s) != "" || len(s.ReadErrors) > 0 || !node.Kubelet.OK() || !node.APIServer.Probe.OK() {
-				t.Errorf("%s: errors %q, gaps %+v, cp2 %+v", name, errorsIn(s), s.ReadErrors, node)
+				t.Errorf("%s: errors %q, read errors %+v, cp2 %+v", name, errorsIn(s), s.ReadErrors, node)
 			}
 		})
 	}
@@ -49,7 +49,7 @@ func TestSilenceIsAFaultOnceItIsConfirmed(t *testing.T) {
 		"by a peer":         {&mockAPI{delay: off}, "node.down@cp2", 3 * time.Second},
 		"by its Node":       {&mockAPI{delay: firewalled, notReady: "cp2"}, "node.down@cp2", 3 * time.Second},
 		"twice, firewalled": {&mockAPI{delay: firewalled}, "node.down@cp2", 9 * time.Second},
-		"twice, a program":  {&mockAPI{delay: taking(never, "cp2 kubelet")}, "kubelet.down@cp2", 9 * time.Second},
+		"twice, a process":  {&mockAPI{delay: taking(never, "cp2 kubelet")}, "kubelet.down@cp2", 9 * time.Second},
 		"twice, etcd":       {&mockAPI{delay: taking(never, "leases", "readyz")}, "api.endpoint@api", 9 * time.Second},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -101,7 +101,8 @@ func TestAFailedCheckOfEtcdCountsOnlyIfItLasts(t *testing.T) {
 	for lasts, wantErrors := range map[time.Duration]bool{2 * time.Second: false, never: true} {
 		synctest.Test(t, func(t *testing.T) {
 			s := (&mockAPI{etcdCheckFails: lasts}).observer(t).Observe(t.Context(), Options{})
-			if got := errorsIn(s); strings.Contains(got, "apiserver.readyz@cp1") != wantErrors || got != "" && !wantErrors {
+			got := errorsIn(s)
+			if strings.Contains(got, "apiserver.readyz@cp1") != wantErrors || got != "" && !wantErrors {
 				t.Errorf("for %s: errors %q", lasts, got)
 			}
 		})
@@ -113,16 +114,17 @@ func TestAListThatHangsIsNoFaultOfEtcd(t *testing.T) {
 		api := &mockAPI{delay: taking(never, "pods")}
 		s := api.observer(t).Observe(t.Context(), Options{})
 		if errorsIn(s) != "" || !s.API.Answer.OK() || s.Observed(cluster.SourcePods) || api.count("pods") != 2 {
-			t.Errorf("errors %q, API %+v, gaps %+v, %d lists", errorsIn(s), s.API.Answer, s.ReadErrors, api.count("pods"))
+			t.Errorf("errors %q, API %+v, read errors %+v, %d lists", errorsIn(s), s.API.Answer, s.ReadErrors,
+				api.count("pods"))
 		}
 	})
 }
 
-func TestObserversThatLoadEachOtherTakeTurns(t *testing.T) {
+func TestConcurrentObserversRetryOneAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
 			all     sync.WaitGroup
-			turns   = NewLimiter()
+			limiter = NewLimiter()
 			crowded atomic.Int64
 		)
 		for i := range 8 {
@@ -138,9 +140,10 @@ func TestObserversThatLoadEachOtherTakeTurns(t *testing.T) {
 				return time.Second
 			}}
 			observer := api.observer(t)
-			observer.Limiter = turns
+			observer.Limiter = limiter
 			all.Go(func() {
-				if s := observer.Observe(t.Context(), Options{}); errorsIn(s) != "" || !s.Node("cp2").Kubelet.OK() {
+				s := observer.Observe(t.Context(), Options{})
+				if errorsIn(s) != "" || !s.Node("cp2").Kubelet.OK() {
 					t.Errorf("cluster %d: errors %q; kubelet %+v", i, errorsIn(s), s.Node("cp2").Kubelet)
 				}
 			})
@@ -149,13 +152,30 @@ func TestObserversThatLoadEachOtherTakeTurns(t *testing.T) {
 	})
 }
 
-func TestAFreshLookListsFromTheCache(t *testing.T) {
+func TestAFreshObservationListsFromTheCache(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := &mockAPI{deleted: "cp3"}
 		observer := api.observer(t)
 		s := observer.Observe(t.Context(), Options{Fresh: true})
 		if api.uncached > 0 || len(s.Nodes) != 2 || !s.Node("cp1").Cordoned {
 			t.Errorf("%d lists from etcd; nodes: %+v", api.uncached, s.Nodes)
+		}
+	})
+}
+
+func TestOnlyTheFirstDenialIsCheckedWithAnotherAPIServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := (&mockAPI{forbidden: 1}).observer(t).Observe(t.Context(), Options{})
+		if len(s.Nodes) != 3 {
+			t.Errorf("one apiserver's denial hid the Nodes: %+v", s.ReadErrors)
+		}
+		api := &mockAPI{forbidden: 100}
+		observer := api.observer(t)
+		for _, want := range []int{2, 3, 4} {
+			s = observer.Observe(t.Context(), Options{})
+			if s.Observed(cluster.SourceNodes) || api.count("nodes") != want {
+				t.Errorf("%d lists so far, want %d; read errors: %+v", api.count("nodes"), want, s.ReadErrors)
+			}
 		}
 	})
 }

@@ -1,4 +1,4 @@
-// Package probe turns the error of a network call into an answer: broken, or merely not seen.
+// Package probe classifies the error of a network call: the target is broken, or it could not be checked.
 package probe
 
 import (
@@ -12,7 +12,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// DialFunc opens a connection to one fixed place.
+// DialFunc opens a connection to one fixed address.
 type DialFunc func(context.Context) (net.Conn, error)
 
 // Direct dials address from this machine.
@@ -22,7 +22,7 @@ func Direct(address string) DialFunc {
 	}
 }
 
-// RouteError is a failure on the way to the addressee, which says nothing about the addressee itself.
+// RouteError is a failure on the route to the target, which says nothing about the target itself.
 type RouteError struct{ Err error }
 
 func (e *RouteError) Error() string { return e.Err.Error() }
@@ -41,29 +41,32 @@ func (e *LoginError) Error() string {
 	return "the kubeconfig's credential plugin failed: " + strings.TrimPrefix(e.Plugin.Error(), "getting credentials: ")
 }
 
-var forbidden = regexp.MustCompile(`cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?`)
+var forbidden = regexp.MustCompile(
+	`cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?`)
 
-// Unknown is the answer of a question that err kept from being put.
+// Unknown is the result of a probe that err kept from reaching its target.
 func Unknown(err error) cluster.ProbeResult {
-	answer := cluster.ProbeResult{Reason: reasonFor(err), Cause: brief(err)}
-	if answer.Reason == cluster.ReasonUnauthenticated {
+	result := cluster.ProbeResult{Reason: reasonFor(err), Cause: brief(err)}
+	if result.Reason == cluster.ReasonUnauthenticated {
 		// Every request fails alike, so which one it was is left out.
 		login, _ := errors.AsType[*LoginError](err)
-		answer.Cause = brief(cmp.Or(login, &LoginError{}))
+		result.Cause = brief(cmp.Or(login, &LoginError{}))
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		answer.Cause = strings.Replace(answer.Cause, context.DeadlineExceeded.Error(), "no answer in time", 1)
+		result.Cause = strings.Replace(result.Cause, context.DeadlineExceeded.Error(), "no answer in time", 1)
 	}
-	if m := forbidden.FindStringSubmatch(err.Error()); m != nil {
+	m := forbidden.FindStringSubmatch(err.Error())
+	if m != nil {
 		verb, group, namespace := m[1], m[3], m[4]
 		resource, subresource, _ := strings.Cut(m[2], "/")
-		answer.Denied = verb + " " + resource + prefixed(".", group) + prefixed("/", subresource) + prefixed(" in ", namespace)
-		answer.Cause = "may not " + answer.Denied
+		result.Denied = verb + " " + resource + prefixed(".", group) + prefixed("/", subresource) +
+			prefixed(" in ", namespace)
+		result.Cause = "may not " + result.Denied
 	}
-	return answer
+	return result
 }
 
-// Rank orders answers by how much they tell about the addressee.
+// Rank orders results by how much they say about the target.
 func Rank(a cluster.ProbeResult) int {
 	switch a.State {
 	case cluster.OK:

@@ -21,14 +21,21 @@ func Blockers(s *cluster.Snapshot, report *health.Report) []health.Finding {
 // maxAge is the inventory's own [MaxAgeAnnotation], if it has one.
 func MachinesOf(s *cluster.Snapshot, maxAge string, options health.Options) ClusterMachines {
 	report := health.Evaluate(s, options)
-	estate := ClusterMachines{Target: s.Target, Groups: s.Groups, Blockers: Blockers(s, &report)}
+	machines := ClusterMachines{Target: s.Target, Groups: s.Groups, Blockers: Blockers(s, &report)}
 	if len(s.Hosts) == 0 {
-		return estate
+		return machines
 	}
 	group := cluster.Group{Kind: cluster.KindHosts, Name: "kube_control_plane", Replicas: len(s.Nodes)}
 	for i, node := range s.Nodes {
-		m := cluster.Machine{Name: node.Name, UID: node.UID, Node: node.Name, Created: node.Created, CertificatesExpire: EarliestRenewableExpiry(&s.Nodes[i])}
-		if host := s.Host(node.Name); host != nil {
+		m := cluster.Machine{
+			Name:               node.Name,
+			UID:                node.UID,
+			Node:               node.Name,
+			Created:            node.Created,
+			CertificatesExpire: EarliestRenewableExpiry(&s.Nodes[i]),
+		}
+		host := s.Host(node.Name)
+		if host != nil {
 			m.Renewing = host.Renewal != nil
 		}
 		if node.MaxAge != "" {
@@ -41,19 +48,20 @@ func MachinesOf(s *cluster.Snapshot, maxAge string, options health.Options) Clus
 	slices.SortStableFunc(group.Machines, func(a, b cluster.Machine) int { return a.Created.Compare(b.Created) })
 	for _, host := range s.Hosts {
 		if host.ControlPlaneGroup && s.Node(host.Name) == nil && host.SSH.OK() && !host.Joined {
-			estate.Spares++
+			machines.Spares++
 		}
 	}
-	estate.Groups = []cluster.Group{group}
-	return estate
+	machines.Groups = []cluster.Group{group}
+	return machines
 }
 
-// EarliestRenewableExpiry returns the first end among a node's certificates that kubeadm renews, or the zero time.
-// A CA needs another procedure, and the kubelet rotates its own.
+// EarliestRenewableExpiry returns the first expiry among the certificates that kubeadm renews on a node, or the
+// zero time. A CA needs another procedure, and the kubelet rotates its own.
 func EarliestRenewableExpiry(node *cluster.Node) (first time.Time) {
 	for _, c := range node.Certificates {
-		foreign := strings.HasSuffix(c.Name, "ca.crt") || strings.HasSuffix(c.Name, "/kubelet.conf") || strings.HasPrefix(c.Name, "/var/lib/kubelet/")
-		if !foreign && !c.Unmanaged && (first.IsZero() || c.NotAfter.Before(first)) {
+		kubelets := strings.HasSuffix(c.Name, "/kubelet.conf") || strings.HasPrefix(c.Name, "/var/lib/kubelet/")
+		renewable := !kubelets && !c.Unmanaged && !strings.HasSuffix(c.Name, "ca.crt")
+		if renewable && (first.IsZero() || c.NotAfter.Before(first)) {
 			first = c.NotAfter
 		}
 	}
@@ -61,10 +69,14 @@ func EarliestRenewableExpiry(node *cluster.Node) (first time.Time) {
 }
 
 // HasPolicy reports whether anything could ever expire.
-func HasPolicy(estates []ClusterMachines, policy Policy) bool {
-	return policy.MaxAge > 0 || policy.CertsWithin > 0 || slices.ContainsFunc(estates, func(e ClusterMachines) bool {
-		return slices.ContainsFunc(e.Groups, func(g cluster.Group) bool {
-			return slices.ContainsFunc(g.Machines, func(m cluster.Machine) bool { return m.MaxAgeFrom != "" || m.Renewing })
-		})
-	})
+func HasPolicy(clusters []ClusterMachines, policy Policy) bool {
+	hasOwnPolicy := func(m cluster.Machine) bool { return m.MaxAgeFrom != "" || m.Renewing }
+	for _, machines := range clusters {
+		for _, group := range machines.Groups {
+			if slices.ContainsFunc(group.Machines, hasOwnPolicy) {
+				return true
+			}
+		}
+	}
+	return policy.MaxAge > 0 || policy.CertsWithin > 0
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// surveyTimeout allows for a list of many thousand Machines.
-const surveyTimeout = 2 * time.Minute
+// listTimeout allows for a list of many thousand Machines.
+const listTimeout = 2 * time.Minute
 
 // ClusterGroups is a Cluster with all its machines.
 type ClusterGroups struct {
@@ -27,14 +27,16 @@ type ClusterGroups struct {
 
 // ListGroups reads the Clusters of a namespace, or of all if it is empty, in six lists however many there are.
 func (m *Management) ListGroups(ctx context.Context, namespace, selector string) ([]ClusterGroups, error) {
-	return m.survey(ctx, namespace, "", func(ctx context.Context) ([]object, error) { return m.collect(ctx, kindCluster, namespace, selector) })
+	return m.listGroups(ctx, namespace, "", func(ctx context.Context) ([]object, error) {
+		return m.collect(ctx, kindCluster, namespace, selector)
+	})
 }
 
 // Groups reads all of the Cluster's machines.
 func (c *Cluster) Groups(ctx context.Context) ([]cluster.Group, error) {
-	found, err := c.survey(ctx, c.Namespace, clusterLabel+"="+c.Name, func(ctx context.Context) ([]object, error) {
-		self, err := c.get(ctx, kindCluster, c.Namespace, c.Name)
-		return []object{self}, err
+	found, err := c.listGroups(ctx, c.Namespace, clusterLabel+"="+c.Name, func(ctx context.Context) ([]object, error) {
+		o, err := c.get(ctx, kindCluster, c.Namespace, c.Name)
+		return []object{o}, err
 	})
 	if err != nil {
 		return nil, err
@@ -43,48 +45,57 @@ func (c *Cluster) Groups(ctx context.Context) ([]cluster.Group, error) {
 	return found[0].Groups, nil
 }
 
-func (m *Management) survey(ctx context.Context, namespace, ofClusters string, clusters func(context.Context) ([]object, error)) ([]ClusterGroups, error) {
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+func (m *Management) listGroups(
+	ctx context.Context, namespace, ofClusters string, clusters func(context.Context) ([]object, error),
+) ([]ClusterGroups, error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	var (
 		all      []object
 		owners   [4][]object
-		machines []member
+		machines []machineInfo
 	)
 	reads, reading := errgroup.WithContext(ctx)
 	reads.Go(func() (err error) { all, err = clusters(reading); return err })
-	for i, kind := range []string{kindControlPlane, cluster.KindMachineDeployment, cluster.KindMachineSet, kindHealthCheck} {
+	ownerKinds := []string{kindControlPlane, cluster.KindMachineDeployment, cluster.KindMachineSet, kindHealthCheck}
+	for i, kind := range ownerKinds {
 		reads.Go(func() (err error) { owners[i], err = m.collect(reading, kind, namespace, ofClusters); return err })
 	}
 	reads.Go(func() error {
 		return m.each(reading, kindMachine, namespace, ofClusters, func(o object) {
-			machines = append(machines, memberOf(o))
+			machines = append(machines, newMachineInfo(o))
 		})
 	})
 	if err := reads.Wait(); err != nil {
 		return nil, err
 	}
-	families, holdings := map[string]*family{}, make([]ClusterGroups, len(all))
-	for _, self := range all {
-		families[self.GetNamespace()+"/"+self.GetName()] = &family{self: self, version: m.Version}
+	byCluster := map[string]*clusterObjects{}
+	results := make([]ClusterGroups, len(all))
+	for _, o := range all {
+		byCluster[o.key()] = &clusterObjects{
+			clusterObject: o,
+			version:       m.Version,
+		}
 	}
 	for _, objects := range owners {
 		for _, o := range objects {
-			if f := families[o.GetNamespace()+"/"+o.GetLabels()[clusterLabel]]; f != nil {
+			f := byCluster[o.GetNamespace()+"/"+o.GetLabels()[clusterLabel]]
+			if f != nil {
 				f.owners = append(f.owners, o)
 			}
 		}
 	}
 	for _, machine := range machines {
-		if f := families[machine.family]; f != nil {
+		f := byCluster[machine.clusterKey]
+		if f != nil {
 			f.machines = append(f.machines, machine)
 		}
 	}
-	for i, self := range all {
-		holdings[i] = ClusterGroups{m.cluster(self), families[self.GetNamespace()+"/"+self.GetName()].groups()}
-		holdings[i].describeEndpoint(ctx)
+	for i, o := range all {
+		results[i] = ClusterGroups{Cluster: m.cluster(o), Groups: byCluster[o.key()].groups()}
+		results[i].describeEndpoint(ctx)
 	}
-	return holdings, nil
+	return results, nil
 }
 
 func (m *Management) collect(ctx context.Context, kind, namespace, selector string) (objects []object, err error) {
@@ -92,20 +103,23 @@ func (m *Management) collect(ctx context.Context, kind, namespace, selector stri
 	return objects, err
 }
 
-// each decodes a list an item at a time: whole, 10,000 Machines would take a gigabyte. It is not
-// raced as other reads are, since a long list is always slow.
+// each decodes a list one item at a time, since 10,000 Machines would take a gigabyte at once. Paging would make
+// the number of requests grow with the list. It is not hedged, since a long list is always slow.
 func (m *Management) each(ctx context.Context, kind, namespace, selector string, use func(object)) error {
-	resource, scope := m.resource(kind), ""
+	resource := m.resource(kind)
+	scope := ""
 	if namespace != "" {
 		scope = "namespaces/" + namespace
 	}
-	body, err := m.API.Conn().Discovery().RESTClient().Get().AbsPath(path.Join("/apis", resource.Group, resource.Version, scope, resource.Resource)).
+	url := path.Join("/apis", resource.Group, resource.Version, scope, resource.Resource)
+	body, err := m.API.Conn().Discovery().RESTClient().Get().AbsPath(url).
 		Param("labelSelector", selector).SetHeader("Accept", "application/json").Stream(ctx)
 	if err == nil {
 		defer func() { _ = body.Close() }()
 		err = decodeItems(body, use)
 	}
-	if err != nil && (kind != kindControlPlane || !apierrors.IsNotFound(err)) { // Hosted control planes need no such kind.
+	// Hosted control planes need no such kind.
+	if err != nil && (kind != kindControlPlane || !apierrors.IsNotFound(err)) {
 		return fmt.Errorf("list %ss: %w", kind, err)
 	}
 	return nil
@@ -132,7 +146,8 @@ func decodeItems(list io.Reader, use func(object)) error {
 }
 
 func decodeArray(decoder *json.Decoder, use func(object)) error {
-	if opening, err := decoder.Token(); err != nil || opening == nil {
+	opening, err := decoder.Token()
+	if err != nil || opening == nil {
 		return err
 	}
 	for decoder.More() {
@@ -146,6 +161,6 @@ func decodeArray(decoder *json.Decoder, use func(object)) error {
 		}
 		use(object{item})
 	}
-	_, err := decoder.Token()
+	_, err = decoder.Token()
 	return err
 }

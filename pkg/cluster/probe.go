@@ -1,24 +1,24 @@
 package cluster
 
-// State is the outcome of asking something a question.
+// State is the outcome of a probe.
 type State string
 
-// "Could not look" is the zero State, so a question that was never asked cannot pass for a good answer.
+// Unknown is the zero State, so a probe that never ran cannot pass for a success.
 const (
-	// Unknown means that the question did not reach its addressee. It says nothing about health.
+	// Unknown means that the probe did not reach its target. It says nothing about health.
 	Unknown State = ""
-	// NoResponse means that the question was sent and nothing came back. In a Snapshot from the observer,
-	// a second try or a peer has confirmed that; an answer that was merely late is Unseen.
+	// NoResponse means that the request was sent and nothing came back. In a Snapshot from the observer, a retry
+	// or a peer has confirmed that. A response that was merely late is Unknown.
 	NoResponse State = "silent"
 	// Refused means that the host answered, and nothing listens on the port.
 	Refused State = "refused"
-	// Failed means that the addressee answered with an error.
+	// Failed means that the target responded with an error.
 	Failed State = "failed"
-	// OK means that it answered well.
+	// OK means that the probe succeeded.
 	OK State = "ok"
 )
 
-// Reason tells programs why an answer is not OK. It is empty when none of the known reasons applies.
+// Reason tells programs why a result is not OK. It is empty when none of the known reasons applies.
 type Reason string
 
 // The reasons.
@@ -29,13 +29,13 @@ const (
 	ReasonNoRoute Reason = "NoRoute"
 	// ReasonInterrupted means that the connection was closed, or etcd's leader changed, before the reply.
 	ReasonInterrupted Reason = "Interrupted"
-	// ReasonThrottled means that the server has too many requests, and turned ours down.
+	// ReasonThrottled means that the server has too many requests, and rejected ours.
 	ReasonThrottled Reason = "Throttled"
 	// ReasonUnauthenticated means that the kubeconfig yields no credentials, or that the API rejects them.
 	ReasonUnauthenticated Reason = "Unauthenticated"
 	// ReasonTLS means that one side did not accept the other's certificate.
 	ReasonTLS Reason = "TLS"
-	// ReasonCheckFailed means that the program named health checks of its own that fail.
+	// ReasonCheckFailed means that the component reported that some of its own health checks fail.
 	ReasonCheckFailed Reason = "CheckFailed"
 	// ReasonEtcdCheckFailed is ReasonCheckFailed where one of those checks is of etcd.
 	ReasonEtcdCheckFailed Reason = "EtcdCheckFailed"
@@ -47,13 +47,15 @@ type ProbeResult struct {
 	Reason Reason `json:"reason,omitempty"`
 	// Cause is for people, and its wording may change.
 	Cause string `json:"cause,omitempty"`
-	// Denied is the right that was missing, as a verb and a resource: "create pods/exec in kube-system".
+	// Denied is the missing permission, as a verb and a resource: "create pods/exec in kube-system".
 	Denied string `json:"denied,omitempty"`
 }
 
-// OK reports whether the answer was good.
+// OK reports whether the probe succeeded.
 func (a ProbeResult) OK() bool { return a.State == OK }
 
-// Unhealthy reports whether the question was put and the outcome was bad.
-// An Unseen answer is neither OK nor Unhealthy.
+// Responded reports whether the host answered at all, if only with a refusal or an error.
+func (a ProbeResult) Responded() bool { return a.State != Unknown && a.State != NoResponse }
+
+// Unhealthy reports whether the probe ran and failed. An Unknown result is neither OK nor Unhealthy.
 func (a ProbeResult) Unhealthy() bool { return a.State != OK && a.State != Unknown }

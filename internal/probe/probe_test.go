@@ -33,7 +33,8 @@ func TestJudge(t *testing.T) {
 		errors.New("etcdserver: no leader"):                             cluster.Failed,
 		fmt.Errorf("read: %w", io.EOF):                                  cluster.Failed,
 	} {
-		if got := Classify(err); got.State != want || (got.Cause == "") != (err == nil) {
+		got := Classify(err)
+		if got.State != want || (got.Cause == "") != (err == nil) {
 			t.Errorf("%v: %+v, want %q", err, got, want)
 		}
 	}
@@ -60,7 +61,8 @@ func TestOnlyTheAddresseesOwnErrorIsAFailure(t *testing.T) {
 		errors.New("etcdserver: leader changed"):            {cluster.Failed, cluster.ReasonInterrupted},
 		apierrors.NewInternalError(errors.New("no leader")): {state: cluster.Failed},
 	} {
-		if got := Classify(err); (judged{got.State, got.Reason}) != want {
+		got := Classify(err)
+		if (judged{got.State, got.Reason}) != want {
 			t.Errorf("%v: %+v, want %+v", err, got, want)
 		}
 	}
@@ -68,11 +70,14 @@ func TestOnlyTheAddresseesOwnErrorIsAFailure(t *testing.T) {
 
 func TestADenialNamesTheRight(t *testing.T) {
 	for text, want := range map[string]string{
-		`User "ana" cannot list resource "nodes" in API group "" at the cluster scope`:                    "list nodes",
-		`User "ana" cannot create resource "pods/exec" in API group "" in the namespace "kube-system"`:    "create pods/exec in kube-system",
-		`User "ana" cannot get resource "leases" in API group "coordination.k8s.io" in the namespace "a"`: "get leases.coordination.k8s.io in a",
+		`User "ana" cannot list resource "nodes" in API group "" at the cluster scope`: "list nodes",
+		`User "ana" cannot create resource "pods/exec" in API group "" ` +
+			`in the namespace "kube-system"`: "create pods/exec in kube-system",
+		`User "ana" cannot get resource "leases" in API group "coordination.k8s.io" ` +
+			`in the namespace "a"`: "get leases.coordination.k8s.io in a",
 	} {
-		if got := Classify(errors.New(text)); got.Denied != want || got.State != cluster.Unknown {
+		got := Classify(errors.New(text))
+		if got.Denied != want || got.State != cluster.Unknown {
 			t.Errorf("%s: %+v, want %q", text, got, want)
 		}
 	}
@@ -88,7 +93,8 @@ func TestACauseIsOneShortLine(t *testing.T) {
 func TestPeekReadsACertificateThatItDoesNotTrust(t *testing.T) {
 	server := httptest.NewTLSServer(http.NotFoundHandler())
 	defer server.Close()
-	if got, err := ServedCertificate(t.Context(), Direct(server.Listener.Addr().String())); err != nil || !got.Equal(server.Certificate()) {
+	got, err := ServedCertificate(t.Context(), Direct(server.Listener.Addr().String()))
+	if err != nil || !got.Equal(server.Certificate()) {
 		t.Errorf("another certificate, or %v", err)
 	}
 }

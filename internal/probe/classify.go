@@ -13,8 +13,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// Classify classifies the outcome of a call. An error counts against the addressee only if it is known
-// to come from there, or from the network about it. Any other is Unseen.
+// Classify turns the outcome of a call into a result. An error counts against the target only if it is known to
+// come from there, or from the network about it. Any other gives Unknown.
 //
 // Errors that an apiserver, a kubelet, sshd or etcdctl relays arrive as nothing but text, so this
 // is the one place that matches the words of other programs.
@@ -22,11 +22,11 @@ func Classify(err error) cluster.ProbeResult {
 	if err == nil {
 		return cluster.ProbeResult{State: cluster.OK}
 	}
-	if failedOnTheWay(err) {
+	if failedOnRoute(err) {
 		return Unknown(err)
 	}
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
-		return judgeStatus(status)
+		return classifyStatus(status)
 	}
 	switch {
 	case mentions(err, "connection refused", "actively refused"):
@@ -53,16 +53,16 @@ func failed(reason cluster.Reason, cause string) cluster.ProbeResult {
 	return cluster.ProbeResult{State: cluster.Failed, Reason: reason, Cause: cause}
 }
 
-// failedOnTheWay reports whether the question stopped short of the addressee, whatever else the error says.
-func failedOnTheWay(err error) bool {
+// failedOnRoute reports whether the request never reached the target, whatever else the error says.
+func failedOnRoute(err error) bool {
 	_, onRoute := errors.AsType[*RouteError](err)
 	_, atLogin := errors.AsType[*LoginError](err)
 	atResolver := mentions(err, "no such host", "dial tcp: lookup ")
 	return onRoute || atLogin || atResolver || mentions(err, "proxyconnect ") || errors.Is(err, context.Canceled)
 }
 
-// judgeStatus reads an error reply of the Kubernetes API.
-func judgeStatus(err *apierrors.StatusError) cluster.ProbeResult {
+// classifyStatus reads an error reply of the Kubernetes API.
+func classifyStatus(err *apierrors.StatusError) cluster.ProbeResult {
 	if mentions(err, "error dialing backend") { // The apiserver relays what became of its call to a kubelet.
 		return Classify(errors.New(err.Error()))
 	}
@@ -79,7 +79,7 @@ func judgeStatus(err *apierrors.StatusError) cluster.ProbeResult {
 	return failed("", brief(err))
 }
 
-// reasonFor says why a question could not be put.
+// reasonFor says why a probe did not reach its target.
 func reasonFor(err error) cluster.Reason {
 	_, atLogin := errors.AsType[*LoginError](err)
 	switch {

@@ -2,6 +2,7 @@ package observe
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,19 +14,17 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// The routes to a member that need only a kubeconfig.
-
-// ownExec is how etcdctl fares in a member's own pod. Starting it is costly, and on a busy node slow.
+// ownExec is the state of the exec in a member's own pod. Starting etcdctl is costly, and slow on a busy node.
 type ownExec struct {
 	// listening is set once etcd has shaken hands and its kubelet has answered, so that neither is down.
 	listening atomic.Bool
 	failed    chan struct{}
 }
 
-// after holds a peer's route back while the member's own is merely slow: more programs to start
-// would only slow a busy control plane further.
+// after delays a peer's route while the member's own is merely slow, since more processes would slow a busy
+// control plane further.
 func (own *ownExec) after(r route) route {
-	return func(ctx context.Context) (sighting, bool) {
+	return func(ctx context.Context) (memberResult, bool) {
 		if own.listening.Load() {
 			select {
 			case <-own.failed:
@@ -33,28 +32,29 @@ func (own *ownExec) after(r route) route {
 			}
 		}
 		if ctx.Err() != nil {
-			return sighting{Endpoint: cluster.Endpoint{Answer: probe.Unknown(ctx.Err())}}, false
+			return noResult(ctx.Err()), false
 		}
 		return r(ctx)
 	}
 }
 
-// inOwnPod runs etcdctl in the member's pod. A look at its port, beside that, gives what etcdctl
-// cannot: the certificate, and an answer when there is no container to exec into, or no time left.
-func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context) (probe.DialFunc, error), own *ownExec) route {
-	link := p.Conns.Host(pl.key())
-	return func(ctx context.Context) (sighting, bool) {
-		peeked := make(chan error, 1)
+// inOwnPod runs etcdctl in the member's pod. A concurrent TLS handshake with its port gives what etcdctl cannot:
+// the certificate, and a result when there is no container to exec into or no time left.
+func (ob *observation) inOwnPod(ep etcdEndpoint, pod *corev1.Pod, forward opener, own *ownExec) route {
+	conns := ob.Conns.Host(ep.key())
+	return func(ctx context.Context) (memberResult, bool) {
+		handshake := make(chan error, 1)
 		go func() {
-			err := readEtcdCertificate(ctx, link, forward)
+			err := readEtcdCertificate(ctx, conns, forward)
 			own.listening.Store(err == nil && forward != nil)
-			peeked <- err
+			handshake <- err
 		}()
-		seen, settled := sighting{Endpoint: cluster.Endpoint{Answer: probe.Unknown(errNoRoute)}}, false
+		seen, settled := noResult(errNoRoute), false
 		if pod != nil {
-			seen, settled = p.byEtcdctl(pod, pl, true)(ctx)
+			seen, settled = ob.byEtcdctl(pod, ep, true)(ctx)
 		}
-		switch port := probe.Classify(<-peeked); {
+		port := probe.Classify(<-handshake)
+		switch {
 		case !settled && port.State == cluster.Refused:
 			seen.Answer, settled = port, true
 		case seen.Answer.State == cluster.Unknown && port.State == cluster.NoResponse:
@@ -63,7 +63,7 @@ func (p *pass) inOwnPod(pl place, pod *corev1.Pod, forward func(context.Context)
 		if !settled {
 			close(own.failed)
 		}
-		seen.Certificate = link.EtcdCertificate.Load()
+		seen.Certificate = conns.EtcdCertificate.Load()
 		return seen, settled
 	}
 }
@@ -84,25 +84,31 @@ func readEtcdCertificate(ctx context.Context, conns *clients.HostConns, forward 
 	return err
 }
 
-func (p *pass) byEtcdctl(pod *corev1.Pod, pl place, inRollCall bool) route {
-	return func(ctx context.Context) (sighting, bool) {
+func (ob *observation) byEtcdctl(pod *corev1.Pod, ep etcdEndpoint, batched bool) route {
+	return func(ctx context.Context) (memberResult, bool) {
 		client := etcd.Etcdctl{
-			URL:      pl.url,
+			URL:      ep.url,
 			CAFile:   kube.Flag(pod, "trusted-ca-file"),
 			CertFile: kube.Flag(pod, "cert-file"),
 			KeyFile:  kube.Flag(pod, "key-file"),
 			Run: func(ctx context.Context, readOnly bool, args ...string) ([]byte, error) {
-				return p.API.Exec(ctx, kube.Command{Namespace: pod.Namespace, Pod: pod.Name, Container: pod.Spec.Containers[0].Name, Args: args, ReadOnly: readOnly})
+				return ob.API.Exec(ctx, kube.Command{
+					Namespace: pod.Namespace,
+					Pod:       pod.Name,
+					Container: pod.Spec.Containers[0].Name,
+					Args:      args,
+					ReadOnly:  readOnly,
+				})
 			},
 		}
 		if client.CertFile == "" {
-			return sighting{Endpoint: cluster.Endpoint{Answer: cluster.ProbeResult{Cause: "the arguments of pod " + pod.Name + " name no certificates"}}}, false
+			return noResult(fmt.Errorf("the arguments of pod %s name no certificates", pod.Name)), false
 		}
 		via := cluster.Route{Kind: cluster.RouteExec, Host: pod.Spec.NodeName, Pod: pod.Name}
-		if !inRollCall {
-			return p.ask(ctx, pl, client, via)
+		if !batched {
+			return ob.ask(ctx, ep, client, via)
 		}
-		seen, settled := p.ask(ctx, pl, p.withRollCall(ctx, client), via)
+		seen, settled := ob.ask(ctx, ep, ob.withStatusBatch(ctx, client), via)
 		seen.client = client
 		return seen, settled
 	}
