@@ -42,7 +42,7 @@ func TLS(ca, cert, key []byte) (*tls.Config, error) {
 }
 
 // SignedTLS returns a configuration that trusts the CA and presents a short-lived client
-// certificate signed by it. The certificate and its key exist in memory only, and are made anew
+// certificate signed by it. The certificate and its key exist in memory only, and are replaced
 // when half their life is over.
 func SignedTLS(ca, caKey []byte, now func() time.Time) (*tls.Config, error) {
 	config, err := TLS(ca, nil, nil)

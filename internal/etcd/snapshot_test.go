@@ -80,7 +80,7 @@ func TestABadSnapshotNeverReplacesAGoodOne(t *testing.T) {
 		}
 		kept, _ := os.ReadFile(path)
 		if !slices.Equal(kept, good) || len(names(t, dir)) != 1 {
-			t.Fatalf("after %q the folder holds %v, and the file %d bytes", cause, names(t, dir), len(kept))
+			t.Fatalf("after %q the directory holds %v, and the file %d bytes", cause, names(t, dir), len(kept))
 		}
 	}
 }

@@ -56,7 +56,7 @@ func (h *hostInfo) describe(apiPort int) cluster.Node {
 	}
 	if h.machine != nil {
 		node.Machine, node.Zone = &h.machine.Machine, cmp.Or(h.machine.Zone, node.Zone)
-		// clusterctl move and a restore make the Machine anew, and leave the Node as old as it is.
+		// clusterctl move and a restore recreate the Machine, and leave the Node as old as it is.
 		if node.Created.IsZero() || h.machine.Created.Before(node.Created) {
 			node.Created = h.machine.Created
 		}

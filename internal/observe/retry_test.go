@@ -128,7 +128,7 @@ func TestConcurrentObserversRetryOneAtATime(t *testing.T) {
 			crowded atomic.Int64
 		)
 		for i := range 8 {
-			// cp2's kubelet is too slow for any deadline while another cluster's question keeps it busy.
+			// cp2's kubelet is too slow for any deadline while another cluster's probe keeps it busy.
 			api := &mockAPI{delay: func(name string, _ int) time.Duration {
 				if name != "cp2 kubelet" {
 					return 0

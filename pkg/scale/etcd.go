@@ -76,7 +76,7 @@ func (d *decider) memberCandidates() (all []candidate, agesKnown bool) {
 	return all, agesKnown
 }
 
-// wantedMembers returns the members that must leave, and the count at the end.
+// wantedMembers returns the members that must leave, and how many there are afterwards.
 func (d *decider) wantedMembers(all []candidate) (named []string, replicas int, err error) {
 	var names []string
 	for _, c := range all {

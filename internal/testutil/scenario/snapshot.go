@@ -107,7 +107,7 @@ func (c *Cluster) observeAPI(s *cluster.Snapshot) {
 	}
 }
 
-// connected reports whether an apiserver relays our questions.
+// connected reports whether an apiserver relays our probes.
 func connected(s *cluster.Snapshot) bool {
 	return s.API != nil && (s.API.Answer.OK() || s.API.Detour != "")
 }
@@ -116,7 +116,7 @@ func (c *Cluster) reachesEtcd(h *Host) bool {
 	return h.Alone != 0 && h.runs("etcd") || c.Quorum() && (c.External || h.votes())
 }
 
-// ask is the answer of a process to a question that has a route to it.
+// ask is the result of a probe of a process that has a route to it.
 func (h *Host) ask(process string) cluster.ProbeResult {
 	switch {
 	case h.Off:
