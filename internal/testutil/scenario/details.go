@@ -148,6 +148,9 @@ func details() map[string]func(lineContext) {
 		// group too.
 		"unlisted": func(v lineContext) {
 			v.Hosts = slices.DeleteFunc(v.Hosts, func(h cluster.Host) bool { return h.Name == v.args[0] })
+			if v.etcd != nil && v.node == nil { // Nothing else could tell the observer this host's name.
+				v.etcd.Host = ""
+			}
 		},
 		"ungrouped": func(v lineContext) {
 			v.Host(v.args[0]).ControlPlaneGroup, v.Host(v.args[0]).EtcdGroup = false, false
