@@ -18,10 +18,15 @@ func (h *Host) ReadFile(ctx context.Context, file string) ([]byte, error) {
 	if err := h.checkPath(file); err != nil {
 		return nil, err
 	}
-	data, err := h.Run(ctx, Command{Script: `[ -e "$1" ] || exit "$2"; exec cat "$1"`, Args: []string{file, strconv.Itoa(missing)}})
-	if exit := new(ExitError); errors.As(err, &exit) && exit.Code == missing {
+	data, err := h.Run(ctx, Command{
+		Script: `[ -e "$1" ] || exit "$2"; exec cat "$1"`,
+		Args:   []string{file, strconv.Itoa(missing)},
+	})
+	exit, ok := errors.AsType[*ExitError](err)
+	if ok && exit.Code == missing {
 		return nil, fmt.Errorf("%s: %w", h.name, &fs.PathError{Op: "read", Path: file, Err: fs.ErrNotExist})
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, withoutNotExist(err)
 	}
 	return data, nil
@@ -39,10 +44,10 @@ func withoutNotExist(err error) error {
 // A lost connection looks like the end of the input, hence the length check.
 // The temporary file is a dot-file, which a kubelet ignores among static pods.
 const writeFileScript = `set -e
-file=$1 folder=$2 mode=$3 size=$4
+file=$1 dir=$2 mode=$3 size=$4
 if [ -d "$file" ]; then echo "$file is a directory" >&2; exit 1; fi
-mkdir -p "$folder"
-temporary=$(mktemp "$folder/.kubectl-cp.XXXXXX")
+mkdir -p "$dir"
+temporary=$(mktemp "$dir/.kubectl-cp.XXXXXX")
 trap 'rm -f "$temporary"' EXIT
 cat >"$temporary"
 received=$(wc -c <"$temporary")
@@ -50,7 +55,7 @@ if [ $received -ne "$size" ]; then echo "$file: received $received of $size byte
 chmod "$mode" "$temporary"
 sync "$temporary"
 mv -f "$temporary" "$file"
-sync "$folder"`
+sync "$dir"`
 
 // WriteFile replaces an absolute path atomically, under the host's lock, with
 // a file that root owns. Missing parents are created with mode 0755.
@@ -59,11 +64,11 @@ func (h *Host) WriteFile(ctx context.Context, file string, data []byte, mode fs.
 }
 
 // WriteFile is [Host.WriteFile], if the host is still the same machine.
-func (k Verified) WriteFile(ctx context.Context, file string, data []byte, mode fs.FileMode) error {
-	if err := k.checkPath(file); err != nil {
+func (v Verified) WriteFile(ctx context.Context, file string, data []byte, mode fs.FileMode) error {
+	if err := v.checkPath(file); err != nil {
 		return err
 	}
-	_, err := k.Change(ctx, Command{
+	_, err := v.Change(ctx, Command{
 		Script: writeFileScript,
 		Args:   []string{file, path.Dir(file), fmt.Sprintf("%04o", uint32(mode.Perm())), strconv.Itoa(len(data))},
 		Stdin:  bytes.NewReader(data),

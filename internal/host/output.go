@@ -2,6 +2,7 @@ package host
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"strings"
 	"sync"
@@ -9,27 +10,31 @@ import (
 
 const tailBytes = 4096
 
-// output sorts what a process prints into the signals of the exchange that
-// shell.go describes, noise, and the script's own output. Its writers never
-// fail, so that an abandoned process can drain.
+// output splits what a process prints into the markers that protocol.go describes, the login shell's noise,
+// and the script's own output. Its writers never fail, so that an abandoned process can finish.
 type output struct {
-	readies chan struct{}
+	// ready and prompts receive a value for each READY on stdout and each password prompt.
+	ready   chan struct{}
 	prompts chan struct{}
-	failed  chan error
+	// failed receives the error of the caller's writer.
+	failed chan error
 
-	mu          sync.Mutex
-	stdout      io.Writer // Nil once the caller has gone.
-	readiesLeft int
+	mu sync.Mutex
+	// stdout is nil once the caller has returned.
+	stdout      io.Writer
 	noise       tail
 	stderr      tail
 	stderrReady bool
+	readySeen   int
 	promptsSeen int
 }
 
-func newOutput(stdout io.Writer, readies int) *output {
+func newOutput(stdout io.Writer, readyCount int) *output {
 	return &output{
-		stdout: stdout, readiesLeft: readies,
-		readies: make(chan struct{}, readies), prompts: make(chan struct{}, 2), failed: make(chan error, 1),
+		stdout:  stdout,
+		ready:   make(chan struct{}, readyCount),
+		prompts: make(chan struct{}, 2),
+		failed:  make(chan error, 1),
 	}
 }
 
@@ -43,20 +48,21 @@ func (f writerFunc) Write(p []byte) (int, error) {
 func (o *output) writeStdout(p []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for o.readiesLeft > 0 {
-		var found bool
-		if p, found = o.noise.skipToReady(p); !found {
+	for o.readySeen < cap(o.ready) {
+		rest, found := o.noise.skipToReady(p)
+		if !found {
 			return
 		}
-		o.readiesLeft--
-		o.readies <- struct{}{}
+		p = rest
+		o.readySeen++
+		o.ready <- struct{}{}
 	}
 	if o.stdout == nil || len(p) == 0 {
 		return
 	}
 	if _, err := o.stdout.Write(p); err != nil {
 		o.stdout = nil
-		o.failed <- err
+		o.failed <- fmt.Errorf("writing the command's output: %w", err)
 	}
 }
 
@@ -64,14 +70,16 @@ func (o *output) writeStderr(p []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !o.stderrReady {
-		if p, o.stderrReady = o.stderr.skipToReady(p); !o.stderrReady {
-			for seen := min(bytes.Count(o.stderr, []byte(sudoPrompt)), cap(o.prompts)); o.promptsSeen < seen; o.promptsSeen++ {
-				o.prompts <- struct{}{}
-			}
-			return
-		}
+		p, o.stderrReady = o.stderr.skipToReady(p)
 	}
-	o.stderr.add(p)
+	if o.stderrReady {
+		o.stderr.add(p)
+		return
+	}
+	prompts := min(bytes.Count(o.stderr, []byte(sudoPrompt)), cap(o.prompts))
+	for ; o.promptsSeen < prompts; o.promptsSeen++ {
+		o.prompts <- struct{}{}
+	}
 }
 
 // detach ends the use of the caller's writer.
@@ -81,15 +89,16 @@ func (o *output) detach() {
 	o.stdout = nil
 }
 
-// ending returns how many turns never came, and the last words of the process.
-func (o *output) ending() (readiesLeft int, message string) {
+// result reports how far the process got, and the last that it printed.
+func (o *output) result() (shellStarted, scriptStarted bool, message string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	scriptStarted = o.readySeen == cap(o.ready)
 	message = string(o.stderr)
-	if o.readiesLeft > 0 {
+	if !scriptStarted {
 		message = strings.ReplaceAll(string(o.noise)+message, sudoPrompt, "")
 	}
-	return o.readiesLeft, strings.TrimSpace(strings.ToValidUTF8(message, ""))
+	return o.readySeen > 0, scriptStarted, strings.TrimSpace(strings.ToValidUTF8(message, ""))
 }
 
 // tail keeps the end of a stream.
@@ -100,10 +109,10 @@ func (t *tail) add(p []byte) {
 	*t = (*t)[max(0, len(*t)-tailBytes):]
 }
 
-// skipToReady collects p until the READY line, then forgets all of that and
-// returns what follows.
+// skipToReady collects p until the READY line, then discards all of that and returns what follows.
 func (t *tail) skipToReady(p []byte) (rest []byte, found bool) {
-	if _, rest, found = bytes.Cut(append(bytes.Clone(*t), p...), []byte(ready+"\n")); found {
+	_, rest, found = bytes.Cut(append(bytes.Clone(*t), p...), []byte(ready+"\n"))
+	if found {
 		*t = nil
 	} else {
 		t.add(p)

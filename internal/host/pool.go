@@ -1,70 +1,86 @@
-// Package host runs shell scripts as root on a cluster's hosts, moves files to
-// and from them, and opens TCP connections from them.
+// Package host runs shell scripts as root on a cluster's hosts, moves files to and from them,
+// and opens connections from them. Package transport gets it there.
 package host
 
 import (
 	"cmp"
-	"os"
-	"path/filepath"
+	"context"
+	"errors"
 	"sync"
 	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/host/transport"
 )
 
-// Options configure a Pool. The zero value uses the user's own SSH files.
+// Options configure a Pool. Fields that are not described here are those of [transport.Options].
 type Options struct {
-	// KnownHostsFile replaces ~/.ssh/known_hosts and UserKnownHostsFile.
-	KnownHostsFile string
-	// AcceptNewHostKeys records the key of a host that has none on file.
-	AcceptNewHostKeys bool
-	// ConnectTimeout bounds TCP, handshake and login for each hop. Default 10s.
-	ConnectTimeout time.Duration
-	// KeepAlive is the time between probes. A peer that is silent for four of
-	// them is dead. Default 2s.
-	KeepAlive time.Duration
+	KnownHostsFile, ConfigFile string
+	AcceptNewHostKeys          bool
+	ConnectTimeout, KeepAlive  time.Duration
+	Home, AgentSocket          string
+	Warn                       func(message string)
+
 	// LockFile is the path on each host. Default /run/lock/kubectl-cp.lock.
 	LockFile string
 	// LockWait bounds the wait for LockFile, in whole seconds. Default 1m.
 	LockWait time.Duration
-	// Warn is told, once each, of settings that had to be ignored.
-	Warn func(message string)
-
-	// Home defaults to the user's home directory.
-	Home string
-	// ConfigFile defaults to .ssh/config in Home.
-	ConfigFile string
-	// AgentSocket defaults to $SSH_AUTH_SOCK. "none" turns the agent off.
-	AgentSocket string
 }
 
-// Target says how to reach one host.
+// Target says how to reach one host. Fields that are not described here are those of [transport.Endpoint].
 type Target struct {
 	// Name is what errors call the host. It defaults to Address.
 	Name string
-	// Address is an IP address, a DNS name or an alias in ~/.ssh/config.
-	Address string
-	// Port and User, when zero, come from ~/.ssh/config, else are 22 and root.
-	Port int
+	// Local runs commands on this machine, without SSH.
+	Local bool
+
+	Address, Alias string
+	Port           int
+	// User defaults to what ssh_config says, and then to root, as in KubeKey.
 	User string
-	// Password answers both the login and sudo.
+	// DefaultToLocalUser makes the last default the local user instead, as in ssh and Ansible.
+	DefaultToLocalUser bool
+
 	Password Secret
-	// PrivateKey is the content of a key file, and wins over PrivateKeyPath.
+	// SudoPassword defaults to Password.
+	SudoPassword Secret
+	// PrivateKey is the content of a key file, and takes precedence over PrivateKeyPath.
 	PrivateKey     Secret
 	PrivateKeyPath string
-	// Local runs commands on this machine, with no SSH.
-	Local bool
+
+	ConfigFile string
+	Options    []string `json:"-"`
+	Jump       *Target
+}
+
+func (t Target) endpoint() transport.Endpoint {
+	endpoint := transport.Endpoint{
+		Address:    t.Address,
+		Alias:      t.Alias,
+		Port:       t.Port,
+		User:       t.User,
+		KeyFile:    t.PrivateKeyPath,
+		Password:   t.Password.Reveal(),
+		PrivateKey: t.PrivateKey.Reveal(),
+		ConfigFile: t.ConfigFile,
+		Options:    t.Options,
+	}
+	if !t.DefaultToLocalUser {
+		endpoint.DefaultUser = "root"
+	}
+	if t.Jump != nil {
+		endpoint.Jump = new(t.Jump.endpoint())
+	}
+	return endpoint
 }
 
 // Pool keeps one connection to each host. It is safe for concurrent use.
 type Pool struct {
-	opts     Options
-	hostKeys hostKeys
-	closed   chan struct{}
-	warned   sync.Map
+	opts   Options
+	client *transport.Client
 
-	mu    sync.Mutex
-	hosts map[hostID]*Host
-	jumps map[string]*link
-	links []*link
+	mu     sync.Mutex
+	hosts  map[hostID]*Host
+	closed bool
 }
 
 type hostID struct {
@@ -75,29 +91,22 @@ type hostID struct {
 
 // NewPool reads no file and opens no connection until a Host is used.
 func NewPool(opts Options) *Pool {
-	if opts.Home == "" {
-		// With no home there are no default files, which is no error in itself.
-		opts.Home, _ = os.UserHomeDir()
-	}
-	if opts.ConfigFile == "" && opts.Home != "" {
-		opts.ConfigFile = filepath.Join(opts.Home, ".ssh", "config")
-	}
-	opts.AgentSocket = cmp.Or(opts.AgentSocket, os.Getenv("SSH_AUTH_SOCK"))
-	opts.ConnectTimeout = cmp.Or(opts.ConnectTimeout, 10*time.Second)
-	opts.KeepAlive = cmp.Or(opts.KeepAlive, 2*time.Second)
 	opts.LockFile = cmp.Or(opts.LockFile, "/run/lock/kubectl-cp.lock")
 	opts.LockWait = cmp.Or(opts.LockWait, time.Minute)
-	return &Pool{
-		opts:     opts,
-		hostKeys: hostKeys{acceptNew: opts.AcceptNewHostKeys},
-		closed:   make(chan struct{}),
-		hosts:    map[hostID]*Host{},
-		jumps:    map[string]*link{},
-	}
+	client := transport.NewClient(transport.Options{
+		KnownHostsFile:    opts.KnownHostsFile,
+		AcceptNewHostKeys: opts.AcceptNewHostKeys,
+		ConfigFile:        opts.ConfigFile,
+		ConnectTimeout:    opts.ConnectTimeout,
+		KeepAlive:         opts.KeepAlive,
+		Home:              opts.Home,
+		AgentSocket:       opts.AgentSocket,
+		Warn:              opts.Warn,
+	})
+	return &Pool{opts: opts, client: client, hosts: map[hostID]*Host{}}
 }
 
-// Host returns the same Host for the same name, address, port and user.
-// It connects on first use.
+// Host returns the same Host for the same name, address, port and user. It connects on first use.
 func (p *Pool) Host(t Target) *Host {
 	t.Name = cmp.Or(t.Name, t.Address)
 	id := hostID{t.Name, t.Address, t.User, t.Port, t.Local}
@@ -107,11 +116,14 @@ func (p *Pool) Host(t Target) *Host {
 	if h, ok := p.hosts[id]; ok {
 		return h
 	}
-	h := &Host{pool: p, name: t.Name, password: t.Password, sudoTurn: make(chan struct{}, 1)}
-	if t.Local {
-		h.machine = localMachine{root: os.Geteuid() == 0}
-	} else {
-		h.machine = p.newLink(func() (*route, error) { return p.resolve(t) })
+	h := &Host{pool: p, name: t.Name, transport: transport.Local{}}
+	h.sudo.password = cmp.Or(t.SudoPassword, t.Password)
+	h.sudo.testing = make(chan struct{}, 1)
+	if !t.Local {
+		h.transport = p.client.SSH(t.endpoint())
+	}
+	if p.closed {
+		h.transport.Close()
 	}
 	p.hosts[id] = h
 	return h
@@ -121,45 +133,36 @@ func (p *Pool) Host(t Target) *Host {
 func (p *Pool) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.isClosed() {
-		return nil
-	}
-	close(p.closed)
-	for _, l := range p.links {
-		l.close()
+	p.closed = true
+	for _, h := range p.hosts {
+		h.transport.Close()
 	}
 	return nil
 }
 
 func (p *Pool) isClosed() bool {
-	select {
-	case <-p.closed:
-		return true
-	default:
-		return false
-	}
-}
-
-// jump returns the link that all hosts behind r share.
-func (p *Pool) jump(r *route) *link {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	id := r.String()
-	if p.jumps[id] == nil {
-		p.jumps[id] = p.newLink(func() (*route, error) { return r, nil })
+	return p.closed
+}
+
+// LogInInteractively logs in to the hosts in parallel. For each host that refuses within the timeout, it then lets ssh
+// prompt on the terminal, one host at a time. No other login prompts, because callers have deadlines that a person
+// cannot meet. Failures are left for the hosts' next use to report.
+func LogInInteractively(ctx context.Context, hosts []*Host, timeout time.Duration) {
+	unattended, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	errs := make([]error, len(hosts))
+	var logins sync.WaitGroup
+	for i, h := range hosts {
+		logins.Go(func() { errs[i] = h.Connect(unattended) })
 	}
-	return p.jumps[id]
-}
-
-// newLink needs p.mu held.
-func (p *Pool) newLink(resolve func() (*route, error)) *link {
-	l := &link{pool: p, route: sync.OnceValues(resolve), sessions: make(chan struct{}, maxSessions)}
-	p.links = append(p.links, l)
-	return l
-}
-
-func (p *Pool) warn(message string) {
-	if _, seen := p.warned.LoadOrStore(message, true); !seen && p.opts.Warn != nil {
-		p.opts.Warn(message)
+	logins.Wait()
+	for i, h := range hosts {
+		refused := errors.Is(errs[i], transport.ErrAuth) || errors.Is(errs[i], transport.ErrHostKey)
+		remote, ok := h.transport.(*transport.SSH)
+		if ok && refused && ctx.Err() == nil {
+			_ = remote.Prompt(ctx)
+		}
 	}
 }

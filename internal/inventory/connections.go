@@ -11,37 +11,39 @@ import (
 type Connections struct {
 	Inventory *Inventory
 	Pool      *host.Pool
-	// Extra names hosts that concern us although neither group lists them.
+	// Extra names hosts that concern us although neither the control plane's group nor etcd's lists them.
 	Extra []string
 }
 
 // IncludeAt adds the hosts that the URLs point at to Extra, and reports whether any was new.
-func (f *Connections) IncludeAt(urls []string) bool {
-	before := len(f.Relevant())
-	for _, h := range f.Inventory.Hosts {
-		addresses := []string{h.Name, h.SSH.Address}
-		for _, address := range h.InternalAddresses {
-			addresses = append(addresses, address.String())
-		}
-		if cluster.PointsAt(urls, addresses) && !slices.Contains(f.Extra, h.Name) {
-			f.Extra = append(f.Extra, h.Name)
+func (c *Connections) IncludeAt(urls []string) bool {
+	before := len(c.Relevant())
+	for _, h := range c.Inventory.Hosts {
+		if cluster.PointsAt(urls, h.addresses()) && !slices.Contains(c.Extra, h.Name) {
+			c.Extra = append(c.Extra, h.Name)
 		}
 	}
-	return len(f.Relevant()) > before
+	return len(c.Relevant()) > before
 }
 
 // Relevant returns the hosts of the control plane and of etcd, spares included.
-func (f *Connections) Relevant() []Host {
-	return slices.DeleteFunc(slices.Clone(f.Inventory.Hosts), func(h Host) bool {
-		return !slices.Contains(f.Inventory.ControlPlane, h.Name) && !slices.Contains(f.Inventory.Etcd, h.Name) && !slices.Contains(f.Extra, h.Name)
-	})
+func (c *Connections) Relevant() []Host {
+	names := slices.Concat(c.Inventory.ControlPlane, c.Inventory.Etcd, c.Extra)
+	var relevant []Host
+	for _, h := range c.Inventory.Hosts {
+		if slices.Contains(names, h.Name) {
+			relevant = append(relevant, h)
+		}
+	}
+	return relevant
 }
 
 // SSH returns the connection to a host of the inventory, or nil if it lists none of that name.
-func (f *Connections) SSH(name string) *host.Host {
-	h, ok := f.Inventory.Host(name)
+func (c *Connections) SSH(name string) *host.Host {
+	h, ok := c.Inventory.Host(name)
 	if !ok {
 		return nil
 	}
-	return f.Pool.Host(h.Target())
+	h.SSH.Name = h.Name
+	return c.Pool.Host(h.SSH)
 }

@@ -2,24 +2,24 @@ package inventory
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
-// Error lists what is wrong with a file. It quotes names and valid addresses
-// but no other value, since a slip in indentation can put a password anywhere.
+// Error lists what is wrong with a file. It quotes names and valid addresses but no other value,
+// because a mistake in indentation can put a password anywhere.
 type Error struct {
 	Path     string
-	Problems []Problem
+	Problems []yamlfile.Problem
 	// More is set when there were too many problems to list.
 	More bool
+	// Warnings often explain the problems.
+	Warnings []string
 
 	cause error
 }
-
-// Problem is one fault. Line is 0 when it concerns the whole file.
-type Problem = yamlfile.Problem
 
 func (e *Error) Error() string {
 	var lines []string
@@ -29,7 +29,7 @@ func (e *Error) Error() string {
 	if e.More {
 		lines = append(lines, e.Path+": further problems are not listed")
 	}
-	return strings.Join(lines, "\n")
+	return strings.Join(append(lines, e.Warnings...), "\n")
 }
 
 // Unwrap returns why the file could not be read, if that was the problem.
@@ -42,8 +42,17 @@ func position(path string, line int) string {
 	return fmt.Sprintf("%s:%d", path, line)
 }
 
-func (p *parser) failure() *Error {
-	return &Error{Path: p.inv.Path, Problems: p.SortedProblems(), More: p.More}
+// warnAt records a warning once, since many hosts can inherit one value.
+func (p *parser) warnAt(where, format string, args ...any) {
+	const maxWarnings = 100
+	warning := where + ": " + fmt.Sprintf(format, args...)
+	if len(p.inv.Warnings) < maxWarnings && !slices.Contains(p.inv.Warnings, warning) {
+		p.inv.Warnings = append(p.inv.Warnings, warning)
+	}
+}
+
+func (p *parser) warnf(line int, format string, args ...any) {
+	p.warnAt(position(p.inv.Path, line), format, args...)
 }
 
 // shown returns a name for a message, unless it looks like something else.

@@ -4,30 +4,37 @@ import (
 	"cmp"
 	"net"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/host/transport"
 	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
-func isName(text string) bool {
-	return text != "" && len(text) <= 253 && text[0] != '-' && !strings.ContainsFunc(text, func(r rune) bool {
-		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._-", r)
-	})
+var validName = regexp.MustCompile(`^[\w.][\w.-]*$`)
+
+func isName(text string) bool { return len(text) <= 253 && validName.MatchString(text) }
+
+func (p *parser) hasHost(name string) bool {
+	_, ok := p.hostIndex[name]
+	return ok
 }
 
 // addHost reports whether the host is valid and new, and so was added.
 func (p *parser) addHost(name string, line int) bool {
-	switch first, taken := p.hostIndex[name]; {
+	switch {
 	case !isName(name):
 		p.Problemf(line, "a host needs a name of letters, digits, dots, dashes and underscores")
-	case taken:
-		p.Problemf(line, "the host %s is already defined at line %d", name, p.inv.Hosts[first].Line)
-	case len(p.inv.Hosts) == MaxHosts:
-		p.Exceed(line, MaxHosts, "hosts")
+	case p.hasHost(name):
+		p.Problemf(line, "the host %s is already defined at line %d", name, p.inv.Hosts[p.hostIndex[name]].Line)
+	case len(p.inv.Hosts) == maxHosts:
+		p.Exceed(line, maxHosts, "hosts")
 	default:
 		p.hostIndex[name] = len(p.inv.Hosts)
 		p.inv.Hosts = append(p.inv.Hosts, Host{Name: name, Line: line})
@@ -36,71 +43,94 @@ func (p *parser) addHost(name string, line int) bool {
 	return false
 }
 
-// setting is a value, with what the file calls it.
+// setting is a value, with what the file calls it. The value is nil if it is not set.
 type setting struct {
 	name  string
 	value *yamlfile.Value
 }
 
-// sshSettings are the keys that both formats have, under different names.
+func (p *parser) text(s setting) string { return p.Text(s.value, s.name) }
+
+func (p *parser) secret(s setting) host.Secret { return host.NewSecret(p.Verbatim(s.value, s.name)) }
+
+// reject records a problem with a setting, without its value.
+func (p *parser) reject(s setting, problem string) {
+	p.Problemf(s.value.Line, "%s %s", s.name, problem)
+}
+
+// sshSettings are the keys that all formats have, under different names.
 type sshSettings struct {
 	address, port, user, password, key, keyPath setting
 }
 
-func (p *parser) readSSH(in sshSettings) SSH {
-	s := SSH{
-		Address:    p.address(in.address),
-		Port:       22,
-		Password:   host.NewSecret(p.Verbatim(in.password.value, in.password.name)),
-		PrivateKey: host.NewSecret(p.Verbatim(in.key.value, in.key.name)),
+func (p *parser) readSSH(in sshSettings) host.Target {
+	target := host.Target{
+		Address:        p.address(in.address),
+		Port:           p.port(in.port),
+		User:           p.text(in.user),
+		Password:       p.secret(in.password),
+		PrivateKey:     p.secret(in.key),
+		PrivateKeyPath: p.localPath(p.text(in.keyPath)),
 	}
-	// KubeKey writes 0 for a port that was not set.
-	if text := p.Text(in.port.value, in.port.name); text != "" && text != "0" {
-		port, err := strconv.ParseUint(text, 10, 16)
-		if err != nil || text[0] == '0' {
-			p.Problemf(in.port.value.Line, "%s must be a number from 1 to 65535, with no leading zero", in.port.name)
-		}
-		s.Port, s.PortStated = int(port), true
+	if !transport.IsValidUser(target.User) {
+		p.reject(in.user, "is not a valid user name")
 	}
-	user := p.Text(in.user.value, in.user.name)
-	if strings.ContainsFunc(user, func(r rune) bool { return r == ':' || unicode.IsSpace(r) || unicode.IsControl(r) }) {
-		p.Problemf(in.user.value.Line, "%s is not a user name", in.user.name)
+	path := p.text(in.keyPath)
+	if len(path) > 255 || strings.Contains(path, "PRIVATE KEY") || strings.ContainsFunc(path, unicode.IsControl) {
+		p.reject(in.keyPath, "must be a path; a key itself belongs in "+in.key.name)
 	}
-	s.User, s.UserStated = cmp.Or(user, "root"), user != ""
+	if !target.PrivateKey.IsZero() && !strings.Contains(target.PrivateKey.Reveal(), "PRIVATE KEY") {
+		p.reject(in.key, "must be the text of a private key; a path belongs in "+in.keyPath.name)
+	}
+	return target
+}
 
-	s.PrivateKeyPath = p.Text(in.keyPath.value, in.keyPath.name)
-	if path := s.PrivateKeyPath; len(path) > 255 || strings.Contains(path, "PRIVATE KEY") || strings.ContainsFunc(path, unicode.IsControl) {
-		p.Problemf(in.keyPath.value.Line, "%s must be a path; a key itself belongs in %s", in.keyPath.name, in.key.name)
+func (p *parser) port(s setting) int {
+	text := p.text(s)
+	// KubeKey writes 0 for a port that was not set.
+	if text == "" || text == "0" {
+		return 0
 	}
-	if !s.PrivateKey.IsZero() && !strings.Contains(s.PrivateKey.Reveal(), "PRIVATE KEY") {
-		p.Problemf(in.key.value.Line, "%s must be the text of a private key; a path belongs in %s", in.key.name, in.keyPath.name)
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || text[0] == '0' {
+		p.reject(s, "must be a number from 1 to 65535, with no leading zero")
 	}
-	return s
+	return int(port)
 }
 
 func (p *parser) address(s setting) string {
-	text := p.Text(s.value, s.name)
-	if ip, err := netip.ParseAddr(strings.Trim(text, "[]")); err == nil && (ip.Zone() == "" || isName(ip.Zone())) {
-		return ip.Unmap().String()
+	text := p.text(s)
+	address, valid := parseAddress(text)
+	if text != "" && !valid {
+		p.reject(s, "must be an IP address or a host name, with no user or port")
 	}
-	// A resolver would read 10.1 or 010.0.0.1 as some other address.
-	if text != "" && (!isName(text) || strings.Trim(text, "0123456789.") == "") {
-		p.Problemf(s.value.Line, "%s must be an IP address or a host name, with no user or port", s.name)
-		return ""
-	}
-	return text
+	return address
 }
 
-// internalAddresses reads one address, or several with commas between them.
+// parseAddress returns a host name as it is, and an IP address in its canonical form.
+func parseAddress(text string) (address string, valid bool) {
+	ip, err := netip.ParseAddr(strings.Trim(text, "[]"))
+	if err == nil && (ip.Zone() == "" || isName(ip.Zone())) {
+		return ip.Unmap().String(), true
+	}
+	// A resolver would read 10.1 or 010.0.0.1 as some other address.
+	if !isName(text) || strings.Trim(text, "0123456789.") == "" {
+		return "", false
+	}
+	return text, true
+}
+
+// internalAddresses reads one address, or two with a comma between them.
 func (p *parser) internalAddresses(s setting) []netip.Addr {
 	var addresses []netip.Addr
-	for text := range strings.SplitSeq(p.Text(s.value, s.name), ",") {
-		if text = strings.TrimSpace(text); text == "" {
+	for text := range strings.SplitSeq(p.text(s), ",") {
+		text = strings.TrimSpace(text)
+		if text == "" {
 			continue
 		}
 		ip, err := netip.ParseAddr(text)
 		if err != nil || ip.Zone() != "" || ip.IsUnspecified() || len(addresses) == 2 {
-			p.Problemf(s.value.Line, "%s must be an IP address, or an IPv4 and an IPv6 one", s.name)
+			p.reject(s, "must be an IP address, or an IPv4 and an IPv6 one")
 			return nil
 		}
 		addresses = append(addresses, ip.Unmap())
@@ -108,42 +138,46 @@ func (p *parser) internalAddresses(s setting) []netip.Addr {
 	return addresses
 }
 
-// checkHostsInUse makes sure that each host with a role is a machine of its
-// own that we can reach: removing one name must not wipe another.
+func (inv *Inventory) hostsWithRole() sets.Set[string] {
+	return sets.New(slices.Concat(inv.ControlPlane, inv.Workers, inv.Etcd)...)
+}
+
+// checkHostsInUse makes sure that each host with a role is a separate machine that we can reach,
+// because removing one name must not wipe another.
 func (p *parser) checkHostsInUse() {
-	inUse := setOf(slices.Concat(p.inv.ControlPlane, p.inv.Workers, p.inv.Etcd))
+	inUse := p.inv.hostsWithRole()
 	owners := map[string]Host{}
 	for _, h := range p.inv.Hosts {
-		if !inUse[h.Name] {
+		if !inUse.Has(h.Name) {
 			continue
 		}
 		if line, ok := p.notSSH[h.Name]; ok {
-			p.Problemf(line, "%s has a role in the cluster, so its connector.type must be ssh or local", h.Name)
+			p.Problemf(line, "%s has a role in the cluster, so its type of connection must be ssh or local", h.Name)
 			continue
 		}
-		var claims []string
-		for _, ip := range h.InternalAddresses {
-			claims = append(claims, "internal address "+ip.String())
-		}
-		if h.SSH.Local {
-			claims = append(claims, "local connector")
-		} else if h.SSH.Address != "" {
-			claims = append(claims, "SSH address "+net.JoinHostPort(strings.ToLower(h.SSH.Address), strconv.Itoa(h.SSH.Port)))
-		}
-		for _, claim := range claims {
-			if owner, taken := owners[claim]; taken && owner.Name != h.Name {
-				p.Problemf(h.Line, "%s has the same %s as %s (line %d)", h.Name, claim, owner.Name, owner.Line)
+		for _, identity := range h.identities() {
+			owner, taken := owners[identity]
+			if taken && owner.Name != h.Name {
+				p.Problemf(h.Line, "%s has the same %s as %s (line %d)", h.Name, identity, owner.Name, owner.Line)
 				break
 			}
-			owners[claim] = h
+			owners[identity] = h
 		}
 	}
 }
 
-func setOf(names []string) map[string]bool {
-	set := make(map[string]bool, len(names))
-	for _, name := range names {
-		set[name] = true
+// identities describes what no two machines share.
+func (h Host) identities() []string {
+	var identities []string
+	for _, ip := range h.InternalAddresses {
+		identities = append(identities, "internal address "+ip.String())
 	}
-	return set
+	if h.SSH.Local {
+		return append(identities, "local connector")
+	}
+	if h.SSH.Address != "" {
+		port := strconv.Itoa(cmp.Or(h.SSH.Port, 22))
+		identities = append(identities, "SSH address "+net.JoinHostPort(strings.ToLower(h.SSH.Address), port))
+	}
+	return identities
 }

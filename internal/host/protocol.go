@@ -7,12 +7,12 @@ import (
 	"strings"
 )
 
-// A command reaches its host in turns, and each waits for the one before:
+// A command reaches its host in these steps, each of which waits for the one before:
 //
 //	we start:    [sudo] /bin/sh -c BOOTSTRAP
-//	sudo says:   PROMPT (perhaps)             we send the password
-//	sh says:     READY, on both outputs       we send READY and the program
-//	sh says:     READY, once it has the lock  we send a line (only with Lock)
+//	sudo prints: PROMPT (perhaps)             we send the password
+//	sh prints:   READY, on both outputs       we send READY and the script
+//	sh prints:   READY, once it has the lock  we send a line (only with Lock)
 //	                                          we send the command's stdin
 //
 // So the login shell sees only constant text, what it prints falls before
@@ -23,7 +23,7 @@ const (
 
 	// bootstrap has no newline, backslash, single quote or exclamation mark,
 	// which csh and fish would read differently. It skips input up to READY, in
-	// case sudo left a password unread. A program cut short lacks its newline,
+	// case sudo left a password unread. A script that was cut short lacks its newline,
 	// so read fails and none of it runs.
 	bootstrap = `/bin/sh -c 'LC_ALL=C; echo ` + ready + ` >&2; echo ` + ready + `; kcp_line=; ` +
 		`until [ "$kcp_line" = ` + ready + ` ]; do read -r kcp_line || exit 1; done; ` +
@@ -33,15 +33,16 @@ const (
 	sudoUnattended   = "exec sudo -n -H -- " + bootstrap
 	sudoWithPassword = "exec sudo -S -H -p " + sudoPrompt + " -- " + bootstrap
 
-	environment = `export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin; umask 022; cd /`
+	environment = `export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin; ` +
+		`umask 022; cd /`
 
 	// underLock lets the script finish whatever becomes of us.
 	//
 	// Ignoring SIGPIPE is not enough: writes would still fail, which ends a
 	// script under set -e and any Go program. So the output goes through relays
-	// that turn to discarding it, and the status comes back on descriptor 4.
+	// that discard it once we are gone. The status comes back on descriptor 4.
 	// The script runs without descriptor 9, so a daemon cannot keep the lock.
-	// The READY turn keeps a script from starting after we gave up waiting.
+	// The second READY keeps a script from starting after we have stopped waiting.
 	underLock = `trap '' HUP PIPE INT
 kcp_relay() { cat 2>/dev/null || cat >/dev/null; }
 kcp_locked() (
@@ -63,23 +64,23 @@ kcp_status=$({ { { kcp_locked "$@" 2>&5; echo $? >&4; } | kcp_relay >&3; } 5>&1 
 exit "${kcp_status:-1}"`
 )
 
-// program renders c as the one line that bootstrap evaluates.
-func program(c Command, opts Options) (string, error) {
+// repliesFor returns what we send after each READY. The first reply holds c, as the one line that bootstrap evaluates.
+func repliesFor(c Command, opts Options) ([]string, error) {
 	var line strings.Builder
 	line.WriteString(environment + `; kcp_nl=$(printf '\n.'); kcp_nl=${kcp_nl%.}; set --`)
 	for _, arg := range c.Args {
 		line.WriteString(" " + quote(arg))
 	}
 	line.WriteString("; kcp_script=" + quote(c.Script))
-	if c.Lock {
-		fmt.Fprintf(&line, "; kcp_lock=%s; kcp_wait=%.0f; eval %s", quote(opts.LockFile), math.Ceil(opts.LockWait.Seconds()), quote(underLock))
-	} else {
-		line.WriteString(`; eval "$kcp_script"`)
-	}
 	if strings.ContainsRune(line.String(), 0) {
-		return "", errors.New("a shell argument cannot hold a NUL byte")
+		return nil, errors.New("a shell argument cannot hold a NUL byte")
 	}
-	return line.String() + "\n", nil
+	if !c.Lock {
+		return []string{ready + "\n" + line.String() + `; eval "$kcp_script"` + "\n"}, nil
+	}
+	wait := math.Ceil(opts.LockWait.Seconds())
+	fmt.Fprintf(&line, "; kcp_lock=%s; kcp_wait=%.0f; eval %s", quote(opts.LockFile), wait, quote(underLock))
+	return []string{ready + "\n" + line.String() + "\n", "\n"}, nil
 }
 
 // quote makes value one shell word on one line.

@@ -10,8 +10,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/yamlfile"
 )
 
-// flatten adds v to the inventory's Vars.
-func (p *parser) flatten(key string, v *yamlfile.Value) {
+// addVars adds v, and everything nested in it, to the inventory's Vars.
+func (p *parser) addVars(key string, v *yamlfile.Value) {
 	const maxKeyBytes = 512
 	if v == nil || p.OverLimit {
 		return
@@ -21,14 +21,14 @@ func (p *parser) flatten(key string, v *yamlfile.Value) {
 		return
 	}
 	for _, e := range v.Entries {
-		p.flatten(key+"."+e.Key, e.Value)
+		p.addVars(key+"."+e.Key, e.Value)
 	}
 	var texts []string
 	for i, item := range v.Items {
 		if item.Kind == yaml.ScalarNode {
 			texts = append(texts, item.Text)
 		} else {
-			p.flatten(key+"."+strconv.Itoa(i), item)
+			p.addVars(key+"."+strconv.Itoa(i), item)
 		}
 	}
 	if v.Kind == yaml.ScalarNode {
@@ -41,7 +41,7 @@ func (p *parser) flatten(key string, v *yamlfile.Value) {
 func (p *parser) readVars(vars *yamlfile.Value) {
 	for _, e := range vars.All() {
 		if e.Key != "connector" {
-			p.flatten(e.Key, e.Value)
+			p.addVars(e.Key, e.Value)
 		}
 	}
 }

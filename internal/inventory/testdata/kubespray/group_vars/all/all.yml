@@ -1,0 +1,4 @@
+---
+ansible_user: repeated
+ansible_user: ops
+kubectl_cp_lb_host: [lb1, lb2]

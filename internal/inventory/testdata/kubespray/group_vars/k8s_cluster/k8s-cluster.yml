@@ -1,0 +1,2 @@
+kube_cert_dir: "{{ kube_config_dir }}/ssl"
+ip6:
