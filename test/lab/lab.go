@@ -86,6 +86,8 @@ func (l *Lab) up(ctx context.Context) (err error) {
 		os.Symlink(filepath.Join(built.Etcd, "etcdutl"), filepath.Join(l.BinDir(), "etcdutl")),
 		generateSSHKey(ctx, l.SSHKey()),
 		os.MkdirAll(filepath.Join(l.Home(), ".ssh"), 0o700),
+		// ssh's default key exchange costs 0.1 s of CPU a login, and all hosts share this machine's cores.
+		os.WriteFile(filepath.Join(l.Home(), ".ssh", "config"), []byte("KexAlgorithms curve25519-sha256\n"), 0o600),
 		os.Symlink(l.SSHKey(), filepath.Join(l.Home(), ".ssh", "id_ed25519")),
 		os.Symlink(l.KnownHosts(), filepath.Join(l.Home(), ".ssh", "known_hosts")),
 		l.save(),
