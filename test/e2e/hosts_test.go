@@ -41,12 +41,12 @@ func (r rig) pool() string {
 	return strings.Join(servers, " ")
 }
 
-// nodes lists the Nodes, but for the workers that a lived-in lab comes with.
+// nodes lists the Nodes, but for the two workers that some profiles come with.
 func (r rig) nodes() string {
 	r.Helper()
 	names := strings.Fields(r.get("get nodes -o jsonpath={.items[*].metadata.name}"))
-	if r.lab.Profile().LivedIn() {
-		names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(lab.LivedInWorkers(), name) })
+	if r.lab.Profile() != lab.Workers {
+		names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(lab.WorkerNames(), name) })
 	}
 	return strings.Join(names, " ")
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"strings"
 	"time"
 
@@ -43,16 +42,13 @@ func (r rig) clientOf(address string) kubernetes.Interface {
 
 // checkWorkers asks for a Lease renewed after since, because a Node stays Ready for a while after its kubelet is lost.
 func (r rig) checkWorkers(since time.Time) error {
-	ctx, client := r.Context(), r.clientOf(lab.BalancerAddress())
-	for _, name := range lab.LivedInWorkers() {
+	ctx, client := r.Context(), r.anyAPIServer()
+	for _, name := range lab.WorkerNames() {
 		node, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
-		ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-		})
-		if !ready {
+		if readyCondition(node).Status != corev1.ConditionTrue {
 			return fmt.Errorf("worker %s is not Ready", name)
 		}
 		lease, err := client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, name, metav1.GetOptions{})
@@ -180,12 +176,7 @@ func aCutOffWorkerIsSeen(r rig) {
 	// No apiserver runs on a spare host.
 	r.must(w1.Repoint(r.Context(), r.lab.Host("cp5").Address))
 	cutOff := time.Now()
-	r.eventually(time.Minute, func() error {
-		if load.failedFrom("w1") == 0 {
-			return errors.New("no write from w1 has failed")
-		}
-		return nil
-	})
+	load.awaitFailureFrom("w1")
 	load.stop().except("w1").noneFailed()
 	err := r.checkWorkers(cutOff)
 	if err == nil || !strings.Contains(err.Error(), "w1") {

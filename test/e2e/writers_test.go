@@ -49,6 +49,8 @@ type writers struct {
 	// acknowledged holds the names of writes. Each begins with its origin's name and a dot.
 	acknowledged []string
 	failures     []failure
+	// lastSuccess is when each writer began its latest acknowledged write.
+	lastSuccess map[string]time.Time
 	// slowest is the longest that a write took, and slow counts those over a second. Both leave out the slow origins.
 	slowest time.Duration
 	slow    int
@@ -96,6 +98,7 @@ func (r rig) writeFrom(kubeconfig string, origins ...origin) *writers {
 	r.Helper()
 	w := &writers{rig: r, kubeconfig: kubeconfig, namespace: "writes-" + rand.String(5), origins: origins}
 	w.began = time.Now()
+	w.lastSuccess = map[string]time.Time{}
 	r.get("create namespace " + w.namespace + " --kubeconfig " + kubeconfig)
 	config, err := r.lab.RESTConfig(kubeconfig)
 	r.must(err)
@@ -194,6 +197,8 @@ func (w *writers) record(from origin, name string, began time.Time, err error) {
 		return
 	}
 	w.acknowledged = append(w.acknowledged, name)
+	writer := name[:strings.LastIndex(name, "-")]
+	w.lastSuccess[writer] = began
 }
 
 func countFrom(origin string, writes []string) int {

@@ -17,7 +17,7 @@ type numbers struct{ first, last int }
 // numbersFor keeps the profiles' hosts at addresses that HAProxy and people can rely on.
 func numbersFor(name string) numbers {
 	fixed := map[string]int{
-		"mgmt": 9, "lb": 10,
+		bastionHost: 8, "mgmt": 9, "lb": 10,
 		"cp1": 11, "cp2": 12, "cp3": 13, "cp4": 14, "cp5": 15,
 		"w1": 21, "w2": 22, "w3": 23,
 		"e1": 31, "e2": 32, "e3": 33,

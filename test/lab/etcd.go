@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -31,6 +32,7 @@ type tlsFiles struct{ CA, Cert, Key string }
 type etcdHost struct {
 	Name, Address, Loopback string
 	Server, Admin, Client   tlsFiles
+	InitialCluster          string
 	// Quota is zero for etcd's default.
 	Quota int64
 }
@@ -59,13 +61,23 @@ func (layout EtcdLayout) on(h *Host) etcdHost {
 	}
 }
 
-// LayOutEtcd installs etcd on h under systemd, and starts it as a new cluster of one member.
-func (l *Lab) LayOutEtcd(ctx context.Context, layout EtcdLayout, h *Host) error {
+// LayOutEtcd installs etcd on the hosts under systemd, and starts them as a new cluster.
+func (l *Lab) LayOutEtcd(ctx context.Context, layout EtcdLayout, hosts ...*Host) error {
+	var peers []string
+	for _, h := range hosts {
+		peers = append(peers, fmt.Sprintf("%s=https://%s:2380", layout.on(h).Name, h.Address))
+	}
+	// They must start together, since systemd waits until a member is part of a quorum.
+	return each(hosts, func(h *Host) error { return l.startMember(ctx, layout, h, strings.Join(peers, ",")) })
+}
+
+func (l *Lab) startMember(ctx context.Context, layout EtcdLayout, h *Host, initialCluster string) error {
 	if err := h.requireRunning(); err != nil {
 		return err
 	}
 	logf(l.log, "starting etcd on %s", h.Name)
 	member := layout.on(h)
+	member.InitialCluster = initialCluster
 	if l.Profile().LivedIn() {
 		member.Quota = EtcdQuota
 	}
@@ -101,10 +113,19 @@ func (l *Lab) shareClientCertificates(member *Host, nodes []*Host) error {
 				return err
 			}
 		}
-		return errors.Join(
-			copyFile(node.path("rootfs", client.Cert), member.path("rootfs", client.Cert), 0o644),
-			copyFile(node.path("rootfs", client.Key), member.path("rootfs", client.Key), 0o600))
+		return node.copyPairs(member, client)
 	})
+}
+
+// copyPairs copies certificates and their keys to the same paths on another host.
+func (h *Host) copyPairs(to *Host, pairs ...tlsFiles) error {
+	var errs []error
+	for _, pair := range pairs {
+		errs = append(errs,
+			copyFile(h.path("rootfs", pair.Cert), to.path("rootfs", pair.Cert), 0o644),
+			copyFile(h.path("rootfs", pair.Key), to.path("rootfs", pair.Key), 0o600))
+	}
+	return errors.Join(errs...)
 }
 
 // scheduleBackups gives a member the timer, service and script that KubeKey would.

@@ -17,7 +17,10 @@ import (
 var files embed.FS
 
 func render(name string, data any) ([]byte, error) {
-	functions := template.FuncMap{"dir": filepath.Dir}
+	functions := template.FuncMap{
+		"dir":        filepath.Dir,
+		"memberName": func(h *Host) string { return Kubespray.on(h).Name },
+	}
 	parsed, err := template.New(filepath.Base(name)).Funcs(functions).ParseFS(files, "files/"+name)
 	if err != nil {
 		return nil, err
@@ -25,6 +28,15 @@ func render(name string, data any) ([]byte, error) {
 	var out bytes.Buffer
 	err = parsed.Execute(&out, data)
 	return out.Bytes(), err
+}
+
+// renderTo renders one of the lab's files to a path on the machine.
+func renderTo(path, name string, data any) error {
+	content, err := render(name, data)
+	if err != nil {
+		return err
+	}
+	return writeFile(path, content, 0o600)
 }
 
 // writeFile replaces path by renaming, so that readers never see half a file

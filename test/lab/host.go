@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -65,6 +66,15 @@ func each(hosts []*Host, do func(*Host) error) error {
 	}
 	running.Wait()
 	return errors.Join(errs...)
+}
+
+// together runs the tasks at once, and cancels the others when one fails.
+func together(ctx context.Context, tasks ...func(context.Context) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, task := range tasks {
+		group.Go(func() error { return task(ctx) })
+	}
+	return group.Wait()
 }
 
 func (h *Host) path(elements ...string) string {

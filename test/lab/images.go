@@ -112,7 +112,9 @@ func imageOf(name string, config imageConfig, entries []tarEntry) ([]byte, error
 	if err != nil {
 		return nil, err
 	}
-	config.Env = []string{"PATH=/usr/local/bin"}
+	if config.Env == nil {
+		config.Env = []string{"PATH=/usr/local/bin"}
+	}
 	description, err := json.Marshal(object{
 		"architecture": runtime.GOARCH,
 		"os":           "linux",

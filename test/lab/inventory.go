@@ -7,8 +7,13 @@ import (
 )
 
 // Inventory returns the path of an inventory with the profile's hosts in their groups, spare ones included.
-// The CAPI profile has none.
-func (l *Lab) Inventory() string { return l.path("inventory.yaml") }
+// It is Ansible's in the KubesprayCluster profile, and otherwise KubeKey's. CAPI and Keepalived have none.
+func (l *Lab) Inventory() string {
+	if l.Profile() == KubesprayCluster {
+		return l.path("kubespray", "inventory.ini")
+	}
+	return l.path("inventory.yaml")
+}
 
 // WriteInventory writes a KubeKey v4 Inventory that describes every host and has the given groups.
 func (l *Lab) WriteInventory(path string, controlPlane, workers, etcd []string) error {

@@ -6,11 +6,13 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 )
 
 const (
 	adminKubeconfig = "/etc/kubernetes/admin.conf"
 	patchesDir      = "/etc/kubeadm-patches"
+	manifestDir     = "/etc/kubernetes/manifests/"
 )
 
 // InitOptions describes a new kubeadm cluster. The zero value is one with stacked etcd, reached at its first host.
@@ -23,6 +25,7 @@ type InitOptions struct {
 
 	livedIn         bool
 	certificatesDir string
+	certSANs        []string
 }
 
 // Init runs `kubeadm init` on h, and returns the path of the new cluster's admin kubeconfig.
@@ -37,12 +40,12 @@ func (l *Lab) Init(ctx context.Context, h *Host, options InitOptions) (string, e
 	}
 	config, err := render("kubeadm.yaml.tmpl", object{
 		"Version":          l.KubernetesVersion(),
-		"Endpoint":         cmp.Or(options.Endpoint, fmt.Sprintf("%s:%d", h.Address, apiPort)),
+		"Endpoint":         cmp.Or(options.Endpoint, h.apiEndpoint()),
 		"Members":          options.Etcd,
 		"Client":           client,
 		"LivedIn":          options.livedIn,
 		"CertificatesDir":  options.certificatesDir,
-		"Balancer":         BalancerAddress(),
+		"CertSANs":         options.certSANs,
 		"EncryptionConfig": EncryptionConfig,
 	})
 	if err != nil {
@@ -102,21 +105,41 @@ func (l *Lab) Join(ctx context.Context, via, h *Host, role Role) error {
 }
 
 func (l *Lab) join(ctx context.Context, via, h *Host, role Role) error {
-	logf(l.log, "kubeadm join on %s", h.Name)
 	material, err := newJoinMaterial(ctx, via, role)
 	if err != nil {
 		return err
 	}
+	return h.joinWith(ctx, material)
+}
+
+// joinAll joins the hosts at once. With stacked etcd, there can be only one control-plane host among them.
+func (l *Lab) joinAll(ctx context.Context, via *Host, controlPlane, workers []*Host) error {
+	// They share the material, since a second upload of the certificates would replace the first.
+	material, err := newJoinMaterial(ctx, via, ControlPlane)
+	if err != nil {
+		return err
+	}
+	return each(slices.Concat(controlPlane, workers), func(h *Host) error {
+		own := material
+		if slices.Contains(workers, h) {
+			own.CertificateKey = ""
+		}
+		return h.joinWith(ctx, own)
+	})
+}
+
+func (h *Host) joinWith(ctx context.Context, material joinMaterial) error {
+	logf(h.lab.log, "kubeadm join on %s", h.Name)
 	const path = "/run/lab-join.yaml"
-	data := object{"Material": material, "LivedIn": l.Profile().LivedIn()}
+	data := object{"Material": material, "LivedIn": h.lab.Profile().LivedIn()}
 	if err := h.install(path, 0o600, "join.yaml.tmpl", data); err != nil {
 		return err
 	}
-	_, err = h.Shell(ctx, "kubeadm join --config "+path+"; rm "+path)
+	_, err := h.Shell(ctx, "kubeadm join --config "+path+"; rm "+path)
 	return err
 }
 
-// joinMaterial lets one host join. Only that for a control-plane node has a CertificateKey.
+// joinMaterial lets hosts join. Only that for a control-plane node has a CertificateKey.
 type joinMaterial struct{ Endpoint, Token, CAHash, CertificateKey string }
 
 func newJoinMaterial(ctx context.Context, via *Host, role Role) (joinMaterial, error) {

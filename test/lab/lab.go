@@ -100,6 +100,9 @@ func (l *Lab) up(ctx context.Context) (err error) {
 	if err := l.bootProfile(ctx); err != nil {
 		return err
 	}
+	if err := l.writeSSHConfig(); err != nil {
+		return err
+	}
 	l.record.Ready = true
 	return l.save()
 }

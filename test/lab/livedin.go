@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/client-go/tools/clientcmd"
 )
 
 // What operators and installers have done to the nodes of the lived-in profiles.
@@ -29,8 +28,8 @@ const (
 
 const kubesprayCertificates = "/etc/kubernetes/ssl"
 
-// LivedInWorkers returns the workers of the lived-in profiles.
-func LivedInWorkers() []string { return []string{"w1", "w2"} }
+// WorkerNames returns the workers of the profiles that have two.
+func WorkerNames() []string { return []string{"w1", "w2"} }
 
 // formLivedInCluster joins the control-plane hosts and the workers, and starts the workloads.
 func (l *Lab) formLivedInCluster(ctx context.Context, options InitOptions, joined, spare []string) error {
@@ -77,7 +76,7 @@ func (l *Lab) provisionHosts(ctx context.Context, joined, spare []string) error 
 	if l.Profile() != Kubeadm {
 		return nil
 	}
-	return each(append(controlPlane, l.named(LivedInWorkers())...), func(h *Host) error {
+	return each(append(controlPlane, l.named(WorkerNames())...), func(h *Host) error {
 		return h.listenAsSecondRuntime(ctx)
 	})
 }
@@ -103,6 +102,7 @@ func (h *Host) listenAsSecondRuntime(ctx context.Context) error {
 func (l *Lab) initLivedIn(ctx context.Context, h *Host, options InitOptions) error {
 	options.Endpoint = fmt.Sprintf("%s:%d", EndpointName, apiPort)
 	options.livedIn = true
+	options.certSANs = []string{BalancerAddress()}
 	if l.Profile() == Kubeadm {
 		options.certificatesDir = kubesprayCertificates
 	}
@@ -118,7 +118,8 @@ func (l *Lab) initLivedIn(ctx context.Context, h *Host, options InitOptions) err
 	if err := l.configureKubeProxy(ctx, h, options.Endpoint); err != nil {
 		return err
 	}
-	if err := l.writeOperatorKubeconfig(h); err != nil {
+	// The lab's kubeconfig names the balancer by its address, since only the nodes can resolve the endpoint.
+	if err := copyKubeconfig(l.kubeconfigOf(h), l.Kubeconfig(), Endpoint(apiPort)); err != nil {
 		return err
 	}
 	if err := h.labelNode(ctx, h, ControlPlane); err != nil {
@@ -137,18 +138,6 @@ func (l *Lab) configureKubeProxy(ctx context.Context, h *Host, endpoint string) 
 	}
 	_, err := h.kubectl(ctx, "delete", "daemonset", "kube-proxy", "--namespace", "kube-system")
 	return err
-}
-
-// writeOperatorKubeconfig names the balancer by its address, since only the nodes can resolve the endpoint.
-func (l *Lab) writeOperatorKubeconfig(first *Host) error {
-	config, err := clientcmd.LoadFromFile(l.kubeconfigOf(first))
-	if err != nil {
-		return err
-	}
-	for _, cluster := range config.Clusters {
-		cluster.Server = "https://" + Endpoint(apiPort)
-	}
-	return clientcmd.WriteToFile(*config, l.Kubeconfig())
 }
 
 // joinLivedIn makes h like its peers. It joins through the address apiServer, and a worker goes on using that.
@@ -176,9 +165,9 @@ func (l *Lab) joinLivedIn(ctx context.Context, via, h *Host, role Role, apiServe
 	return errors.Join(h.resolveEndpointLocally(), via.labelNode(ctx, h, role))
 }
 
-// linkCertificates lays the certificates' directory out as Kubespray does, in the profile that has that layout.
+// linkCertificates lays the certificates' directory out as Kubespray does, in the profiles that have that layout.
 func (h *Host) linkCertificates(ctx context.Context) error {
-	if h.lab.Profile() != Kubeadm {
+	if h.lab.Profile() != Kubeadm && h.lab.Profile() != KubesprayCluster {
 		return nil
 	}
 	_, err := h.Shell(ctx, fmt.Sprintf("mkdir -p %[1]s; ln -sfT %[1]s /etc/kubernetes/pki", kubesprayCertificates))

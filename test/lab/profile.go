@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -9,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Profile is a set of hosts and the clusters on them. In each, HAProxy runs on the host "lb".
+// Profile is a set of hosts and the clusters on them. Unless it says otherwise, HAProxy runs on the host "lb".
 type Profile string
 
 const (
@@ -28,11 +29,22 @@ const (
 	Workers Profile = "workers"
 	// CAPI has the management node mgmt, and the workload cluster default/wl with one Machine.
 	CAPI Profile = "capi"
+	// KubesprayCluster has cp1 to cp3 with etcd under systemd, cp4 spare, the workers w1 and w2 with nginx in place
+	// of a balancer, and a bastion.
+	KubesprayCluster Profile = "kubespray"
+	// Keepalived has cp1 to cp3 with stacked etcd, HAProxy and keepalived, cp4 spare, and the workers w1 and w2.
+	Keepalived Profile = "keepalived"
+	// KubeKey has cp1 with etcd under systemd, cp2 and cp3 spare, and the workers w1 and w2, whose /etc/hosts names
+	// cp1 in place of a balancer.
+	KubeKey Profile = "kubekey"
 )
 
 // Profiles returns every profile.
 func Profiles() []Profile {
-	return []Profile{Kubeadm, FreshKubeadm, ExternalEtcd, ExternalEtcdV4, ExternalEtcdV3, Workers, CAPI}
+	return []Profile{
+		Kubeadm, FreshKubeadm, ExternalEtcd, ExternalEtcdV4, ExternalEtcdV3, Workers, CAPI,
+		KubesprayCluster, Keepalived, KubeKey,
+	}
 }
 
 // LivedIn reports whether the profile's cluster has workers, workloads and settings that kubeadm does not know of.
@@ -52,16 +64,24 @@ func (l *Lab) bootProfile(ctx context.Context) error {
 		return l.bootWorkers(ctx)
 	case CAPI:
 		return l.bootCAPI(ctx)
+	case KubesprayCluster:
+		return l.bootKubespray(ctx)
+	case Keepalived:
+		return l.bootKeepalived(ctx)
+	case KubeKey:
+		return l.bootKubeKey(ctx)
 	default:
 		return l.bootFreshKubeadm(ctx)
 	}
 }
 
-// bootHosts boots the named hosts and the balancer, all at once.
+// bootHosts boots the named hosts all at once, and the balancer if there are backends for it.
 func (l *Lab) bootHosts(ctx context.Context, backends []backend, names ...string) error {
-	logf(l.log, "booting lb and %v", names)
+	logf(l.log, "booting %v", names)
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return l.bootBalancer(ctx, backends) })
+	if len(backends) > 0 {
+		group.Go(func() error { return l.bootBalancer(ctx, backends) })
+	}
 	for _, name := range names {
 		group.Go(func() error {
 			_, err := l.Boot(ctx, name)
@@ -88,14 +108,14 @@ func (l *Lab) formCluster(ctx context.Context, options InitOptions, names ...str
 
 func (l *Lab) bootLivedInKubeadm(ctx context.Context) error {
 	controlPlane := []string{"cp1", "cp2", "cp3", "cp4", "cp5"}
-	hosts := slices.Concat(controlPlane, LivedInWorkers())
+	hosts := slices.Concat(controlPlane, WorkerNames())
 	if err := l.bootHosts(ctx, backendOf(controlPlane...), hosts...); err != nil {
 		return err
 	}
 	if err := l.formLivedInCluster(ctx, InitOptions{}, controlPlane[:3], controlPlane[3:]); err != nil {
 		return err
 	}
-	if err := l.WriteInventory(l.Inventory(), controlPlane, LivedInWorkers(), nil); err != nil {
+	if err := l.WriteInventory(l.Inventory(), controlPlane, WorkerNames(), nil); err != nil {
 		return err
 	}
 	return l.waitLivedIn(ctx)
@@ -104,7 +124,7 @@ func (l *Lab) bootLivedInKubeadm(ctx context.Context) error {
 func (l *Lab) bootLivedInExternalEtcd(ctx context.Context) error {
 	controlPlane, etcd := []string{"cp1", "cp2", "cp3"}, []string{"e1", "e2", "e3"}
 	joined, spare := controlPlane[:2], controlPlane[2:]
-	hosts := slices.Concat(controlPlane, etcd, LivedInWorkers())
+	hosts := slices.Concat(controlPlane, etcd, WorkerNames())
 	if err := l.bootHosts(ctx, backendOf(controlPlane...), hosts...); err != nil {
 		return err
 	}
@@ -122,7 +142,7 @@ func (l *Lab) bootLivedInExternalEtcd(ctx context.Context) error {
 	if err := l.shareClientCertificates(member, l.named(joined)); err != nil {
 		return err
 	}
-	if err := l.WriteInventory(l.Inventory(), controlPlane, LivedInWorkers(), etcd); err != nil {
+	if err := l.WriteInventory(l.Inventory(), controlPlane, WorkerNames(), etcd); err != nil {
 		return err
 	}
 	return l.waitLivedIn(ctx)
@@ -157,6 +177,41 @@ func (l *Lab) bootExternalEtcd(ctx context.Context, layout EtcdLayout) error {
 		return err
 	}
 	if err := l.WriteInventory(l.Inventory(), controlPlane, nil, etcd); err != nil {
+		return err
+	}
+	return l.WaitReady(ctx, l.Kubeconfig())
+}
+
+func (l *Lab) bootKubeKey(ctx context.Context) error {
+	controlPlane := []string{"cp1", "cp2", "cp3"}
+	if err := l.bootHosts(ctx, nil, slices.Concat(controlPlane, WorkerNames())...); err != nil {
+		return err
+	}
+	first := l.Host("cp1")
+	if err := errors.Join(first.resolveEndpointLocally(), l.LayOutEtcd(ctx, KubeKeyV4, first)); err != nil {
+		return err
+	}
+	options := InitOptions{Endpoint: fmt.Sprintf("%s:%d", EndpointName, apiPort), Etcd: []*Host{first}}
+	kubeconfig, err := l.Init(ctx, first, options)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(
+		copyKubeconfig(kubeconfig, l.Kubeconfig(), first.apiEndpoint()),
+		l.configureKubeProxy(ctx, first, options.Endpoint),
+		l.WriteInventory(l.Inventory(), controlPlane, WorkerNames(), controlPlane),
+	); err != nil {
+		return err
+	}
+	if err := each(l.named(WorkerNames()), func(worker *Host) error {
+		if err := worker.resolveEndpointTo(first.Address); err != nil {
+			return err
+		}
+		if err := l.Join(ctx, first, worker, Worker); err != nil {
+			return err
+		}
+		return worker.StartKubeProxy(ctx, kubeconfig)
+	}); err != nil {
 		return err
 	}
 	return l.WaitReady(ctx, l.Kubeconfig())

@@ -92,7 +92,7 @@ func (l *Lab) waitLivedIn(ctx context.Context) error {
 	if err := poll(ctx, "the workloads", 2*time.Minute, l.CheckWorkloads); err != nil {
 		return err
 	}
-	return each(l.named(LivedInWorkers()), func(worker *Host) error {
+	return each(l.named(WorkerNames()), func(worker *Host) error {
 		for _, address := range []string{ServiceEndpoint, Endpoint(webhookPort)} {
 			if err := worker.waitForRoute(ctx, address); err != nil {
 				return err

@@ -36,9 +36,13 @@ func (h *Host) ImportImage(ctx context.Context, archive string) error {
 	if err != nil {
 		return err
 	}
+	return h.importArchive(ctx, content)
+}
+
+func (h *Host) importArchive(ctx context.Context, archive []byte) error {
 	cmd := h.Command(ctx, "ctr", "--namespace", "k8s.io", "images", "import", "-")
-	cmd.Stdin = bytes.NewReader(content)
-	_, err = output(cmd, h.Name+": import "+archive)
+	cmd.Stdin = bytes.NewReader(archive)
+	_, err := output(cmd, h.Name+": import an image")
 	return err
 }
 
