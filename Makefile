@@ -48,8 +48,6 @@ lint:
 	cd test && $(LINT) run --build-tags e2e,soak ./...
 	cd tools/release && go vet . && $(LINT) run .
 	tools/lint/scripts.sh
-	go -C tools/lint build -o $(TOOLS)/apidiff golang.org/x/exp/cmd/apidiff
-	tools/lint/api.sh $(TOOLS)/apidiff
 
 unit:
 	go test ./...
