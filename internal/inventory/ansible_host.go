@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -61,6 +62,8 @@ func (a *ansibleReader) readHosts(scopes map[string]scope) {
 	a.readSettings(scopes[cmp.Or(slices.Concat(a.inv.ControlPlane, a.inv.Etcd)...)])
 }
 
+var trailingComment = regexp.MustCompile(`\s[#;]`)
+
 // setting returns the first of the variables that is set.
 func (a *ansibleReader) setting(s scope, names string) setting {
 	for name := range strings.FieldsSeq(names) {
@@ -76,6 +79,11 @@ func (a *ansibleReader) setting(s scope, names string) setting {
 		}
 		if v.needsRendering() {
 			a.reject(found, "is a template or a vault value, and could not be rendered; "+ansibleHint)
+			break
+		}
+		isFreeText := strings.Contains(name, "_pass") || strings.HasSuffix(name, "_args")
+		if !isFreeText && trailingComment.MatchString(v.text()) {
+			a.reject(found, "is followed by a comment, which Ansible reads as part of the value")
 			break
 		}
 		return found

@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/kubectlcp/kubectl-cp/internal/host"
@@ -13,14 +14,16 @@ type Connections struct {
 	Pool      *host.Pool
 	// Extra names hosts that concern us although neither the control plane's group nor etcd's lists them.
 	Extra []string
+	// DefaultUser and DefaultKeyFile apply to the hosts that have none of their own.
+	DefaultUser, DefaultKeyFile string
 }
 
 // IncludeAt adds the hosts that the URLs point at to Extra, and reports whether any was new.
 func (c *Connections) IncludeAt(urls []string) bool {
 	before := len(c.Relevant())
 	for _, h := range c.Inventory.Hosts {
-		if cluster.PointsAt(urls, h.addresses()) && !slices.Contains(c.Extra, h.Name) {
-			c.Extra = append(c.Extra, h.Name)
+		if cluster.PointsAt(urls, h.addresses()) {
+			appendOnce(&c.Extra, h.Name)
 		}
 	}
 	return len(c.Relevant()) > before
@@ -45,5 +48,7 @@ func (c *Connections) SSH(name string) *host.Host {
 		return nil
 	}
 	h.SSH.Name = h.Name
+	h.SSH.User = cmp.Or(h.SSH.User, c.DefaultUser)
+	h.SSH.PrivateKeyPath = cmp.Or(h.SSH.PrivateKeyPath, c.DefaultKeyFile)
 	return c.Pool.Host(h.SSH)
 }

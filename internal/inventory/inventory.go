@@ -79,6 +79,9 @@ type Host struct {
 	SSH               host.Target
 	InternalAddresses []netip.Addr
 	Line              int
+
+	// otherAddresses are those that the host itself reported.
+	otherAddresses []string
 }
 
 // Host finds a host by its name in the inventory.
@@ -92,7 +95,7 @@ func (inv *Inventory) Host(name string) (Host, bool) {
 
 // addresses returns everything that a URL or a Node may call the host.
 func (h Host) addresses() []string {
-	addresses := []string{h.Name, h.SSH.Address}
+	addresses := append([]string{h.Name, h.SSH.Address}, h.otherAddresses...)
 	for _, address := range h.InternalAddresses {
 		addresses = append(addresses, address.String())
 	}

@@ -186,6 +186,7 @@ func TestProblems(t *testing.T) {
 		"ini quote":      {"[etcd]\na ansible_password='hunter2", "f:2: a quotation mark"},
 		"ini variable":   {"[etcd]\na\n[etcd:vars]\nhunter2", "f:4: a variable is written"},
 		"ini vars group": {"[etcd]\na\n[ectd:vars]", "f:3: there are vars for the group ectd"},
+		"ini comment":    {"[etcd]\na\n[all:vars]\nansible_user=x # y", "f:4: ansible_user is followed by a comment"},
 		"ini child":      {"[etcd:children]\nx", "f:2: the group etcd lists the group x"},
 		"ini cycle":      {"[etcd:children]\nx\n[x:children]\netcd", "groups contain each other"},
 		"ini range":      {"[etcd]\na[1:b]", "f:2: a range"},
