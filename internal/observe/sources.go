@@ -117,6 +117,9 @@ func (ob *observation) readHost(ctx context.Context, listed inventory.Host) inve
 		const cause = "it is up, but did not finish a command in time"
 		h.result = cluster.ProbeResult{State: cluster.Failed, Reason: cluster.ReasonTimeout, Cause: cause}
 	}
+	if err != nil && !strings.Contains(h.result.Cause, h.ssh.Route()) {
+		h.result.Cause += "; tried " + h.ssh.Route()
+	}
 	return h
 }
 
@@ -127,7 +130,11 @@ func (ob *observation) includeUngroupedHosts() bool {
 		return false
 	}
 	var urls []string
+	foundMember := false
 	for _, member := range ob.snapshot.Membership().Members {
+		if ob.snapshot.Etcd.External && ob.Hosts.IncludeMember(member.PeerURLs) {
+			foundMember = true
+		}
 		if ob.snapshot.Host(member.Host) == nil {
 			urls = append(urls, member.PeerURLs...)
 		}
@@ -139,7 +146,7 @@ func (ob *observation) includeUngroupedHosts() bool {
 			}
 		}
 	}
-	return len(urls) > 0 && ob.Hosts.IncludeAt(urls)
+	return ob.Hosts.IncludeAt(urls) || foundMember
 }
 
 // directEndpoints lists the apiservers that can be reached without the API endpoint.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -104,5 +105,13 @@ func TestNoHostIsUnreachableWhenNoneResponds(t *testing.T) {
 	s := etcdHosts(t, 100*time.Millisecond, never, never).Observe(t.Context(), Options{})
 	if s.Unreachable("e1") || s.Unreachable("e2") {
 		t.Errorf("the fault may be in our own network: %+v", s.Hosts)
+	}
+}
+
+func TestAnSSHFailureNamesWhatWasTried(t *testing.T) {
+	t.Parallel()
+	s := etcdHosts(t, time.Second, never).Observe(t.Context(), Options{})
+	if !strings.Contains(s.Hosts[0].SSH.Cause, "tried root@127.0.0.1:") {
+		t.Errorf("got %q", s.Hosts[0].SSH.Cause)
 	}
 }
