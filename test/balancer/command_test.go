@@ -49,7 +49,7 @@ func TestOctaviaCommands(t *testing.T) {
 	must(t, l.Host("cp3").Cut(6443))
 	lb("sync --yes", 0, "cp3 to the load balancer, as down")
 	lb("promote cp3 --yes", 1, "not ready")
-	must(t, l.Host("cp3").Mend())
+	must(t, l.Host("cp3").Reconnect())
 	must(t, l.WaitReady(t.Context(), l.Kubeconfig()))
 	lb("sync --yes", 0, "Promote cp3")
 	lb("drain cp1 --yes", 0, "Done")

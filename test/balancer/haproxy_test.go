@@ -3,6 +3,7 @@
 package balancer_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -50,33 +51,44 @@ func newAPIServer(t *testing.T, name string) *apiserver {
 	return a
 }
 
-// proxy is one HAProxy, as a host whose /etc is a directory of its own.
-type proxy struct {
+// haproxyHost is one HAProxy, as a host whose /etc is a directory of its own.
+type haproxyHost struct {
 	*host.Host
 	dir     string
 	port    int
 	master  *os.Process
 	relayed bool
+	// version, if set, is what a relayed HAProxy claims to be. It then refuses to add or delete servers.
+	version string
 }
 
-func (p *proxy) Run(ctx context.Context, c host.Command) ([]byte, error) {
+func (p *haproxyHost) Run(ctx context.Context, c host.Command) ([]byte, error) {
 	if len(c.Args) > 0 && c.Args[0] == "/etc/haproxy/haproxy.cfg" {
 		c.Args[0] = p.dir + "/link"
 	}
-	return p.Host.Run(ctx, c)
+	if p.version == "" || c.Stdin == nil {
+		return p.Host.Run(ctx, c)
+	}
+	input, _ := io.ReadAll(c.Stdin)
+	if regexp.MustCompile(`^(add|del) server`).Match(input) {
+		return []byte("This command is restricted to experimental mode only.\n"), nil
+	}
+	c.Stdin = bytes.NewReader(input)
+	out, err := p.Host.Run(ctx, c)
+	return regexp.MustCompile(`\nVersion: .*`).ReplaceAll(out, []byte("\nVersion: "+p.version)), err
 }
 
-func (p *proxy) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+func (p *haproxyHost) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	if p.relayed {
 		return nil, os.ErrPermission
 	}
 	return p.Host.DialContext(ctx, network, address)
 }
 
-func newProxy(t *testing.T, first *apiserver) *proxy {
+func newHAProxy(t *testing.T, first *apiserver) *haproxyHost {
 	need(t, "/usr/sbin/haproxy", "haproxy")
 	need(t, "/usr/bin/socat", "socat")
-	p := &proxy{dir: t.TempDir(), port: freePort(t)}
+	p := &haproxyHost{dir: t.TempDir(), port: freePort(t)}
 	p.Host = host.NewPool(host.Options{LockFile: p.dir + "/lock"}).Host(host.Target{Name: "lb", Local: true})
 	must(t, os.WriteFile(p.dir+"/cfg", fmt.Appendf(nil, `global
   maxconn 100
@@ -98,9 +110,9 @@ listen api
 	return p
 }
 
-func (p *proxy) url() string { return fmt.Sprintf("https://127.0.0.1:%d/", p.port) }
+func (p *haproxyHost) url() string { return fmt.Sprintf("https://127.0.0.1:%d/", p.port) }
 
-func (p *proxy) worker(t *testing.T) string {
+func (p *haproxyHost) worker(t *testing.T) string {
 	conn, err := p.Host.DialContext(t.Context(), "unix", p.dir+"/admin")
 	if err != nil {
 		return ""
@@ -111,7 +123,7 @@ func (p *proxy) worker(t *testing.T) string {
 	return string(regexp.MustCompile(`Pid: \d+`).Find(reply))
 }
 
-func (p *proxy) reload(t *testing.T) {
+func (p *haproxyHost) reload(t *testing.T) {
 	old := p.worker(t)
 	// The master ignores the signal until it has finished starting.
 	eventually(t, "a listening master", func() bool {
@@ -125,7 +137,7 @@ func (p *proxy) reload(t *testing.T) {
 func TestHAProxyPair(t *testing.T) {
 	lbconformance.Run(t, func(t *testing.T) lbconformance.Subject {
 		first := newAPIServer(t, "cp1")
-		one, two := newProxy(t, first), newProxy(t, first)
+		one, two := newHAProxy(t, first), newHAProxy(t, first)
 		two.relayed = true
 		b, err := haproxy.New(haproxy.Options{Hosts: []haproxy.Host{one, two}})
 		must(t, err)
@@ -138,8 +150,15 @@ func TestHAProxyPair(t *testing.T) {
 }
 
 func TestHAProxyTraffic(t *testing.T) {
+	t.Run("dynamic servers", func(t *testing.T) { testHAProxyTraffic(t, "") })
+	t.Run("2.4", func(t *testing.T) { testHAProxyTraffic(t, "2.4.24") })
+}
+
+func testHAProxyTraffic(t *testing.T, version string) {
 	first, second := newAPIServer(t, "cp1"), newAPIServer(t, "cp2")
-	p := newProxy(t, first)
+	p := newHAProxy(t, first)
+	p.version = version
+	p.relayed = version != ""
 	b, err := haproxy.New(haproxy.Options{Hosts: []haproxy.Host{p}})
 	must(t, err)
 	expect := func(when string, want bool) {
@@ -174,11 +193,21 @@ func TestHAProxyTraffic(t *testing.T) {
 	expect("up and ready", true)
 	must(t, b.Set(t.Context(), second.Backend, lb.Down))
 	expect("drained", false)
+
+	must(t, b.Set(t.Context(), second.Backend, lb.Absent))
+	third := newAPIServer(t, "cp3")
+	third.unready.Store(true)
+	must(t, b.Set(t.Context(), third.Backend, lb.Up))
+	expect("removed", false)
+	pool, err := b.Read(t.Context())
+	if err != nil || len(pool.Backends) != 2 || !pool.Backends[1].Enabled || third.served.Load() > 0 {
+		t.Errorf("with an unready server added as up: %+v, %v, %d requests", pool, err, third.served.Load())
+	}
 }
 
 func TestHAProxyClosesBetweenRequests(t *testing.T) {
 	server := newAPIServer(t, "cp1")
-	p := newProxy(t, server)
+	p := newHAProxy(t, server)
 	b, err := haproxy.New(haproxy.Options{Hosts: []haproxy.Host{p}})
 	must(t, err)
 	connections := func() int {
@@ -208,7 +237,7 @@ func TestHAProxyRemovesAServerWithLingeringConnections(t *testing.T) {
 	must(t, err)
 	t.Cleanup(func() { _ = silent.Close() })
 	dead := cluster.Backend{Name: "cp1", Address: "127.0.0.1", Port: silent.Addr().(*net.TCPAddr).Port}
-	p := newProxy(t, &apiserver{Backend: dead})
+	p := newHAProxy(t, &apiserver{Backend: dead})
 	b, err := haproxy.New(haproxy.Options{Hosts: []haproxy.Host{p}})
 	must(t, err)
 	backends := func() []cluster.Backend {

@@ -39,6 +39,9 @@ type Facts struct {
 	// Certificates are those that the control plane uses. Other files in the same directory are left out.
 	Certificates []cluster.Certificate
 	Etcd         *etcdservice.Service
+	// HAProxyConfigs outlines, by path, the files of an HAProxy that is a static pod or an enabled or running
+	// service. An outline has only the names of sections, and the names and addresses of servers.
+	HAProxyConfigs map[string]string
 	// Renewal is the note of an unfinished renewal, or nil.
 	Renewal *cluster.Renewal
 	// APIServerStopped is true while kubectl-cp has moved the apiserver's manifest out of [ManifestDir].
@@ -63,14 +66,18 @@ func parseFacts(output string) *Facts {
 	}
 	trimmed := func(name string) string { return strings.TrimSpace(values[name]) }
 	f := &Facts{
-		Hostname:  trimmed("hostname"),
-		MachineID: trimmed("/etc/machine-id"),
-		Addresses: strings.Fields(values["address"]),
-		Manifests: map[string]string{},
+		Hostname:       trimmed("hostname"),
+		MachineID:      trimmed("/etc/machine-id"),
+		Addresses:      strings.Fields(values["address"]),
+		Manifests:      map[string]string{},
+		HAProxyConfigs: map[string]string{},
 	}
 	for name, content := range values {
 		if path.Dir(name) == ManifestDir {
 			f.Manifests[path.Base(name)] = content
+		}
+		if file, ok := strings.CutPrefix(name, "haproxy:"); ok {
+			f.HAProxyConfigs[file] = content
 		}
 	}
 	f.readCertificates(values)

@@ -37,6 +37,22 @@ done
 # A certificate's file can hold its key too.
 printf '%s\n' "$@" | sort -u | tr '\n' '\0' | xargs -0 grep -sHZa '' | sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p'
 
+# The rest of HAProxy's file is left out, since it can hold passwords.
+{
+	grep -lsE '^[ -]*image:.*haproxy' /etc/kubernetes/manifests/*.y*ml | while IFS= read -r manifest; do
+		sed -n "s/.*[ {]path: *[\"']\?\(\/[^\"',}[:space:]]*\).*/\1/p" "$manifest"
+	done
+	if [ -f /etc/haproxy/haproxy.cfg ]; then
+		if systemctl --quiet is-active haproxy || systemctl --quiet is-enabled haproxy; then echo /etc/haproxy; fi
+	fi 2>/dev/null
+} | while IFS= read -r file; do
+	if [ -d "$file" ]; then file=${file%/}/haproxy.cfg; fi
+	if [ -f "$file" ]; then echo "$file"; fi
+done | sort -u | while IFS= read -r file; do
+	awk '$1 == "server" { print $1, $2, $3 } $1 ~ /^(backend|listen|peers|ring)$/ { print $1, $2 }' "$file" |
+		while IFS= read -r line; do fact "haproxy:$file" "$line"; done
+done
+
 systemctl show etcd.service -p ActiveState -p EnvironmentFiles 2>/dev/null | while IFS='=' read -r name value; do
 	case $name in
 	ActiveState) fact etcd-state "$value" ;;

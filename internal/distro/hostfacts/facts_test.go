@@ -57,3 +57,17 @@ func TestParseFactsOfAnEtcdHost(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFileOfAnHAProxyPodIsOutlined(t *testing.T) {
+	const config = "listen api\n  stats auth admin:secret\n  server cp1 192.0.2.1:6443 check\n"
+	for _, volume := range []string{"/srv/lb/haproxy.cfg", `"/srv/lb/"`} {
+		d := newDisk(t)
+		d.write(config, "/srv/lb/haproxy.cfg")
+		manifest := "  - image: haproxy:2.8\n    path: /healthz\n  - hostPath:\n      path: " + volume + "\n"
+		d.write(d.rooted(manifest), ManifestDir+"/lb.yaml")
+		got := d.gather().HAProxyConfigs
+		if len(got) != 1 || got["/srv/lb/haproxy.cfg"] != "listen api\nserver cp1 192.0.2.1:6443\n" {
+			t.Errorf("%s: %q", volume, got)
+		}
+	}
+}

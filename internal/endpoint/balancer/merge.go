@@ -1,6 +1,7 @@
 package balancer
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -27,6 +28,16 @@ func Merge(pools ...[]cluster.Backend) []cluster.Backend {
 		}
 	}
 	return merged
+}
+
+// MergeMonitors returns the monitor that all have, or one of the type "Mixed" if they differ.
+func MergeMonitors(monitors []*cluster.Monitor) *cluster.Monitor {
+	for _, monitor := range monitors {
+		if !reflect.DeepEqual(monitor, monitors[0]) {
+			return &cluster.Monitor{Type: "Mixed"}
+		}
+	}
+	return monitors[0]
 }
 
 func combine(a, b cluster.Backend) cluster.Backend {

@@ -67,16 +67,15 @@ func (c config) lastIndex(match func(line) bool) int {
 	return -1
 }
 
-// adminSocket returns the path of the first Unix socket that may change servers.
-func (c config) adminSocket() (string, error) {
+// adminSocket returns the path of the first Unix socket that may change servers, or "".
+func (c config) adminSocket() string {
 	for _, l := range c.all("stats", "socket") {
 		path := strings.TrimPrefix(l.at(2), "unix@")
 		if l.after("level") == "admin" && strings.HasPrefix(path, "/") {
-			return path, nil
+			return path
 		}
 	}
-	return "", errors.New(`no admin socket; add "stats socket /run/haproxy/admin.sock mode 600 level admin" ` +
-		`to its global section, and reload`)
+	return ""
 }
 
 // chooseBackend returns the only backend, or else the only one that has servers on the API's port.

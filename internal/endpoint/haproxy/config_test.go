@@ -77,10 +77,10 @@ func TestAdminSocket(t *testing.T) {
 		"stats socket unix@/run/a level admin":                                   "/run/a",
 		"stats socket /run/a level user\nstats socket /run/b level admin":        "/run/b",
 		"stats socket ipv4@192.0.2.1:9 level admin\nstats socket /b level admin": "/b",
-		"stats socket /run/a # level admin":                                      "error: no admin socket",
-		"":                                                                       "error: no admin socket",
+		"stats socket /run/a # level admin":                                      "",
+		"":                                                                       "",
 	} {
-		expect(t, text, outcome(parseConfig("global\n"+text).adminSocket()), want)
+		expect(t, text, parseConfig("global\n"+text).adminSocket(), want)
 	}
 }
 

@@ -1,4 +1,5 @@
-// Package haproxy drives HAProxy by its runtime socket, and stores every change in its configuration file.
+// Package haproxy drives HAProxy. Every change is stored in its configuration file. It takes effect through
+// the admin socket where HAProxy has one and can make the change at run time, and through a reload otherwise.
 package haproxy
 
 import (
@@ -8,21 +9,20 @@ import (
 	"fmt"
 	"net"
 	"path"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/balancer"
-	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/proxy"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
-// Host is a machine that runs HAProxy. [host.Host] is one.
+// Host is a machine that runs HAProxy. A *host.Host is one.
 type Host interface {
 	Name() string
-	Run(ctx context.Context, command host.Command) ([]byte, error)
+	proxy.Runner
 	DialContext(ctx context.Context, network, address string) (net.Conn, error)
 }
 
@@ -31,9 +31,9 @@ type Options struct {
 	Hosts []Host
 	// Backend defaults to the only backend, or else the only one with servers on port 6443.
 	Backend string
-	// Socket defaults to the file's "stats socket ... level admin".
+	// Socket defaults to the file's "stats socket ... level admin", if it has one.
 	Socket string
-	// ConfigFile defaults to /etc/haproxy/haproxy.cfg.
+	// ConfigFile is the path on the host, also for a static pod. It defaults to /etc/haproxy/haproxy.cfg.
 	ConfigFile string
 }
 
@@ -61,46 +61,64 @@ func New(options Options) (*Balancer, error) {
 	}
 	b := &Balancer{mutex: balancer.NewMutex()}
 	for _, host := range options.Hosts {
-		b.instances = append(b.instances, &instance{host: host, options: options})
+		b.instances = append(b.instances, &instance{
+			host:    host,
+			proxy:   proxy.Proxy{Host: host, Program: proxy.HAProxy, File: options.ConfigFile},
+			options: options,
+		})
 	}
 	return b, nil
 }
 
-// Read fails if any host does: the one that is silent may hold the virtual address.
-// Hosts with different monitors give the type "Mixed".
+// Without returns the balancer on its other hosts. It is for hosts that are being removed, whose HAProxy is dead or
+// about to stop, and would otherwise fail every call. Names that are not among its hosts are ignored.
+func (b *Balancer) Without(hosts ...string) (*Balancer, error) {
+	rest := &Balancer{mutex: b.mutex}
+	for _, h := range b.instances {
+		if !slices.Contains(hosts, h.host.Name()) {
+			rest.instances = append(rest.instances, h)
+		}
+	}
+	if len(rest.instances) == 0 {
+		return nil, fmt.Errorf("no HAProxy would be left without %s", strings.Join(hosts, ", "))
+	}
+	return rest, nil
+}
+
+// Read fails if any host does, because the one that does not respond may hold the virtual address.
 func (b *Balancer) Read(ctx context.Context) (*cluster.Balancer, error) {
 	views := make([]*view, len(b.instances))
+	pools := make([][]cluster.Backend, len(b.instances))
 	err := b.each(func(i int, h *instance) (err error) {
-		views[i], err = h.observe(ctx)
+		if views[i], err = h.observe(ctx); err != nil {
+			return err
+		}
+		pools[i], err = h.pool(views[i])
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	result := &cluster.Balancer{
-		Kind:    "haproxy",
-		Answer:  cluster.ProbeResult{State: cluster.OK},
-		Monitor: views[0].backend.monitor(),
-	}
-	pools, hosts := make([][]cluster.Backend, len(views)), make([]string, len(views))
-	for i, v := range views {
-		hosts[i] = b.instances[i].host.Name()
-		for _, s := range v.running {
-			removed := s.inMaintenance() && v.backend.lacks(s.name)
-			if !removed {
-				pools[i] = append(pools[i], s.backend())
-			}
-		}
-		if !reflect.DeepEqual(v.backend.monitor(), result.Monitor) {
-			result.Monitor = &cluster.Monitor{Type: "Mixed"}
+	var hosts []string
+	var monitors []*cluster.Monitor
+	var limitation string
+	for i, h := range b.instances {
+		hosts = append(hosts, h.host.Name())
+		monitors = append(monitors, views[i].backend.monitor())
+		if !h.hasSocket() {
+			limitation = " (no admin socket: health and connections are not known)"
 		}
 	}
-	result.Name = views[0].backend.name() + " on " + strings.Join(hosts, ", ")
-	result.Backends = balancer.Merge(pools...)
-	return result, nil
+	return &cluster.Balancer{
+		Kind:     "haproxy",
+		Name:     views[0].backend.name() + " on " + strings.Join(hosts, ", ") + limitation,
+		Answer:   cluster.ProbeResult{State: cluster.OK},
+		Backends: balancer.Merge(pools...),
+		Monitor:  balancer.MergeMonitors(monitors),
+	}, nil
 }
 
-// Set changes every host that it can, without a reload.
+// Set changes every host that it can. Without a socket, connections cannot be closed, so Closed is Down.
 func (b *Balancer) Set(ctx context.Context, backend cluster.Backend, state lb.State) error {
 	if err := balancer.ValidateChange(backend, state); err != nil {
 		return err

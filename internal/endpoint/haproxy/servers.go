@@ -1,6 +1,7 @@
 package haproxy
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"regexp"
@@ -46,6 +47,32 @@ func (b *backend) serversAt(target cluster.Backend, running servers) ([]string, 
 	return names, nil
 }
 
+// listedServers reads the pool from the file, which knows neither health nor connections.
+func (b *backend) listedServers() ([]cluster.Backend, error) {
+	if err := b.editable(); err != nil {
+		return nil, err
+	}
+	var pool []cluster.Backend
+	for i, l := range b.lines {
+		if l.at(0) != "server" {
+			continue
+		}
+		address, port := l.endpoint()
+		options := b.optionsAt(i)
+		listed := cluster.Backend{
+			Name:    l.at(1),
+			Address: address,
+			Port:    port,
+			Enabled: !options.has("disabled") && options.argument("weight", "") != "0",
+		}
+		if err := cmp.Or(validateName(listed.Name), balancer.ValidateEndpoint(listed)); err != nil {
+			return nil, fmt.Errorf("without an admin socket, each server needs a literal ADDRESS:PORT: %w", err)
+		}
+		pool = append(pool, listed)
+	}
+	return pool, nil
+}
+
 // checkConsistent refuses a name that means one apiserver in the file and another in the process.
 func (b *backend) checkConsistent(name string, running servers) error {
 	i, s := b.server(name), running.named(name)
@@ -87,7 +114,7 @@ func (b *backend) addServer(name, address string, port int) error {
 		return err
 	}
 	if !balancer.IsIP(address) {
-		return fmt.Errorf("a running HAProxy can add a server only by its IP address, not by %q", address)
+		return fmt.Errorf("a server can be added only by its IP address, not by %q", address)
 	}
 	words := []string{"server", name, net.JoinHostPort(address, strconv.Itoa(port))}
 	at := b.end()

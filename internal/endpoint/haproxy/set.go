@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/proxy"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
@@ -25,7 +27,7 @@ var errReverted = errors.New("the change was reverted; is something else reloadi
 func (h *instance) set(ctx context.Context, target cluster.Backend, state lb.State) (err error) {
 	for range attempts {
 		err = h.setOnce(ctx, target, state)
-		if !errors.Is(err, errConflict) && !errors.Is(err, errReverted) {
+		if !errors.Is(err, proxy.ErrConflict) && !errors.Is(err, errReverted) {
 			break
 		}
 	}
@@ -42,12 +44,10 @@ func (h *instance) setOnce(ctx context.Context, target cluster.Backend, state lb
 	if err != nil {
 		return err
 	}
-	if state == lb.Absent {
-		err = h.install(ctx, v.text, v.backend.file())
-	} else {
-		err = h.registerAndInstall(ctx, v, names)
+	if !h.hasSocket() {
+		return h.reloadIfEdited(ctx, v)
 	}
-	if err != nil {
+	if err := h.store(ctx, v, names, state); err != nil {
 		return err
 	}
 	running, err := h.servers(ctx)
@@ -63,6 +63,43 @@ func (h *instance) setOnce(ctx context.Context, target cluster.Backend, state lb
 		}
 	}
 	return h.verify(ctx, names, state)
+}
+
+func (h *instance) reloadIfEdited(ctx context.Context, v *view) error {
+	if v.backend.file() == v.text {
+		return nil
+	}
+	return h.proxy.Apply(ctx, v.text, v.backend.file())
+}
+
+// store writes the edited file, and makes the process know any of the named servers that it lacks.
+func (h *instance) store(ctx context.Context, v *view, names []string, state lb.State) error {
+	isNew := func(name string) bool { return v.running.named(name) == nil }
+	if state == lb.Absent || !slices.ContainsFunc(names, isNew) {
+		return h.proxy.Write(ctx, v.text, v.backend.file())
+	}
+	dynamic, err := h.hasDynamicServers(ctx)
+	if err != nil {
+		return err
+	}
+	if dynamic {
+		return h.registerAndWrite(ctx, v, names)
+	}
+	// The reload brings the servers in disabled, since it would presume enabled ones up before any check.
+	if err := v.storeStates(); err != nil {
+		return err
+	}
+	setEnabled := func(enabled bool) string {
+		for _, name := range names {
+			v.backend.setEnabled(name, enabled)
+		}
+		return v.backend.file()
+	}
+	disabled := setEnabled(false)
+	if err := h.reload(ctx, v.text, disabled, v.running); err != nil {
+		return err
+	}
+	return h.proxy.Write(ctx, disabled, setEnabled(state == lb.Up))
 }
 
 // edit changes the view's backend, and returns the names of the servers concerned.
@@ -93,9 +130,9 @@ func (v *view) edit(target cluster.Backend, state lb.State) ([]string, error) {
 	return names, nil
 }
 
-// registerAndInstall adds missing servers first. They start in maintenance, which harms nothing,
+// registerAndWrite adds missing servers first. They start in maintenance, which harms nothing,
 // and a backend that cannot take them then leaves the file as it was.
-func (h *instance) registerAndInstall(ctx context.Context, v *view, names []string) (err error) {
+func (h *instance) registerAndWrite(ctx context.Context, v *view, names []string) (err error) {
 	var added []string
 	defer func() {
 		if err != nil {
@@ -117,7 +154,7 @@ func (h *instance) registerAndInstall(ctx context.Context, v *view, names []stri
 		}
 		added = append(added, name)
 	}
-	return h.install(ctx, v.text, v.backend.file())
+	return h.proxy.Write(ctx, v.text, v.backend.file())
 }
 
 func (h *instance) id(name string) string { return h.location.Load().backend + "/" + name }
@@ -144,8 +181,12 @@ func (h *instance) transition(ctx context.Context, s *server, state lb.State, we
 
 // deleteServer waits a moment for the connections that were shut down to detach. HAProxy does not shut down one that
 // is already half closed, and with the server's host off, that one lasts until the server timeout. The server then
-// stays in maintenance, where it gets no traffic, and goes at the next reload.
+// stays in maintenance, where it gets no traffic, and goes at the next reload. So does any server before HAProxy 2.5.
 func (h *instance) deleteServer(ctx context.Context, name string) error {
+	dynamic, err := h.hasDynamicServers(ctx)
+	if err != nil || !dynamic {
+		return err
+	}
 	deadline := time.Now().Add(detachTimeout)
 	for {
 		reply, err := h.query(ctx, "del server "+h.id(name))
