@@ -19,6 +19,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/config"
 	"github.com/gophercloud/gophercloud/v2/openstack/config/clouds"
@@ -61,25 +62,42 @@ func startCloud(t *testing.T, loseReply *atomic.Bool) (dir, id string) {
 			}
 		}
 	})
+	client := newCloudClient(t)
+	id = client.create("loadbalancer", map[string]any{"vip_subnet_id": "11111111-1111-4111-8111-111111111111"})
+	client.addPool(id, 6443)
+	return dir, id
+}
+
+// cloudClient changes the cloud behind the driver's back.
+type cloudClient struct {
+	*gophercloud.ServiceClient
+	t *testing.T
+}
+
+func newCloudClient(t *testing.T) cloudClient {
 	auth, endpoint, _, err := clouds.Parse(clouds.WithCloudName("test"))
 	must(t, err)
 	provider, err := config.NewProviderClient(t.Context(), auth)
 	must(t, err)
 	client, err := openstack.NewLoadBalancerV2(provider, endpoint)
 	must(t, err)
-	create := func(kind string, fields map[string]any) string {
-		var reply map[string]struct{ ID string }
-		eventually(t, "a new "+kind, func() bool {
-			address, body := client.ServiceURL("lbaas", kind+"s"), map[string]any{kind: fields}
-			_, err := client.Post(t.Context(), address, body, &reply, nil) //nolint:bodyclose // Post does.
-			return err == nil
-		})
-		return reply[kind].ID
-	}
-	id = create("loadbalancer", map[string]any{"vip_subnet_id": "11111111-1111-4111-8111-111111111111"})
-	listener := create("listener", map[string]any{"loadbalancer_id": id, "protocol": "TCP", "protocol_port": 6443})
-	create("pool", map[string]any{"listener_id": listener, "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"})
-	return dir, id
+	return cloudClient{ServiceClient: client, t: t}
+}
+
+func (c cloudClient) create(kind string, fields map[string]any) (id string) {
+	var reply map[string]struct{ ID string }
+	eventually(c.t, "a new "+kind, func() bool {
+		address, body := c.ServiceURL("lbaas", kind+"s"), map[string]any{kind: fields}
+		_, err := c.Post(c.t.Context(), address, body, &reply, nil) //nolint:bodyclose // Post does.
+		return err == nil
+	})
+	return reply[kind].ID
+}
+
+func (c cloudClient) addPool(balancerID string, port int) (id string) {
+	fields := map[string]any{"loadbalancer_id": balancerID, "protocol": "TCP", "protocol_port": port}
+	listener := c.create("listener", fields)
+	return c.create("pool", map[string]any{"listener_id": listener, "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"})
 }
 
 func TestOctavia(t *testing.T) {
@@ -102,6 +120,7 @@ func TestOctavia(t *testing.T) {
 		}
 	})
 	t.Run("CAPO", func(t *testing.T) { testCAPO(t, dir, id, b) })
+	t.Run("CAPO monitor", func(t *testing.T) { testCAPOMonitor(t, dir, id, b) })
 	t.Run("busy", func(t *testing.T) {
 		must(t, os.WriteFile(dir+"/hold", nil, 0o600))
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)

@@ -45,7 +45,7 @@ func TestTimingsThatHaveAnOwnerAreNotWritten(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		_, err = c.setTimings(t.Context(), monitor)
+		_, err = c.recordMonitor(t.Context(), c.object, monitor)
 		patched := client.Actions()[len(client.Actions())-1].GetVerb() == "patch"
 		refusal, refused := errors.AsType[*health.Refusal](err)
 		switch {

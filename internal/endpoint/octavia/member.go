@@ -37,8 +37,29 @@ func (b *Balancer) Set(ctx context.Context, backend cluster.Backend, state lb.St
 				return err
 			}
 		}
-		return nil
+		if b.capo == nil || state != lb.Up {
+			return nil
+		}
+		return b.restoreMonitorPorts(ctx)
 	}))
+}
+
+// restoreMonitorPorts keeps a member that has just been enabled from failing the API's check on an additional port.
+func (b *Balancer) restoreMonitorPorts(ctx context.Context) error {
+	monitored, err := b.monitoredPools(b.capo.object)
+	if err != nil {
+		return err
+	}
+	for _, p := range monitored[1:] {
+		monitor, err := b.monitor(ctx, p)
+		if err == nil && isHTTPS(monitor) {
+			err = b.converge(ctx, b.monitorPortStep(p, b.pools[0].port))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (b *Balancer) members(ctx context.Context, p pool) ([]pools.Member, error) {

@@ -1,9 +1,11 @@
 package octavia
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/monitors"
@@ -25,16 +27,60 @@ func (b *Balancer) SetMonitor(ctx context.Context, m cluster.Monitor) error {
 }
 
 func (b *Balancer) replaceMonitor(ctx context.Context, m cluster.Monitor) error {
-	var old *monitors.Monitor
-	read := func(ctx context.Context) (done bool, err error) {
-		old, err = b.monitor(ctx)
-		return true, err
+	targets := b.pools[:1]
+	var undos []func(context.Context) error
+	if b.capo != nil {
+		current, err := b.capo.get(ctx)
+		if err != nil {
+			return err
+		}
+		if targets, err = b.monitoredPools(current); err != nil {
+			return err
+		}
+		// The timings go first, or CAPO would set them back.
+		undo, err := b.capo.recordMonitor(ctx, current, m)
+		if err != nil {
+			return err
+		}
+		undos = append(undos, undo)
 	}
-	if err := b.converge(ctx, read); err != nil {
-		return err
+	for _, p := range targets {
+		var old *monitors.Monitor
+		err := b.converge(ctx, func(ctx context.Context) (done bool, err error) {
+			old, err = b.monitor(ctx, p)
+			return true, err
+		})
+		if err == nil {
+			undos = append(undos, func(ctx context.Context) error { return b.setPoolMonitor(ctx, p, old) })
+			err = b.setPoolMonitor(ctx, p, b.newMonitor(p, m, old))
+		}
+		if err != nil {
+			return undoAfter(ctx, err, undos)
+		}
 	}
-	wanted := &monitors.Monitor{
-		Name:           b.pools[0].name,
+	return nil
+}
+
+func undoAfter(ctx context.Context, cause error, undos []func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	var failures []error
+	for _, undo := range undos {
+		failures = append(failures, undo(ctx))
+	}
+	if err := errors.Join(failures...); err != nil {
+		return fmt.Errorf("%w; putting the old monitor back failed too: %w", cause, err)
+	}
+	return cause
+}
+
+func (b *Balancer) newMonitor(p pool, m cluster.Monitor, old *monitors.Monitor) *monitors.Monitor {
+	name := p.name
+	if old != nil && b.capo == nil {
+		name = old.Name
+	}
+	return &monitors.Monitor{
+		Name:           name,
 		Type:           m.Type,
 		Delay:          int(m.Delay.Seconds()),
 		Timeout:        int(m.Timeout.Seconds()),
@@ -44,40 +90,66 @@ func (b *Balancer) replaceMonitor(ctx context.Context, m cluster.Monitor) error 
 		URLPath:        m.URLPath,
 		ExpectedCodes:  m.ExpectedCodes,
 	}
-	if old != nil && b.capo == nil {
-		wanted.Name = old.Name
+}
+
+// setPoolMonitor gives a pool the monitor, or none if wanted is nil. An additional port does not answer an HTTPS
+// check, so its members are pointed at the API's port before they get one, and back after they have lost it.
+func (b *Balancer) setPoolMonitor(ctx context.Context, p pool, wanted *monitors.Monitor) error {
+	steps := []step{b.monitorStep(p, wanted)}
+	if p != b.pools[0] {
+		steps = append(steps, b.monitorPortStep(p, b.monitorPort(p, wanted)))
+		if isHTTPS(wanted) {
+			slices.Reverse(steps)
+		}
 	}
-	undoTimings := func(context.Context) error { return nil }
-	if b.capo != nil { // First, or CAPO would set them back.
-		var err error
-		if undoTimings, err = b.capo.setTimings(ctx, m); err != nil {
+	for _, step := range steps {
+		if err := b.converge(ctx, step); err != nil {
 			return err
 		}
 	}
-	err := b.converge(ctx, b.monitorStep(wanted))
-	if err == nil {
-		return nil
+	return nil
+}
+
+func isHTTPS(m *monitors.Monitor) bool { return m != nil && m.Type == balancer.HTTPS }
+
+// monitorPort is where the members of an additional pool are to be checked under a monitor.
+func (b *Balancer) monitorPort(p pool, m *monitors.Monitor) int {
+	if isHTTPS(m) {
+		return b.pools[0].port
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
-	defer cancel()
-	if undoErr := errors.Join(undoTimings(ctx), b.converge(ctx, b.monitorStep(old))); undoErr != nil {
-		return fmt.Errorf("%w; putting the old monitor back failed too: %w", err, undoErr)
+	return p.port
+}
+
+// checkedElsewhere returns the pool's members that are not checked at the port.
+func (b *Balancer) checkedElsewhere(ctx context.Context, p pool, port int) ([]pools.Member, error) {
+	members, err := b.members(ctx, p)
+	isCheckedAtPort := func(m pools.Member) bool { return cmp.Or(m.MonitorPort, m.ProtocolPort) == port }
+	return slices.DeleteFunc(members, isCheckedAtPort), err
+}
+
+func (b *Balancer) monitorPortStep(p pool, port int) step {
+	return func(ctx context.Context) (bool, error) {
+		members, err := b.checkedElsewhere(ctx, p, port)
+		if err != nil || len(members) == 0 {
+			return true, err
+		}
+		update := pools.UpdateMemberOpts{MonitorPort: &port}
+		return false, pools.UpdateMember(ctx, b.client, p.id, members[0].ID, update).Err
 	}
-	return err
 }
 
 // monitorStep leads to wanted, which is nil for no monitor.
-func (b *Balancer) monitorStep(wanted *monitors.Monitor) func(context.Context) (bool, error) {
+func (b *Balancer) monitorStep(p pool, wanted *monitors.Monitor) step {
 	wrote := false
 	return func(ctx context.Context) (bool, error) {
-		found, err := b.monitor(ctx)
+		found, err := b.monitor(ctx, p)
 		if err != nil || found == nil && wanted == nil {
 			return true, err
 		}
 		if found == nil {
 			wrote = true
 			return false, monitors.Create(ctx, b.client, monitors.CreateOpts{
-				PoolID:         b.pools[0].id,
+				PoolID:         p.id,
 				Name:           wanted.Name,
 				Type:           wanted.Type,
 				Delay:          wanted.Delay,
@@ -115,13 +187,13 @@ func (b *Balancer) monitorStep(wanted *monitors.Monitor) func(context.Context) (
 	}
 }
 
-// monitor returns that of the API's pool, or nil.
-func (b *Balancer) monitor(ctx context.Context) (*monitors.Monitor, error) {
-	p, err := pools.Get(ctx, b.client, b.pools[0].id).Extract()
-	if err != nil || p.MonitorID == "" {
+// monitor returns a pool's monitor, or nil.
+func (b *Balancer) monitor(ctx context.Context, p pool) (*monitors.Monitor, error) {
+	found, err := pools.Get(ctx, b.client, p.id).Extract()
+	if err != nil || found.MonitorID == "" {
 		return nil, err
 	}
-	return monitors.Get(ctx, b.client, p.MonitorID).Extract()
+	return monitors.Get(ctx, b.client, found.MonitorID).Extract()
 }
 
 func describeMonitor(m *monitors.Monitor) *cluster.Monitor {

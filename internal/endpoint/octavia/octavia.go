@@ -138,7 +138,7 @@ func (b *Balancer) Read(ctx context.Context) (*cluster.Balancer, error) {
 			lists[i] = append(lists[i], backend)
 		}
 	}
-	monitor, err := b.monitor(ctx)
+	monitor, err := b.monitor(ctx, b.pools[0])
 	if err != nil {
 		return nil, b.wrap(err)
 	}
@@ -170,9 +170,12 @@ func requireActive(what, status string) error {
 	return errPending
 }
 
-// converge calls step, which reads and then makes at most one change, until it finds nothing to do.
+// step reads, and then makes at most one change. It is done when it finds nothing to change.
+type step func(context.Context) (done bool, err error)
+
+// converge calls step until it is done.
 // So a write is never repeated blindly, and a 409 is judged by the state and not by its wording.
-func (b *Balancer) converge(ctx context.Context, step func(context.Context) (done bool, err error)) error {
+func (b *Balancer) converge(ctx context.Context, step step) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
 	attempts := 0
