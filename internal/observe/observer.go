@@ -16,6 +16,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
 // Observer observes one cluster. It remembers which failures are confirmed from one observation to the
@@ -162,6 +163,7 @@ func (ob *observation) collect(ctx context.Context) {
 	background.Go(func() { ob.readKubeadmConfig(ctx) })
 	ob.probeHosts(ctx, machines.ExternalEtcd)
 	background.Wait()
+	lb.FillAddresses(ob.snapshot)
 
 	ob.snapshot.Time = ob.Now()
 	slices.SortFunc(ob.snapshot.ReadErrors, bySource)

@@ -63,6 +63,26 @@ func BackendOf(pool *cluster.Balancer, node *cluster.Node) (backend cluster.Back
 	return backend, false
 }
 
+// FillAddresses gives each Machine that shows no address yet that of the Octavia member with its name. Cluster API
+// Provider OpenStack adds a member, enabled, before it publishes the address. Until then the member would pass for a
+// stray, and nothing would disable it.
+func FillAddresses(s *cluster.Snapshot) {
+	if s.Balancer == nil || s.Balancer.Kind != "octavia" {
+		return
+	}
+	for i := range s.Nodes {
+		node := &s.Nodes[i]
+		if len(node.Addresses) > 0 || node.Machine == nil || node.Machine.Infrastructure == "" {
+			continue
+		}
+		for _, backend := range s.Balancer.Backends {
+			if backend.Name == node.Machine.Infrastructure {
+				node.Addresses = []string{backend.Address}
+			}
+		}
+	}
+}
+
 func pointsAt(b cluster.Backend, node *cluster.Node) bool {
 	url := "https://" + net.JoinHostPort(b.Address, "1")
 	return b.Port == node.APIPort && cluster.PointsAt([]string{url}, append([]string{node.Name}, node.Addresses...))

@@ -66,6 +66,20 @@ func TestCompare(t *testing.T) {
 	}
 }
 
+func TestAMemberIsDisabledBeforeItsMachineShowsAnAddress(t *testing.T) {
+	s := scenario.Build("capi 3", "balancer", "no-node cp3").Snapshot()
+	s.Balancer.Kind = "octavia"
+	node := &s.Nodes[2]
+	node.Machine.Infrastructure = s.Balancer.Backends[2].Name
+	node.Addresses = nil
+	node.Name = "not-yet-named"
+	lb.FillAddresses(s)
+	entries := lb.Compare(s, lb.Policy{Prune: true})
+	if len(entries) != 3 || entries[2].Node != node.Name || entries[2].Want != lb.Down {
+		t.Errorf("got %+v", entries)
+	}
+}
+
 func TestASyncIsSafeAndSettles(t *testing.T) {
 	random, prune := rand.New(rand.NewPCG(1, 2)), lb.Policy{Prune: true}
 	states := []string{"up", "down", "failing", "partial", "absent"}
