@@ -118,7 +118,7 @@ func (ob *observation) readHost(ctx context.Context, listed inventory.Host) inve
 		h.result = cluster.ProbeResult{State: cluster.Failed, Reason: cluster.ReasonTimeout, Cause: cause}
 	}
 	if err != nil && !strings.Contains(h.result.Cause, h.ssh.Route()) {
-		h.result.Cause += "; tried " + h.ssh.Route()
+		h.result.Cause = strings.TrimPrefix(h.result.Cause, h.Name+": ") + "; tried " + h.ssh.Route()
 	}
 	return h
 }

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"regexp"
@@ -25,7 +26,8 @@ type sshLog struct {
 }
 
 // routineLine matches debug output, and what ssh adds to every failure of a proxy.
-var routineLine = regexp.MustCompile(`^(debug\d: |Authenticated to |Connection closed by UNKNOWN|stdio forwarding|$)`)
+var routineLine = regexp.MustCompile(`^(debug\d: |Authenticated to |Connection closed by UNKNOWN|stdio forwarding|` +
+	`kex_exchange_identification: Connection closed|$)`)
 
 func (l *sshLog) Write(p []byte) (int, error) {
 	const maxBytes = 16 << 10
@@ -72,7 +74,7 @@ func (l *sshLog) failure(r *route) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	says := func(phrase string) bool { return strings.Contains(l.messages, phrase) }
-	detail := lastLines(l.messages + l.partial)
+	detail := cmp.Or(lastLines(l.messages+l.partial), "the connection was closed")
 	atProxy := len(r.hops) > 0 && l.hostKey == ""
 	subject := r.String()
 	if atProxy {
