@@ -7,8 +7,10 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/progress"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 )
 
 func (t task) stopAPIServer(ctx context.Context) error {
@@ -16,7 +18,7 @@ func (t task) stopAPIServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := apply.Interruptible(ctx)
+	ctx, cancel := progress.Interruptible(ctx)
 	defer cancel()
 	return t.awaitOutOfService(ctx)
 }
@@ -25,9 +27,9 @@ func (t task) startAPIServer(ctx context.Context) error {
 	return kubeadm.StartControlPlane(ctx, t.host())
 }
 
-func (t task) repoint(ctx context.Context) error {
+func (t task) setEtcdServers(ctx context.Context) error {
 	err := t.stopGracefully(ctx, func() (kubeadm.APIServer, error) {
-		return kubeadm.SetEtcdServers(ctx, t.host(), t.intent.EtcdServers)
+		return kubeadm.SetEtcdServers(ctx, t.host(), params[plan.EtcdServersParams](t).URLs)
 	})
 	if err != nil {
 		return err
@@ -38,7 +40,7 @@ func (t task) repoint(ctx context.Context) error {
 // awaitStartup fails if the kubelet cannot start the target's apiserver again. Whether that becomes
 // ready is for the plan's next step to see.
 func (t task) awaitStartup(ctx context.Context) error {
-	watch, cancel := apply.Interruptible(ctx)
+	watch, cancel := progress.Interruptible(ctx)
 	defer cancel()
 	startup := kubeadm.Startup{Host: t.host().Host}
 	var crashLoop error
@@ -51,24 +53,28 @@ func (t task) awaitStartup(ctx context.Context) error {
 		return started, err
 	})
 	if crashLoop != nil {
-		return apply.Final{Err: crashLoop}
+		return retry.Permanent(crashLoop)
 	}
 	if len(t.snapshot.Nodes) > 1 || t.API == nil || !t.apiServerServes() {
 		return nil
 	}
 	// The lock is in the API, so no other step can be taken before that is back.
 	return until(ctx, 3*time.Minute, "the API is back", func(ctx context.Context) (bool, error) {
-		if answer := t.API.Conn().Readyz(ctx); !answer.OK() {
+		answer := t.API.Conn().Readyz(ctx)
+		if !answer.OK() {
 			return false, errors.New(answer.Cause)
 		}
 		return true, nil
 	})
 }
 
-func (t task) repointKubeadm(ctx context.Context) error {
+func (t task) setKubeadmEndpoints(ctx context.Context) error {
 	for _, node := range t.snapshot.Nodes {
-		if host := t.snapshot.Host(node.Name); host != nil && host.SSH.OK() {
-			if err := kubeadm.SetKubeKeyEtcdEndpoints(ctx, t.Hosts.SSH(host.InventoryName), t.intent.EtcdServers); err != nil {
+		host := t.snapshot.Host(node.Name)
+		if host != nil && host.SSH.OK() {
+			err := kubeadm.SetKubeKeyEtcdEndpoints(ctx, t.Hosts.SSH(host.InventoryName),
+				params[plan.EtcdServersParams](t).URLs)
+			if err != nil {
 				return err
 			}
 		}
@@ -79,5 +85,5 @@ func (t task) repointKubeadm(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	return config.SetEtcdEndpoints(ctx, t.API.Conn(), t.intent.EtcdServers)
+	return config.SetEtcdEndpoints(ctx, t.API.Conn(), params[plan.EtcdServersParams](t).URLs)
 }

@@ -7,9 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/balancer"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/progress"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
@@ -25,21 +27,23 @@ func (t task) set(ctx context.Context, state lb.State) error {
 	return t.Balancer.Set(ctx, *t.target.Backend, state)
 }
 
-func (t task) admit(ctx context.Context) error  { return t.set(ctx, lb.Down) }
-func (t task) enable(ctx context.Context) error { return t.set(ctx, lb.Up) }
-func (t task) drop(ctx context.Context) error   { return t.set(ctx, lb.Absent) }
-func (t task) forget(ctx context.Context) error { return t.recordDrain(ctx, false) }
+func (t task) addDisabled(ctx context.Context) error   { return t.set(ctx, lb.Down) }
+func (t task) enableBackend(ctx context.Context) error { return t.set(ctx, lb.Up) }
+func (t task) removeBackend(ctx context.Context) error { return t.set(ctx, lb.Absent) }
+func (t task) clearDrained(ctx context.Context) error  { return t.recordDrain(ctx, false) }
 
-func (t task) promote(ctx context.Context) error {
-	if err := t.set(ctx, lb.Up); err != nil {
+func (t task) promoteBackend(ctx context.Context) error {
+	err := t.set(ctx, lb.Up)
+	if err != nil {
 		return err
 	}
-	return t.forget(ctx)
+	return t.clearDrained(ctx)
 }
 
-// withdraw records the drain first, so that no sync can find the backend out and put it back.
-func (t task) withdraw(ctx context.Context) error {
-	if err := t.recordDrain(ctx, true); err != nil {
+// drainBackend records the drain first, so that no sync can find the backend out and put it back.
+func (t task) drainBackend(ctx context.Context) error {
+	err := t.recordDrain(ctx, true)
+	if err != nil {
 		return err
 	}
 	// The clients of a broken apiserver are better off elsewhere, as are those of one that we cannot stop.
@@ -54,11 +58,13 @@ func (t task) withdraw(ctx context.Context) error {
 func (t task) recordDrain(ctx context.Context, drained bool) error {
 	node := t.snapshot.Node(t.target.Name)
 	// A drain of our own is cleared even if a stale read does not show it.
-	if node == nil || node.BackendDrained == drained && (drained || !t.intent.Withdrew(*t.target)) {
+	if node == nil || node.BackendDrained == drained &&
+		(drained || !t.op.Status.HasBegun(t.target.Name, plan.DrainBackend)) {
 		return nil
 	}
 	if node.Machine != nil {
-		if err := t.Cluster.SetBackendDrained(ctx, node.Machine.Name, node.Machine.UID, drained); err != nil || drained {
+		err := t.Cluster.SetBackendDrained(ctx, node.Machine.Name, node.Machine.UID, drained)
+		if err != nil || drained {
 			return err
 		}
 	}
@@ -72,9 +78,9 @@ func (t task) recordDrain(ctx context.Context, drained bool) error {
 	return t.API.Conn().PatchNode(ctx, node.Name, node.UID, map[string]any{lb.DrainedAnnotation: value}, nil)
 }
 
-// disconnect is for an apiserver that we cannot stop, and so cannot have tell its clients to move.
-func (t task) disconnect(ctx context.Context) error {
-	ctx, cancel := apply.Interruptible(ctx)
+// closeConnections is for an apiserver that we cannot stop, and so cannot have tell its clients to move.
+func (t task) closeConnections(ctx context.Context) error {
+	ctx, cancel := progress.Interruptible(ctx)
 	defer cancel()
 	_ = until(ctx, requestGrace, "its connections end", func(ctx context.Context) (bool, error) {
 		pool, err := t.Balancer.Read(ctx)
@@ -82,19 +88,20 @@ func (t task) disconnect(ctx context.Context) error {
 			return balancer.SameEndpoint(b, *t.target.Backend) && (b.Connections == nil || *b.Connections > 0)
 		}), err
 	})
-	apply.Report(ctx, "closing each of its connections between two requests")
+	progress.Report(ctx, "closing each of its connections between two requests")
 	return t.set(ctx, lb.Closed)
 }
 
 // setMonitor watches the new monitor for as long as it would need to fail a node.
 func (t task) setMonitor(ctx context.Context) error {
-	monitor, old := *t.intent.Monitor, t.snapshot.Balancer.Monitor
-	if err := t.Balancer.SetMonitor(ctx, monitor); err != nil {
-		return apply.Final{Err: err}
+	monitor, old := params[cluster.Monitor](t), t.snapshot.Balancer.Monitor
+	err := t.Balancer.SetMonitor(ctx, monitor)
+	if err != nil {
+		return retry.Permanent(err)
 	}
 	watched := slices.DeleteFunc(lb.Compare(t.snapshot, lb.Policy{}), func(e lb.Entry) bool { return !e.Serving() })
 	var failed string
-	trial, cancel := apply.Interruptible(ctx)
+	trial, cancel := progress.Interruptible(ctx)
 	defer cancel()
 	trialTime := monitor.Delay*time.Duration(monitor.MaxRetriesDown) + monitor.Timeout
 	_ = until(trial, trialTime, "the new monitor has had time to fail a node", func(ctx context.Context) (bool, error) {
@@ -103,13 +110,16 @@ func (t task) setMonitor(ctx context.Context) error {
 			return false, err
 		}
 		for _, e := range watched {
-			if slices.ContainsFunc(pool.Backends, func(b cluster.Backend) bool { return balancer.SameEndpoint(b, e.Backend) && b.Health == cluster.Failed }) {
+			if slices.ContainsFunc(pool.Backends,
+				func(b cluster.Backend) bool {
+					return balancer.SameEndpoint(b, e.Backend) &&
+						b.Health == cluster.Failed
+				}) {
 				failed = e.Node
 			}
 		}
 		return failed != "", nil
 	})
-	var err error
 	switch {
 	case failed != "":
 		err = fmt.Errorf("it failed %s, which is ready", failed)
@@ -118,12 +128,14 @@ func (t task) setMonitor(ctx context.Context) error {
 	default:
 		return nil
 	}
-	if old == nil || balancer.ValidateMonitor(*old) != nil { // A TCP check is the nearest to one that cannot be set again.
+	// A TCP check is the nearest to one that cannot be set again.
+	if old == nil || balancer.ValidateMonitor(*old) != nil {
 		monitor.Type, monitor.URLPath, monitor.ExpectedCodes = balancer.TCP, "", ""
 		old = &monitor
 	}
-	if restoreErr := t.Balancer.SetMonitor(ctx, *old); restoreErr != nil {
-		return apply.Final{Err: errors.Join(err, fmt.Errorf("and the old one could not be put back: %w", restoreErr))}
+	restoreErr := t.Balancer.SetMonitor(ctx, *old)
+	if restoreErr != nil {
+		return retry.Permanent(errors.Join(err, fmt.Errorf("and the old one could not be put back: %w", restoreErr)))
 	}
-	return apply.Final{Err: fmt.Errorf("%w, so the monitor is %s again", err, old.Type)}
+	return retry.Permanentf("%w, so the monitor is %s again", err, old.Type)
 }

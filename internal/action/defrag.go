@@ -6,15 +6,15 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
-	"github.com/kubectlcp/kubectl-cp/internal/preflight"
+	"github.com/kubectlcp/kubectl-cp/internal/progress"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 )
 
 const (
-	// kubeletPatience is half of what kubeadm's liveness probe allows a frozen etcd.
-	kubeletPatience = 40 * time.Second
+	// kubeletPauseAfter is half of what kubeadm's liveness probe allows a frozen etcd.
+	kubeletPauseAfter = 40 * time.Second
 
 	// pauseKubeletScript leaves the node's containers running. The timer outlasts the step's own
 	// limit, and starts the kubelet again if we never do.
@@ -30,26 +30,28 @@ systemctl stop kubectl-cp-start-kubelet.timer`
 // defragment is never tried twice: a member whose reply was lost may still be at work, and a second
 // request would freeze it again.
 func (t task) defragment(ctx context.Context) error {
-	seat := t.target.Seat(t.snapshot.Membership())
-	if seat == nil {
-		return apply.Final{Err: errors.New("it is no longer a member")}
+	member := t.target.MemberIn(t.snapshot.Membership())
+	if member == nil {
+		return retry.Permanentf("it is no longer a member")
 	}
-	check := &preflight.Check{Clients: t.Set, Snapshot: t.snapshot}
-	if _, err := check.RoomToDefragment(ctx, seat); err != nil {
-		return apply.Final{Err: err}
+	_, err := t.inspector().RoomToDefragment(ctx, member)
+	if err != nil {
+		return retry.Permanent(err)
 	}
 
-	client := t.Member(seat.ID)
+	client := t.Member(member.ID)
 	resumeKubelet := t.keepKubeletFromKillingEtcd(ctx)
 	began := time.Now()
-	err := client.Defragment(ctx)
+	err = client.Defragment(ctx)
 	took := time.Since(began)
-	if err := errors.Join(err, resumeKubelet()); err != nil {
-		return apply.Final{Err: err}
+	err = errors.Join(err, resumeKubelet())
+	if err != nil {
+		return retry.Permanent(err)
 	}
-	if status, err := client.Status(ctx); err == nil {
-		t.intent.Trace("%s: from %s to %s, in %s.",
-			t.target.Name, size(seat.Endpoint.DBSize), size(status.DbSize), took.Round(100*time.Millisecond))
+	status, err := client.Status(ctx)
+	if err == nil {
+		t.op.Status.Notef("%s: from %s to %s, in %s.",
+			t.target.Name, size(member.Endpoint.DBSize), size(status.DbSize), took.Round(100*time.Millisecond))
 	}
 	return nil
 }
@@ -70,15 +72,16 @@ func (t task) keepKubeletFromKillingEtcd(ctx context.Context) (resume func() err
 	frozen, thawed := context.WithCancel(ctx)
 	paused := make(chan bool)
 	go func() {
-		clock.Sleep(frozen, kubeletPatience)
+		clock.Sleep(frozen, kubeletPauseAfter)
 		if frozen.Err() != nil {
 			paused <- false
 			return
 		}
-		if err := change(pauseKubeletScript); err != nil {
-			apply.Report(ctx, "the kubelet could not be stopped, and may restart etcd: "+err.Error())
+		err := change(pauseKubeletScript)
+		if err != nil {
+			progress.Report(ctx, "the kubelet could not be stopped, and may restart etcd: "+err.Error())
 		} else {
-			apply.Report(ctx, "the kubelet is stopped until this is done, so that it does not restart etcd")
+			progress.Report(ctx, "the kubelet is stopped until this is done, so that it does not restart etcd")
 		}
 		paused <- true
 	}()
@@ -87,7 +90,8 @@ func (t task) keepKubeletFromKillingEtcd(ctx context.Context) (resume func() err
 		if !<-paused {
 			return nil
 		}
-		if err := change(resumeKubeletScript); err != nil {
+		err := change(resumeKubeletScript)
+		if err != nil {
 			return fmt.Errorf("the kubelet may still be stopped; run systemctl start kubelet there: %w", err)
 		}
 		return nil

@@ -9,9 +9,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/handover"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/progress"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 )
 
 func (t task) setCordon(ctx context.Context, on bool) error {
@@ -21,39 +22,40 @@ func (t task) setCordon(ctx context.Context, on bool) error {
 func (t task) cordon(ctx context.Context) error   { return t.setCordon(ctx, true) }
 func (t task) uncordon(ctx context.Context) error { return t.setCordon(ctx, false) }
 
-// Handovers returns the runner of the observed cluster's handovers.
-func (w *World) Handovers() *handover.Runner {
-	if w.runner == nil {
-		w.runner = &handover.Runner{API: w.API, Identity: w.Identity, Drain: w.Drain}
+// handovers returns the runner of the observed cluster's handovers.
+func (e *Executor) handovers() *handover.Runner {
+	if e.runner == nil {
+		e.runner = &handover.Runner{API: e.API, Identity: e.identity, Drain: e.Drain, Abort: e.AbortHandovers}
 	}
-	return w.runner
+	return e.runner
 }
 
-func (t task) load(ctx context.Context) (handover.NodePods, error) {
+func (t task) listPods(ctx context.Context) (handover.NodePods, error) {
 	ctx, cancel := interruptibleFor(ctx, time.Minute)
 	defer cancel()
-	load, err := t.Handovers().ListPods(ctx, t.target.Name, t.Drain)
+	listed, err := t.handovers().ListPods(ctx, t.target.Name, t.Drain)
 	if errors.Is(err, kube.ErrUndrainable) {
-		err = apply.Final{Err: err}
+		err = retry.Permanent(err)
 	}
-	return load, err
+	return listed, err
 }
 
 func (t task) handOver(ctx context.Context) error {
 	drain := t.nodeDrain()
-	isSubject := func(s handover.Subject) bool { return string(s.Pod.UID) == t.subject }
+	isSubject := func(s handover.Subject) bool { return string(s.Pod.UID) == t.step.Subject }
 	if !slices.ContainsFunc(drain.handovers, isSubject) {
-		load, err := t.load(ctx)
+		listed, err := t.listPods(ctx)
 		if err != nil {
 			return err
 		}
-		drain.handovers = load.Handovers
+		drain.handovers = listed.Handovers
 	}
 	at := slices.IndexFunc(drain.handovers, isSubject)
 	if at < 0 {
 		return nil
 	}
-	if err := t.advance(ctx, drain.handovers[at]); err != nil {
+	err := t.advance(ctx, drain.handovers[at])
+	if err != nil {
 		return err
 	}
 	drain.handovers = nil
@@ -62,73 +64,77 @@ func (t task) handOver(ctx context.Context) error {
 
 // advance returns nil once the subject's handover has ended well.
 func (t task) advance(ctx context.Context, subject handover.Subject) error {
-	turn, err := t.takeTurns(ctx, subject)
-	switch own := turn.State != nil && turn.Pod.UID == subject.Pod.UID; {
+	result, err := t.reconcile(ctx, subject)
+	own := result.State != nil && result.Pod.UID == subject.Pod.UID
+	switch {
 	case err != nil:
-		// Not wrapped: the API turns a count down that someone has just changed, and the next turn deals with that.
+		// Not wrapped: the API rejects a replica count that someone has just changed, and the next call handles that.
 		return errors.New(err.Error())
-	case turn.State == nil:
+	case result.State == nil:
 		return nil
-	case turn.Stuck:
-		return apply.Final{Err: fmt.Errorf("the handover of %s is overdue and cannot be undone, so every pod is kept; the same command goes on with it: %s", turn.Subject, turn.Progress())}
+	case result.Stuck:
+		return retry.Permanentf("the handover of %s is overdue and cannot be undone, so every pod is kept; "+
+			"the same command goes on with it: %s", result.Subject, result.Progress())
 	case !own:
-		return apply.Pending(fmt.Sprintf("the handover of %s comes first: %s", turn.Subject, turn.Progress()))
-	case turn.Holder != "":
-		return apply.Pending(fmt.Sprintf("%s (by %s)", turn.Progress(), turn.Holder))
-	case !turn.Ended:
-		return apply.Pending(turn.Progress())
-	case turn.Failure != "" && (turn.Lost || !t.Handovers().Abort):
-		return apply.Final{Err: errors.New(turn.Failure)}
+		return retry.InProgress("the handover of %s comes first: %s", result.Subject, result.Progress())
+	case result.Holder != "":
+		return retry.InProgress("%s (by %s)", result.Progress(), result.Holder)
+	case !result.Ended:
+		return retry.InProgressError(result.Progress())
+	case result.Failure != "" && (result.Lost || !t.AbortHandovers):
+		return retry.Permanent(errors.New(result.Failure))
 	}
 	return nil
 }
 
-// takeTurns goes on at once after a turn that has nothing to wait for. It returns within about a second if the
-// turns allow, so that a stop is noticed and the cluster's health is checked.
-func (t task) takeTurns(ctx context.Context, subject handover.Subject) (handover.Result, error) {
+// reconcile goes on at once after a phase that has nothing to wait for. It returns within about a second if the
+// handover allows, so that a stop is noticed and the cluster's health is checked.
+func (t task) reconcile(ctx context.Context, subject handover.Subject) (handover.Result, error) {
 	t.allowTimeFor(ctx, subject)
 	for began := time.Now(); ; {
-		turn, err := t.Handovers().Reconcile(ctx, subject)
-		if err != nil || turn.State == nil {
-			return turn, err
+		result, err := t.handovers().Reconcile(ctx, subject)
+		if err != nil || result.State == nil {
+			return result, err
 		}
-		if turn.Pod.UID != subject.Pod.UID {
-			t.allowTimeFor(ctx, turn.Subject)
-			return turn, nil
+		if result.Pod.UID != subject.Pod.UID {
+			t.allowTimeFor(ctx, result.Subject)
+			return result, nil
 		}
-		if !turn.Advanced || turn.Ended || time.Since(began) > time.Second {
-			return turn, nil
+		if !result.Advanced || result.Ended || time.Since(began) > time.Second {
+			return result, nil
 		}
-		apply.Report(ctx, turn.Progress())
+		progress.Report(ctx, result.Progress())
 	}
 }
 
-// drain takes one round, so that the cluster's health is checked between the rounds.
-func (t task) drain(ctx context.Context) error {
+// drainNode takes one round, so that the cluster's health is checked between the rounds.
+func (t task) drainNode(ctx context.Context) error {
 	node := t.snapshot.Node(t.target.Name)
 	if node != nil && !node.Cordoned {
-		if err := t.cordon(ctx); err != nil {
+		err := t.cordon(ctx)
+		if err != nil {
 			return err
 		}
 	}
 	drain := t.nodeDrain()
-	if err := t.refresh(ctx, drain); err != nil {
+	err := t.refresh(ctx, drain)
+	if err != nil {
 		return err
 	}
 	if len(drain.handovers) > 0 {
 		subject := drain.handovers[0]
-		var progress apply.Pending
+		var status retry.InProgressError
 		err := t.advance(ctx, subject)
 		if err == nil {
 			drain.handovers, drain.pods = nil, nil
-		} else if !errors.As(err, &progress) {
+		} else if !errors.As(err, &status) {
 			return fmt.Errorf("hand %s over: %w", subject, err)
 		}
-		return apply.Pending(fmt.Sprintf("handing %s over: %s", subject, progress))
+		return retry.InProgress("handing %s over: %s", subject, status)
 	}
 	if len(drain.pods) == 0 {
 		for _, name := range drain.returned {
-			t.intent.Trace("Pod %s came to %s despite the cordon, and was not evicted: it would only come back.",
+			t.op.Status.Notef("Pod %s came to %s despite the cordon, and was not evicted: it would only come back.",
 				name, t.target.Name)
 		}
 		delete(t.drains, t.target.Name)
@@ -141,9 +147,9 @@ func (t task) drain(ctx context.Context) error {
 	case err != nil:
 		return err
 	case len(waiting) > 1:
-		return apply.Pending(fmt.Sprintf("%s, and %d more", waiting[0], len(waiting)-1))
+		return retry.InProgress("%s, and %d more", waiting[0], len(waiting)-1)
 	}
-	return apply.Pending(waiting[0])
+	return retry.InProgressError(waiting[0])
 }
 
 // refresh brings what is left to do up to date. The node's pods are listed only when the known ones have gone.
@@ -161,12 +167,12 @@ func (t task) refresh(ctx context.Context, drain *nodeDrain) error {
 	if len(drain.pods) > 0 {
 		return nil
 	}
-	load, err := t.load(ctx)
+	listed, err := t.listPods(ctx)
 	if err != nil {
 		return err
 	}
-	drain.handovers = load.Handovers
-	drain.take(slices.DeleteFunc(load.Rest, t.endsUnreported))
+	drain.handovers = listed.Handovers
+	drain.take(slices.DeleteFunc(listed.Rest, t.endsUnreported))
 	return nil
 }
 
@@ -192,7 +198,7 @@ func (t task) endsUnreported(pod corev1.Pod) bool {
 }
 
 func interruptibleFor(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	ctx, release := apply.Interruptible(ctx)
+	ctx, release := progress.Interruptible(ctx)
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	return ctx, func() {
 		cancel()

@@ -2,7 +2,6 @@ package action
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -16,10 +15,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/drain"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -70,7 +70,8 @@ func (n *drainedNode) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer n.mu.Unlock()
 	w.Header().Set("Content-Type", "application/json")
 	var reply any = struct{}{}
-	switch path := r.URL.Path; {
+	path := r.URL.Path
+	switch {
 	case path == "/api/v1/pods":
 		n.lists++
 		list := corev1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}}
@@ -90,7 +91,7 @@ func (n *drainedNode) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(reply)
 }
 
-// drain takes rounds until the drain ends, and returns its notes.
+// drainNode takes rounds until the drain ends, and returns its notes.
 func (n *drainedNode) drain(t *testing.T, node cluster.Node) string {
 	t.Helper()
 	n.makePod()
@@ -101,14 +102,14 @@ func (n *drainedNode) drain(t *testing.T, node cluster.Node) string {
 		t.Fatal(err)
 	}
 	defer api.Close()
-	world, intent := &World{Set: &clients.Set{API: api}}, &plan.Intent{}
-	step := plan.Step{Action: plan.Drain, On: &plan.Target{Name: node.Name}}
+	executor, op := New(&clients.Set{API: api}, Options{}, "test"), &plan.Operation{Spec: &drain.Spec{}}
+	step := plan.Step{Action: plan.DrainNode, Target: &plan.Target{Name: node.Name}}
 	for range 50 {
-		err := world.Do(t.Context(), intent, step, &cluster.Snapshot{Time: time.Now(), Nodes: []cluster.Node{node}})
+		err := executor.Do(t.Context(), op, step, &cluster.Snapshot{Time: time.Now(), Nodes: []cluster.Node{node}})
 		if err == nil {
-			return strings.Join(intent.Traces, "\n")
+			return strings.Join(op.Status.Notes, "\n")
 		}
-		if !errors.As(err, new(apply.Pending)) {
+		if !retry.IsInProgress(err) {
 			t.Fatal(err)
 		}
 		n.tick()
@@ -124,21 +125,24 @@ func healthyNode() cluster.Node {
 
 func TestAPodThatToleratesTheCordonIsEvictedOnceAndNamed(t *testing.T) {
 	n := &drainedNode{comesBack: true, tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}
-	if notes := n.drain(t, healthyNode()); n.evictions != 1 || !strings.Contains(notes, "network/operator-2") {
+	notes := n.drain(t, healthyNode())
+	if n.evictions != 1 || !strings.Contains(notes, "network/operator-2") {
 		t.Errorf("%d evictions, notes %q", n.evictions, notes)
 	}
 }
 
 func TestAPodThatBypassesTheSchedulerDoesNotKeepTheDrainGoing(t *testing.T) {
 	n := &drainedNode{comesBack: true}
-	if notes := n.drain(t, healthyNode()); n.evictions != 2 || !strings.Contains(notes, "network/operator-3") {
+	notes := n.drain(t, healthyNode())
+	if n.evictions != 2 || !strings.Contains(notes, "network/operator-3") {
 		t.Errorf("%d evictions, notes %q", n.evictions, notes)
 	}
 }
 
 func TestADrainListsPodsOnlyAtItsStartAndEnd(t *testing.T) {
 	n := &drainedNode{roundsToEnd: 20}
-	if n.drain(t, healthyNode()); n.lists != 2 || n.pod != nil {
+	n.drain(t, healthyNode())
+	if n.lists != 2 || n.pod != nil {
 		t.Errorf("%d lists, pod left: %t", n.lists, n.pod != nil)
 	}
 }
@@ -148,7 +152,8 @@ func TestABrokenAPIServerCutsADrainShortOnlyIfTheKubeletDependsOnIt(t *testing.T
 		node := healthyNode()
 		node.APIServer.Probe.State, node.NotReady = cluster.Refused, notReady
 		n := &drainedNode{roundsToEnd: 20}
-		if n.drain(t, node); (n.pod == nil) != waits {
+		n.drain(t, node)
+		if (n.pod == nil) != waits {
 			t.Errorf("NotReady %q: the pod had ended: %t", notReady, n.pod == nil)
 		}
 	}

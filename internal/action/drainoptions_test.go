@@ -22,13 +22,14 @@ func TestAPodIsRemovedAsTheDrainsFlagsSay(t *testing.T) {
 		`DELETE store-0 "gracePeriodSeconds":30,` + only: {GracePeriod: new(int64(30)), DisableEviction: true},
 	} {
 		requests := make(chan string, 1)
-		world := worldAnswering(t, func(r *http.Request) string {
+		executor := executorAnswering(t, func(r *http.Request) string {
 			body, _ := io.ReadAll(r.Body)
 			requests <- fmt.Sprintf("%s %s %s", r.Method, path.Base(r.URL.Path), body)
 			return "{}"
 		})
 		pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "store-0", UID: "u"}}
-		if _, err := world.API.Conn().Evict(t.Context(), []corev1.Pod{pod}, options); err != nil {
+		_, err := executor.API.Conn().Evict(t.Context(), []corev1.Pod{pod}, options)
+		if err != nil {
 			t.Fatal(err)
 		}
 		got := <-requests

@@ -3,13 +3,12 @@ package action
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -17,24 +16,25 @@ const catchUpTime = 2 * time.Second
 
 var errNoLeader = errors.New("etcd's leader cannot be reached")
 
-// change sends a change through a live voter other than the target, the leader if it can.
+// change sends a change through a healthy voter other than the target, the leader if it can.
 func (t task) change(send func(etcd.Client, *cluster.MemberStatus) error) error {
 	members := t.snapshot.Membership()
 	var own *cluster.MemberStatus
+	var excluded []plan.Target
 	if t.target != nil {
-		own = t.target.Seat(members)
+		excluded = append(excluded, *t.target)
+		own = t.target.MemberIn(members)
 	}
-	other := func(seat cluster.MemberStatus) bool { return own == nil || seat.ID != own.ID }
 	through := members.Leader()
-	if through == nil || !other(*through) {
-		through = plan.Heir(t.snapshot, members, other)
+	if through == nil || own != nil && through.ID == own.ID {
+		through = plan.Transferee(t.snapshot, excluded)
 	}
 	if through == nil {
-		return errors.New("no live etcd member can be reached")
+		return errors.New("no healthy etcd member can be reached")
 	}
 	err := send(t.Member(through.ID), own)
 	if etcd.IsRetryable(err) {
-		return apply.Pending(err.Error())
+		return retry.InProgressError(err.Error())
 	}
 	return err
 }
@@ -43,10 +43,10 @@ func (t task) addLearner(ctx context.Context) error {
 	return t.change(func(c etcd.Client, _ *cluster.MemberStatus) error { return c.AddLearner(ctx, t.target.PeerURLs) })
 }
 
-func (t task) promoteMember(ctx context.Context) error {
+func (t task) promoteLearner(ctx context.Context) error {
 	return t.change(func(c etcd.Client, own *cluster.MemberStatus) error {
 		// etcd would promote a learner that has just been cut off. The lock was written a moment ago,
-		// so one that reaches the voter's index is in touch now.
+		// so one that reaches the voter's index is connected now.
 		voter, err := c.Status(ctx)
 		if err != nil {
 			return err
@@ -55,7 +55,7 @@ func (t task) promoteMember(ctx context.Context) error {
 			learner, err := t.Member(own.ID).Status(ctx)
 			return learner.GetRaftIndex() >= voter.RaftIndex, err
 		}) != nil {
-			return apply.Pending("it has yet to catch up with the leader")
+			return retry.InProgressError("it has yet to catch up with the leader")
 		}
 		return c.Promote(ctx, own.ID)
 	})
@@ -69,23 +69,19 @@ func (t task) disarm(ctx context.Context) error {
 	return t.change(func(c etcd.Client, _ *cluster.MemberStatus) error { return c.Disarm(ctx) })
 }
 
-func (t task) moveLeader(ctx context.Context) error {
-	members := t.snapshot.Membership()
-	heir := plan.Heir(t.snapshot, members, func(seat cluster.MemberStatus) bool {
-		return !slices.ContainsFunc(append([]plan.Target{*t.target}, t.intent.Leaving...), func(leaving plan.Target) bool {
-			own := leaving.Seat(members)
-			return own != nil && own.ID == seat.ID
-		})
-	})
-	if heir == nil {
-		return errors.New("no member that stays is live")
+func (t task) moveLeaderFrom(ctx context.Context) error {
+	transferee := plan.Transferee(t.snapshot, append([]plan.Target{*t.target}, t.scope.Leaving...))
+	if transferee == nil {
+		return errors.New("no member that stays is healthy")
 	}
-	return t.handLead(ctx, heir.ID)
+	return t.transferLeadership(ctx, transferee.ID)
 }
 
-func (t task) takeLead(ctx context.Context) error { return t.handLead(ctx, t.target.Member) }
+func (t task) moveLeaderTo(ctx context.Context) error {
+	return t.transferLeadership(ctx, t.target.MemberID)
+}
 
-func (t task) handLead(ctx context.Context, to cluster.ID) error {
+func (t task) transferLeadership(ctx context.Context, to cluster.ID) error {
 	leader := t.snapshot.Membership().Leader()
 	if leader == nil {
 		return errNoLeader

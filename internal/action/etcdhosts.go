@@ -8,63 +8,60 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/etcdservice"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/preflight"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 )
 
-func (t task) setAside(ctx context.Context) (err error) {
-	aside := t.asideDir()
-	if t.intent.Kind == plan.ScaleEtcd {
-		err = etcdservice.MoveStaleFiles(ctx, t.host(), aside, t.target.Leftovers)
+func (t task) moveStaleFiles(ctx context.Context) (err error) {
+	backup := t.backupDir()
+	if t.scope.OfEtcd {
+		err = etcdservice.MoveStaleFiles(ctx, t.host(), backup, t.target.StaleFiles)
 	} else {
 		var config *kubeadm.Config
-		if config, err = t.kubeadmConfig(ctx); err == nil {
-			err = kubeadm.MoveStaleFiles(ctx, t.host(), config, aside)
+		config, err = t.kubeadmConfig(ctx)
+		if err == nil {
+			err = kubeadm.MoveStaleFiles(ctx, t.host(), config, backup)
 		}
 	}
 	if err == nil {
-		t.traceAside(aside)
+		t.noteBackup(backup)
 	}
-	return finalIfItRan(err)
-}
-
-func (t task) etcdCheck() *preflight.Check {
-	return &preflight.Check{Settings: t.Settings, Clients: t.Set, Snapshot: t.snapshot, Intent: t.intent}
+	return permanentIfItRan(err)
 }
 
 // otherMembers are the hosts that stay and have a member, but for the target's.
 func (t task) otherMembers() []etcdservice.Member {
 	members := t.snapshot.Membership()
-	others := slices.DeleteFunc(slices.Concat(t.intent.Staying, t.intent.Joining), func(other plan.Target) bool {
-		return other.Name == t.target.Name || other.Seat(members) == nil
+	others := slices.DeleteFunc(slices.Concat(t.scope.Staying, t.scope.Joining), func(other plan.Target) bool {
+		return other.Name == t.target.Name || other.MemberIn(members) == nil
 	})
-	return t.etcdCheck().Members(others...)
+	return t.inspector().Members(others...)
 }
 
 func (t task) installEtcd(ctx context.Context) error {
-	check := t.etcdCheck()
-	kit, _, err := check.MemberTemplate(ctx, *t.target)
+	template, _, err := t.inspector().MemberTemplate(ctx, *t.target)
 	switch {
 	case errors.Is(err, etcdservice.ErrNoCAKey):
-		return apply.Final{Err: err}
+		return retry.Permanent(err)
 	case err != nil:
 		return err
-	case !slices.Equal(kit.Service.PeerURLs(), t.target.PeerURLs):
-		return apply.Final{Err: errors.New("its address has changed since the plan was confirmed")}
+	case !slices.Equal(template.Service.PeerURLs(), t.target.PeerURLs):
+		return retry.Permanentf("its address has changed since the plan was confirmed")
 	}
 	facts := t.Facts(t.target.Name)
 	names := slices.Concat([]string{t.target.Host, facts.Hostname}, facts.Addresses)
-	if err := kit.Install(ctx, t.host(), names, t.EtcdBinary, t.snapshot.Time); err != nil {
-		return finalIfItRan(err)
+	err = template.Install(ctx, t.host(), names, t.EtcdBinary, t.snapshot.Time)
+	if err != nil {
+		return permanentIfItRan(err)
 	}
-	return finalIfItRan(kit.ShareCertificates(ctx, t.otherMembers()))
+	return permanentIfItRan(template.ShareCertificates(ctx, t.otherMembers()))
 }
 
 func (t task) service() (*etcdservice.Service, error) {
-	if facts := t.Facts(t.target.Name); facts != nil && facts.Etcd != nil {
+	facts := t.Facts(t.target.Name)
+	if facts != nil && facts.Etcd != nil {
 		return facts.Etcd, nil
 	}
 	return nil, errors.New("its etcd.service cannot be read")
@@ -76,10 +73,10 @@ func (t task) startEtcd(ctx context.Context) error {
 		return err
 	}
 	members := t.snapshot.Membership()
-	return finalIfItRan(service.Start(ctx, t.host(), members.Views[0].Members, t.target.Seat(members).ID))
+	return permanentIfItRan(service.Start(ctx, t.host(), members.Views[0].Members, t.target.MemberIn(members).ID))
 }
 
-func (t task) retireEtcd(ctx context.Context) error {
+func (t task) uninstallEtcd(ctx context.Context) error {
 	service, err := t.service()
 	if err != nil {
 		return err
@@ -89,8 +86,8 @@ func (t task) retireEtcd(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A newcomer that is rolled back has nothing that the cluster lacked before.
-	if t.target.Member != 0 {
+	// A new member that is rolled back has nothing that the cluster lacked before.
+	if t.target.MemberID != 0 {
 		kept, err := t.passOn(ctx, leaver)
 		if err != nil {
 			return err
@@ -98,17 +95,17 @@ func (t task) retireEtcd(ctx context.Context) error {
 		keep = append(keep, kept...)
 	}
 	keepDataAs := ""
-	if t.intent.KeepsData(*t.target, t.snapshot.Membership()) {
-		keepDataAs = "member.removed-" + t.intent.ID
+	if params[plan.WipeParams](t).KeepData {
+		keepDataAs = "member.removed-" + t.op.ID
 	}
-	if err := leaver.Uninstall(ctx, keep, keepDataAs); err != nil {
+	err = leaver.Uninstall(ctx, keep, keepDataAs)
+	if err != nil {
 		return err
 	}
 	if keepDataAs != "" {
-		t.intent.Trace("%s keeps %s, which holds every Secret.",
+		t.op.Status.Notef("%s keeps %s, which holds every Secret.",
 			t.target.Name, path.Join(service.DataDir(), keepDataAs))
 	}
-	t.intent.Retired(*t.target)
 	return nil
 }
 
@@ -124,18 +121,18 @@ func (t task) passOn(ctx context.Context, leaver etcdservice.Member) (keep []str
 		return nil, leaver.CopyUnique(ctx, unique, staying)
 	}
 	for _, timer := range unique.Timers {
-		t.intent.Trace("No member that stays could be given %s of %s. Set it up there by hand.",
+		t.op.Status.Notef("No member that stays could be given %s of %s. Set it up there by hand.",
 			timer.Name, t.target.Name)
 	}
 	if unique.PKI.CAKey != "" {
-		t.intent.Trace("%s keeps %s, since no member that stays could be given the CA's key.",
+		t.op.Status.Notef("%s keeps %s, since no member that stays could be given the CA's key.",
 			t.target.Name, unique.PKI.CAKey)
 	}
 	return []string{unique.PKI.CAKey}, nil
 }
 
 // apiServerClientFiles are those that kubeadm or the installer would put into the target's apiserver
-// manifest at its next upgrade. There are none if the target is no control-plane node.
+// manifest at its next upgrade. There are none if the target is not a control-plane node.
 func (t task) apiServerClientFiles(ctx context.Context, leaver etcdservice.Member) ([]string, error) {
 	if t.snapshot.Node(t.target.Name) == nil {
 		return nil, nil
@@ -148,7 +145,8 @@ func (t task) apiServerClientFiles(ctx context.Context, leaver etcdservice.Membe
 	if err != nil {
 		return nil, err
 	}
-	if external := config.Etcd.External; external != nil {
+	external := config.Etcd.External
+	if external != nil {
 		files = append(files, external.CertFile, external.KeyFile)
 	}
 	return files, nil

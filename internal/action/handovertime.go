@@ -17,11 +17,11 @@ type handoverTime struct {
 }
 
 // HandoverTime is how long the policies allow for the handovers that have been met so far. Any goroutine may ask.
-func (w *World) HandoverTime() time.Duration {
-	w.handoverTime.mu.Lock()
-	defer w.handoverTime.mu.Unlock()
+func (e *Executor) HandoverTime() time.Duration {
+	e.handoverTime.mu.Lock()
+	defer e.handoverTime.mu.Unlock()
 	var sum time.Duration
-	for _, limit := range w.handoverTime.limits {
+	for _, limit := range e.handoverTime.limits {
 		sum = handover.AddLimits(sum, limit)
 	}
 	return sum
@@ -29,14 +29,15 @@ func (w *World) HandoverTime() time.Duration {
 
 // allowTimeFor keeps a default time limit from cutting short a handover that its policy gives longer.
 func (t task) allowTimeFor(ctx context.Context, subject handover.Subject) {
-	if _, known := t.handoverTime.limits[subject.Pod.UID]; known { // Only this goroutine writes.
+	_, known := t.handoverTime.limits[subject.Pod.UID]
+	if known { // Only this goroutine writes.
 		return
 	}
 	ctx, cancel := interruptibleFor(ctx, 30*time.Second)
 	defer cancel()
-	policy, err := t.Handovers().Policy(ctx, subject)
+	policy, err := t.handovers().Policy(ctx, subject)
 	if err != nil {
-		return // The turn reports it, and the next call reads the policy again.
+		return // The handover reports it, and the next call reads the policy again.
 	}
 	t.handoverTime.mu.Lock()
 	defer t.handoverTime.mu.Unlock()
@@ -44,7 +45,5 @@ func (t task) allowTimeFor(ctx context.Context, subject handover.Subject) {
 		t.handoverTime.limits = map[types.UID]time.Duration{}
 	}
 	t.handoverTime.limits[subject.Pod.UID] = policy.TimeLimit()
-	if t.intent.DrainLimitGrows {
-		t.intent.DrainLimit = handover.AddLimits(t.intent.DrainLimit, policy.TimeLimit())
-	}
+	t.op.Status.HandoverTime = handover.AddLimits(t.op.Status.HandoverTime, policy.TimeLimit())
 }

@@ -2,7 +2,6 @@ package action
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -10,9 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/prose"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 )
 
 // heartbeats holds when each node last renewed its Lease, by the node's own clock.
@@ -44,7 +44,7 @@ func (now heartbeats) silentSince(earlier heartbeats, exempt []string) []string 
 }
 
 func (t task) verifyKubelets(ctx context.Context) error {
-	key := t.intent.ID + "/" + t.target.Name
+	key := t.op.ID + "/" + t.target.Name
 	earlier, started := t.heartbeatsAtStop[key]
 	// The first reading must be current. A later one from the cache can only be too old, which passes nothing.
 	options := metav1.ListOptions{}
@@ -62,15 +62,11 @@ func (t task) verifyKubelets(ctx context.Context) error {
 		earlier = now
 		t.heartbeatsAtStop = map[string]heartbeats{key: now}
 	}
-	exempt := slices.Clone(t.intent.Removal.NotReady)
-	for _, leaver := range t.intent.Leaving {
-		exempt = append(exempt, leaver.Name)
-	}
-	silent := now.silentSince(earlier, exempt)
+	silent := now.silentSince(earlier, params[plan.KubeletsParams](t).Exempt)
 	if len(silent) == 0 {
 		t.heartbeatsAtStop = nil
 		return nil
 	}
 	names := prose.ShortList(silent)
-	return apply.Pending(fmt.Sprintf("no heartbeat yet from %s since the apiserver on %s stopped", names, t.target.Name))
+	return retry.InProgress("no heartbeat yet from %s since the apiserver on %s stopped", names, t.target.Name)
 }

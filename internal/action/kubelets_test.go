@@ -9,7 +9,9 @@ import (
 func TestOnlyAHeartbeatAfterTheStopCounts(t *testing.T) {
 	// The clock of "ahead" is an hour fast, and "stale" comes from a cache that lags.
 	start := time.Unix(1000, 0)
-	atStop := heartbeats{"renewed": start, "ahead": start.Add(time.Hour), "stale": start, "down": start, "deleted": start}
+	atStop := heartbeats{
+		"renewed": start, "ahead": start.Add(time.Hour), "stale": start, "down": start, "deleted": start,
+	}
 	now := heartbeats{
 		"renewed": start.Add(time.Second),
 		"ahead":   start.Add(time.Hour),
@@ -17,7 +19,8 @@ func TestOnlyAHeartbeatAfterTheStopCounts(t *testing.T) {
 		"down":    start,
 		"new":     start,
 	}
-	if got := now.silentSince(atStop, []string{"down"}); !slices.Equal(got, []string{"ahead", "stale"}) {
+	got := now.silentSince(atStop, []string{"down"})
+	if !slices.Equal(got, []string{"ahead", "stale"}) {
 		t.Error(got)
 	}
 }

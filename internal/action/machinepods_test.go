@@ -1,28 +1,29 @@
 package action
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/workers"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// worldWithPod has one Node, which runs one pod of a StatefulSet. It counts the writes to either cluster.
-func worldWithPod(t *testing.T, policy string) (*World, *atomic.Int32) {
+// executorWithPod has one Node, which runs one pod of a StatefulSet. It counts the writes to either cluster.
+func executorWithPod(t *testing.T, policy string) (*Executor, *atomic.Int32) {
 	const pod = `{"apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": "w1"},
 		"metadata": {"name": "db-0", "namespace": "ns", "uid": "db-0", "labels": {"app": "db"},
 		"ownerReferences": [{"apiVersion": "apps/v1", "kind": "StatefulSet",
 "name": "db", "uid": "db", "controller": true}]}}`
 	writes := &atomic.Int32{}
-	w := worldAnswering(t, func(r *http.Request) string {
-		switch path := r.URL.Path; {
+	w := executorAnswering(t, func(r *http.Request) string {
+		path := r.URL.Path
+		switch {
 		case r.Method != http.MethodGet:
 			writes.Add(1)
 		case strings.HasSuffix(path, "/nodes/w1"):
@@ -50,32 +51,28 @@ func worldWithPod(t *testing.T, policy string) (*World, *atomic.Int32) {
 
 func TestNoControllerIsToldWhileAPodAwaitsItsHandover(t *testing.T) {
 	field := cluster.Field{Kind: cluster.KindMachineDeployment, Name: "md", Path: "spec.replicas"}
-	s := &cluster.Snapshot{Groups: []cluster.Group{{
-		UID: "md", Field: field, Rollout: &cluster.Rollout{Field: field},
-		Machines: []cluster.Machine{{Name: "m1", UID: "m1", Node: "w1", MarkedForDeletion: true}},
-	}}}
-	target := plan.Target{Name: "m1", Machine: "m1", MachineUID: "m1"}
-	for _, action := range []plan.Action{
-		plan.SetCount, plan.SetRollout, plan.LowerCount, plan.DeleteMachine, plan.Remediate, plan.RetractCount,
+	replicas := plan.ReplicasParams{Field: field}
+	for action, params := range map[plan.Action]any{
+		plan.SetReplicas: replicas, plan.FinishSurge: replicas, plan.CancelSurge: replicas,
+		plan.SetRolloutAfter: plan.RolloutParams{Field: field}, plan.DeleteMachine: nil, plan.Remediate: nil,
 	} {
-		for _, policy := range []string{"", "policy"} {
-			w, writes := worldWithPod(t, policy)
-			intent := &plan.Intent{Group: "md", Field: &field, Leaving: []plan.Target{target}}
-			err := w.Do(t.Context(), intent, plan.Step{Action: action, On: &target}, s)
-			switch {
-			case policy == "":
-				if writes.Load() != 1 {
-					t.Errorf("%s, for a pod that has not opted in: %d writes, %v", action, writes.Load(), err)
-				}
-			case writes.Load() != 0:
-				t.Errorf("%s was written", action)
-			case action == plan.RetractCount:
-				if !errors.As(err, &apply.Final{}) {
-					t.Errorf("%s: %v", action, err)
-				}
-			case !errors.As(err, new(apply.Pending)) || len(intent.PodHandovers) != 1:
-				t.Errorf("%s: the handovers are %+v: %v", action, intent.PodHandovers, err)
-			}
+		step := plan.Step{
+			Action: action,
+			Params: params,
+			Target: &plan.Target{Name: "m1", Machine: "m1", MachineUID: "m1"},
+			Drains: []cluster.Machine{{Name: "m1", UID: "m1", Node: "w1"}},
+		}
+		op := &plan.Operation{Spec: &workers.Spec{}}
+		executor, writes := executorWithPod(t, "")
+		err := executor.Do(t.Context(), op, step, &cluster.Snapshot{})
+		if writes.Load() != 1 {
+			t.Errorf("%s, for a pod that has not opted in: %d writes, %v", action, writes.Load(), err)
+		}
+		executor, writes = executorWithPod(t, "policy")
+		err = executor.Do(t.Context(), op, step, &cluster.Snapshot{})
+		postponed := retry.IsInProgress(err) && len(op.Status.PodHandovers) == 1
+		if writes.Load() != 0 || postponed == (action == plan.CancelSurge) {
+			t.Errorf("%s: %d writes, handovers %+v: %v", action, writes.Load(), op.Status.PodHandovers, err)
 		}
 	}
 }

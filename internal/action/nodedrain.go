@@ -46,7 +46,8 @@ func (d *nodeDrain) take(listed []corev1.Pod) {
 	for _, pod := range listed {
 		late := !first && !d.chosen[pod.UID]
 		var owner types.UID
-		if controller := metav1.GetControllerOf(&pod); controller != nil {
+		controller := metav1.GetControllerOf(&pod)
+		if controller != nil {
 			owner = controller.UID
 		}
 		// The scheduler can be a moment behind the cordon, but not twice: such a controller sets nodeName itself.

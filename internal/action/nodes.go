@@ -6,19 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/nodetemplate"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/preflight"
+	"github.com/kubectlcp/kubectl-cp/internal/progress"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 )
 
 func (t task) kubeadmConfig(ctx context.Context) (*kubeadm.Config, error) {
@@ -32,20 +31,22 @@ func (t task) newNode(ctx context.Context) (*kubeadm.NewNode, *kubeadm.Config, e
 	if err != nil {
 		return nil, nil, err
 	}
-	check := &preflight.Check{Settings: t.Settings, Clients: t.Set, Snapshot: t.snapshot, Intent: t.intent}
-	node, err := check.NewNode(ctx, *t.target, config)
+	node, err := t.inspector().NewNode(ctx, *t.target, config)
 	return node, config, err
 }
 
-func (t task) pull(ctx context.Context) error {
+func (t task) pullImages(ctx context.Context) error {
+	ctx, cancel := progress.Interruptible(ctx) // It can take long, and leaves nothing to undo.
+	defer cancel()
 	node, config, err := t.newNode(ctx)
 	if err != nil {
 		return err
 	}
-	images := strings.Join(t.target.Images, ", ")
-	apply.Report(ctx, "pulling "+images)
-	if err := kubeadm.Pull(ctx, t.host(), config, node, t.target.Images); err != nil {
-		return finalIfItRan(fmt.Errorf("it needs %s: %w", images, err))
+	images := strings.Join(t.target.MissingImages, ", ")
+	progress.Report(ctx, "pulling "+images)
+	err = kubeadm.Pull(ctx, t.host(), config, node, t.target.MissingImages)
+	if err != nil {
+		return permanentIfItRan(fmt.Errorf("it needs %s: %w", images, err))
 	}
 	return nil
 }
@@ -55,34 +56,34 @@ func (t task) join(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	interrupted, cancel := apply.Interruptible(ctx)
+	interrupted, cancel := progress.Interruptible(ctx)
 	defer cancel()
 	join := kubeadm.Join{
 		Options:   t.Join,
 		Client:    t.API.Conn(),
 		Config:    config,
-		Operation: t.intent.ID,
+		Operation: t.op.ID,
 		Host:      t.host(),
 		Node:      node,
-		BackupDir: t.asideDir(),
+		BackupDir: t.backupDir(),
 		Now:       t.snapshot.Time,
-		Report:    func(status string) { apply.Report(ctx, status) },
+		Report:    func(status string) { progress.Report(ctx, status) },
 		Interrupt: interrupted.Done(),
 	}
 	replaced, err := join.Run(ctx)
 	if errors.Is(err, kubeadm.ErrJoinFailed) {
-		t.intent.MarkDone(plan.Step{Action: plan.JoinFailed, Subject: t.target.Name})
-		return apply.Final{Err: err}
+		t.op.Status.MarkDone(plan.JoinFailed, t.target.Name)
+		return retry.Permanent(err)
 	}
 	if len(replaced) > 0 {
 		const format = "%s had its own %s, now kept in %s/replaced there"
-		t.intent.Trace(format, t.target.Name, strings.Join(replaced, ", "), join.BackupDir)
+		t.op.Status.Notef(format, t.target.Name, strings.Join(replaced, ", "), join.BackupDir)
 	}
 	return err
 }
 
-// asideDir is the same for every attempt of an operation, so that what one has moved is where the last one says.
-func (t task) asideDir() string { return "/var/lib/kubectl-cp/aside-" + t.intent.ID }
+// backupDir is the same for every attempt of an operation, so that what one has moved is where the last one says.
+func (t task) backupDir() string { return "/var/lib/kubectl-cp/aside-" + t.op.ID }
 
 // etcdDataDir is where the target's stacked member keeps its data, and empty when etcd is external.
 func (t task) etcdDataDir(config *kubeadm.Config) string {
@@ -97,10 +98,11 @@ func (t task) reset(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !slices.Contains(plan.Names(t.intent.Joining), t.target.Name) {
+	if !plan.Includes(t.scope.Joining, t.target.Name) {
 		return t.removeFromHost(ctx, config)
 	}
-	if err := kubeadm.RevokeToken(ctx, t.API.Conn(), t.intent.ID, t.target.Name); err != nil {
+	err = kubeadm.RevokeToken(ctx, t.API.Conn(), t.op.ID, t.target.Name)
+	if err != nil {
 		return err
 	}
 	return kubeadm.UndoJoin(ctx, t.host(), config, t.etcdDataDir(config))
@@ -109,7 +111,7 @@ func (t task) reset(ctx context.Context) error {
 func (t task) removeFromHost(ctx context.Context, config *kubeadm.Config) error {
 	removal := kubeadm.Removal{
 		DataDir:    t.etcdDataDir(config),
-		KeepData:   !t.intent.Removal.DeleteData,
+		KeepData:   params[plan.WipeParams](t).KeepData,
 		FilesInUse: config.SharedFiles(),
 	}
 	// The leaver's own manifests have been moved away by now, and its peers' name the same files.
@@ -123,23 +125,25 @@ func (t task) removeFromHost(ctx context.Context, config *kubeadm.Config) error 
 		removal.FilesInUse = append(removal.FilesInUse, nodetemplate.FilesInUse(pods...)...)
 	}
 	// Installers put a client certificate for each node beside the one that the apiserver uses.
-	if external := config.Etcd.External; external != nil && strings.Contains(path.Dir(external.KeyFile), "etcd") {
+	external := config.Etcd.External
+	if external != nil && strings.Contains(path.Dir(external.KeyFile), "etcd") {
 		removal.FilesInUse = append(removal.FilesInUse, path.Dir(external.KeyFile)+"/")
 	}
-	if facts := t.Facts(t.target.Name); facts != nil && facts.Etcd != nil {
+	facts := t.Facts(t.target.Name)
+	if facts != nil && facts.Etcd != nil {
 		for _, file := range facts.Etcd.OwnFiles() {
 			removal.KeepDirs = append(removal.KeepDirs, path.Dir(file))
 		}
 	}
 	left, err := kubeadm.Remove(ctx, t.host(), config, removal)
 	if len(left) > 0 {
-		t.intent.Trace("%s keeps %s, until you delete that", t.target.Name, strings.Join(left, ", "))
+		t.op.Status.Notef("%s keeps %s, until you delete that", t.target.Name, strings.Join(left, ", "))
 	}
 	return err
 }
 
-func (t task) traceAside(aside string) {
-	t.intent.Trace("%s keeps its old data and keys, until you delete them, in %s", t.target.Name, aside)
+func (t task) noteBackup(backup string) {
+	t.op.Status.Notef("%s keeps its old data and keys, until you delete them, in %s", t.target.Name, backup)
 }
 
 func (t task) deleteNode(ctx context.Context) error {
@@ -148,15 +152,15 @@ func (t task) deleteNode(ctx context.Context) error {
 		if t.snapshot.Etcd.External { // Where the host runs a member, that phase would take its data.
 			wipe += " --skip-phases=remove-etcd-member"
 		}
-		t.intent.Trace("%s did not answer, and still holds the cluster's keys. If it returns, run %s there before anything else.", t.target.Name, wipe)
+		t.op.Status.Notef("%s did not answer, and still holds the cluster's keys. If it returns, "+
+			"run %s there before anything else.", t.target.Name, wipe)
 	}
 	only := metav1.NewUIDPreconditions(t.snapshot.Node(t.target.Name).UID)
 	err := t.API.Conn().CoreV1().Nodes().Delete(ctx, t.target.Name, metav1.DeleteOptions{Preconditions: only})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	wasReset := slices.Contains(t.intent.Done, plan.Step{Action: plan.Reset, Subject: t.target.Name}.Key())
-	if wasReset {
+	if t.op.Status.IsDone(plan.Reset, t.target.Name) {
 		t.deleteEndedPods(ctx)
 	}
 	return nil

@@ -7,10 +7,10 @@ import (
 	"path"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/progress"
 )
 
 const (
@@ -45,13 +45,15 @@ func (t task) leaveService(ctx context.Context) error {
 	if keys == nil {
 		return errors.New("no etcd member can be reached")
 	}
-	apply.Report(ctx, "taking it out of the kubernetes Service, so that pods connect elsewhere")
+	progress.Report(ctx, "taking it out of the kubernetes Service, so that pods connect elsewhere")
 	key := path.Join("/", cmp.Or(kube.Flag(manifest, "etcd-prefix"), "registry"), "masterleases", address)
 	for {
-		if err := deleteWhenFresh(ctx, keys, key); err != nil {
+		err := deleteWhenFresh(ctx, keys, key)
+		if err != nil {
 			return err
 		}
-		if _, err := t.API.Conn().RemoveFromService(ctx, addresses); err != nil {
+		_, err = t.API.Conn().RemoveFromService(ctx, addresses)
+		if err != nil {
 			return err
 		}
 		if !clock.Sleep(ctx, proxySyncTime) {
@@ -81,11 +83,11 @@ func deleteWhenFresh(ctx context.Context, keys etcd.LeasedKeys, key string) erro
 	}
 }
 
-// leasedKeys returns a client of a live voter, or nil.
+// leasedKeys returns a client of a healthy voter, or nil.
 func (t task) leasedKeys() etcd.LeasedKeys {
 	for _, member := range t.snapshot.Membership().Members {
 		keys, ok := t.Member(member.ID).(etcd.LeasedKeys)
-		if ok && member.IsHealthyVoter() && !member.Learner {
+		if ok && member.IsHealthyVoter() {
 			return keys
 		}
 	}
@@ -96,7 +98,8 @@ func (t task) leasedKeys() etcd.LeasedKeys {
 // by the time that it has stopped; any other stays until its lease expires.
 func (t task) awaitOutOfService(ctx context.Context) error {
 	addresses := []string{t.target.Address}
-	if node := t.snapshot.Node(t.target.Name); node != nil {
+	node := t.snapshot.Node(t.target.Name)
+	if node != nil {
 		addresses = node.Addresses
 	}
 	return until(ctx, time.Minute, "it leaves the kubernetes Service", func(ctx context.Context) (bool, error) {

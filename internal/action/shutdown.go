@@ -9,16 +9,17 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
+	"github.com/kubectlcp/kubectl-cp/internal/progress"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 )
 
 const (
-	// shutdownPollEvery is long because each look runs a script on the host.
+	// shutdownPollEvery is long because each poll runs a script on the host.
 	shutdownPollEvery = 500 * time.Millisecond
 	// closePortLimit allows for a kubelet that is slow to notice a manifest, and for --shutdown-delay-duration.
 	closePortLimit = 3 * time.Minute
@@ -30,7 +31,8 @@ const (
 
 // stopGracefully ends the target's apiserver without failing a request. stop is what tells it to end.
 func (t task) stopGracefully(ctx context.Context, stop func() (kubeadm.APIServer, error)) error {
-	if err := t.prepareShutdown(ctx); err != nil {
+	err := t.prepareShutdown(ctx)
+	if err != nil {
 		return err
 	}
 	old, err := stop()
@@ -50,7 +52,7 @@ func (t task) apiServerManifest() *corev1.Pod {
 	return t.Facts(t.target.Name).StaticPod(kube.APIServer)
 }
 
-// apiServerAddress is empty if the target is no node.
+// apiServerAddress is empty if the target is not a node.
 func (t task) apiServerAddress() string {
 	node := t.snapshot.Node(t.target.Name)
 	if node == nil {
@@ -64,7 +66,7 @@ func (t task) prepareShutdown(ctx context.Context) error {
 	if t.API == nil || !t.apiServerServes() {
 		return nil
 	}
-	ctx, cancel := apply.Interruptible(ctx)
+	ctx, cancel := progress.Interruptible(ctx)
 	defer cancel()
 	t.haveShutdownLogged(ctx)
 	err := t.leaveService(ctx)
@@ -72,7 +74,7 @@ func (t task) prepareShutdown(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	if err != nil {
-		t.intent.Trace("%s could not be taken out of the kubernetes Service before its apiserver stopped, "+
+		t.op.Status.Notef("%s could not be taken out of the kubernetes Service before its apiserver stopped, "+
 			"so pods may have been refused for a second: %v", t.target.Name, err)
 	}
 	return nil
@@ -114,14 +116,14 @@ func (t task) awaitShutdown(ctx context.Context, old kubeadm.APIServer) error {
 		grace := shutdownGrace(t.apiServerManifest(), state.Logged, len(t.snapshot.Nodes) == 1)
 		switch {
 		case closed.IsZero() && time.Since(began) > closePortLimit:
-			return apply.Final{Err: fmt.Errorf("the apiserver still serves after %s; read journalctl -u kubelet on %s",
-				closePortLimit, t.target.Name)}
+			return retry.Permanentf("the apiserver still serves after %s; read journalctl -u kubelet on %s",
+				closePortLimit, t.target.Name)
 		case closed.IsZero():
-			apply.Report(ctx, "the apiserver has yet to close its port")
+			progress.Report(ctx, "the apiserver has yet to close its port")
 		case time.Since(closed) > grace:
 			return kill(ctx, old)
 		default:
-			apply.Report(ctx, fmt.Sprintf("the apiserver is finishing its requests, for up to %s", grace))
+			progress.Report(ctx, fmt.Sprintf("the apiserver is finishing its requests, for up to %s", grace))
 		}
 		if !clock.Sleep(ctx, shutdownPollEvery) {
 			return context.Cause(ctx)
@@ -131,7 +133,8 @@ func (t task) awaitShutdown(ctx context.Context, old kubeadm.APIServer) error {
 
 // kill returns once the process has gone, so that it cannot be taken for its successor.
 func kill(ctx context.Context, old kubeadm.APIServer) error {
-	if err := old.Kill(ctx); err != nil {
+	err := old.Kill(ctx)
+	if err != nil {
 		return err
 	}
 	return until(ctx, 30*time.Second, "the old apiserver has exited", func(ctx context.Context) (bool, error) {
@@ -171,7 +174,8 @@ func shutdownGrace(manifest *corev1.Pod, logged, sole bool) time.Duration {
 		grace = max(grace, time.Minute+flushTime) // The default of --request-timeout.
 	}
 	for _, flag := range []string{"request-timeout", "shutdown-watch-termination-grace-period"} {
-		if value, err := time.ParseDuration(kube.Flag(manifest, flag)); err == nil && value > 0 {
+		value, err := time.ParseDuration(kube.Flag(manifest, flag))
+		if err == nil && value > 0 {
 			grace = max(grace, value+flushTime)
 		}
 	}

@@ -25,7 +25,8 @@ func TestShutdownGrace(t *testing.T) {
 			TerminationGracePeriodSeconds: test.podGrace,
 			Containers:                    []corev1.Container{{Command: []string{"kube-apiserver", test.flag}}},
 		}}
-		if got := shutdownGrace(manifest, test.logged, test.sole); got != test.want {
+		got := shutdownGrace(manifest, test.logged, test.sole)
+		if got != test.want {
 			t.Errorf("%s: %s, want %s", name, got, test.want)
 		}
 	}

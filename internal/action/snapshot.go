@@ -11,10 +11,11 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/etcdpod"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/progress"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -32,16 +33,16 @@ type Snapshots struct {
 
 func size(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }
 
-func (t task) save(ctx context.Context) error {
+func (t task) saveSnapshot(ctx context.Context) error {
 	from := ""
 	if t.target != nil {
 		from = t.target.Name
 	}
-	source := plan.Source(t.snapshot, from)
+	source := plan.SnapshotSource(t.snapshot, from)
 	if source == nil {
 		return errors.New("no voting etcd member answers")
 	}
-	ctx, cancel := apply.Interruptible(ctx)
+	ctx, cancel := progress.Interruptible(ctx)
 	defer cancel()
 
 	client := t.Member(source.ID)
@@ -60,17 +61,18 @@ func (t task) save(ctx context.Context) error {
 			return t.noPodForSnapshot(ctx, err)
 		}
 		defer func() {
-			if err := pod.Delete(ctx); err != nil {
-				t.intent.Trace("The %v.", err)
+			err := pod.Delete(ctx)
+			if err != nil {
+				t.op.Status.Notef("The %v.", err)
 			}
 		}()
 		transfer.Source = pod
-		transfer.Interval = 3 * time.Second // Each question starts a program on the node.
+		transfer.Interval = 3 * time.Second // Each question starts a process on the node.
 	}
 	if t.Snapshots.Stream != nil {
 		return t.streamSnapshot(ctx, transfer)
 	}
-	return t.saveSnapshot(ctx, transfer, "etcd-"+source.ClusterID.String()+"-")
+	return t.saveToFile(ctx, transfer, "etcd-"+source.ClusterID.String()+"-")
 }
 
 func (t task) noPodForSnapshot(ctx context.Context, cause error) error {
@@ -78,10 +80,10 @@ func (t task) noPodForSnapshot(ctx context.Context, cause error) error {
 		return cause
 	}
 	ways := "give -i INVENTORY, or etcd's certificates with --etcd-cacert, --etcd-cert and --etcd-key"
-	if t.intent.SaveFirst {
+	if t.target == nil { // The snapshot only precedes another change.
 		ways += "; or go on without one, with --no-snapshot"
 	}
-	return apply.Final{Err: fmt.Errorf("with a kubeconfig alone a snapshot needs a pod: %w. Instead, %s", cause, ways)}
+	return retry.Permanentf("with a kubeconfig alone a snapshot needs a pod: %w. Instead, %s", cause, ways)
 }
 
 // reportProgress reports each tenth of a download that is not over at once.
@@ -92,7 +94,7 @@ func reportProgress(ctx context.Context, total int64) func(int64) {
 		tenths := min(received*10/max(total, 1), 10)
 		if tenths > reported && time.Since(began) > 2*time.Second {
 			reported = tenths
-			apply.Report(ctx, fmt.Sprintf("%d%% of %s have arrived", tenths*10, size(total)))
+			progress.Report(ctx, fmt.Sprintf("%d%% of %s have arrived", tenths*10, size(total)))
 		}
 	}
 }
@@ -101,21 +103,23 @@ func (t task) streamSnapshot(ctx context.Context, transfer etcd.Transfer) error 
 	written, err := transfer.Copy(ctx, t.Snapshots.Stream)
 	if err != nil && written > 0 {
 		// A second try would append to what has been written.
-		return apply.Final{Err: fmt.Errorf("standard output got only part of the snapshot: %w", explainQuota(err))}
+		return retry.Permanentf("standard output got only part of the snapshot: %w", explainQuota(err))
 	}
 	if err != nil {
 		return err
 	}
-	t.intent.Trace("A snapshot of etcd (%s) with a verified checksum went to standard output. It holds every Secret.",
+	t.op.Status.Notef("A snapshot of etcd (%s) with a verified checksum went to standard output. "+
+		"It holds every Secret.",
 		size(written))
 	return nil
 }
 
-func (t task) saveSnapshot(ctx context.Context, transfer etcd.Transfer, prefix string) error {
+func (t task) saveToFile(ctx context.Context, transfer etcd.Transfer, prefix string) error {
 	file := t.Snapshots.File
 	if file == "" {
-		if err := os.MkdirAll(t.Snapshots.Dir, 0o700); err != nil {
-			return apply.Final{Err: err}
+		err := os.MkdirAll(t.Snapshots.Dir, 0o700)
+		if err != nil {
+			return retry.Permanent(err)
 		}
 		file = filepath.Join(t.Snapshots.Dir, prefix+t.snapshot.Time.UTC().Format("20060102T150405Z")+".db")
 	}
@@ -123,15 +127,16 @@ func (t task) saveSnapshot(ctx context.Context, transfer etcd.Transfer, prefix s
 	localFault := errors.Is(err, etcd.ErrNoSpace) ||
 		errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError))
 	if localFault || errors.Is(err, etcd.ErrNearQuota) {
-		return apply.Final{Err: explainQuota(err)}
+		return retry.Permanent(explainQuota(err))
 	}
 	if err != nil {
 		return err
 	}
-	t.intent.Trace("A verified snapshot of etcd (%s), which holds every Secret, is in %s", size(written), file)
+	t.op.Status.Notef("A verified snapshot of etcd (%s), which holds every Secret, is in %s", size(written), file)
 	if t.Snapshots.Keep > 0 {
-		if err := etcd.PruneSnapshots(t.Snapshots.Dir, prefix, t.Snapshots.Keep); err != nil {
-			t.intent.Trace("Older snapshots could not be deleted: %v.", err)
+		err := etcd.PruneSnapshots(t.Snapshots.Dir, prefix, t.Snapshots.Keep)
+		if err != nil {
+			t.op.Status.Notef("Older snapshots could not be deleted: %v.", err)
 		}
 	}
 	return nil

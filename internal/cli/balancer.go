@@ -34,7 +34,8 @@ func balancerFlags() []string { return append(balancerSettingNames(), "lb-trust"
 func addBalancerFlags(flags *pflag.FlagSet) {
 	kinds := oneOf(new(string), "", "none", "haproxy", "octavia", "exec")
 	flags.Var(kinds, "lb", "The `KIND` of API load balancer: "+kinds.words())
-	flags.String("lb-host", "", "HAProxy's `HOSTS`: names in the inventory, or [USER@]HOST[:PORT] for SSH (default: this machine)")
+	flags.String("lb-host", "",
+		"HAProxy's `HOSTS`: names in the inventory, or [USER@]HOST[:PORT] for SSH (default: this machine)")
 	flags.String("lb-backend", "", "HAProxy's backend `NAME`, if more than one could be meant")
 	flags.String("lb-config", "", "HAProxy's configuration `FILE` (default /etc/haproxy/haproxy.cfg)")
 	flags.String("lb-id", "", "The `ID` of the Octavia load balancer")
@@ -59,11 +60,13 @@ func (s *session) balancerSettings(c *capi.Cluster) (map[string]string, error) {
 		settings[name] = strings.TrimSpace(value)
 	}
 	for _, name := range balancerSettingNames() {
-		kind := map[string]string{"lb-host": "haproxy", "lb-backend": "haproxy", "lb-config": "haproxy", "lb-id": "octavia", "lb-exec": "exec"}[name]
+		kind := map[string]string{"lb-host": "haproxy", "lb-backend": "haproxy", "lb-config": "haproxy",
+			"lb-id": "octavia", "lb-exec": "exec"}[name]
 		if settings[name] == "" || kind == "" {
 			continue
 		}
-		if settings["lb"] = cmp.Or(settings["lb"], kind); settings["lb"] != kind && settings["lb"] != "none" && s.flags.Changed(name) {
+		settings["lb"] = cmp.Or(settings["lb"], kind)
+		if settings["lb"] != kind && settings["lb"] != "none" && s.flags.Changed(name) {
 			return nil, fmt.Errorf("--%s is for --lb %s, and the load balancer is %s", name, kind, settings["lb"])
 		}
 	}
@@ -75,7 +78,8 @@ func (s *session) trustedClusters() ([]string, error) {
 	var patterns []string
 	list := cmp.Or(s.flags.Lookup("lb-trust").Value.String(), s.getenv("KUBECTL_CP_LB_TRUST"))
 	for pattern := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' || r == ' ' }) {
-		if _, err := path.Match(pattern, ""); err != nil || strings.Count(pattern, "/") != 1 {
+		_, err := path.Match(pattern, "")
+		if err != nil || strings.Count(pattern, "/") != 1 {
 			return nil, fmt.Errorf("--lb-trust: %q is not NAMESPACE/NAME or NAMESPACE/*", pattern)
 		}
 		patterns = append(patterns, pattern)
@@ -83,8 +87,8 @@ func (s *session) trustedClusters() ([]string, error) {
 	return patterns, nil
 }
 
-// requireTrust refuses the named settings where they come from a Cluster that the operator has not vouched for.
-// They choose where the operator's keys log in, what is read there as root, and which pool is changed.
+// requireTrust refuses the named settings where they come from a Cluster that the user has not vouched for.
+// They choose where the user's keys log in, what is read there as root, and which pool is changed.
 func (s *session) requireTrust(c *capi.Cluster, names ...string) error {
 	patterns, err := s.trustedClusters()
 	if err != nil || c == nil {
@@ -92,7 +96,8 @@ func (s *session) requireTrust(c *capi.Cluster, names ...string) error {
 	}
 	self := c.Namespace + "/" + c.Name
 	for _, pattern := range patterns {
-		if trusted, _ := path.Match(pattern, self); trusted {
+		trusted, _ := path.Match(pattern, self)
+		if trusted {
 			return nil
 		}
 	}
@@ -108,7 +113,8 @@ func (s *session) requireTrust(c *capi.Cluster, names ...string) error {
 
 // checkBalancer reports what is wrong with the settings, as far as that needs no cluster.
 func (s *session) checkBalancer() error {
-	if _, err := s.trustedClusters(); err != nil {
+	_, err := s.trustedClusters()
+	if err != nil {
 		return err
 	}
 	settings, err := s.balancerSettings(nil)
@@ -126,13 +132,16 @@ func (s *session) findBalancer(ctx context.Context, c *capi.Cluster) (found lb.B
 		return nil, "", err
 	}
 	byCAPO := c != nil && c.InfrastructureKind == capi.KindOpenStackCluster
-	switch kind = settings["lb"]; {
+	kind = settings["lb"]
+	switch {
 	case byCAPO && settings["lb-id"] == "" && (kind == "" || kind == "octavia"):
 		kind = "octavia"
-		found, err = octavia.FromCAPO(ctx, c.API.Conn().Dynamic, c.API.Conn().CoreV1(), c.Namespace, c.Name, c.InfrastructureName)
+		found, err = octavia.FromCAPO(ctx, c.API.Conn().Dynamic, c.API.Conn().CoreV1(), c.Namespace, c.Name,
+			c.InfrastructureName)
 	case kind == "", kind == "none":
 	case kind == "octavia":
-		if err := s.requireTrust(c, "lb-id", "os-cloud"); err != nil {
+		err = s.requireTrust(c, "lb-id", "os-cloud")
+		if err != nil {
 			return nil, kind, err
 		}
 		found, err = octavia.New(ctx, octavia.Options{LoadBalancerID: settings["lb-id"], Cloud: settings["os-cloud"]})
@@ -141,7 +150,8 @@ func (s *session) findBalancer(ctx context.Context, c *capi.Cluster) (found lb.B
 		if !s.flags.Changed("lb-host") { // The kind alone means this machine, as root.
 			steering = append(steering, "lb")
 		}
-		if err := s.requireTrust(c, steering...); err != nil {
+		err = s.requireTrust(c, steering...)
+		if err != nil {
 			return nil, kind, err
 		}
 		found, err = s.haproxy(settings)
@@ -161,16 +171,20 @@ func (s *session) findBalancer(ctx context.Context, c *capi.Cluster) (found lb.B
 func (s *session) haproxy(settings map[string]string) (lb.Balancer, error) {
 	options := haproxy.Options{Backend: settings["lb-backend"], ConfigFile: settings["lb-config"]}
 	for name := range strings.SplitSeq(cmp.Or(settings["lb-host"], "localhost"), ",") {
-		if name = strings.TrimSpace(name); s.Hosts != nil && s.Hosts.SSH(name) != nil {
+		name = strings.TrimSpace(name)
+		if s.Hosts != nil && s.Hosts.SSH(name) != nil {
 			options.Hosts = append(options.Hosts, s.Hosts.SSH(name))
 			continue
 		}
 		target := host.Target{Address: name, Local: name == "localhost"}
-		if user, rest, ok := strings.Cut(name, "@"); ok {
+		user, rest, ok := strings.Cut(name, "@")
+		if ok {
 			target.User, target.Address = user, rest
 		}
-		if address, port, err := net.SplitHostPort(target.Address); err == nil {
-			if target.Port, _ = strconv.Atoi(port); target.Port < 1 || target.Port > 65535 {
+		address, port, err := net.SplitHostPort(target.Address)
+		if err == nil {
+			target.Port, _ = strconv.Atoi(port)
+			if target.Port < 1 || target.Port > 65535 {
 				return nil, fmt.Errorf("--lb-host: %q has no valid port", name)
 			}
 			target.Address = address

@@ -19,8 +19,9 @@ func TestWhichAnnotationsNeedTrust(t *testing.T) {
 	} {
 		name, value, _ := strings.Cut(annotation, "=")
 		c := &capi.Cluster{Namespace: "team", Name: "wl", Annotations: map[string]string{settingPrefix + name: value}}
-		found, _, err := (&app{}).newAccess(&cobra.Command{}).newSession().findBalancer(t.Context(), c)
-		if refused := err != nil && strings.Contains(err.Error(), "--lb-trust"); refused != needsTrust || found != nil {
+		found, _, err := (&app{}).addConnectionFlags(&cobra.Command{}).newSession().findBalancer(t.Context(), c)
+		refused := err != nil && strings.Contains(err.Error(), "--lb-trust")
+		if refused != needsTrust || found != nil {
 			t.Errorf("%s: %v, %v", annotation, found, err)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
 )
 
 const (
@@ -23,14 +24,16 @@ const (
 	completionLimit = 3 * time.Second
 )
 
-// offer lists what a word could be.
-type offer func(context.Context, *session) []string
+// lister lists what a word could be.
+type lister func(context.Context, *session) []string
 
 // addCompletions goes by the names in the command's usage line, and by its flags' names.
-func (x *access) addCompletions(command *cobra.Command) {
+func (x *connectionFlags) addCompletions(command *cobra.Command) {
 	command.ValidArgsFunction = cobra.NoFileCompletions
-	for word, names := range map[string]offer{"CLUSTER": clusterNames, "NODE": controlPlaneNames, "MEMBER": memberNames} {
-		if _, argument, _ := strings.Cut(command.Use, " "); strings.HasPrefix(strings.TrimPrefix(argument, "["), word) {
+	for word, names := range map[string]lister{"CLUSTER": clusterNames, "NODE": controlPlaneNames,
+		"MEMBER": memberNames} {
+		_, argument, _ := strings.Cut(command.Use, " ")
+		if strings.HasPrefix(strings.TrimPrefix(argument, "["), word) {
 			if command.HasSubCommands() { // Only cp-drain has both, and it takes any node.
 				names = nodeNames
 			}
@@ -40,22 +43,26 @@ func (x *access) addCompletions(command *cobra.Command) {
 	if strings.Contains(command.Use, "FILE") {
 		command.ValidArgsFunction = nil
 	}
-	for name, names := range map[string]offer{
-		"capi-cluster": clusterNames, "remove": leaverNames, "node": machineNamesOf, "lb-host": hostNames, "context": contextNames, "namespace": namespaceNames,
+	for name, names := range map[string]lister{
+		"capi-cluster": clusterNames, "remove": leaverNames, "node": machineNamesOf, "lb-host": hostNames,
+		"context": contextNames, "namespace": namespaceNames,
 	} {
 		if command.Flags().Lookup(name) != nil {
-			_ = command.RegisterFlagCompletionFunc(name, x.completer(names, false)) // It fails only for a flag that has one.
+			_ = command.RegisterFlagCompletionFunc(name,
+				x.completer(names, false)) // It fails only for a flag that has one.
 		}
 	}
 	command.Flags().VisitAll(func(flag *pflag.Flag) {
-		if choice, ok := flag.Value.(interface{ words() string }); ok {
-			_ = command.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(strings.Split(choice.words(), ", "), cobra.ShellCompDirectiveNoFileComp))
+		choice, ok := flag.Value.(interface{ words() string })
+		if ok {
+			_ = command.RegisterFlagCompletionFunc(flag.Name,
+				cobra.FixedCompletions(strings.Split(choice.words(), ", "), cobra.ShellCompDirectiveNoFileComp))
 		}
 	})
 }
 
 // completer keeps silent about whatever goes wrong, and completes the last name of a list with commas.
-func (x *access) completer(names offer, isArgument bool) cobra.CompletionFunc {
+func (x *connectionFlags) completer(names lister, isArgument bool) cobra.CompletionFunc {
 	return func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if isArgument && len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
@@ -74,7 +81,8 @@ func (x *access) completer(names offer, isArgument bool) cobra.CompletionFunc {
 		var choices []string
 		before := typed[:strings.LastIndexByte(typed, ',')+1]
 		for _, name := range slices.Compact(slices.Sorted(slices.Values(names(ctx, s)))) {
-			if name != "" && name == ui.Clean(name) && strings.HasPrefix(before+name, typed) && !slices.Contains(strings.Split(before, ","), name) {
+			if name != "" && name == ui.Clean(name) && strings.HasPrefix(before+name, typed) &&
+				!slices.Contains(strings.Split(before, ","), name) {
 				choices = append(choices, before+name)
 			}
 		}
@@ -83,7 +91,8 @@ func (x *access) completer(names offer, isArgument bool) cobra.CompletionFunc {
 }
 
 func clusterNames(ctx context.Context, s *session) (names []string) {
-	if management, err := s.management(ctx); err == nil {
+	management, err := s.management(ctx)
+	if err == nil {
 		clusters, _ := management.Clusters(ctx, s.Namespace, "")
 		for _, c := range clusters {
 			names = append(names, c.Name)
@@ -101,7 +110,8 @@ func namespaceNames(ctx context.Context, s *session) (names []string) {
 	if s.ContextAPI == nil {
 		return nil
 	}
-	if list, err := s.ContextAPI.Conn().CoreV1().Namespaces().List(ctx, metav1.ListOptions{}); err == nil {
+	list, err := s.ContextAPI.Conn().CoreV1().Namespaces().List(ctx, metav1.ListOptions{})
+	if err == nil {
 		for _, namespace := range list.Items {
 			names = append(names, namespace.Name)
 		}
@@ -119,10 +129,13 @@ func hostNames(_ context.Context, s *session) (names []string) {
 }
 
 func (s *session) listNodes(ctx context.Context, selector string) (names []string) {
-	if s.ConnectOnly = true; s.ContextAPI == nil || s.findNamed(ctx) != nil || s.Observe(ctx).API != nil {
+	if s.ContextAPI == nil || s.findNamed(ctx) != nil || s.Observe(ctx, operation.View{ConnectOnly: true}).API != nil {
 		return nil
 	}
-	if list, err := s.API.Conn().CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: selector, ResourceVersion: "0"}); err == nil {
+	list, err := s.API.Conn().CoreV1().Nodes().List(ctx, metav1.ListOptions{
+		LabelSelector: selector, ResourceVersion: "0",
+	})
+	if err == nil {
 		for _, node := range list.Items {
 			names = append(names, node.Name)
 		}
@@ -137,7 +150,8 @@ func controlPlaneNames(ctx context.Context, s *session) []string {
 }
 
 func leaverNames(ctx context.Context, s *session) []string {
-	if external, _ := s.flags.GetBool("etcd"); external && s.Hosts != nil {
+	external, _ := s.flags.GetBool("etcd")
+	if external && s.Hosts != nil {
 		return s.Hosts.Inventory.Etcd
 	}
 	if s.Hosts == nil && s.capiCluster == "" && s.findChanged(ctx) != nil {
@@ -154,8 +168,8 @@ func machineNamesOf(ctx context.Context, s *session) (names []string) {
 	if err != nil {
 		return nil
 	}
-	holdings, _ := management.ListGroups(ctx, s.Namespace, "")
-	for _, h := range holdings {
+	clusters, _ := management.ListGroups(ctx, s.Namespace, "")
+	for _, h := range clusters {
 		for _, group := range h.Groups {
 			for _, m := range group.Machines {
 				if cmp.Or(s.capiCluster, h.Name) == h.Name {
@@ -168,11 +182,12 @@ func machineNamesOf(ctx context.Context, s *session) (names []string) {
 }
 
 func memberNames(ctx context.Context, s *session) (names []string) {
-	if s.Timeout, s.SkipBalancer = completionLimit/2, true; s.findNamed(ctx) != nil {
+	s.Timeout = completionLimit / 2
+	if s.findNamed(ctx) != nil {
 		return nil
 	}
-	for _, seat := range s.Observe(ctx).Membership().Members {
-		names = append(names, seat.DisplayName())
+	for _, member := range s.Observe(ctx, operation.View{SkipBalancer: true}).Membership().Members {
+		names = append(names, member.DisplayName())
 	}
 	return names
 }

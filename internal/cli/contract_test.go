@@ -15,6 +15,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
+	"github.com/kubectlcp/kubectl-cp/internal/operation/rollout"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -23,17 +25,18 @@ func updating() bool { return os.Getenv("UPDATE") == "1" }
 // everyCommand spells them as kubectl does, and install as clusterctl does.
 func everyCommand() []*cobra.Command {
 	var all []*cobra.Command
-	a := &app{spelling: "kubectl cp-"}
-	for _, command := range a.commands() {
-		root := a.rootCommand(command.Name())
+	a := &app{prefix: "kubectl cp-"}
+	for _, verb := range a.verbs() {
+		root := a.rootCommand(verb)
 		all = append(append(all, root), root.Commands()...)
 	}
-	install, _, _ := (&app{spelling: "clusterctl cp "}).rootCommand("").Find([]string{"install"})
+	install, _, _ := (&app{prefix: "clusterctl cp "}).rootCommand("").Find([]string{"install"})
 	return append(all, install)
 }
 
 func jsonFields(path string, t reflect.Type) (lines []string) {
-	switch own := reflect.PointerTo(t); {
+	own := reflect.PointerTo(t)
+	switch {
 	case own.Implements(reflect.TypeFor[json.Marshaler]()), own.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
 		return []string{path + " string"}
 	case t.Kind() == reflect.Pointer:
@@ -46,7 +49,8 @@ func jsonFields(path string, t reflect.Type) (lines []string) {
 		return []string{path + " " + t.Kind().String()}
 	}
 	for field := range t.Fields() {
-		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); field.Anonymous && name == "" {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if field.Anonymous && name == "" {
 			lines = append(lines, jsonFields(path, field.Type)...)
 		} else if field.IsExported() && name != "-" {
 			lines = append(lines, jsonFields(path+"."+cmp.Or(name, field.Name), field.Type)...)
@@ -58,26 +62,10 @@ func jsonFields(path string, t reflect.Type) (lines []string) {
 // Scripts rest on every line of the file, so UPDATE=1 adds lines and never takes one away.
 func TestCommandsFlagsAndJSONFieldsOnlyGrow(t *testing.T) {
 	const path = "testdata/contract.txt"
-	var have []string
-	for _, command := range everyCommand() {
-		have = append(have, command.CommandPath())
-		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			if flag.Annotations[kubectlFlag] != nil && !slices.Contains([]string{"kubeconfig", "context", "namespace"}, flag.Name) {
-				return // They change with kubectl.
-			}
-			have = append(have, fmt.Sprintf("%s --%s %s", command.CommandPath(), flag.Name, flag.Value.Type()))
-			if flag.Shorthand != "" {
-				have = append(have, fmt.Sprintf("%s -%s is --%s", command.CommandPath(), flag.Shorthand, flag.Name))
-			}
-			if choice, ok := flag.Value.(interface{ words() string }); ok {
-				for word := range strings.SplitSeq(choice.words(), ", ") {
-					have = append(have, fmt.Sprintf("%s --%s=%s", command.CommandPath(), flag.Name, word))
-				}
-			}
-		})
-	}
+	have := commandsAndFlags()
 	for kind, document := range map[string]any{
-		"HealthReport": health.Report{}, "HealthReportList": ui.ReportList{}, "Operation": ui.Outcome{}, "BalancerStatus": ui.PoolStatus{}, "MemberList": ui.MemberList{}, "RolloutReport": ui.RolloutReport{},
+		"HealthReport": health.Report{}, "HealthReportList": ui.ReportList{}, "Operation": operation.Result{},
+		"BalancerStatus": ui.PoolStatus{}, "MemberList": ui.MemberList{}, "RolloutReport": rollout.Report{},
 	} {
 		have = append(have, jsonFields("json "+kind, reflect.TypeOf(document))...)
 	}
@@ -93,6 +81,29 @@ func TestCommandsFlagsAndJSONFieldsOnlyGrow(t *testing.T) {
 	}
 	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(promised, have))))
 	upToDate(t, path, strings.Join(all, "\n")+"\n")
+}
+
+func commandsAndFlags() (have []string) {
+	for _, command := range everyCommand() {
+		have = append(have, command.CommandPath())
+		command.Flags().VisitAll(func(flag *pflag.Flag) {
+			if flag.Annotations[kubectlFlag] != nil &&
+				!slices.Contains([]string{"kubeconfig", "context", "namespace"}, flag.Name) {
+				return // They change with kubectl.
+			}
+			have = append(have, fmt.Sprintf("%s --%s %s", command.CommandPath(), flag.Name, flag.Value.Type()))
+			if flag.Shorthand != "" {
+				have = append(have, fmt.Sprintf("%s -%s is --%s", command.CommandPath(), flag.Shorthand, flag.Name))
+			}
+			choice, ok := flag.Value.(interface{ words() string })
+			if ok {
+				for word := range strings.SplitSeq(choice.words(), ", ") {
+					have = append(have, fmt.Sprintf("%s --%s=%s", command.CommandPath(), flag.Name, word))
+				}
+			}
+		})
+	}
+	return have
 }
 
 func upToDate(t *testing.T, path, want string) {

@@ -12,9 +12,10 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/kubectlcp/kubectl-cp/internal/action"
+	"github.com/kubectlcp/kubectl-cp/internal/inspect"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
-	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/internal/operation/live"
 )
 
 // drainFlags are those of kubectl drain, under the same names, and --abort.
@@ -57,23 +58,24 @@ cp-drain -l pool=blue --grace-period 60`),
 	}
 	f.add(command.Flags())
 	command.AddCommand(a.guardCommand())
-	return a.errandCommand(command, reading, func(op *operation, args []string) error {
+	return a.changeCommand(command, func(ctx context.Context, c change, args []string) error {
 		names, err := f.complete(args)
 		if err != nil {
 			return err
 		}
-		if op.ContextAPI == nil {
+		if c.ContextAPI == nil {
 			return errNoKubeconfig
 		}
-		op.ConnectOnly, op.world.Drain = true, f.options
-		op.decide = func(ctx context.Context, s *cluster.Snapshot) (*plan.Intent, string, error) {
-			if op.API == nil {
-				return nil, "", errors.New(s.API.Answer.Cause)
-			}
-			op.world.Handovers().Abort = f.abort
-			return op.drainIntent(ctx, names, f.nodeSelector)
-		}
-		return nil
+		request := c.Drain(live.DrainOptions{
+			Names:        names,
+			Selector:     f.nodeSelector,
+			Drain:        f.options,
+			Abort:        f.abort,
+			ListCommands: c.confirmation.DryRun,
+		})
+		return c.run(ctx, request, action.Options{
+			Settings: inspect.Settings{Drain: f.options}, AbortHandovers: f.abort,
+		})
 	})
 }
 
@@ -98,10 +100,12 @@ func (f *drainFlags) add(flags *pflag.FlagSet) {
 
 // complete checks the flags, and returns the names of the nodes.
 func (f *drainFlags) complete(args []string) ([]string, error) {
-	if _, err := labels.Parse(f.nodeSelector); err != nil {
+	_, err := labels.Parse(f.nodeSelector)
+	if err != nil {
 		return nil, usagef("--selector: %v", err)
 	}
-	if _, err := labels.Parse(f.options.PodSelector); err != nil {
+	_, err = labels.Parse(f.options.PodSelector)
+	if err != nil {
 		return nil, usagef("--pod-selector: %v", err)
 	}
 	if f.options.SkipWaitSeconds < 0 || f.options.ChunkSize < 0 {

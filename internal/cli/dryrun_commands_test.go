@@ -60,7 +60,8 @@ func storeAPI(t *testing.T) (kubeconfig string) {
 	kubeconfig = filepath.Join(t.TempDir(), "kubeconfig")
 	text := "current-context: t\ncontexts: [{name: t, context: {cluster: c}}]\n" +
 		fmt.Sprintf("clusters: [{name: c, cluster: {server: %q}}]", server.URL)
-	if err := os.WriteFile(kubeconfig, []byte(text), 0o600); err != nil {
+	err := os.WriteFile(kubeconfig, []byte(text), 0o600)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return kubeconfig

@@ -7,9 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/preflight"
-	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/internal/action"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -20,7 +19,7 @@ func (a *app) etcdCommand() *cobra.Command {
 		Long: `List, save and repair a control plane's etcd.
 
 These are the repairs that the health check points to. Each has a narrow gate of its own, so it
-works on a sick cluster, beside an unfinished operation, and when the lock cannot be written.`,
+works on an unhealthy cluster, beside an unfinished operation, and when the lock cannot be written.`,
 		Example: a.examples(`
 # After a NOSPACE alarm
 cp-etcd defrag
@@ -38,15 +37,6 @@ cp-etcd snapshot - | gzip > backup.db.gz`),
 	return group
 }
 
-type decideRepair = func(plan.Repairs) (*plan.Intent, string, error)
-
-func (op *operation) repairs(decide decideRepair) {
-	op.SkipBalancer = true // A balancer that is down must not slow a repair of etcd.
-	op.decide = func(_ context.Context, s *cluster.Snapshot) (*plan.Intent, string, error) {
-		return decide(plan.RepairsFor(s, op.options()))
-	}
-}
-
 func (a *app) defragCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "defrag",
@@ -57,77 +47,59 @@ A member answers nothing meanwhile. So it first hands over its leadership, and i
 load balancer. If the pause will be long and -i reaches the node, its apiserver is stopped too, which
 moves the pods that use it to another. The plan has each member's size and expected pause.`,
 	}
-	return a.errandCommand(command, repair, func(op *operation, _ []string) error {
-		op.decide = func(ctx context.Context, s *cluster.Snapshot) (*plan.Intent, string, error) {
-			intent, why, err := plan.RepairsFor(s, op.options()).Defragment()
-			if err != nil {
-				return nil, why, err
-			}
-			if intent.Through == "" { // A balancer that is down must not slow every step.
-				op.SkipBalancer = true
-			}
-			takesWrites := intent.Errands[0].Action != plan.Compact
-			if len(intent.Repointed) > 0 && takesWrites {
-				// Two runs that each stop an apiserver could take the API down, so this one needs the lock.
-				op.standing = errand
-			}
-			check := &preflight.Check{Clients: op.Set, Snapshot: s, Intent: intent}
-			return intent, why, check.Defragmentation(ctx)
-		}
-		return nil
+	return a.changeCommand(command, func(ctx context.Context, c change, _ []string) error {
+		return c.run(ctx, c.Defragment(), action.Options{})
 	})
 }
 
 func (a *app) disarmCommand() *cobra.Command {
 	command := &cobra.Command{Use: "disarm", Short: "Clear the alarms whose causes are gone"}
-	return a.errandCommand(command, repair, func(op *operation, _ []string) error {
-		op.SkipBalancer = true
-		op.decide = func(ctx context.Context, s *cluster.Snapshot) (*plan.Intent, string, error) {
-			if plan.RepairsFor(s, op.options()).DisarmNeedsHashes() {
-				op.Notify("Comparing the members' data, since the alarm names none of them.")
-				op.Deep = true
-				s = op.Observe(ctx)
-			}
-			return plan.RepairsFor(s, op.options()).Disarm()
-		}
-		return nil
+	return a.changeCommand(command, func(ctx context.Context, c change, _ []string) error {
+		return c.run(ctx, c.Disarm(), action.Options{})
 	})
 }
 
 func (a *app) moveLeaderCommand() *cobra.Command {
-	command := &cobra.Command{Use: "move-leader [MEMBER]", Short: "Hand leadership to a member, or to the newest", Args: optionalArgument}
-	return a.errandCommand(command, errand, func(op *operation, args []string) error {
+	command := &cobra.Command{
+		Use: "move-leader [MEMBER]", Short: "Hand leadership to a member, or to the newest", Args: optionalArgument,
+	}
+	return a.changeCommand(command, func(ctx context.Context, c change, args []string) error {
 		if slices.Contains(args, "") {
 			return usagef("the member's name is empty")
 		}
-		op.repairs(func(r plan.Repairs) (*plan.Intent, string, error) { return r.MoveLeader(strings.Join(args, "")) })
-		return nil
+		return c.run(ctx, c.MoveLeader(strings.Join(args, "")), action.Options{})
 	})
 }
 
 func (a *app) removeCommand() *cobra.Command {
 	var snapshots snapshotFlags
-	command := &cobra.Command{Use: "remove MEMBER", Short: "Remove an orphan or a stuck learner, by ID or name", Args: oneArgument}
+	command := &cobra.Command{
+		Use: "remove MEMBER", Short: "Remove an orphan or a stuck learner, by ID or name", Args: oneArgument,
+	}
 	snapshots.add(command.Flags())
-	return a.errandCommand(command, repair, func(op *operation, args []string) (err error) {
-		op.repairs(func(r plan.Repairs) (*plan.Intent, string, error) { return r.Remove(args[0], !snapshots.none) })
-		op.world.Snapshots, err = snapshots.place(a)
-		return err
+	return a.changeCommand(command, func(ctx context.Context, c change, args []string) error {
+		destination, err := snapshots.destination(a)
+		if err != nil {
+			return err
+		}
+		return c.run(ctx, c.RemoveMember(args[0], !snapshots.none), action.Options{Snapshots: destination})
 	})
 }
 
 func (a *app) membersCommand() *cobra.Command {
-	return a.listingCommand("members", "List the members, as each of them sees it", func(ctx context.Context, s *session) error {
-		s.SkipBalancer = true
-		report, err := s.report(ctx)
+	const short = "List the members, as each of them sees it"
+	return a.listingCommand("members", short, func(ctx context.Context, s *session) error {
+		report, err := s.report(ctx, operation.View{SkipBalancer: true})
 		if err != nil {
 			return err
 		}
 		findings := slices.DeleteFunc(slices.Clone(report.Findings), func(f health.Finding) bool {
-			explains := f.Check == health.CheckNodeDown || len(report.Etcd.Members) == 0 || f.Check == health.CheckAccess
+			explains := f.Check == health.CheckNodeDown || len(report.Etcd.Members) == 0 ||
+				f.Check == health.CheckAccess
 			return f.Component() != health.ComponentEtcd && !explains
 		})
-		if err := a.PrintMembers(s.format, report, findings); err != nil {
+		err = a.PrintMembers(s.format, report, findings)
+		if err != nil {
 			return err
 		}
 		return exitForFindings(findings)

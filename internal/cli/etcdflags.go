@@ -12,8 +12,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 )
 
-// givenEtcd reads the etcd credentials and endpoints that the operator gave.
-func (x *access) givenEtcd() (config *tls.Config, endpoints []string, err error) {
+// givenEtcd reads the etcd credentials and endpoints that the user gave.
+func (x *connectionFlags) givenEtcd() (config *tls.Config, endpoints []string, err error) {
 	if (x.etcdCert == "") != (x.etcdKey == "") {
 		return nil, nil, usagef("--etcd-cert and --etcd-key go together")
 	}
@@ -22,19 +22,22 @@ func (x *access) givenEtcd() (config *tls.Config, endpoints []string, err error)
 		if path == "" {
 			continue
 		}
-		if files[i], err = readSmallFile(path); err != nil {
+		files[i], err = readSmallFile(path)
+		if err != nil {
 			return nil, nil, usagef("%s: %w", []string{"--etcd-cacert", "--etcd-cert", "--etcd-key"}[i], err)
 		}
 	}
 	scheme := "http://"
 	if x.etcdCA != "" || x.etcdCert != "" {
 		scheme = "https://"
-		if config, err = etcd.TLS(files[0], files[1], files[2]); err != nil {
+		config, err = etcd.TLS(files[0], files[1], files[2])
+		if err != nil {
 			return nil, nil, usagef("etcd's certificates: %w", err)
 		}
 	}
 	for _, endpoint := range x.etcdEndpoints {
-		if endpoint = strings.TrimSpace(endpoint); !strings.Contains(endpoint, "://") {
+		endpoint = strings.TrimSpace(endpoint)
+		if !strings.Contains(endpoint, "://") {
 			endpoint = scheme + endpoint
 		}
 		u, err := url.Parse(endpoint)

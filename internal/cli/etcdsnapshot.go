@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -9,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/action"
 )
 
 func (a *app) snapshotCommand() *cobra.Command {
@@ -26,20 +27,18 @@ With -i or etcd's certificates it needs no quorum. With a kubeconfig alone the s
 a short-lived pod in kube-system, which writes nothing to its node.`,
 	}
 	from := command.Flags().String("from", "", "Save the data of the member on this `HOST`, rather than the newest")
-	a.errandCommand(command, reading, func(op *operation, args []string) error {
-		replaces, err := a.directSnapshot(op, args[0])
+	a.changeCommand(command, func(ctx context.Context, c change, args []string) error {
+		destination, replaces, err := a.snapshotFile(args[0], c.confirmation.DryRun)
 		if err != nil {
 			return err
 		}
-		op.yes = op.yes || !replaces
-		op.repairs(func(r plan.Repairs) (*plan.Intent, string, error) {
-			intent, why, err := r.Save(*from)
-			if intent != nil && replaces {
-				intent.Notes = append(intent.Notes, args[0]+" exists, and will be replaced.")
-			}
-			return intent, why, err
-		})
-		return nil
+		var notes []string
+		if replaces {
+			notes = []string{args[0] + " exists, and will be replaced."}
+		} else {
+			c.confirmation.Yes = true
+		}
+		return c.run(ctx, c.SaveSnapshot(*from, notes...), action.Options{Snapshots: destination})
 	})
 	// A download ends when it stalls, so a slow link needs no other limit.
 	timeout := command.Flags().Lookup("timeout")
@@ -48,31 +47,31 @@ a short-lived pod in kube-system, which writes nothing to its node.`,
 	return command
 }
 
-// directSnapshot sends the snapshot to the file, and reports whether that replaces one.
-func (a *app) directSnapshot(op *operation, file string) (replaces bool, err error) {
+// snapshotFile checks where the snapshot is to go, and reports whether that replaces one.
+func (a *app) snapshotFile(file string, dryRun bool) (to action.Snapshots, replaces bool, err error) {
 	if file == "-" {
 		stdout, isFile := a.Out.(*os.File)
-		if isFile && term.IsTerminal(int(stdout.Fd())) && !op.dryRun {
-			return false, usagef("standard output is a terminal; redirect it, or name a file")
+		if isFile && term.IsTerminal(int(stdout.Fd())) && !dryRun {
+			return to, false, usagef("standard output is a terminal; redirect it, or name a file")
 		}
 		// Nothing but the snapshot may go there, so the outcome joins the progress.
-		op.world.Snapshots.Stream = a.Out
+		to.Stream = a.Out
 		a.Out = a.Err
-		return false, nil
+		return to, false, nil
 	}
 	dir, err := os.Stat(filepath.Dir(file))
 	if file == "" || err != nil || !dir.IsDir() {
-		return false, usagef("%q is in no folder that exists", file)
+		return to, false, usagef("%q is not in a directory that exists", file)
 	}
-	op.world.Snapshots.File = file
+	to.File = file
 	existing, err := os.Stat(file)
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+		return to, false, nil
 	}
 	if err != nil || !existing.Mode().IsRegular() {
-		return false, usagef("%q is not a plain file; for a pipe, use - and redirect it", file)
+		return to, false, usagef("%q is not a plain file; for a pipe, use - and redirect it", file)
 	}
 	// A link is followed: replacing it would leave the file that it names as it was.
-	op.world.Snapshots.File, err = filepath.EvalSymlinks(file)
-	return true, err
+	to.File, err = filepath.EvalSymlinks(file)
+	return to, true, err
 }

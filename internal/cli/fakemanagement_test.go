@@ -50,7 +50,8 @@ func newFakeManagement(t *testing.T) *fakeManagement {
 		"contexts: [{name: test, context: {cluster: c, namespace: team}}], "+
 		"clusters: [{name: c, cluster: {server: %q}}]}", server.URL)
 	m.kubeconfig = filepath.Join(t.TempDir(), "kubeconfig")
-	if err := os.WriteFile(m.kubeconfig, []byte(config), 0o600); err != nil {
+	err := os.WriteFile(m.kubeconfig, []byte(config), 0o600)
+	if err != nil {
 		t.Fatal(err)
 	}
 	m.put("v1", "Secret", "wl-kubeconfig", "", "data: {value: "+base64.StdEncoding.EncodeToString([]byte(config))+"}")
@@ -152,7 +153,8 @@ func (m *fakeManagement) answer(r *http.Request) (int, any) {
 	if slices.Contains(m.forbidden, verb+resource) {
 		return failure(http.StatusForbidden, "Forbidden")
 	}
-	if o := m.objects[resource+"/"+name]; o != nil {
+	o := m.objects[resource+"/"+name]
+	if o != nil {
 		return http.StatusOK, o
 	}
 	if name != "" {
@@ -169,7 +171,8 @@ func (m *fakeManagement) answer(r *http.Request) (int, any) {
 		}
 	}
 	apiVersion := "v1"
-	if group, found := strings.CutPrefix(r.URL.Path, "/apis/"); found {
+	group, found := strings.CutPrefix(r.URL.Path, "/apis/")
+	if found {
 		apiVersion = strings.Join(strings.Split(group, "/")[:2], "/")
 	}
 	kind := strings.ToUpper(resource[:1]) + strings.TrimSuffix(resource[1:], "s") + "List"

@@ -12,11 +12,12 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/clients"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
-// access is the flags that say which cluster is meant and how to reach it. Every command has them.
-type access struct {
+// connectionFlags say which cluster is meant and how to reach it. Every command has them.
+type connectionFlags struct {
 	*app
 	flags  *pflag.FlagSet
 	kube   *genericclioptions.ConfigFlags
@@ -33,29 +34,32 @@ type access struct {
 	probeTimeout time.Duration
 }
 
-func (a *app) newAccess(command *cobra.Command, moreFormats ...ui.Format) *access {
+func (a *app) addConnectionFlags(command *cobra.Command, moreFormats ...ui.Format) *connectionFlags {
 	flags := command.Flags()
-	x := a.newKubeAccess(command)
+	x := a.addKubectlFlags(command)
 	formats := oneOf(&x.format, append([]ui.Format{ui.Table, ui.Wide, ui.JSON, ui.YAML}, moreFormats...)...)
 	flags.VarP(formats, "output", "o", "Output `FORMAT`: "+formats.words())
 	flags.StringVar(&x.capiCluster, "capi-cluster", "", "The Cluster API `CLUSTER` to work on")
-	flags.StringVarP(&x.inventory, "inventory", "i", "", "Reach the hosts of this KubeKey inventory `FILE` over SSH [$KUBECTL_CP_INVENTORY]")
-	flags.StringVar(&x.knownHosts, "known-hosts", "", "Check host keys against this `FILE` rather than ~/.ssh/known_hosts")
+	flags.StringVarP(&x.inventory, "inventory", "i", "",
+		"Reach the hosts of this KubeKey inventory `FILE` over SSH [$KUBECTL_CP_INVENTORY]")
+	flags.StringVar(&x.knownHosts, "known-hosts", "",
+		"Check host keys against this `FILE` rather than ~/.ssh/known_hosts")
 	flags.BoolVar(&x.acceptNewHostKeys, "accept-new-host-keys", false, "Record the keys of unknown hosts")
 	flags.StringVar(&x.etcdCA, "etcd-cacert", "", "etcd's CA certificate `FILE` [$ETCDCTL_CACERT]")
 	flags.StringVar(&x.etcdCert, "etcd-cert", "", "An etcd client certificate `FILE` [$ETCDCTL_CERT]")
 	flags.StringVar(&x.etcdKey, "etcd-key", "", "The client certificate's key `FILE` [$ETCDCTL_KEY]")
-	flags.StringSliceVar(&x.etcdEndpoints, "etcd-endpoints", nil, "Ask etcd directly at these `URLS` [$ETCDCTL_ENDPOINTS]")
+	flags.StringSliceVar(&x.etcdEndpoints, "etcd-endpoints", nil,
+		"Ask etcd directly at these `URLS` [$ETCDCTL_ENDPOINTS]")
 	addBalancerFlags(flags)
-	flags.DurationVar(&x.probeTimeout, "probe-timeout", clients.DefaultTimeout, "How long each question may take")
+	flags.DurationVar(&x.probeTimeout, "probe-timeout", clients.DefaultTimeout, "How long each probe may take")
 	x.addCompletions(command)
 	return x
 }
 
-// newKubeAccess has only kubectl's own flags.
-func (a *app) newKubeAccess(command *cobra.Command) *access {
+// addKubectlFlags has only kubectl's own flags.
+func (a *app) addKubectlFlags(command *cobra.Command) *connectionFlags {
 	flags := command.Flags()
-	x := &access{app: a, flags: flags, kube: genericclioptions.NewConfigFlags(false)}
+	x := &connectionFlags{app: a, flags: flags, kube: genericclioptions.NewConfigFlags(false)}
 	kubectl := pflag.NewFlagSet("", pflag.ContinueOnError)
 	x.kube.AddFlags(kubectl)
 	kubectl.VisitAll(func(flag *pflag.Flag) { _ = kubectl.SetAnnotation(flag.Name, kubectlFlag, []string{}) })
@@ -71,7 +75,8 @@ func (a *app) newKubeAccess(command *cobra.Command) *access {
 
 func (a *app) getenv(name string) string {
 	for _, entry := range slices.Backward(a.Env) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+		value, ok := strings.CutPrefix(entry, name+"=")
+		if ok {
 			return value
 		}
 	}
@@ -79,12 +84,13 @@ func (a *app) getenv(name string) string {
 }
 
 // complete takes the CLUSTER argument, and fills in from the environment what no flag gave.
-func (x *access) complete(args []string) error {
+func (x *connectionFlags) complete(args []string) error {
 	if len(args) > 0 {
 		if x.capiCluster != "" && x.capiCluster != args[0] {
 			return usagef("two Clusters are named: %q and --capi-cluster %q", args[0], x.capiCluster)
 		}
-		if x.capiCluster = args[0]; args[0] == "" {
+		x.capiCluster = args[0]
+		if args[0] == "" {
 			return usagef("the Cluster's name is empty")
 		}
 	}
@@ -97,7 +103,9 @@ func (x *access) complete(args []string) error {
 		return nil
 	}
 	x.inventory = cmp.Or(x.inventory, x.getenv("KUBECTL_CP_INVENTORY"))
-	x.etcdCA, x.etcdCert, x.etcdKey = cmp.Or(x.etcdCA, x.getenv("ETCDCTL_CACERT")), cmp.Or(x.etcdCert, x.getenv("ETCDCTL_CERT")), cmp.Or(x.etcdKey, x.getenv("ETCDCTL_KEY"))
+	x.etcdCA = cmp.Or(x.etcdCA, x.getenv("ETCDCTL_CACERT"))
+	x.etcdCert = cmp.Or(x.etcdCert, x.getenv("ETCDCTL_CERT"))
+	x.etcdKey = cmp.Or(x.etcdKey, x.getenv("ETCDCTL_KEY"))
 	if len(x.etcdEndpoints) == 0 {
 		x.etcdEndpoints = strings.FieldsFunc(x.getenv("ETCDCTL_ENDPOINTS"), func(r rune) bool { return r == ',' })
 	}
@@ -105,8 +113,12 @@ func (x *access) complete(args []string) error {
 }
 
 // refuseFlagsForOne is for a run that covers several clusters.
-func (x *access) refuseFlagsForOne(with string) error {
-	for _, flag := range []string{"inventory", "etcd-cacert", "etcd-cert", "etcd-key", "etcd-endpoints", "lb-host", "lb-backend", "lb-id", "lb-exec"} {
+func (x *connectionFlags) refuseFlagsForOne(with string) error {
+	forOne := []string{
+		"inventory", "etcd-cacert", "etcd-cert", "etcd-key", "etcd-endpoints", "lb-host", "lb-backend", "lb-id",
+		"lb-exec",
+	}
+	for _, flag := range forOne {
 		if x.flags.Changed(flag) {
 			return usagef("--%s is for one cluster, and does not go with %s", flag, with)
 		}
@@ -116,17 +128,22 @@ func (x *access) refuseFlagsForOne(with string) error {
 
 // hints spells commands that reach the same cluster in the same way. Flags that can hold a
 // secret are left out.
-func (x *access) hints(namespace, name string) health.Options {
+func (x *connectionFlags) hints(target cluster.Target) health.Options {
+	namespace, name := target.Namespace, target.Name
 	return health.Options{Command: func(verb string) string {
-		words := []string{x.spelling.of(verb)}
+		words := []string{x.prefix.of(verb)}
 		if name != "" {
 			if strings.Contains(verb, " ") { // Only the commands without subcommands take it as an argument.
 				words = append(words, "--capi-cluster")
 			}
 			words = append(words, health.ShellQuote(name), "-n", health.ShellQuote(namespace))
 		}
-		for _, flag := range append([]string{"kubeconfig", "context", "inventory", "known-hosts", "etcd-cacert", "etcd-cert", "etcd-key"}, balancerFlags()...) {
-			if x.flags.Changed(flag) && (!strings.HasPrefix(verb, "etcd") || !slices.Contains(balancerFlags(), flag)) {
+		flags := []string{"kubeconfig", "context", "inventory", "known-hosts", "etcd-cacert", "etcd-cert", "etcd-key"}
+		if !strings.HasPrefix(verb, "etcd") {
+			flags = append(flags, balancerFlags()...)
+		}
+		for _, flag := range flags {
+			if x.flags.Changed(flag) {
 				words = append(words, "--"+flag, health.ShellQuote(x.flags.Lookup(flag).Value.String()))
 			}
 		}

@@ -52,7 +52,8 @@ func (dryRunFlag) IsBoolFlag() bool { return true }
 func (f dryRunFlag) String() string { return strconv.FormatBool(*f.on) }
 
 func (f dryRunFlag) Set(text string) (err error) {
-	if on, known := map[string]bool{"client": true, "server": true, "none": false}[text]; known {
+	on, known := map[string]bool{"client": true, "server": true, "none": false}[text]
+	if known {
 		*f.on = on
 	} else if *f.on, err = strconv.ParseBool(text); err != nil {
 		return errors.New("it takes no value, or one of client, server, none")

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubectlcp/kubectl-cp/internal/handover/guard"
+	"github.com/kubectlcp/kubectl-cp/internal/operation/live"
 )
 
 func (a *app) guardCommand() *cobra.Command {
@@ -28,19 +29,21 @@ current step until the pod has been handed over. For a node that is named guard,
 		"How long your drainers wait for a pod; it warns at four fifths of that")
 	flags.BoolVar(&options.StandingBudgets, "standing-budgets", true,
 		"Keep a PodDisruptionBudget over the pods that opted in, which stops their eviction while no guard answers")
-	x := a.newKubeAccess(command)
+	x := a.addKubectlFlags(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if options.Deadline <= 0 {
 			return usagef("--drain-deadline must be above zero")
 		}
 		s := x.newSession()
-		if err := s.loadKubeconfig(); err != nil {
-			return usageError{err}
-		} else if s.ContextAPI == nil {
+		defer s.Close()
+		err := s.loadKubeconfig()
+		if err != nil {
+			return usagef("%w", err)
+		}
+		if s.ContextAPI == nil {
 			return errNoKubeconfig
 		}
-		defer s.Close()
-		options.Namespace, options.Identity = s.Namespace, identity()
+		options.Namespace, options.Identity = s.Namespace, live.Identity()
 		options.Log = slog.New(slog.NewJSONHandler(a.Err, nil))
 		return guard.Run(command.Context(), s.ContextAPI, options)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -20,7 +21,7 @@ const (
 )
 
 type healthOptions struct {
-	*access
+	*connectionFlags
 	all, watch, deep bool
 	selector         string
 	wait             time.Duration
@@ -56,12 +57,13 @@ cp-health -i inventory.yaml`),
 	flags := command.Flags()
 	flags.BoolVarP(&o.all, "all-namespaces", "A", false, "Check every Cluster API Cluster, a row each")
 	flags.StringVarP(&o.selector, "selector", "l", "", "Check the Clusters that have these `LABELS`")
-	flags.BoolVarP(&o.watch, "watch", "w", false, "Keep checking: a dashboard, or a line of JSON for each change when piped")
+	flags.BoolVarP(&o.watch, "watch", "w", false,
+		"Keep checking: a dashboard, or a line of JSON for each change when piped")
 	flags.DurationVar(&o.wait, "wait", 0, "Wait this long for it to be healthy twice in a row")
 	flags.BoolVar(&o.deep, "deep", false,
 		"Also compare the members' data, which stalls each in turn while it reads its database")
 	flags.Bool("no-shortcuts", false, "Has no effect: port-forwards are always tried first")
-	o.access = a.newAccess(command, ui.Prometheus)
+	o.connectionFlags = a.addConnectionFlags(command, ui.Prometheus)
 	return command
 }
 
@@ -77,7 +79,8 @@ func (o *healthOptions) validate(args []string) error {
 	case many && (len(args) > 0 || o.capiCluster != ""):
 		return usagef("name one Cluster, or select several with -A or -l, not both")
 	}
-	if _, err := labels.Parse(o.selector); err != nil {
+	_, err := labels.Parse(o.selector)
+	if err != nil {
 		return usagef("-l: %w", err)
 	}
 	if many {
@@ -86,8 +89,8 @@ func (o *healthOptions) validate(args []string) error {
 	return nil
 }
 
-// verdict is one round of checking, ready to be printed.
-type verdict struct {
+// checkResult is one round of checking, ready to be printed.
+type checkResult struct {
 	status health.Status
 	// fault is the first thing wrong, for progress.
 	fault string
@@ -95,7 +98,8 @@ type verdict struct {
 }
 
 func (o *healthOptions) run(ctx context.Context, args []string) error {
-	if err := o.validate(args); err != nil {
+	err := o.validate(args)
+	if err != nil {
 		return err
 	}
 	s, err := o.open(args)
@@ -103,7 +107,6 @@ func (o *healthOptions) run(ctx context.Context, args []string) error {
 		return err
 	}
 	defer s.Close()
-	s.Deep = o.deep
 	if o.watch {
 		return o.keepWatching(ctx, s)
 	}
@@ -115,15 +118,18 @@ func (o *healthOptions) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := v.print(); err != nil {
+	err = v.print()
+	if err != nil {
 		return err
 	}
 	return exitFor(v.status)
 }
 
-func (o *healthOptions) checkUntilHealthy(ctx context.Context, s *session, check func(context.Context, *session) (verdict, error)) (verdict, error) {
+func (o *healthOptions) checkUntilHealthy(
+	ctx context.Context, s *session, check func(context.Context, *session) (checkResult, error),
+) (checkResult, error) {
 	deadline := time.Now().Add(o.wait)
-	var previous verdict
+	var previous checkResult
 	for {
 		v, err := check(ctx, s)
 		if ctx.Err() != nil {
@@ -131,8 +137,9 @@ func (o *healthOptions) checkUntilHealthy(ctx context.Context, s *session, check
 			return v, exitUnknown
 		}
 		healthy := v.status == health.Healthy
-		// One good answer at the deadline still gets its second look.
-		if err != nil || o.wait == 0 || healthy && previous.status == health.Healthy || !healthy && time.Now().After(deadline) {
+		// One good answer at the deadline still gets its second check.
+		if err != nil || o.wait == 0 || healthy && previous.status == health.Healthy ||
+			!healthy && time.Now().After(deadline) {
 			return v, err
 		}
 		if !healthy && v.fault != previous.fault {
@@ -144,22 +151,24 @@ func (o *healthOptions) checkUntilHealthy(ctx context.Context, s *session, check
 }
 
 func firstFault(r *health.Report) string {
-	if blockers := r.Blockers(); len(blockers) > 0 {
+	blockers := r.Blockers()
+	if len(blockers) > 0 {
 		return blockers[0].Subject + ": " + blockers[0].Message
 	}
 	return ""
 }
 
-func (o *healthOptions) checkOne(ctx context.Context, s *session) (verdict, error) {
-	report, err := s.report(ctx)
+func (o *healthOptions) checkOne(ctx context.Context, s *session) (checkResult, error) {
+	report, err := s.report(ctx, operation.View{Deep: o.deep})
 	if err != nil {
-		return verdict{}, err
+		return checkResult{}, err
 	}
-	return verdict{status: report.Status, fault: firstFault(report), print: func() error { return o.PrintReport(o.format, report) }}, nil
+	return checkResult{status: report.Status, fault: firstFault(report),
+		print: func() error { return o.PrintReport(o.format, report) }}, nil
 }
 
 func (o *healthOptions) keepWatching(ctx context.Context, s *session) error {
-	first, err := s.report(ctx)
+	first, err := s.report(ctx, operation.View{Deep: o.deep})
 	if err != nil {
 		return err
 	}
@@ -167,7 +176,8 @@ func (o *healthOptions) keepWatching(ctx context.Context, s *session) error {
 	reports := make(chan *health.Report)
 	go func() {
 		defer close(reports)
-		for report := first; report != nil && ctx.Err() == nil; report, _ = s.report(ctx) {
+		for report := first; report != nil &&
+			ctx.Err() == nil; report, _ = s.report(ctx, operation.View{Deep: o.deep}) {
 			reports <- report
 			clock.Sleep(ctx, checkEvery)
 		}

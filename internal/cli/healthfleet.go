@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -10,11 +9,12 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
-func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, error) {
+func (o *healthOptions) checkMany(ctx context.Context, s *session) (checkResult, error) {
 	namespace := s.Namespace
 	if o.all {
 		namespace = ""
@@ -24,17 +24,19 @@ func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, err
 	if err == nil {
 		clusters, err = management.Clusters(ctx, namespace, o.selector)
 	}
-	if errors.As(err, &usageError{}) {
-		return verdict{}, err
+	if isUsage(err) {
+		return checkResult{}, err
 	}
 	if err != nil {
 		cause := probe.Unknown(err).Cause
 		list := ui.NewReportList(nil)
 		list.Error = "could not list the Clusters: " + cause
-		if lapsed := s.lapsedLogin(err); lapsed != nil {
-			list.Error += ". " + lapsed.Hint
+		expired := s.expiredLogin(err)
+		if expired != nil {
+			list.Error += ". " + expired.Hint
 		}
-		return verdict{status: list.Status, fault: cause, print: func() error { return o.PrintReports(o.format, list) }}, nil
+		return checkResult{status: list.Status, fault: cause,
+			print: func() error { return o.PrintReports(o.format, list) }}, nil
 	}
 
 	reports, advance := make([]health.Report, len(clusters)), o.Bar(len(clusters), "Cluster")
@@ -43,17 +45,20 @@ func (o *healthOptions) checkMany(ctx context.Context, s *session) (verdict, err
 	for i, c := range clusters {
 		group.Go(func() error {
 			defer advance()
-			one := s.on(c)
+			one := s.Workload(c)
 			defer one.Close()
-			reports[i] = health.Evaluate(one.Observe(ctx), one.options())
+			reports[i] = health.Evaluate(one.Observe(ctx, operation.View{Deep: o.deep}), one.Hints())
 			return nil
 		})
 	}
 	_ = group.Wait()
 	list := ui.NewReportList(reports)
-	v := verdict{status: list.Status, fault: "no Clusters found", print: func() error { return o.PrintReports(o.format, list) }}
+	v := checkResult{
+		status: list.Status, fault: "no Clusters found", print: func() error { return o.PrintReports(o.format, list) },
+	}
 	for i := range slices.Backward(reports) {
-		if fault := firstFault(&reports[i]); fault != "" {
+		fault := firstFault(&reports[i])
+		if fault != "" {
 			v.fault = fmt.Sprintf("%s/%s: %s", clusters[i].Namespace, clusters[i].Name, fault)
 		}
 	}

@@ -9,32 +9,34 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// spelling is what the operator types before a verb: "kubectl cp-" or "clusterctl cp ".
-type spelling string
+// commandPrefix is what the user types before a verb: "kubectl cp-" or "clusterctl cp ".
+type commandPrefix string
 
-func (s spelling) of(verb string) string { return string(s) + verb }
+func (s commandPrefix) of(verb string) string { return string(s) + verb }
 
-// spellingOf reads the name that the program was called by. kubectl cannot reach a plugin named
+// parseProgramName reads the name that the program was called by. kubectl cannot reach a plugin named
 // kubectl-cp, since cp is built in, so each verb has a name of its own, such as kubectl-cp_health.
-func spellingOf(program string) (s spelling, verb string) {
+func parseProgramName(program string) (s commandPrefix, verb string) {
 	name := strings.TrimSuffix(filepath.Base(program), ".exe")
 	for _, host := range []string{"kubectl", "clusterctl"} {
-		if verb, ok := strings.CutPrefix(name, host+"-cp_"); ok {
-			return spelling(host + " cp-"), verb
+		verb, ok := strings.CutPrefix(name, host+"-cp_")
+		if ok {
+			return commandPrefix(host + " cp-"), verb
 		}
 	}
 	if name == "clusterctl-cp" {
 		return "clusterctl cp ", ""
 	}
-	return spelling(name + " "), ""
+	return commandPrefix(name + " "), ""
 }
 
-// examples writes each "cp-" at the start of a line as the operator spells it.
+// examples writes each "cp-" at the start of a line as the user spells it.
 func (a *app) examples(text string) string {
 	var out strings.Builder
 	for line := range strings.Lines(strings.TrimSpace(text)) {
-		if rest, ok := strings.CutPrefix(line, "cp-"); ok {
-			line = a.spelling.of(rest)
+		rest, ok := strings.CutPrefix(line, "cp-")
+		if ok {
+			line = a.prefix.of(rest)
 		}
 		if line != "\n" {
 			out.WriteString("  ")
@@ -78,7 +80,8 @@ func (a *app) usage(command *cobra.Command) error {
 	})
 	fmt.Fprintf(&text, "\nFlags:\n%s", own.FlagUsagesWrapped(100))
 	if shared {
-		text.WriteString("\nkubectl's connection flags work too: --kubeconfig, --context, -n and the rest of 'kubectl options'.\n")
+		text.WriteString("\nkubectl's connection flags work too: --kubeconfig, --context, " +
+			"-n and the rest of 'kubectl options'.\n")
 	}
 	_, err := fmt.Fprint(command.OutOrStdout(), text.String())
 	return err

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// installation is the program under all its names, in one folder.
+// installation is the program under all its names, in one directory.
 type installation struct {
 	dir string
 	// program is the one real file, and links the other names.
@@ -29,8 +29,8 @@ func (a *app) installationIn(dir string) installation {
 		suffix = ".exe"
 	}
 	in := installation{dir: dir, program: "clusterctl-cp" + suffix}
-	for _, command := range a.commands() {
-		in.links = append(in.links, "kubectl-cp_"+command.Name()+suffix, completerPrefix+command.Name()+suffix)
+	for _, verb := range a.verbs() {
+		in.links = append(in.links, "kubectl-cp_"+verb+suffix, completerPrefix+verb+suffix)
 	}
 	return in
 }
@@ -40,10 +40,11 @@ func (a *app) installCommand() *cobra.Command {
 		Use: "install", Short: "Set up every name that kubectl and clusterctl look for", Args: cobra.NoArgs,
 		Long: `Set up every name that kubectl and clusterctl look for, and kubectl's tab completion.
 
-It puts this program into a folder as clusterctl-cp, and links the other names to it. A file named
+It puts this program into a directory as clusterctl-cp, and links the other names to it. A file named
 kubectl-cp, as go install makes, is renamed: kubectl could never reach it, and would warn of it.`,
 	}
-	dir := command.Flags().String("dir", "", "The `FOLDER`, which should be on PATH (default: the one that this program is in)")
+	dir := command.Flags().String("dir", "",
+		"The `DIRECTORY`, which should be on PATH (default: the one that this program is in)")
 	undo := command.Flags().Bool("undo", false, "Remove all those names, the program included")
 	command.RunE = func(*cobra.Command, []string) error {
 		self, err := os.Executable()
@@ -64,28 +65,34 @@ kubectl-cp, as go install makes, is renamed: kubectl could never reach it, and w
 
 func (a *app) install(in installation, self string) error {
 	for _, name := range in.links {
-		if _, err := os.Lstat(filepath.Join(in.dir, name)); err == nil && !in.owns(name) {
-			return fmt.Errorf("%s is not a link to %s; remove it, or choose another --dir", filepath.Join(in.dir, name), in.program)
+		_, err := os.Lstat(filepath.Join(in.dir, name))
+		if err == nil && !in.owns(name) {
+			return fmt.Errorf("%s is not a link to %s; remove it, or choose another --dir", filepath.Join(in.dir, name),
+				in.program)
 		}
 	}
-	if err := errors.Join(os.MkdirAll(in.dir, 0o755), in.place(self)); err != nil {
+	err := errors.Join(os.MkdirAll(in.dir, 0o755), in.place(self))
+	if err != nil {
 		return err
 	}
 	for _, name := range in.links {
 		path := filepath.Join(in.dir, name)
 		_ = os.Remove(path)
 		if os.Symlink(in.program, path) != nil { // Windows allows few users that.
-			if err := os.Link(filepath.Join(in.dir, in.program), path); err != nil {
+			err := os.Link(filepath.Join(in.dir, in.program), path)
+			if err != nil {
 				return err
 			}
 		}
 	}
 	_, _ = fmt.Fprintf(a.Out, "Installed in %s. Try: kubectl cp-health\n", in.dir)
 	if !a.onPath(in.dir) {
-		a.Notify("That folder is not on PATH, so add it there first.")
+		a.Notify("That directory is not on PATH, so add it there first.")
 	}
-	if strings.TrimSuffix(filepath.Base(self), ".exe") == "kubectl-cp" && (a.onPath(filepath.Dir(self)) || sameFile(in.dir, filepath.Dir(self))) {
-		if err := os.Remove(self); err != nil {
+	if strings.TrimSuffix(filepath.Base(self), ".exe") == "kubectl-cp" &&
+		(a.onPath(filepath.Dir(self)) || sameFile(in.dir, filepath.Dir(self))) {
+		err := os.Remove(self)
+		if err != nil {
 			a.Notify("Delete " + self + ", or kubectl plugin list will fail: " + err.Error())
 		}
 	}
@@ -111,7 +118,8 @@ func (in installation) place(self string) error {
 // owns tells our own links from another installation's, such as krew's.
 func (in installation) owns(name string) bool {
 	path := filepath.Join(in.dir, name)
-	if target, err := os.Readlink(path); err == nil {
+	target, err := os.Readlink(path)
+	if err == nil {
 		return target == in.program
 	}
 	own, err := os.ReadFile(filepath.Join(in.dir, in.program))
@@ -121,8 +129,10 @@ func (in installation) owns(name string) bool {
 
 func (a *app) uninstall(in installation) error {
 	removed := 0
-	for _, name := range append(slices.DeleteFunc(slices.Clone(in.links), func(name string) bool { return !in.owns(name) }), in.program) {
-		if err := os.Remove(filepath.Join(in.dir, name)); err == nil {
+	for _, name := range append(slices.DeleteFunc(slices.Clone(in.links),
+		func(name string) bool { return !in.owns(name) }), in.program) {
+		err := os.Remove(filepath.Join(in.dir, name))
+		if err == nil {
 			removed++
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -133,7 +143,9 @@ func (a *app) uninstall(in installation) error {
 }
 
 func (a *app) onPath(dir string) bool {
-	return slices.ContainsFunc(filepath.SplitList(cmp.Or(a.getenv("PATH"), a.getenv("Path"))), func(entry string) bool { return sameFile(entry, dir) })
+	return slices.ContainsFunc(filepath.SplitList(cmp.Or(a.getenv("PATH"), a.getenv("Path"))), func(entry string) bool {
+		return sameFile(entry, dir)
+	})
 }
 
 func sameFile(a, b string) bool {

@@ -6,20 +6,20 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubectlcp/kubectl-cp/internal/action"
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
-	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
+	"github.com/kubectlcp/kubectl-cp/internal/operation/live"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
-var errNoBalancer = usagef("no load balancer is known; name it with --lb haproxy, --lb-id or --lb-exec, or in the inventory or the Cluster's annotations")
-
 func (a *app) lbCommand() *cobra.Command {
 	group := &cobra.Command{
 		Use:   "lb",
-		Short: "Keep the API load balancer in step with the control plane",
-		Long: `Keep the API load balancer in step with the control plane.
+		Short: "Keep the API load balancer in sync with the control plane",
+		Long: `Keep the API load balancer in sync with the control plane.
 
 A node joins the pool as down, and is promoted once its apiserver is ready. It drives HAProxy,
 Octavia, or any other load balancer through a program of yours.`,
@@ -31,58 +31,50 @@ cp-lb status -i inventory.yaml --lb-host lb1,lb2
 cp-lb sync --capi-cluster prod --watch --yes`),
 	}
 	group.AddCommand(a.lbStatusCommand(), a.syncCommand(),
-		a.backendCommand("promote NODE", "Send requests to a node that is ready", repair, plan.PoolChanges.Promote),
-		a.backendCommand("drain NODE", "Send a node no new connections, until it is promoted", errand, plan.PoolChanges.Drain),
+		a.backendCommand("promote NODE", "Send requests to a node that is ready", (*live.Cluster).PromoteBackend),
+		a.backendCommand("drain NODE",
+			"Send a node no new connections, until it is promoted", (*live.Cluster).DrainBackend),
 		a.monitorCommand())
 	requireSubcommand(group)
 	return group
 }
 
-func (op *operation) changesPool(decide func(context.Context, plan.PoolChanges) (*plan.Intent, string, error)) {
-	op.decide = func(ctx context.Context, s *cluster.Snapshot) (*plan.Intent, string, error) {
-		if s.Balancer == nil {
-			return nil, "", errNoBalancer
-		}
-		changes, err := plan.PoolChangesFor(s, op.options())
-		if err != nil {
-			return nil, "", err
-		}
-		return decide(ctx, changes)
-	}
-}
-
-func (a *app) backendCommand(use, short string, s standing, decide func(plan.PoolChanges, string) (*plan.Intent, string, error)) *cobra.Command {
-	return a.errandCommand(&cobra.Command{Use: use, Short: short, Args: oneArgument}, s, func(op *operation, args []string) error {
-		op.changesPool(func(_ context.Context, p plan.PoolChanges) (*plan.Intent, string, error) { return decide(p, args[0]) })
-		return nil
+func (a *app) backendCommand(use, short string, request func(*live.Cluster, string) operation.Request) *cobra.Command {
+	command := &cobra.Command{Use: use, Short: short, Args: oneArgument}
+	return a.changeCommand(command, func(ctx context.Context, c change, args []string) error {
+		return c.run(ctx, request(c.Cluster, args[0]), action.Options{})
 	})
 }
 
 func (a *app) lbStatusCommand() *cobra.Command {
-	return a.listingCommand("status", "Show each backend beside its node's real readiness", func(ctx context.Context, s *session) error {
+	const short = "Show each backend beside its node's real readiness"
+	return a.listingCommand("status", short, func(ctx context.Context, s *session) error {
 		return s.showPool(ctx, true)
 	})
 }
 
 func (s *session) showPool(ctx context.Context, withBackends bool) error {
-	if err := s.findNamed(ctx); err != nil {
+	err := s.findNamed(ctx)
+	if err != nil {
 		return err
 	}
-	snapshot := s.Observe(ctx)
+	snapshot := s.Observe(ctx, operation.View{})
 	if snapshot.Balancer == nil {
-		return errNoBalancer
+		return live.ErrNoBalancer
 	}
 	status := ui.PoolStatus{Target: snapshot.Target, Balancer: snapshot.Balancer, Backends: []lb.Entry{}}
-	status.Findings = slices.DeleteFunc(health.Evaluate(snapshot, s.options()).Findings, func(f health.Finding) bool {
+	status.Findings = slices.DeleteFunc(health.Evaluate(snapshot, s.Hints()).Findings, func(f health.Finding) bool {
 		if !withBackends {
 			return f.Check != health.CheckLBMonitor && f.Check != health.CheckLBUnreadable
 		}
-		return f.Component() != health.ComponentBalancer && snapshot.Observed(cluster.SourceNodes) // Without the nodes, every backend looks stray.
+		// Without the nodes, every backend looks stray.
+		return f.Component() != health.ComponentBalancer && snapshot.Observed(cluster.SourceNodes)
 	})
 	if withBackends {
 		status.Backends = append(status.Backends, lb.Compare(snapshot, lb.Policy{})...)
 	}
-	if err := s.PrintPool(s.format, status); err != nil {
+	err = s.PrintPool(s.format, status)
+	if err != nil {
 		return err
 	}
 	return exitForFindings(status.Findings)
@@ -93,21 +85,21 @@ func (a *app) syncCommand() *cobra.Command {
 		Use: "sync", Short: "Make the pool match the control plane",
 		Long: `Make the pool match the control plane.
 
-A node whose apiserver is ready is enabled. Any other joins as down, but for the first of an empty
+A node whose apiserver is ready is enabled. Any other joins as down, except for the first of an empty
 pool. An enabled node is left to the balancer's monitor, and a drained one stays drained.`,
 	}
 	flags := command.Flags()
 	joinAsDown := flags.Bool("join-as-down", true, "Add a node that is not ready as down, rather than enabled")
 	prune := flags.Bool("prune", false, "Remove the backends that belong to no node")
 	watch := flags.BoolP("watch", "w", false, "Keep doing it until stopped; needs --yes")
-	return a.errandCommand(command, errand, func(op *operation, _ []string) error {
-		if *watch && (!op.yes || op.dryRun) {
+	return a.changeCommand(command, func(ctx context.Context, c change, _ []string) error {
+		request := c.SyncPool(lb.Policy{JoinEnabled: !*joinAsDown, Prune: *prune})
+		switch {
+		case !*watch:
+			return c.run(ctx, request, action.Options{})
+		case !c.confirmation.Yes || c.confirmation.DryRun:
 			return usagef("--watch makes changes unattended, so it needs --yes, and takes no --dry-run")
 		}
-		op.repeats = *watch
-		op.changesPool(func(_ context.Context, p plan.PoolChanges) (*plan.Intent, string, error) {
-			return p.Sync(lb.Policy{JoinEnabled: !*joinAsDown, Prune: *prune})
-		})
-		return nil
+		return c.watch(ctx, request)
 	})
 }

@@ -9,13 +9,14 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
-// lapsedLogin returns a refusal that names the login if that is all that lies behind err, and
-// otherwise nil. A command that could not look has not failed, so it exits with exitUnknown.
-func (s *session) lapsedLogin(err error) *health.Refusal {
-	if err == nil || errors.As(err, &usageError{}) {
+// expiredLogin returns a refusal that names the login if that is all that lies behind err, and
+// otherwise nil. A command that could not read the cluster has not failed, so it exits with exitUnknown.
+func (s *session) expiredLogin(err error) *health.Refusal {
+	if err == nil || isUsage(err) {
 		return nil
 	}
-	if refusal, ok := errors.AsType[*health.Refusal](err); ok {
+	refusal, ok := errors.AsType[*health.Refusal](err)
+	if ok {
 		isFault := func(f health.Finding) bool { return f.Severity == health.SeverityError }
 		if slices.ContainsFunc(refusal.Findings, isFault) {
 			return nil
@@ -31,7 +32,8 @@ func (s *session) lapsedLogin(err error) *health.Refusal {
 	if onlyByAPI && s.ContextAPI.LoginError() != nil {
 		err = s.ContextAPI.LoginError()
 	}
-	if answer := probe.Unknown(err); answer.Reason == cluster.ReasonUnauthenticated {
+	answer := probe.Unknown(err)
+	if answer.Reason == cluster.ReasonUnauthenticated {
 		return &health.Refusal{Reason: answer.Cause, Hint: health.LoginHint}
 	}
 	return nil

@@ -14,7 +14,8 @@ import (
 
 func TestTheReferenceIsWhatTheCodeSays(t *testing.T) {
 	var page strings.Builder
-	page.WriteString("# Commands\n\n`make docs` writes this page from the code. Through clusterctl, `kubectl cp-VERB` is `clusterctl cp VERB`.\n")
+	page.WriteString("# Commands\n\n`make docs` writes this page from the code. Through clusterctl, " +
+		"`kubectl cp-VERB` is `clusterctl cp VERB`.\n")
 	// What nearly every command has is listed once, at the end.
 	shared, plain := pflag.NewFlagSet("", pflag.ContinueOnError), (&app{}).listingCommand("", "", nil)
 	plain.Flags().SortFlags, shared.SortFlags = false, false
@@ -27,16 +28,19 @@ func TestTheReferenceIsWhatTheCodeSays(t *testing.T) {
 		own := pflag.NewFlagSet("", pflag.ContinueOnError)
 		command.Flags().SortFlags, own.SortFlags = false, false
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			if same := shared.Lookup(flag.Name); flag.Annotations[kubectlFlag] == nil && (same == nil || same.Usage != flag.Usage) {
+			same := shared.Lookup(flag.Name)
+			if flag.Annotations[kubectlFlag] == nil && (same == nil || same.Usage != flag.Usage) {
 				own.AddFlag(flag)
 			}
 		})
-		fmt.Fprintf(&page, "\n## %s\n\n%s\n", strings.TrimSuffix(command.UseLine(), " [flags]"), cmp.Or(command.Long, command.Short+"."))
+		fmt.Fprintf(&page, "\n## %s\n\n%s\n", strings.TrimSuffix(command.UseLine(), " [flags]"),
+			cmp.Or(command.Long, command.Short+"."))
 		if own.HasAvailableFlags() {
 			fmt.Fprintf(&page, "\n```\n%s```\n", own.FlagUsagesWrapped(120))
 		}
 	}
-	fmt.Fprintf(&page, "\n## Shared flags\n\nAll but `guard` and `install` take these. All but `install` take kubectl's connection flags.\n\n```\n%s```\n", shared.FlagUsagesWrapped(120))
+	fmt.Fprintf(&page, "\n## Shared flags\n\nAll but `guard` and `install` take these. "+
+		"All but `install` take kubectl's connection flags.\n\n```\n%s```\n", shared.FlagUsagesWrapped(120))
 	upToDate(t, "../../docs/commands.md", page.String())
 }
 
@@ -69,7 +73,7 @@ func TestEveryExampleParses(t *testing.T) {
 	}
 	for place, text := range pages {
 		for _, match := range commandLine.FindAllStringSubmatch(text, -1) {
-			root, words := (&app{spelling: "kubectl cp-"}).rootCommand(match[1]), shellWord.FindAllString(match[2], -1)
+			root, words := (&app{prefix: "kubectl cp-"}).rootCommand(match[1]), shellWord.FindAllString(match[2], -1)
 			for i := range words {
 				words[i] = placeholder.ReplaceAllString(strings.Trim(words[i], `"`), "1")
 			}
@@ -78,10 +82,12 @@ func TestEveryExampleParses(t *testing.T) {
 			if err == nil {
 				err = command.ParseFlags(flags)
 			}
-			if args := command.Flags().Args(); err == nil && len(args) > 0 {
+			args := command.Flags().Args()
+			if err == nil && len(args) > 0 {
 				err = command.ValidateArgs(args)
 			}
-			if count++; err != nil || root.Name() != match[1] {
+			count++
+			if err != nil || root.Name() != match[1] {
 				t.Errorf("%s: %s: %v", place, match[0], err)
 			}
 		}
@@ -97,7 +103,8 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 		for _, match := range pageLink.FindAllStringSubmatch(text, -1) {
 			target := filepath.Join(filepath.Dir(path), cmp.Or(match[1], filepath.Base(path)))
 			anchors := strings.NewReplacer(" ", "-", ".", "", ",", "", "`", "").Replace(strings.ToLower(pages[target]))
-			if _, err := os.Stat(target); err != nil || match[2] != "" && !strings.Contains(anchors, "#-"+match[2]+"\n") {
+			_, err := os.Stat(target)
+			if err != nil || match[2] != "" && !strings.Contains(anchors, "#-"+match[2]+"\n") {
 				t.Errorf("%s: %s leads nowhere", path, match[0])
 			}
 		}

@@ -2,19 +2,15 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/kubectlcp/kubectl-cp/internal/action"
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/balancer"
-	"github.com/kubectlcp/kubectl-cp/internal/endpoint/octavia"
-	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
-	"github.com/kubectlcp/kubectl-cp/pkg/health"
-	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
 type monitorOptions struct {
@@ -39,15 +35,14 @@ value, and gets the default only if there is none.`,
 	o.flags.IntVar(&o.retriesDown, "max-retries-down", 3, "`N` bad checks take it down")
 	o.flags.StringVar(&o.path, "url-path", "/readyz", "The `PATH` that an HTTPS check asks for")
 	o.flags.StringVar(&o.codes, "expected-codes", "200-299", "The status `CODES` that pass: a list or a range")
-	a.errandCommand(command, errand, func(op *operation, _ []string) error {
-		op.changesPool(func(ctx context.Context, p plan.PoolChanges) (*plan.Intent, string, error) {
-			return o.decide(ctx, op, p)
-		})
-		op.instead = func(ctx context.Context) error { return op.showPool(ctx, false) }
-		if slices.ContainsFunc([]string{"type", "delay", "timeout-seconds", "max-retries", "max-retries-down", "url-path", "expected-codes"}, o.flags.Changed) {
-			op.instead = nil
+	a.changeCommand(command, func(ctx context.Context, c change, _ []string) error {
+		settings := []string{
+			"type", "delay", "timeout-seconds", "max-retries", "max-retries-down", "url-path", "expected-codes",
 		}
-		return nil
+		if !slices.ContainsFunc(settings, o.flags.Changed) {
+			return c.showPool(ctx, false)
+		}
+		return c.run(ctx, c.SetMonitor(o.over), action.Options{})
 	})
 	return command
 }
@@ -61,8 +56,8 @@ func (o *monitorOptions) over(present *cluster.Monitor) cluster.Monitor {
 	if m.Type != balancer.TCP && m.Type != balancer.HTTPS {
 		m.Type = ""
 	}
-	const mostSeconds = 24 * 60 * 60
-	seconds := func(n int) time.Duration { return time.Duration(max(min(n, mostSeconds), -1)) * time.Second }
+	const maxSeconds = 24 * 60 * 60
+	seconds := func(n int) time.Duration { return time.Duration(max(min(n, maxSeconds), -1)) * time.Second }
 	overlay(o.flags, "type", &m.Type, o.kind)
 	overlay(o.flags, "delay", &m.Delay, seconds(o.delay))
 	if !o.flags.Changed("timeout-seconds") && (m.Timeout == 0 || m.Timeout >= m.Delay) {
@@ -85,36 +80,4 @@ func overlay[T comparable](flags *pflag.FlagSet, name string, field *T, value T)
 	if flags.Changed(name) || *field == unset {
 		*field = value
 	}
-}
-
-func (o *monitorOptions) decide(ctx context.Context, op *operation, p plan.PoolChanges) (*plan.Intent, string, error) {
-	monitor := o.over(p.Balancer.Monitor)
-	if err := balancer.ValidateMonitor(monitor); err != nil {
-		return nil, "", usageError{err}
-	}
-	if cloud, ok := op.Balancer.(*octavia.Balancer); ok {
-		if err := cloud.CheckMonitor(monitor); err != nil {
-			return nil, "", err
-		}
-	}
-	intent, why, err := p.SetMonitor(monitor)
-	if intent == nil || monitor.Type != balancer.HTTPS {
-		return intent, why, err
-	}
-	for _, node := range p.Nodes {
-		if !lb.Ready(&node) {
-			continue
-		}
-		status, err := op.observer.ProbeAnonymously(ctx, node.Name, monitor.URLPath)
-		if err != nil {
-			return nil, "", &health.Refusal{Reason: fmt.Sprintf("could not try %s on %s: %v", monitor.URLPath, node.Name, err), Hint: "Run it again, or with -i INVENTORY."}
-		}
-		if !balancer.Expects(monitor.ExpectedCodes, status) {
-			return nil, "", &health.Refusal{
-				Reason: fmt.Sprintf("%s is ready, and answers %s with %d when asked without credentials, so this monitor would take it down", node.Name, monitor.URLPath, status),
-				Hint:   "Choose a path that anonymous requests may read, such as /readyz, or use --type TCP.",
-			}
-		}
-	}
-	return intent, why, nil
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"slices"
 	"strings"
@@ -12,17 +11,18 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/kubectlcp/kubectl-cp/internal/action"
-	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
+	"github.com/kubectlcp/kubectl-cp/internal/operation/rollout"
+	expiry "github.com/kubectlcp/kubectl-cp/pkg/rollout"
 )
 
 type rolloutOptions struct {
-	*access
-	consent
-	policy rollout.Policy
+	*connectionFlags
+	confirmFlags
+	policy expiry.Policy
 	// policyFlags are spelled again in the command that finishes a run.
 	policyFlags         *pflag.FlagSet
-	hosts               hostOptions
+	hosts               hostFlags
 	expired, all, abort bool
 	windows             []string
 	selector, asOf      string
@@ -72,18 +72,24 @@ cp-rollout -i inventory.yaml --expired --certs-within 30d --lb-host lb1,lb2`),
 	flags.BoolVar(&o.expired, "expired", false, "Replace the machines that have expired")
 	flags.StringSliceVar(&o.policy.Nodes, "node", nil, "Replace these `NODES` or Machines, whatever their age")
 	policy.SortFlags = false
-	policy.Var(ageFlag{&o.policy.MaxAge}, "max-age", "The maximum age where no annotation sets one, such as 30d, 12h or 1d12h")
+	policy.Var(ageFlag{&o.policy.MaxAge}, "max-age",
+		"The maximum age where no annotation sets one, such as 30d, 12h or 1d12h")
 	policy.BoolVar(&o.policy.AllowShort, "allow-short-max-age", false, "Accept an age under 2 hours")
-	policy.Var(ageFlag{&o.policy.CertsWithin}, "certs-within", "Also expire a control-plane machine whose certificates end this soon")
+	policy.Var(ageFlag{&o.policy.CertsWithin}, "certs-within",
+		"Also expire a control-plane machine whose certificates end this soon")
 	policy.Var(ageFlag{&o.policy.LeadTime}, "lead-time", "Start this long before a machine expires")
-	policy.StringArrayVar(&o.windows, "window", nil, "Start replacements only in this `WINDOW`: \"[DAYS] HH:MM-HH:MM [ZONE]\"; may be repeated")
-	policy.IntVar(&o.policy.MaxReplacements, "max-replacements", 0, "Replace at most `N` machines in this run; 0 is no limit")
-	policy.IntVar(&o.policy.MaxInFlight, "max-in-flight", 1, "At most `N` workers of a group may be missing, sick or being replaced")
+	policy.StringArrayVar(&o.windows, "window", nil,
+		"Start replacements only in this `WINDOW`: \"[DAYS] HH:MM-HH:MM [ZONE]\"; may be repeated")
+	policy.IntVar(&o.policy.MaxReplacements, "max-replacements", 0,
+		"Replace at most `N` machines in this run; 0 is no limit")
+	policy.IntVar(&o.policy.MaxInFlight, "max-in-flight", 1,
+		"At most `N` workers of a group may be missing, unhealthy or being replaced")
 	policy.BoolVar(&o.policy.AllowDeleteFirst, "allow-delete-first", false,
-		"Delete a worker before its successor comes, where Argo CD, Flux or Helm owns the count")
+		"Delete a worker before its successor comes, where Argo CD, Flux or Helm owns replicas")
 	flags.AddFlagSet(policy)
 	o.policyFlags = policy
-	flags.StringVar(&o.asOf, "as-of", "", "With --dry-run, report for this `TIME`: 2030-01-31, an RFC 3339 time, or +7d")
+	flags.StringVar(&o.asOf, "as-of", "",
+		"With --dry-run, report for this `TIME`: 2030-01-31, an RFC 3339 time, or +7d")
 	flags.BoolVarP(&o.all, "all-namespaces", "A", false, "Cover the Clusters of every namespace")
 	flags.StringVarP(&o.selector, "selector", "l", "", "Cover the Clusters that have these `LABELS`")
 	flags.Var(oneOf(&o.logFormat, "plain", "json"), "log-format", "The `FORMAT` of the progress: plain, json")
@@ -92,10 +98,11 @@ cp-rollout -i inventory.yaml --expired --certs-within 30d --lb-host lb1,lb2`),
 	flags.StringVar(&o.serviceAccount, "service-account", cronJobAccount,
 		"With --print-rbac, the `NAMESPACE/NAME` of the CronJob's ServiceAccount")
 	o.hosts.addFlags(flags, false)
-	flags.BoolVar(&o.abort, "abort", false, "Give an unfinished operation up, and undo what can safely be undone")
-	o.addFlags(command, time.Hour)
-	flags.Lookup("timeout").Usage = "Stop at the next safe point when one replacement has taken this long; 0 is no limit"
-	o.access = a.newAccess(command)
+	flags.BoolVar(&o.abort, "abort", false, "Abort an unfinished operation, and undo what can safely be undone")
+	o.addFlags(flags)
+	flags.Lookup("timeout").Usage = "Stop at the next safe point when one replacement has taken this long; " +
+		"0 is no limit"
+	o.connectionFlags = a.addConnectionFlags(command)
 	return command
 }
 
@@ -117,7 +124,8 @@ func (o *rolloutOptions) validate(args []string) error {
 	case named && (len(p.Nodes) == 0 || slices.Contains(p.Nodes, "")):
 		return usagef("--node has an empty name")
 	case named && (p.MaxAge > 0 || p.CertsWithin > 0 || p.LeadTime > 0 || o.asOf != ""):
-		return usagef("--node replaces a machine whatever its age; --max-age, --certs-within, --lead-time and --as-of go with --expired")
+		return usagef("--node replaces a machine whatever its age; --max-age, --certs-within, " +
+			"--lead-time and --as-of go with --expired")
 	case o.asOf != "" && !o.dryRun:
 		return usagef("--as-of only looks ahead, so it needs --dry-run")
 	case p.MaxReplacements < 0 || p.MaxInFlight < 1 || o.timeout < 0:
@@ -125,40 +133,50 @@ func (o *rolloutOptions) validate(args []string) error {
 	case (o.all || o.selector != "") && (len(args) > 0 || o.capiCluster != ""):
 		return usagef("name one Cluster, or select several with -A or -l, not both")
 	}
-	if err := p.CheckAge(p.MaxAge); err != nil {
+	return o.parseValues()
+}
+
+func (o *rolloutOptions) parseValues() error {
+	p := &o.policy
+	err := p.CheckAge(p.MaxAge)
+	if err != nil {
 		return usagef("--max-age: %w", err)
 	}
-	if _, err := labels.Parse(o.selector); err != nil {
+	_, err = labels.Parse(o.selector)
+	if err != nil {
 		return usagef("-l: %w", err)
 	}
 	for _, text := range o.windows {
-		window, err := rollout.ParseWindow(text)
+		window, err := expiry.ParseWindow(text)
 		if err != nil {
 			return usagef("--window: %w", err)
 		}
 		p.Windows = append(p.Windows, window)
 	}
-	_, err := o.moment(time.Now())
+	_, err = o.parseAsOf(time.Now())
 	return err
 }
 
-// moment is the time for which the run decides.
-func (o *rolloutOptions) moment(now time.Time) (time.Time, error) {
+// parseAsOf returns the time for which the run decides.
+func (o *rolloutOptions) parseAsOf(now time.Time) (time.Time, error) {
 	if o.asOf == "" {
 		return now, nil
 	}
-	if ahead, err := rollout.ParseAge(strings.TrimPrefix(o.asOf, "+")); err == nil {
+	ahead, err := expiry.ParseAge(strings.TrimPrefix(o.asOf, "+"))
+	if err == nil {
 		return now.Add(ahead), nil
 	}
 	for _, layout := range []string{time.RFC3339, time.DateOnly} {
-		if t, err := time.Parse(layout, o.asOf); err == nil {
+		t, err := time.Parse(layout, o.asOf)
+		if err == nil {
 			return t, nil
 		}
 	}
-	return now, usagef("--as-of: %q is no time; write 2030-01-31, 2030-01-31T02:00:00+01:00 or +7d", o.asOf)
+	return now, usagef("--as-of: %q is not a time; write 2030-01-31, 2030-01-31T02:00:00+01:00 or +7d", o.asOf)
 }
 
-// arguments spells the request so that equal requests read the same. A policy only chooses, so any run of --expired finishes another's work.
+// arguments spells the request so that equal requests read the same. A policy only chooses, so any run of --expired
+// finishes another's work.
 func (o *rolloutOptions) arguments() []string {
 	if o.expired {
 		return []string{"--expired"}
@@ -167,7 +185,8 @@ func (o *rolloutOptions) arguments() []string {
 }
 
 func (o *rolloutOptions) run(ctx context.Context, args []string) error {
-	if err := o.validate(args); err != nil {
+	err := o.validate(args)
+	if err != nil {
 		return err
 	}
 	if o.logFormat == "json" {
@@ -181,47 +200,65 @@ func (o *rolloutOptions) run(ctx context.Context, args []string) error {
 	if o.printRBAC {
 		return o.printGrants(ctx, s)
 	}
-	if err := o.matchFlags(s); err != nil {
-		return err
-	}
-	r := &roller{rolloutOptions: o, root: s}
-	if r.snapshots, err = o.hosts.snapshots.place(o.app); err != nil {
+	request, err := o.request(s)
+	if err != nil {
 		return err
 	}
 	if o.abort {
-		op := r.operation(s)
-		op.abort, op.consent = true, o.consent
-		return op.run(ctx, s.findChanged)
+		abort := operation.Request{Invocation: request.Invocation, Confirmation: request.Confirmation, Abort: true}
+		return s.runOrAbort(ctx, abort, request.Scale.Actions)
 	}
-	err = r.roll(ctx)
-	if errors.As(err, &usageError{}) {
-		return err
-	}
-	return r.finish(err)
+	return s.finishRollout(rollout.Run(ctx, s.Cluster, request))
 }
 
-func (o *rolloutOptions) matchFlags(s *session) error {
-	if s.Hosts != nil {
-		if o.all || o.selector != "" {
-			return usagef("-A and -l are for Cluster API, and do not go with an inventory")
+func (o *rolloutOptions) request(s *session) (rollout.Request, error) {
+	if s.Hosts != nil && (o.all || o.selector != "") {
+		return rollout.Request{}, usagef("-A and -l are for Cluster API, and do not go with an inventory")
+	}
+	options, err := o.hosts.scaleOptions(s)
+	if err == nil && s.Hosts == nil && s.capiCluster == "" {
+		err = o.refuseFlagsForOne("several Clusters; name one")
+	}
+	var asOf func(time.Time) time.Time
+	if o.asOf != "" {
+		asOf = func(now time.Time) time.Time {
+			then, _ := o.parseAsOf(now) // It has been validated.
+			return then
 		}
-		return o.hosts.complete(o.inventory)
 	}
-	if given := spell(o.hosts.flags); len(given) > 0 {
-		name, _, _ := strings.Cut(given[0], "=")
-		return usagef("%s needs an inventory: -i FILE", name)
+	extraArgs := slices.Concat(givenArgs(o.policyFlags), givenArgs(o.hosts.flags))
+	return rollout.Request{
+		Invocation:    operation.Invocation{Verb: "rollout", Args: o.arguments(), ExtraArgs: extraArgs},
+		Confirmation:  o.confirmation(o.flags),
+		Policy:        o.policy,
+		Scale:         options,
+		Cluster:       o.capiCluster,
+		AllNamespaces: o.all,
+		Selector:      o.selector,
+		ShowResult:    o.ShowResult,
+		AsOf:          asOf,
+	}, err
+}
+
+// finishRollout prints the report, unless the command line is wrong, and returns the exit code.
+func (s *session) finishRollout(report rollout.Report) error {
+	if isUsage(report.Err) {
+		return report.Err
 	}
-	o.hosts.settings.Drain = action.MachineDrain()
-	if s.capiCluster == "" {
-		return o.refuseFlagsForOne("several Clusters; name one")
+	expired := s.expiredLogin(report.Err)
+	if expired != nil {
+		report.SetError(expired)
+	}
+	err := s.PrintRollout(s.format, report)
+	switch {
+	case err != nil:
+		return err
+	case report.InvalidPolicy:
+		return exitUsage
+	case expired != nil && len(report.Operations) == 0:
+		return exitUnknown
+	case report.Unserved || !report.Status.Succeeded():
+		return exitFailed
 	}
 	return nil
-}
-
-// operation prepares one replacement on a cluster. The run has been confirmed as a whole.
-func (r *roller) operation(s *session) *operation {
-	return &operation{
-		session: s, consent: consent{yes: true, timeout: r.timeout}, verb: "rollout", request: r.arguments(), manner: slices.Concat(spell(r.policyFlags), spell(r.hosts.flags)),
-		world: &action.World{Set: s.Set, Settings: r.hosts.settings, Snapshots: r.snapshots},
-	}
 }

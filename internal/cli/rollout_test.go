@@ -108,7 +108,8 @@ func TestTheCronJobReachesOnlyItsClustersSecretsAndLease(t *testing.T) {
 	var reached []string
 	for document := range strings.SplitSeq(string(shipped)+"---\n"+m.run("rollout wl --print-rbac", 0), "---\n") {
 		var role rbacv1.Role
-		if err := yaml.Unmarshal([]byte(document), &role); err != nil {
+		err := yaml.Unmarshal([]byte(document), &role)
+		if err != nil {
 			t.Fatal(err)
 		}
 		for _, rule := range role.Rules {

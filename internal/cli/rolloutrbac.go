@@ -12,7 +12,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/octavia"
-	"github.com/kubectlcp/kubectl-cp/internal/journal"
+	"github.com/kubectlcp/kubectl-cp/internal/operation/store/leasestore"
 )
 
 // cronJobAccount is the ServiceAccount of deploy/rollout.
@@ -49,11 +49,12 @@ func (o *rolloutOptions) printGrants(ctx context.Context, s *session) error {
 				return fmt.Errorf("cluster %s/%s: %w", c.Namespace, c.Name, err)
 			}
 		}
-		lease := journal.Beside(c.API, c.Namespace, c.Owner()).Name
+		lease := leasestore.ForCluster(c).Name()
 		for _, grant := range c.RolloutGrants(account, lease, cloudSecret) {
 			role, roleErr := yaml.Marshal(grant.Role)
 			binding, bindingErr := yaml.Marshal(grant.Binding)
-			if err := cmp.Or(roleErr, bindingErr); err != nil {
+			err := cmp.Or(roleErr, bindingErr)
+			if err != nil {
 				return err
 			}
 			documents = append(documents, string(role), string(binding))
@@ -66,7 +67,7 @@ func (o *rolloutOptions) printGrants(ctx context.Context, s *session) error {
 func (o *rolloutOptions) selectedClusters(ctx context.Context, s *session) ([]*capi.Cluster, error) {
 	if s.capiCluster != "" {
 		err := s.findNamed(ctx)
-		return []*capi.Cluster{s.Cluster}, err
+		return []*capi.Cluster{s.Set.Cluster}, err
 	}
 	management, err := s.management(ctx)
 	if err != nil {

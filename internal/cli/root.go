@@ -1,4 +1,4 @@
-// Package cli turns a command line into options and wires the other packages together.
+// Package cli turns a command line into a request, prints the result and chooses the exit code.
 // It has a file for each command.
 package cli
 
@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
@@ -16,6 +17,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -32,30 +35,32 @@ const (
 func (e exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
 func exitFor(status health.Status) exit {
-	return map[health.Status]exit{health.Healthy: exitOK, health.Unhealthy: exitFailed, health.Unknown: exitUnknown}[status]
+	return map[health.Status]exit{health.Healthy: exitOK, health.Unhealthy: exitFailed,
+		health.Unknown: exitUnknown}[status]
 }
 
-// usageError is a wrong command line or an invalid input file.
-type usageError struct{ error }
+func usagef(format string, args ...any) error { return operation.Usagef(format, args...) }
 
-func (e usageError) Unwrap() error { return e.error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+// isUsage reports whether the error is that of a wrong command line or an invalid input file.
+func isUsage(err error) bool {
+	return operation.IsUsage(err) || errors.As(err, new(clients.TargetError))
+}
 
 // app is what every command shares.
 type app struct {
 	ui.Terminal
-	spelling spelling
+	prefix commandPrefix
 }
 
 // Run runs the command line, whose first word is the program's own name, and returns the exit code.
 func Run(ctx context.Context, args []string, terminal ui.Terminal) int {
 	klog.SetLogger(logr.Discard()) // client-go logs each route that fails, which is routine here.
-	if verb, asked := strings.CutPrefix(filepath.Base(args[0]), completerPrefix); asked {
+	verb, asked := strings.CutPrefix(filepath.Base(args[0]), completerPrefix)
+	if asked {
 		args = slices.Concat([]string{"kubectl-cp_" + verb, cobra.ShellCompNoDescRequestCmd}, args[1:])
 	}
-	spelling, verb := spellingOf(args[0])
-	a := &app{Terminal: terminal, spelling: spelling}
+	prefix, verb := parseProgramName(args[0])
+	a := &app{Terminal: terminal, prefix: prefix}
 	root := a.rootCommand(verb)
 	root.SetArgs(args[1:])
 	root.SetIn(a.In)
@@ -73,7 +78,7 @@ func Run(ctx context.Context, args []string, terminal ui.Terminal) int {
 		return int(code)
 	case errors.Is(err, ui.ErrOutputClosed): // As after "| head", where a message would be noise.
 		return int(code)
-	case !parsed, errors.As(err, &usageError{}):
+	case !parsed, isUsage(err):
 		code = exitUsage
 	}
 	for line := range strings.Lines("error: " + strings.TrimSpace(err.Error())) {
@@ -85,26 +90,38 @@ func Run(ctx context.Context, args []string, terminal ui.Terminal) int {
 	return int(code)
 }
 
-func (a *app) commands() []*cobra.Command {
-	return []*cobra.Command{
-		a.drainCommand(), a.etcdCommand(), a.healthCommand(), a.lbCommand(), a.rolloutCommand(), a.scaleCommand(),
+// commands has the constructor of each verb, so that a run builds only its own command.
+func (a *app) commands() map[string]func() *cobra.Command {
+	return map[string]func() *cobra.Command{
+		"drain":   a.drainCommand,
+		"etcd":    a.etcdCommand,
+		"health":  a.healthCommand,
+		"lb":      a.lbCommand,
+		"rollout": a.rolloutCommand,
+		"scale":   a.scaleCommand,
 	}
 }
 
+func (a *app) verbs() []string { return slices.Sorted(maps.Keys(a.commands())) }
+
 // rootCommand is the verb's own command when the program's name has a verb in it.
 func (a *app) rootCommand(verb string) *cobra.Command {
-	root, name := &cobra.Command{Use: "cp", Short: "Check and change Kubernetes control planes"}, strings.TrimRight(string(a.spelling), " -")
-	commands := a.commands()
-	at := slices.IndexFunc(commands, func(command *cobra.Command) bool { return command.Name() == verb })
-	if at >= 0 {
-		root, name = commands[at], a.spelling.of(verb)
+	root := &cobra.Command{Use: "cp", Short: "Check and change Kubernetes control planes"}
+	name := strings.TrimRight(string(a.prefix), " -")
+	build, known := a.commands()[verb]
+	if known {
+		root, name = build(), a.prefix.of(verb)
 	} else {
-		root.AddCommand(append(commands, a.installCommand())...)
+		for _, build := range a.commands() {
+			root.AddCommand(build())
+		}
+		root.AddCommand(a.installCommand())
 		requireSubcommand(root)
 	}
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: name}
 	root.SilenceErrors, root.SilenceUsage, root.CompletionOptions.DisableDefaultCmd = true, true, true
-	if info, ok := debug.ReadBuildInfo(); ok {
+	info, ok := debug.ReadBuildInfo()
+	if ok {
 		root.Version = info.Main.Version
 	}
 	root.SetUsageFunc(a.usage)

@@ -2,28 +2,24 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubectlcp/kubectl-cp/internal/action"
-	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/pkg/scale"
 )
 
-// mostReplicas is far above any real control plane, and stops a slip of the finger.
-const mostReplicas = 99
+// maxReplicas is far above any real control plane, and catches a typing error.
+const maxReplicas = 99
 
 type scaleOptions struct {
-	*access
-	consent
+	*connectionFlags
+	confirmFlags
 	request scale.Request
-	hosts   hostOptions
+	hosts   hostFlags
 	abort   bool
 }
 
@@ -41,14 +37,14 @@ CLUSTER is a Cluster API Cluster. With none, it means the kubeconfig's own clust
 itself, and otherwise the namespace's only Cluster.
 
 With -i it scales a kubeadm cluster over SSH, with the spare hosts of the group kube_control_plane.
-With --etcd as well it scales an external etcd; with no count, to match the group etcd.
+With --etcd as well it scales an external etcd; without --replicas, to match the group etcd.
 
 Exit codes: 0 done or nothing to do, 1 refused, declined or failed, 2 wrong usage.`,
 		Example: a.examples(`
 # See what growing to five would do
 cp-scale prod --replicas 5 --dry-run
 
-# Shrink, and let a sick node be one of those that leave
+# Shrink, and let an unhealthy node be one of those that leave
 cp-scale prod --replicas 3 --prefer-unhealthy
 
 # Swap a kubeadm node for a spare host, behind HAProxy
@@ -60,18 +56,21 @@ cp-scale -i inventory.yaml --etcd`),
 		RunE: func(command *cobra.Command, args []string) error { return o.run(command.Context(), args) },
 	}
 	flags := command.Flags()
-	flags.IntVar(&o.request.Replicas, "replicas", 0, "The count `N` at the end")
+	flags.IntVar(&o.request.Replicas, "replicas", 0, "The number `N` of nodes at the end")
 	flags.StringSliceVar(&o.request.Remove, "remove", nil, "These `NODES` must be among those that leave")
-	flags.BoolVar(&o.request.PreferUnhealthy, "prefer-unhealthy", false, "Remove sick nodes before old ones")
-	flags.Var(oneOf(&o.request.Order, scale.Oldest, scale.Balanced), "order", "The `RULE` for who leaves: oldest, or balanced across zones")
-	flags.BoolVar(&o.request.MarkOnly, "mark-only", false, "Mark the Machines that are to leave, and leave the count to a commit in Git")
-	flags.BoolVar(&o.request.IgnoreGitOps, "ignore-gitops", false, "Write the count although Argo CD, Flux or Helm owns it")
+	flags.BoolVar(&o.request.PreferUnhealthy, "prefer-unhealthy", false, "Remove unhealthy nodes before old ones")
+	flags.Var(oneOf(&o.request.Order, scale.Oldest, scale.Balanced), "order",
+		"The `RULE` for who leaves: oldest, or balanced across zones")
+	flags.BoolVar(&o.request.MarkOnly, "mark-only", false,
+		"Mark the Machines that are to leave, and leave replicas to a commit in Git")
+	flags.BoolVar(&o.request.IgnoreGitOps, "ignore-gitops", false,
+		"Write replicas although Argo CD, Flux or Helm owns that field")
 	flags.BoolVar(&o.request.ExternalEtcd, "etcd", false, "Scale the external etcd rather than the nodes")
-	flags.BoolVar(&o.request.AllowEven, "allow-even", false, "Accept an even count of nodes that run etcd")
+	flags.BoolVar(&o.request.AllowEven, "allow-even", false, "Accept an even number of nodes that run etcd")
 	o.hosts.addFlags(flags, true)
-	flags.BoolVar(&o.abort, "abort", false, "Give an unfinished operation up, and undo what can safely be undone")
-	o.addFlags(command, time.Hour)
-	o.access = a.newAccess(command)
+	flags.BoolVar(&o.abort, "abort", false, "Abort an unfinished operation, and undo what can safely be undone")
+	o.addFlags(flags)
+	o.connectionFlags = a.addConnectionFlags(command)
 	return command
 }
 
@@ -81,17 +80,19 @@ func (o *scaleOptions) validate() error {
 		r.Remove[i] = strings.TrimSpace(r.Remove[i])
 	}
 	switch {
+	case o.timeout < 0:
+		return usagef("--timeout must not be negative")
 	case o.abort && (counted || len(r.Remove) > 0):
 		return usagef("--abort takes no --replicas and no --remove")
 	case o.abort:
 	case !counted && !r.ExternalEtcd:
-		return usagef("--replicas is required: it is the count at the end")
-	case counted && (r.Replicas < 1 || r.Replicas > mostReplicas):
-		return usagef("--replicas must be between 1 and %d", mostReplicas)
+		return usagef("--replicas is required: it is the number of nodes at the end")
+	case counted && (r.Replicas < 1 || r.Replicas > maxReplicas):
+		return usagef("--replicas must be between 1 and %d", maxReplicas)
 	case o.flags.Changed("remove") && (len(r.Remove) == 0 || slices.Contains(r.Remove, "")):
 		return usagef("--remove has an empty name") // An unset shell variable must not mean "the oldest".
 	case r.MarkOnly && r.IgnoreGitOps:
-		return usagef("--mark-only leaves the count alone and --ignore-gitops writes it; choose one")
+		return usagef("--mark-only leaves replicas alone and --ignore-gitops writes it; choose one")
 	}
 	return nil
 }
@@ -110,7 +111,8 @@ func (o *scaleOptions) arguments() []string {
 		args = append(args, "--order", string(r.Order))
 	}
 	for _, flag := range []string{"etcd", "allow-even", "prefer-unhealthy", "mark-only", "ignore-gitops"} {
-		if on, _ := o.flags.GetBool(flag); on {
+		on, _ := o.flags.GetBool(flag)
+		if on {
 			args = append(args, "--"+flag)
 		}
 	}
@@ -118,7 +120,8 @@ func (o *scaleOptions) arguments() []string {
 }
 
 func (o *scaleOptions) run(ctx context.Context, args []string) error {
-	if err := o.validate(); err != nil {
+	err := o.validate()
+	if err != nil {
 		return err
 	}
 	s, err := o.open(args)
@@ -126,55 +129,22 @@ func (o *scaleOptions) run(ctx context.Context, args []string) error {
 		return err
 	}
 	defer s.Close()
-	if err := o.matchFlags(s); err != nil {
-		return err
-	}
-	world := &action.World{Set: s.Set, Settings: o.hosts.settings}
-	if world.Snapshots, err = o.hosts.snapshots.place(o.app); err != nil {
-		return err
-	}
-	op := &operation{session: s, consent: o.consent, world: world, verb: "scale", request: o.arguments(), manner: spell(o.hosts.flags), abort: o.abort}
-	op.decide = func(ctx context.Context, snapshot *cluster.Snapshot) (*plan.Intent, string, error) {
-		return o.decide(ctx, op, snapshot)
-	}
-	return op.run(ctx, s.findChanged)
-}
-
-// matchFlags refuses the flags of the one kind of cluster on the other, since they would do nothing.
-func (o *scaleOptions) matchFlags(s *session) error {
-	if s.Hosts != nil {
-		if o.request.MarkOnly || o.request.IgnoreGitOps {
-			return usagef("--mark-only and --ignore-gitops are for Cluster API, and do not go with an inventory")
-		}
-		return o.hosts.complete(o.inventory)
-	}
-	o.hosts.settings.Drain = action.MachineDrain()
-	for _, arg := range slices.Concat(o.arguments(), spell(o.hosts.flags)) {
-		if name, _, _ := strings.Cut(arg, "="); name == "--etcd" || name == "--allow-even" || slices.Contains(spell(o.hosts.flags), arg) {
-			return usagef("%s needs an inventory: -i FILE", name)
-		}
-	}
-	return nil
-}
-
-func (o *scaleOptions) decide(ctx context.Context, op *operation, s *cluster.Snapshot) (*plan.Intent, string, error) {
-	decision, err := scale.Decide(s, o.request, op.options())
+	r := o.request
 	switch {
-	case err != nil:
-		return nil, "", err
-	case o.request.ExternalEtcd:
-		return o.hosts.etcdIntent(ctx, op, s, decision)
-	case op.Hosts != nil:
-		return o.hosts.nodesIntent(ctx, op, s, decision)
-	case decision.Empty():
-		return plan.RemoveHooksIntent(s), unchanged(decision), nil
-	case o.request.MarkOnly && len(decision.Leaving) == 0:
-		return nil, "no Machine needs a mark; in Git, " + scale.GitEdit(s.ControlPlane.Field, decision.To), nil
+	case s.Hosts != nil && (r.MarkOnly || r.IgnoreGitOps):
+		return usagef("--mark-only and --ignore-gitops are for Cluster API, and do not go with an inventory")
+	case s.Hosts == nil && r.ExternalEtcd:
+		return usagef("--etcd needs an inventory: -i FILE")
+	case s.Hosts == nil && r.AllowEven:
+		return usagef("--allow-even needs an inventory: -i FILE")
 	}
-	intent := plan.ScaleMachinesIntent(s, decision, o.request.MarkOnly)
-	return intent, "", op.world.PlanHandovers(ctx, intent, s)
-}
-
-func unchanged(decision scale.Decision) string {
-	return fmt.Sprintf("the count already is %d, and the control plane is healthy", decision.To)
+	options, err := o.hosts.scaleOptions(s)
+	if err != nil {
+		return err
+	}
+	request := s.Scale(o.request, options)
+	request.Invocation = operation.Invocation{Verb: "scale", Args: o.arguments(), ExtraArgs: givenArgs(o.hosts.flags)}
+	request.Confirmation = o.confirmation(o.flags)
+	request.Abort = o.abort
+	return s.runOrAbort(ctx, request, options.Actions)
 }

@@ -20,11 +20,14 @@ import (
 func TestMain(m *testing.M) {
 	programs := map[string]func(){}
 	for _, name := range []string{
-		"kubectl-cp_health", "kubectl-cp_scale", "kubectl-cp_rollout", "kubectl-cp_drain", "kubectl-cp_etcd", "kubectl-cp_lb", "clusterctl-cp", "clusterctl-cp_health",
+		"kubectl-cp_health", "kubectl-cp_scale", "kubectl-cp_rollout", "kubectl-cp_drain", "kubectl-cp_etcd",
+		"kubectl-cp_lb", "clusterctl-cp", "clusterctl-cp_health",
 		"kubectl_complete-cp_health", "kubectl_complete-cp_scale", "kubectl_complete-cp_etcd", "kubectl_complete-cp_lb",
 	} {
 		programs[name] = func() {
-			os.Exit(cli.Run(context.Background(), os.Args, ui.Terminal{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Env: os.Environ()}))
+			os.Exit(cli.Run(context.Background(), os.Args, ui.Terminal{
+				In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Env: os.Environ(),
+			}))
 		}
 	}
 	testscript.Main(m, programs)
@@ -40,10 +43,12 @@ func TestScripts(t *testing.T) {
 // exits CODE PROGRAM ARG... runs a program that must end with that code.
 func exits(ts *testscript.TestScript, _ bool, args []string) {
 	code, err := 0, ts.Exec(args[1], args[2:]...)
-	if exit, ok := err.(interface{ ExitCode() int }); ok {
+	exit, ok := err.(interface{ ExitCode() int })
+	if ok {
 		code, err = exit.ExitCode(), nil
 	}
-	if ts.Check(err); strconv.Itoa(code) != args[0] {
+	ts.Check(err)
+	if strconv.Itoa(code) != args[0] {
 		ts.Fatalf("exit code %d, want %s", code, args[0])
 	}
 }
@@ -55,7 +60,8 @@ func api(ts *testscript.TestScript, _ bool, args []string) {
 	if args[0] == "closed" {
 		server.Close()
 	}
-	const kubeconfig = "{current-context: test, contexts: [{name: test, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}"
+	const kubeconfig = "{current-context: test, contexts: [{name: test, context: {cluster: c}}], clusters: " +
+		"[{name: c, cluster: {server: %q}}]}"
 	ts.Setenv("KUBECONFIG", ts.MkAbs("kubeconfig"))
 	ts.Check(os.WriteFile(ts.MkAbs("kubeconfig"), fmt.Appendf(nil, "---\n"+kubeconfig, server.URL), 0o600))
 }
@@ -67,7 +73,8 @@ func fakeAPI(kind string) http.HandlerFunc {
 			w.WriteHeader(code)
 			_, _ = fmt.Fprintf(w, format, args...)
 		}
-		const status = `{"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": %d, "reason": %q, "message": %q}`
+		const status = `{"apiVersion": "v1", "kind": "Status", "status": "Failure", ` +
+			`"code": %d, "reason": %q, "message": %q}`
 		resource := r.URL.Path[strings.LastIndex(r.URL.Path, "/")+1:]
 		list := map[string]string{"nodes": "NodeList", "pods": "PodList"}[resource]
 		switch {

@@ -10,7 +10,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/action"
 )
 
-// keptSnapshots is how many of one cluster's stay in the default folder.
+// keptSnapshots is how many of one cluster's stay in the default directory.
 const keptSnapshots = 5
 
 // snapshotFlags belong to the commands that save a snapshot before they change etcd's membership.
@@ -20,11 +20,13 @@ type snapshotFlags struct {
 }
 
 func (f *snapshotFlags) add(flags *pflag.FlagSet) {
-	flags.StringVar(&f.dir, "snapshot-dir", "", "Save etcd's snapshot in this `FOLDER` (default: ~/.local/state/kubectl-cp/snapshots, which keeps the last five)")
+	flags.StringVar(&f.dir, "snapshot-dir", "",
+		"Save etcd's snapshot in this `DIRECTORY` (default: ~/.local/state/kubectl-cp/snapshots, "+
+			"which keeps the last five)")
 	flags.BoolVar(&f.none, "no-snapshot", false, "Save no snapshot before changing etcd's membership")
 }
 
-func (f *snapshotFlags) place(a *app) (action.Snapshots, error) {
+func (f *snapshotFlags) destination(a *app) (action.Snapshots, error) {
 	switch {
 	case f.none && f.dir != "":
 		return action.Snapshots{}, usagef("--no-snapshot and --snapshot-dir contradict each other")
@@ -33,7 +35,7 @@ func (f *snapshotFlags) place(a *app) (action.Snapshots, error) {
 	}
 	state := a.getenv("XDG_STATE_HOME")
 	if !filepath.IsAbs(state) {
-		home, _ := os.UserHomeDir() // With none, the folder cannot be made, and the step says so.
+		home, _ := os.UserHomeDir() // With none, the directory cannot be made, and the step says so.
 		state = filepath.Join(cmp.Or(home, os.DevNull), ".local", "state")
 	}
 	return action.Snapshots{Dir: filepath.Join(state, "kubectl-cp", "snapshots"), Keep: keptSnapshots}, nil

@@ -86,7 +86,7 @@ func (h *hostInfo) describeHost(inv *inventory.Inventory) cluster.Host {
 	described.CA = h.facts.CA
 	described.Joined = h.facts.KubeletServer != ""
 	described.StaticPods = slices.Sorted(maps.Keys(h.facts.Manifests))
-	described.Renewal = h.facts.Renewal
+	described.OperationUnfinished = h.facts.HasRecord()
 	described.APIServerStopped = h.facts.APIServerStopped
 	if h.facts.Etcd != nil {
 		described.EtcdService = &cluster.EtcdService{Active: h.facts.Etcd.Active, CreatedAt: h.facts.Etcd.CreatedAt}

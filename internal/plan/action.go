@@ -1,6 +1,6 @@
 package plan
 
-// Action is what a step does. The names are stored in the journal and printed as JSON.
+// Action is what a step does. The values are stored in records and printed as JSON.
 type Action string
 
 // Wait changes nothing. The step lasts until the plan no longer holds it.
@@ -8,111 +8,123 @@ const Wait Action = "wait"
 
 // The actions on Cluster API objects.
 const (
-	Mark     Action = "mark"
-	Unmark   Action = "unmark"
-	Hold     Action = "hold"
-	Release  Action = "release"
-	Hook     Action = "hook"
-	Unhook   Action = "unhook"
-	SetCount Action = "set-count"
-)
-
-// The actions that replace Machines.
-const (
-	SetRollout Action = "set-rollout"
-	RaiseCount Action = "raise-count"
-	// LowerCount ends a surge with the old Machines marked, and RetractCount with the new ones.
-	LowerCount    Action = "lower-count"
-	RetractCount  Action = "retract-count"
-	DeleteMachine Action = "delete-machine"
-	Remediate     Action = "remediate"
-	Reprieve      Action = "reprieve"
-	SkipDrain     Action = "skip-drain"
-	KeepDrain     Action = "keep-drain"
-)
-
-// The actions that renew a host's certificates.
-const (
-	Renew      Action = "renew"
-	Restart    Action = "restart"
-	EndRenewal Action = "end-renewal"
+	MarkForDeletion        Action = "mark"
+	UnmarkForDeletion      Action = "unmark"
+	AddPreDrainHook        Action = "hold"
+	RemovePreDrainHook     Action = "release"
+	AddPreTerminateHook    Action = "hook"
+	RemovePreTerminateHook Action = "unhook"
+	SetReplicas            Action = "set-count"
+	SetRolloutAfter        Action = "set-rollout"
+	// StartSurge raises a group's replicas. FinishSurge lowers them again with the old Machines marked
+	// for deletion, and CancelSurge with the new ones marked.
+	StartSurge        Action = "raise-count"
+	FinishSurge       Action = "lower-count"
+	CancelSurge       Action = "retract-count"
+	DeleteMachine     Action = "delete-machine"
+	Remediate         Action = "remediate"
+	CancelRemediation Action = "reprieve"
+	SkipDrain         Action = "skip-drain"
+	RestoreDrain      Action = "keep-drain"
 )
 
 // The actions on the load balancer.
 const (
-	// Admit adds a backend, or keeps it, with no traffic.
-	Admit Action = "lb-admit"
-	// Promote enables a ready node's backend, and clears the record of its drain.
-	Promote Action = "lb-promote"
-	// Enable leaves it to the monitor whether the backend gets traffic.
-	Enable Action = "lb-enable"
-	// Withdraw records a drain, and gives the backend no new connections.
-	Withdraw Action = "lb-withdraw"
-	// Disconnect ends the connections that outlast a drain.
-	Disconnect Action = "lb-disconnect"
-	// Forget clears the record of a drain, and nothing else.
-	Forget     Action = "lb-forget"
-	Drop       Action = "lb-drop"
-	SetMonitor Action = "lb-monitor"
+	// AddDisabled adds a backend, or keeps it, with no traffic.
+	AddDisabled Action = "lb-admit"
+	// PromoteBackend enables a ready node's backend, and clears the node's drained annotation.
+	PromoteBackend Action = "lb-promote"
+	// EnableBackend leaves it to the load balancer's monitor whether the backend gets traffic.
+	EnableBackend Action = "lb-enable"
+	// DrainBackend sets the node's drained annotation, and gives its backend no new connections.
+	DrainBackend Action = "lb-withdraw"
+	// CloseConnections ends the connections that a disabled backend still has.
+	CloseConnections Action = "lb-disconnect"
+	// ClearDrained clears the node's drained annotation, and leaves its backend as it is.
+	ClearDrained  Action = "lb-forget"
+	RemoveBackend Action = "lb-drop"
+	SetMonitor    Action = "lb-monitor"
 )
 
 // The actions on etcd.
 const (
-	Save          Action = "snapshot"
-	AddLearner    Action = "add-learner"
-	PromoteMember Action = "promote-member"
-	MoveLeader    Action = "move-leader"
-	TakeLead      Action = "take-lead"
-	RemoveMember  Action = "remove-member"
-	Compact       Action = "compact"
-	Defragment    Action = "defragment"
-	Disarm        Action = "disarm"
+	SaveSnapshot   Action = "snapshot"
+	AddLearner     Action = "add-learner"
+	PromoteLearner Action = "promote-member"
+	MoveLeaderFrom Action = "move-leader"
+	MoveLeaderTo   Action = "take-lead"
+	RemoveMember   Action = "remove-member"
+	Compact        Action = "compact"
+	Defragment     Action = "defragment"
+	Disarm         Action = "disarm"
 )
 
-// The actions on kubeadm hosts and their Nodes.
+// The actions on Nodes and their pods.
 const (
-	Pull     Action = "pull-images"
-	SetAside Action = "set-aside"
-	Join     Action = "join"
-	// JoinFailed is no step. It records that a join is to be rolled back, however well the node looks.
-	JoinFailed     Action = "join-failed"
-	Cordon         Action = "cordon"
-	HandOver       Action = "hand-over"
-	Drain          Action = "drain"
-	Uncordon       Action = "uncordon"
-	StopAPIServer  Action = "stop-apiserver"
-	StartAPIServer Action = "start-apiserver"
-	Reset          Action = "reset"
-	DeleteNode     Action = "delete-node"
-	Repoint        Action = "repoint"
-	RepointKubeadm Action = "repoint-kubeadm"
+	Cordon     Action = "cordon"
+	Uncordon   Action = "uncordon"
+	HandOver   Action = "hand-over"
+	DrainNode  Action = "drain"
+	DeleteNode Action = "delete-node"
+	// VerifyKubelets waits until every other node has renewed its Lease while the target's apiserver is stopped.
+	VerifyKubelets Action = "verify-kubelets"
 )
 
-// The actions on the hosts of an external etcd.
+// The actions on hosts.
 const (
-	InstallEtcd Action = "install-etcd"
-	StartEtcd   Action = "start-etcd"
-	RetireEtcd  Action = "retire-etcd"
+	PullImages          Action = "pull-images"
+	MoveStaleFiles      Action = "set-aside"
+	Join                Action = "join"
+	Reset               Action = "reset"
+	StopAPIServer       Action = "stop-apiserver"
+	StartAPIServer      Action = "start-apiserver"
+	SetEtcdServers      Action = "repoint"
+	SetKubeadmEndpoints Action = "repoint-kubeadm"
+	RenewCertificates   Action = "renew"
+	RestartControlPlane Action = "restart"
+	EndRenewal          Action = "end-renewal"
+	InstallEtcd         Action = "install-etcd"
+	StartEtcd           Action = "start-etcd"
+	UninstallEtcd       Action = "retire-etcd"
 )
 
+// These are never steps. An action marks one as done to record a failure that the cluster does not show.
+const (
+	// JoinFailed has a join rolled back, however healthy the node looks.
+	JoinFailed Action = "join-failed"
+	// RestartFailed keeps a rollback from waiting for an apiserver that cannot start.
+	RestartFailed Action = "restart-failed"
+)
+
+// undoes returns the actions whose effect on the same subject this one takes back.
 func (a Action) undoes() []Action {
-	return map[Action][]Action{
-		RaiseCount:     {LowerCount, RetractCount},
-		RetractCount:   {RaiseCount, LowerCount},
-		Drain:          {Uncordon},
-		Cordon:         {Uncordon},
-		Uncordon:       {Drain, Cordon},
-		StopAPIServer:  {StartAPIServer, VerifyKubelets},
-		StartAPIServer: {StopAPIServer, VerifyKubelets},
-		Reset:          {JoinFailed},
-		Withdraw:       {Promote, Enable, Disconnect},
-		Admit:          {Drop, Enable},
-		Join:           {StopAPIServer, RemoveMember, Reset, DeleteNode},
-		InstallEtcd:    {StartEtcd, RetireEtcd},
-		RetireEtcd:     {InstallEtcd, StartEtcd},
-	}[a]
-}
-
-func (a Action) onPool() bool {
-	return a == Admit || a == Promote || a == Enable || a == Withdraw || a == Disconnect || a == Drop
+	switch a {
+	case StartSurge:
+		return []Action{FinishSurge, CancelSurge}
+	case CancelSurge:
+		return []Action{StartSurge, FinishSurge}
+	case DrainNode, Cordon:
+		return []Action{Uncordon}
+	case Uncordon:
+		return []Action{DrainNode, Cordon}
+	case StopAPIServer:
+		return []Action{StartAPIServer, VerifyKubelets}
+	case StartAPIServer:
+		return []Action{StopAPIServer, VerifyKubelets}
+	case RestartControlPlane:
+		return []Action{RestartFailed}
+	case Reset:
+		return []Action{JoinFailed}
+	case DrainBackend:
+		return []Action{PromoteBackend, EnableBackend, CloseConnections}
+	case AddDisabled:
+		return []Action{RemoveBackend, EnableBackend}
+	case Join:
+		return []Action{StopAPIServer, RemoveMember, Reset, DeleteNode}
+	case InstallEtcd:
+		return []Action{StartEtcd, UninstallEtcd}
+	case UninstallEtcd:
+		return []Action{InstallEtcd, StartEtcd}
+	}
+	return nil
 }

@@ -7,25 +7,34 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/drain"
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/scenario"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
 func TestEveryNodeIsCordonedBeforeThePodsOfOneMove(t *testing.T) {
-	intent := plan.DrainIntent([]plan.NodeDrain{
-		{Node: plan.Target{Name: "w1"}, Evicts: true, Handovers: []plan.Handover{{UID: "a", Title: "Hand a over"}}},
-		{Node: plan.Target{Name: "w2"}, Evicts: true, Handovers: []plan.Handover{{UID: "b", Title: "Hand b over"}}},
-	})
+	spec := &drain.Spec{Nodes: []drain.Node{
+		{
+			Target: plan.Target{Name: "w1"}, Evicts: true,
+			Handovers: []drain.Handover{{PodUID: "a", Title: "Hand a over"}},
+		},
+		{
+			Target: plan.Target{Name: "w2"}, Evicts: true,
+			Handovers: []drain.Handover{{PodUID: "b", Title: "Hand b over"}},
+		},
+	}}
+	_, steps := plannerOn(t, &plan.Operation{Spec: spec}, scenario.Stacked(1).Snapshot())
 	var got []string
-	for _, step := range intent.Errands {
-		got = append(got, step.On.Name+": "+step.Title)
+	for _, step := range steps {
+		got = append(got, step.Target.Name+": "+step.Title)
 	}
 	want := []string{
 		"w1: Cordon w1", "w2: Cordon w2",
 		"w1: Hand a over", "w1: Evict the other pods of w1",
 		"w2: Hand b over", "w2: Evict the other pods of w2",
 	}
-	if diff := cmp.Diff(want, got); diff != "" {
+	diff := cmp.Diff(want, got)
+	if diff != "" {
 		t.Error(diff)
 	}
 }
@@ -42,7 +51,7 @@ func TestDrainingAControlPlaneNodeWarnsWhileAnotherIsDown(t *testing.T) {
 		"stacked 3; unseen cp2 etcd":       "cp2 could not be checked",
 	} {
 		snapshot := scenario.Build(strings.Split(lines, "; ")...).Snapshot()
-		got := strings.Join(plan.ControlPlaneWarnings(snapshot, health.Options{}, []string{"cp1"}), "")
+		got := strings.Join(drain.ControlPlaneWarnings(snapshot, []string{"cp1"}, health.Options{}), "")
 		if (got == "") != (want == "") || !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q", lines, got, want)
 		}

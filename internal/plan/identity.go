@@ -1,63 +1,78 @@
 package plan
 
-import "slices"
+import (
+	"slices"
 
-// Whether names still mean what was confirmed.
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
 
-// restored is true when etcd is no longer the cluster for which the intent was confirmed. A renewal is bound to none.
-func (b base) restored() bool {
-	return b.EtcdCluster != 0 && len(b.members.Members) > 0 && b.members.Views[0].ClusterID != b.EtcdCluster
+// These checks tell whether names still mean what was confirmed.
+
+// EtcdRestored reports whether etcd is no longer the cluster for which the operation was confirmed.
+func (s *State) EtcdRestored() bool {
+	return s.Op.EtcdCluster != 0 && len(s.Members.Members) > 0 && s.Members.Views[0].ClusterID != s.Op.EtcdCluster
 }
 
-// otherHosts reports a name that has come to mean another machine, or another etcd.
-func (b base) otherHosts() error {
-	if b.restored() {
-		return refuse("See where it stands: "+b.CommandLine("health"), "etcd is not the cluster that was confirmed; it may have been restored from a snapshot")
+// CheckSameHosts refuses to go on with another etcd, or with another machine under a target's name.
+func (s *State) CheckSameHosts() error {
+	if s.EtcdRestored() {
+		return s.Diverged("etcd is not the cluster that was confirmed; it may have been restored from a snapshot")
 	}
-	for _, t := range slices.Concat(b.Leaving, b.Joining, b.Repointed) {
-		if err := b.otherHost(t); err != nil {
+	for _, t := range s.Scope.Changed() {
+		err := s.gateSameHost(t)
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (b base) otherHost(t Target) error {
+func (s *State) gateSameHost(t Target) error {
 	switch {
-	case t.Host != "" && b.host(t) == nil:
-		return refuse("Use the same inventory as before.", "the inventory no longer lists %s", t.Host)
-	case b.reachable(t) && t.MachineID != "" && b.host(t).MachineID != t.MachineID:
-		return refuse("See where it stands: "+b.CommandLine("health"), "%s is not the machine that was confirmed: its machine ID has changed", t.Name)
+	case t.Host != "" && s.HostOf(t) == nil:
+		return Refuse("Use the same inventory as before.", "the inventory no longer lists %s", t.Host)
+	case s.Reachable(t) && t.MachineID != "" && s.HostOf(t).MachineID != t.MachineID:
+		return s.Diverged("%s is not the machine that was confirmed: its machine ID has changed", t.Name)
 	}
 	return nil
 }
 
-// stillOurs leaves out the targets that are no longer what was confirmed, and so may not be touched.
-func (b base) stillOurs(targets []Target) []Target {
-	return slices.DeleteFunc(slices.Clone(targets), func(t Target) bool {
-		return b.restored() || b.otherHost(t) != nil || b.Kind == ScaleNodes && b.otherNode(t)
-	})
+// StillConfirmed returns the targets that are what was confirmed. A rollback may touch no others.
+func (s *State) StillConfirmed(targets []Target) []Target {
+	return Filter(targets, func(t Target) bool { return !s.EtcdRestored() && s.gateSameHost(t) == nil })
 }
 
-func (b base) otherNode(t Target) bool {
-	node := b.Node(t.Name)
-	return node != nil && t.NodeUID != "" && node.UID != "" && node.UID != t.NodeUID
-}
-
-// otherMembers reports a change of membership that is not ours.
-func (b base) otherMembers() error {
-	again := "See where it stands: " + b.CommandLine("etcd members")
-	for _, seat := range b.members.Members {
-		ours := func(t Target) bool { return b.seat(t) != nil && b.seat(t).ID == seat.ID }
-		added := func(t Target) bool { return b.begun(t, Join, AddLearner) && ours(t) }
-		if !slices.ContainsFunc(b.Leaving, ours) && !slices.ContainsFunc(b.Staying, ours) && !slices.ContainsFunc(b.Joining, added) {
-			return refuse(again, "etcd member %s (%s) has appeared since the plan was confirmed", seat.ID, seat.DisplayName())
+// GateSameMembers refuses to go on after a change of etcd's membership that someone else has made.
+func (s *State) GateSameMembers() error {
+	hint := "Check the members: " + s.Hints.CommandLine("etcd members")
+	added := Filter(s.Scope.Joining, func(t Target) bool { return s.Begun(t, Join, AddLearner) })
+	var expected []cluster.ID
+	for _, t := range slices.Concat(s.Scope.Leaving, s.Scope.Staying, added) {
+		member := s.MemberOf(t)
+		if member != nil {
+			expected = append(expected, member.ID)
 		}
 	}
-	for _, t := range b.Staying {
-		if b.seat(t) == nil {
-			return refuse(again, "the etcd member of %s is gone, although it was confirmed to stay", t.Name)
+	for _, member := range s.Members.Members {
+		if !slices.Contains(expected, member.ID) {
+			return Refuse(hint, "etcd member %s (%s) has appeared since the plan was confirmed",
+				member.ID, member.DisplayName())
 		}
+	}
+	for _, t := range s.Scope.Staying {
+		if s.MemberOf(t) == nil {
+			return Refuse(hint, "the etcd member of %s is gone, although it was confirmed to stay", t.Name)
+		}
+	}
+	return nil
+}
+
+// CheckSameBalancer refuses to go on without the load balancer with which the operation was confirmed.
+func (s *State) CheckSameBalancer() error {
+	kind := s.Op.LoadBalancerKind
+	if kind != "" && (s.Balancer == nil || s.Balancer.Kind != kind) {
+		return Refuse("Give the same --lb flags as before.",
+			"the operation was confirmed with a load balancer (%s), and this run does not know it", kind)
 	}
 	return nil
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/machines"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/workers"
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/scenario"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
@@ -15,50 +17,52 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/scale"
 )
 
-func TestWithNoMachineToHoldTheMarksComeBeforeTheCount(t *testing.T) {
+func TestWithNoMachineToHoldTheMarksComeBeforeReplicasIsLowered(t *testing.T) {
 	c := scenario.Build("capi 3", "cut cp3")
-	intent := confirm(t, c, scale.Request{Replicas: 1, PreferUnhealthy: true})
-	steps, err := planner(t, intent, c.Apply("leave cp3")).Remaining()
-	got := keys(steps)
-	mark := slices.Index(got, "mark/cp1")
-	if err != nil || mark < 0 || slices.Index(got, "set-count/") < mark {
-		t.Errorf("steps %v let the controller choose: %v", got, err)
+	op := confirm(t, c, scale.Request{Replicas: 1, PreferUnhealthy: true})
+	_, steps := plannerOn(t, op, c.Apply("leave cp3").Snapshot())
+	got := keys(plan.WithoutWaits(steps))
+	if !slices.Equal(got, []string{"mark/cp1", "set-count/"}) {
+		t.Errorf("steps %v let the controller choose", got)
 	}
 }
 
 // askOfMachines answers these questions of a scenario:
 //
-//	replace NODE            cp-rollout's plan for that node is agreed to
+//	replace NODE            cp-rollout's plan for that node is confirmed
 //	hooks                   or the plan that takes abandoned hooks off
 //	pod NAME NODE           the pod has opted in to a handover
 //	interrupt               the run stops for a signal
 //	recover own|other       what the next scheduled run does with the record
-func askOfMachines(t *testing.T, c *scenario.Cluster, intent **plan.Intent, verb string, args []string) string {
+func askOfMachines(t *testing.T, c *scenario.Cluster, op **plan.Operation, verb string, args []string) string {
 	s := c.Snapshot()
 	switch verb {
 	case "replace":
 		c.Edit(addGroup)
 		s = c.Snapshot()
-		estate := rollout.MachinesOf(s, "", health.Options{})
-		verdicts := rollout.Decide([]rollout.ClusterMachines{estate}, rollout.Policy{Nodes: args}, s.Time)
+		all := rollout.MachinesOf(s, "", health.Options{})
+		verdicts := rollout.Decide([]rollout.ClusterMachines{all}, rollout.Policy{Nodes: args}, s.Time)
 		verdict := verdicts[slices.IndexFunc(verdicts, func(v rollout.Verdict) bool { return v.Node == args[0] })]
 		if !verdict.Selected() {
 			return "skipped: " + verdict.Reason
 		}
-		*intent = plan.ReplaceMachinesIntent(s, []rollout.Verdict{verdict})
+		*op = machines.Replace(s, []rollout.Verdict{verdict})
 	case "hooks":
-		if *intent = plan.RemoveHooksIntent(s); *intent == nil {
+		*op, _ = machines.RemoveHooks(s, "")
+		if *op == nil {
 			return "no hook"
 		}
 	case "pod":
-		(*intent).RequireHandover(plan.PodHandover{Node: plan.Bind(s, args[1]), PodUID: args[0]})
+		(*op).Status.RequireHandover(plan.PodHandover{Node: plan.Bind(s, args[1]), PodUID: args[0]})
 	case "interrupt":
-		(*intent).Interrupted = true
+		(*op).Status.Interrupted = true
 	case "recover":
-		names := map[plan.Recovery]string{plan.LeaveAlone: "leave alone", plan.Finish: "finish", plan.GiveUp: "give up"}
-		return names[plan.Recover(*intent, s, health.Options{}, args[0] == "own")]
+		names := map[machines.Recovery]string{
+			machines.LeaveAlone: "leave alone", machines.Finish: "finish", machines.Abort: "abort",
+		}
+		return names[machines.Recover(*op, s, args[0] == "own")]
 	default:
-		t.Fatalf("%q is no question", verb)
+		t.Fatalf("%q is not a question", verb)
 	}
 	return ""
 }
@@ -86,14 +90,8 @@ func addGroup(s *cluster.Snapshot) {
 	s.Groups = []cluster.Group{group}
 }
 
-func TestAnUnknownKindIsRefused(t *testing.T) {
-	if _, err := plan.For(&plan.Intent{Kind: "Teleport"}, scenario.Stacked(1).Snapshot(), health.Options{}); err == nil {
-		t.Error("it was planned")
-	}
-}
-
-// workers returns a healthy cluster with one group, whose Machines are w1, w2 and so on.
-func workers(count int) (*cluster.Snapshot, *cluster.Group) {
+// workerGroup returns a healthy cluster with one group, whose Machines are w1, w2 and so on.
+func workerGroup(count int) (*cluster.Snapshot, *cluster.Group) {
 	s := scenario.Build("capi 1").Snapshot()
 	group := cluster.Group{Kind: cluster.KindMachineDeployment, Name: "md", UID: "md", Replicas: count}
 	for i := range count {
@@ -104,12 +102,9 @@ func workers(count int) (*cluster.Snapshot, *cluster.Group) {
 	return s, &s.Groups[0]
 }
 
-func plannerOn(t *testing.T, intent *plan.Intent, s *cluster.Snapshot) (plan.Planner, []plan.Step) {
+func plannerOn(t *testing.T, op *plan.Operation, s *cluster.Snapshot) (plan.Planner, []plan.Step) {
 	t.Helper()
-	p, err := plan.For(intent, s, health.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	p := plan.For(op, s, health.Options{})
 	steps, err := p.Remaining()
 	if err != nil {
 		t.Fatal(err)
@@ -118,11 +113,12 @@ func plannerOn(t *testing.T, intent *plan.Intent, s *cluster.Snapshot) (plan.Pla
 }
 
 func TestAWorkerThatHasBecomeTheLastAvailableIsNotDeleted(t *testing.T) {
-	s, group := workers(2)
+	s, group := workerGroup(2)
 	group.Machines[1].Available = false // It counts as short, so no other gate objects.
-	intent := plan.ReplaceWorkersIntent(s, []rollout.Verdict{{GroupUID: "md", UID: "w1", Method: rollout.DeleteFirst}})
-	p, steps := plannerOn(t, intent, s)
-	if err := p.Gate(steps[0]); !strings.Contains(fmt.Sprint(err), "last available") {
+	op := workers.Replace(s, []rollout.Verdict{{GroupUID: "md", UID: "w1", Method: rollout.DeleteFirst}})
+	p, steps := plannerOn(t, op, s)
+	err := p.Gate(steps[0])
+	if !strings.Contains(fmt.Sprint(err), "last available") {
 		t.Errorf("the gate of %s: %v", steps[0].Key(), err)
 	}
 }
@@ -132,28 +128,31 @@ func TestAWorkersPodsAreHandedOverBeforeItsControllerIsTold(t *testing.T) {
 		rollout.Surge:       "mark/w1 raise-count/ wait/available cordon/w1 hand-over/db lower-count/",
 		rollout.DeleteFirst: "cordon/w1 hand-over/db delete-machine/w1",
 	} {
-		s, _ := workers(2)
-		intent := plan.ReplaceWorkersIntent(s, []rollout.Verdict{{GroupUID: "md", UID: "w1", Method: method}})
-		intent.RequireHandover(plan.PodHandover{Node: plan.Target{Name: "w1", MachineUID: "w1"}, PodUID: "db"})
-		_, steps := plannerOn(t, intent, s)
-		if got := strings.Join(keys(steps), " "); !strings.HasPrefix(got, want) {
+		s, _ := workerGroup(2)
+		op := workers.Replace(s, []rollout.Verdict{{GroupUID: "md", UID: "w1", Method: method}})
+		op.Status.RequireHandover(plan.PodHandover{Node: plan.Target{Name: "w1", MachineUID: "w1"}, PodUID: "db"})
+		_, steps := plannerOn(t, op, s)
+		got := strings.Join(keys(steps), " ")
+		if !strings.HasPrefix(got, want) {
 			t.Errorf("%s: %s, want %s", method, got, want)
 		}
-		intent.MarkDone(steps[slices.Index(keys(steps), "cordon/w1")])
-		if p, _ := plannerOn(t, intent, s); !slices.Contains(keys(p.Unwind()), "uncordon/w1") {
-			t.Errorf("%s: a stop leaves the cordon: %v", method, keys(p.Unwind()))
+		op.Status.MarkDone(plan.Cordon, "w1")
+		p, _ := plannerOn(t, op, s)
+		if !slices.Contains(keys(p.Rollback()), "uncordon/w1") {
+			t.Errorf("%s: a stop leaves the cordon: %v", method, keys(p.Rollback()))
 		}
 	}
 }
 
-func TestGivingUpNeedsTheBalancerInWhichABackendIsDisabled(t *testing.T) {
-	intent := confirm(t, scenario.Build("capi 1", "balancer"), scale.Request{Replicas: 3})
+func TestAbortingNeedsTheBalancerInWhichABackendIsDisabled(t *testing.T) {
+	op := confirm(t, scenario.Build("capi 1", "balancer"), scale.Request{Replicas: 3})
 	without := scenario.Build("capi 1", "replicas 3", "join cp2").Snapshot()
-	if err := plan.RequireBalancerToUndo(intent, without, health.Options{}); err != nil {
+	err := plan.For(op, without, health.Options{}).CheckAbort()
+	if err != nil {
 		t.Errorf("with nothing disabled: %v", err)
 	}
-	intent.Begin(plan.Step{Action: plan.Admit, Subject: "cp2"})
-	if plan.RequireBalancerToUndo(intent, without, health.Options{}) == nil {
+	op.Status.Begin(plan.Step{Action: plan.AddDisabled, Subject: "cp2"})
+	if plan.For(op, without, health.Options{}).CheckAbort() == nil {
 		t.Error("cp2 would stay disabled")
 	}
 }

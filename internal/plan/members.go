@@ -2,108 +2,168 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/scale"
 )
 
-// What the planners share that change etcd's membership on an inventory's hosts.
+// These are shared by the planners that change etcd's membership themselves.
 
+// ScaleHosts returns an operation, as yet without its Spec, for a decision on the hosts of an inventory.
+// what is put before the names and numbers in its summary.
+func ScaleHosts(s *cluster.Snapshot, d scale.Decision, what string) *Operation {
+	summary := fmt.Sprintf("scale %sfrom %d to %d", what, d.From, d.To)
+	if d.From == d.To {
+		summary = fmt.Sprintf("replace %s%s with %s", what, strings.Join(d.Leaving, ", "),
+			strings.Join(d.Joining, ", "))
+	}
+	return &Operation{Summary: summary, Notes: d.Notes, EtcdCluster: s.Membership().Views[0].ClusterID}
+}
+
+// SnapshotFirst is the snapshot that comes before the first change of membership, if one is wanted.
+func (s *State) SnapshotFirst(wanted bool) []Step {
+	if !wanted || s.Done(SaveSnapshot, "") {
+		return nil
+	}
+	return []Step{{Action: SaveSnapshot, Title: "Save a snapshot of etcd"}}
+}
+
+// ClearStaleFiles moves the files of an earlier cluster away from a host that joins.
+func (s *State) ClearStaleFiles(t Target) []Step {
+	if len(t.StaleFiles) == 0 || s.Done(MoveStaleFiles, t.Name) {
+		return nil
+	}
+	return []Step{Do(MoveStaleFiles, t, "Move the stale files on %s to a backup directory")}
+}
+
+// SplitLeaving separates the leaving targets whose members are down or already removed from the rest.
+// The former go before any host joins, since etcd adds no member while one is down.
+func (s *State) SplitLeaving() (down, rest []Target) {
+	for _, t := range s.Scope.Leaving {
+		member := s.MemberOf(t)
+		if t.MemberID != 0 && (member == nil || !member.IsHealthyVoter()) {
+			down = append(down, t)
+		} else {
+			rest = append(rest, t)
+		}
+	}
+	return down, rest
+}
+
+// MemberRemoval moves leadership away from the target's member if need be, and then removes the member.
+// afterJoins is true if new members join first, so that one of them will be there to take over as leader.
+func (s *State) MemberRemoval(t Target, afterJoins bool) []Step {
+	member := s.MemberOf(t)
+	if member == nil {
+		return nil
+	}
+	leader := s.Members.Leader()
+	if leader == nil || leader.ID != member.ID {
+		return []Step{RemoveMemberStep(t)}
+	}
+	return []Step{s.leaderTransfer(t, leader.ID, afterJoins), RemoveMemberStep(t)}
+}
+
+// leaderTransfer prefers a member that stays. While none of those is healthy, one that leaves later has to lead.
+func (s *State) leaderTransfer(t Target, leader cluster.ID, afterJoins bool) Step {
+	transferee := Transferee(s.Snapshot, []Target{{MemberID: leader}})
+	staying := Transferee(s.Snapshot, append([]Target{{MemberID: leader}}, s.Scope.Leaving...))
+	if afterJoins || staying != nil || transferee == nil {
+		return MoveLeaderStep(t)
+	}
+	i := slices.IndexFunc(s.Scope.Leaving, func(other Target) bool {
+		member := s.MemberOf(other)
+		return member != nil && member.ID == transferee.ID
+	})
+	return Do(MoveLeaderTo, s.Scope.Leaving[i], "Make %s etcd's leader for now")
+}
+
+// MoveLeaderStep moves etcd's leadership from the target to a member that stays.
+func MoveLeaderStep(t Target) Step {
+	return Do(MoveLeaderFrom, t, "Move etcd's leadership away from %s")
+}
+
+// RemoveMemberStep removes the target's member.
+func RemoveMemberStep(t Target) Step {
+	return Do(RemoveMember, t, "Remove the etcd member of %s").AsIrreversible().Within(ReconfigureTimeout)
+}
+
+// Transferee returns the healthy voter that is newest, and so will be the last to leave, or nil.
+// The members of the excluded targets are not eligible.
+func Transferee(s *cluster.Snapshot, excluded []Target) *cluster.MemberStatus {
+	membership := s.Membership()
+	isNewer := func(a, b *cluster.MemberStatus) bool {
+		nodeA, nodeB := s.Node(a.Host), s.Node(b.Host)
+		return nodeA != nil && nodeB != nil && nodeA.Created.After(nodeB.Created)
+	}
+	var newest *cluster.MemberStatus
+	for i := range membership.Members {
+		member := &membership.Members[i]
+		isExcluded := slices.ContainsFunc(excluded, func(t Target) bool { return t.MemberIn(membership) == member })
+		if member.IsHealthyVoter() && !isExcluded && (newest == nil || isNewer(member, newest)) {
+			newest = member
+		}
+	}
+	return newest
+}
+
+// The types of etcd's alarms.
 const (
-	// settleLimit is how long a host may take to become healthy.
-	settleLimit = 10 * time.Minute
-	// changeLimit is how long etcd may keep turning a change down.
-	changeLimit = 2 * time.Minute
-	// lagLimit is how many entries a learner may seem to trail by, since members answer at different moments.
-	lagLimit = 1000
+	AlarmNoSpace = "NOSPACE"
+	AlarmCorrupt = "CORRUPT"
 )
 
-func hostsIntent(kind Kind, s *cluster.Snapshot, d scale.Decision) *Intent {
-	return &Intent{
-		Kind: kind, From: d.From, To: d.To, Tolerance: d.ToleranceAfter, Notes: d.Notes, EtcdCluster: s.Membership().Views[0].ClusterID,
-		Leaving: bind(s, d.Leaving, d.Unhealthy), Staying: bind(s, d.Staying, nil), Joining: bind(s, d.Joining, nil),
+// Alarms returns the alarms that any member has reported.
+func Alarms(s *cluster.Snapshot) []cluster.Alarm {
+	var alarms []cluster.Alarm
+	for _, e := range s.Etcd.Endpoints {
+		alarms = append(alarms, e.Alarms...)
 	}
+	return alarms
 }
 
-func (b base) seat(t Target) *cluster.MemberStatus { return t.Seat(b.members) }
-
-func (b base) host(t Target) *cluster.Host {
-	if i := slices.IndexFunc(b.Hosts, func(h cluster.Host) bool { return h.InventoryName == t.Host }); i >= 0 {
-		return &b.Hosts[i]
-	}
-	return nil
+// IsCorrupt reports whether a CORRUPT alarm names the member.
+func IsCorrupt(s *cluster.Snapshot, member cluster.ID) bool {
+	return slices.Contains(Alarms(s), cluster.Alarm{Member: member, Type: AlarmCorrupt})
 }
 
-func (b base) reachable(t Target) bool { host := b.host(t); return host != nil && host.SSH.OK() }
-
-// unseen says what keeps the remaining steps from being known. involved is true for the targets
-// whose hosts have yet to be dealt with.
-func (b base) unseen(involved func(Target) bool) string {
-	if !b.Observed(cluster.SourceNodes) || len(b.members.Members) == 0 || !b.members.Views[0].Confirmed {
-		return cmp.Or(firstFault(b.report.Blockers()), "etcd gives no member list")
+// SnapshotSource returns the endpoint to take a snapshot from, or nil. With no name, that is the voter with the
+// newest data that no alarm calls corrupt.
+func SnapshotSource(s *cluster.Snapshot, name string) *cluster.Endpoint {
+	rank := func(e *cluster.Endpoint) int {
+		switch {
+		case IsCorrupt(s, e.ID):
+			return -1
+		case !e.Quorum.OK():
+			return 0
+		case cannotStartPod(s, e):
+			return 1
+		}
+		return 2
 	}
-	for _, t := range slices.Concat(b.Leaving, b.Joining) {
-		if host := b.host(t); host != nil && !host.SSH.OK() && !b.Unreachable(host.Name) && involved(t) {
-			return t.Name + " cannot be read over SSH: " + host.SSH.Cause
+	var best *cluster.Endpoint
+	for i := range s.Etcd.Endpoints {
+		e := &s.Etcd.Endpoints[i]
+		matches := name == "" || name == e.Host || name == e.URL
+		if !matches || !e.Answer.OK() || e.Learner {
+			continue
+		}
+		if best == nil || cmp.Or(rank(e)-rank(best), cmp.Compare(e.AppliedIndex, best.AppliedIndex)) > 0 {
+			best = e
 		}
 	}
-	return ""
+	return best
 }
 
-// byUrgency parts the leavers into those that go before anyone joins, since they are sick or half
-// gone, and the rest. Among the first, a member that does not vote comes before one that does.
-// An external member that votes is never among them, since the apiservers may still rest on it.
-func (b base) byUrgency() (first, later []Target) {
-	var voting []Target
-	for _, t := range b.Leaving {
-		switch seat := b.seat(t); {
-		case t.Member != 0 && (seat == nil || !seat.IsHealthyVoter()):
-			first = append(first, t)
-		case t.Unhealthy && b.Kind != ScaleEtcd:
-			voting = append(voting, t)
-		default:
-			later = append(later, t)
-		}
+// cannotStartPod is true if a snapshot needs a pod on a node whose kubelet may not learn of it,
+// because that kubelet talks to its own node's apiserver.
+func cannotStartPod(s *cluster.Snapshot, e *cluster.Endpoint) bool {
+	node := s.Node(e.Route.Host)
+	if e.Route.Kind != cluster.RouteExec || node == nil {
+		return false
 	}
-	return append(first, voting...), later
-}
-
-func (b base) save() []Step {
-	if !b.SaveFirst || b.done(Save, "") {
-		return nil
-	}
-	return []Step{{Action: Save, Title: "Save a snapshot of etcd"}}
-}
-
-func (b base) unseat(t Target) []Step {
-	seat := b.seat(t)
-	if seat == nil {
-		return nil
-	}
-	var steps []Step
-	if leader := b.members.Leader(); leader != nil && leader.ID == seat.ID {
-		steps = append(steps, b.handOver(t, seat))
-	}
-	return append(steps, removal(t))
-}
-
-func removal(t Target) Step {
-	return do(RemoveMember, t, "Remove the etcd member of %s").committing().within(changeLimit)
-}
-
-// handOver prefers a member that stays. When no such member is live yet, one that leaves later must do.
-func (b base) handOver(t Target, leader *cluster.MemberStatus) Step {
-	leaver := func(seat cluster.MemberStatus) int {
-		return slices.IndexFunc(b.Leaving, func(l Target) bool { return l.Member == seat.ID })
-	}
-	// A sound leaver's turn comes after the joins, which bring its heir.
-	foreseen := t.Member != 0 && (!t.Unhealthy || b.Kind == ScaleEtcd)
-	if Heir(b.Snapshot, b.members, func(seat cluster.MemberStatus) bool { return seat.ID != leader.ID && leaver(seat) < 0 }) == nil {
-		if heir := Heir(b.Snapshot, b.members, func(seat cluster.MemberStatus) bool { return seat.ID != leader.ID }); heir != nil && !foreseen {
-			return do(TakeLead, b.Leaving[leaver(*heir)], "Make %s etcd's leader for now")
-		}
-	}
-	return do(MoveLeader, t, "Move etcd's leadership away from %s")
+	return node.NotReady != "" || node.APIServer.Probe.Unhealthy()
 }

@@ -1,37 +1,41 @@
 package plan_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/certs"
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/scenario"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
-func renewalPolicy(withinDays time.Duration) plan.RenewalPolicy {
+func renewal(withinDays time.Duration, nodes ...string) certs.Request {
 	const day = 24 * time.Hour
-	return plan.RenewalPolicy{Within: withinDays * day, Lifetime: 365 * day}
+	return certs.Request{Nodes: nodes, Within: withinDays * day, Lifetime: 365 * day}
 }
 
 func TestARenewalThatWouldBeDueAgainIsDecidedUpFront(t *testing.T) {
 	c := scenario.Build("stacked 3", "inventory", "file cp1 /etc/kubernetes/admin.conf 365", "served cp1 365")
-	policy := renewalPolicy(400)
-	_, err := plan.RenewIntent(c.Snapshot(), []string{"cp1"}, policy, health.Options{})
+	policy := renewal(400, "cp1")
+	_, err := certs.Renew(c.Snapshot(), policy, health.Options{})
 	if err == nil || !strings.Contains(err.Error(), "365d") {
 		t.Errorf("error %v, want a refusal that names the lifetime", err)
 	}
 
 	policy.AllowShort = true
-	intent, err := plan.RenewIntent(c.Snapshot(), []string{"cp1"}, policy, health.Options{})
+	op, err := certs.Renew(c.Snapshot(), policy, health.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, action := range []plan.Action{plan.Renew, plan.Restart, plan.EndRenewal} {
-		intent.MarkDone(plan.Step{Action: action, Subject: "cp1"})
+	for _, action := range []plan.Action{plan.RenewCertificates, plan.RestartControlPlane, plan.EndRenewal} {
+		op.Status.MarkDone(action, "cp1")
 	}
-	if steps, err := planner(t, intent, c).Remaining(); err != nil || len(steps) > 0 {
+	steps, err := planner(op, c).Remaining()
+	if err != nil || len(steps) > 0 {
 		t.Errorf("once it is allowed and done: steps %v, error %v", keys(steps), err)
 	}
 }
@@ -39,8 +43,27 @@ func TestARenewalThatWouldBeDueAgainIsDecidedUpFront(t *testing.T) {
 func TestNothingRestartsForACertificateOfAnExternalCA(t *testing.T) {
 	s := scenario.Build("stacked 3", "inventory", "file cp1 /etc/kubernetes/admin.conf 10").Snapshot()
 	s.Node("cp1").Certificates[1].ExternalCA = true
-	_, err := plan.RenewIntent(s, []string{"cp1"}, renewalPolicy(30), health.Options{})
+	_, err := certs.Renew(s, renewal(30, "cp1"), health.Options{})
 	if err == nil || !strings.Contains(err.Error(), "admin.conf on cp1") {
 		t.Errorf("error %v, want a refusal that names the file", err)
+	}
+}
+
+func TestAnUnfinishedRenewalEnablesTheBackendThatItDisabled(t *testing.T) {
+	for _, wasEnabled := range []bool{true, false} {
+		c := scenario.Build("stacked 3", "inventory", "balancer", "backend cp1 down").Edit(func(s *cluster.Snapshot) {
+			s.Node("cp1").BackendDrained = true
+		})
+		request := renewal(30, "cp1")
+		request.Unfinished = map[string]certs.Node{"cp1": {BackendWasEnabled: wasEnabled}}
+		op, err := certs.Renew(c.Snapshot(), request, health.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		p, steps := plannerOn(t, op, c.Snapshot())
+		got := keys(steps)
+		if slices.Contains(got, "lb-promote/cp1") != wasEnabled || p.Incomplete() == "" {
+			t.Errorf("it was enabled: %t; steps %v, incomplete: %q", wasEnabled, got, p.Incomplete())
+		}
 	}
 }

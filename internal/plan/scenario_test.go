@@ -1,12 +1,19 @@
 package plan_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/certs"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/etcdmaint"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/lbsync"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/machines"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/scaleetcd"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/scalenodes"
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/scenario"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
@@ -16,59 +23,81 @@ import (
 
 // The questions are:
 //
-//	confirm N [FLAGS]       cp-scale's plan is agreed to
+//	confirm N [FLAGS]       cp-scale's plan is confirmed
 //	etcd VERB [MEMBER]      as is that of cp-etcd, and printed
 //	lb VERB [NODE|FLAG]     or that of cp-lb
 //	renew NODE...           or that of a renewal of certificates
-//	leftovers HOST          the checks found some on that joining host
+//	stale-files HOST        the checks found some on that joining host
 //	done KEY..., begun KEY...   those steps succeeded, or were started
-//	steps                   what remains, and the first step's gate if it is shut
+//	steps                   what remains, and the first step's gate if it is closed
 //	gate KEY                the gate of a later step
-//	unwind                  what a stop does
+//	rollback                what a stop does
 //
 // [askOfMachines] has more, for Cluster API.
 func TestScenarios(t *testing.T) {
-	var intent *plan.Intent
+	var op *plan.Operation
 	scenario.Run(t, "testdata/*.txt", func(t *testing.T, c *scenario.Cluster, words []string) string {
-		switch verb, args := words[0], words[1:]; verb {
+		verb, args := words[0], words[1:]
+		var err error
+		switch verb {
 		case "confirm":
-			intent = confirm(t, c, scenario.Request(t, args))
+			op = confirm(t, c, scenario.Request(t, args))
 		case "etcd", "lb":
-			var why string
-			var err error
-			if intent, why, err = errand(t, c.Snapshot(), verb+" "+args[0], strings.Join(args[1:], " ")); err != nil {
-				return scenario.Refusal(err)
-			} else if intent == nil {
-				return why
-			}
-			return fmt.Sprint("errands ", keys(intent.Errands))
+			op, err = oneShot(t, c.Snapshot(), verb+" "+args[0], strings.Join(args[1:], " "))
+			return describeOneShot(op, err)
 		case "renew":
-			var err error
-			if intent, err = plan.RenewIntent(c.Snapshot(), args, renewalPolicy(30), health.Options{}); err != nil {
-				return scenario.Refusal(err)
-			}
-		case "replace", "hooks", "pod", "interrupt", "recover":
-			return askOfMachines(t, c, &intent, verb, args)
-		case "leftovers":
-			intent.Target(args[0]).Leftovers = []string{"/var/lib/etcd"}
+			op, err = certs.Renew(c.Snapshot(), renewal(30, args...), health.Options{})
+		case "stale-files":
+			op.Spec.Scope().Find(args[0]).StaleFiles = []string{"/var/lib/etcd"}
 		case "done", "begun":
-			for _, key := range args {
-				action, subject, _ := strings.Cut(key, "/")
-				step := plan.Step{Action: plan.Action(action), Subject: subject}
-				if intent.Begin(step); verb == "done" {
-					intent.MarkDone(step)
-				}
-			}
-		case "unwind":
-			p := planner(t, intent, c)
-			return fmt.Sprintf("unwind %v, in flight: %t", keys(p.Unwind()), p.InFlight() != "")
+			record(&op.Status, args, verb == "done")
+		case "rollback":
+			p := planner(op, c)
+			return fmt.Sprintf("rollback %v, in flight: %t", keys(p.Rollback()), p.Incomplete() != "")
 		case "steps", "gate":
-			return remaining(t, planner(t, intent, c), args)
+			return remaining(t, planner(op, c), args)
 		default:
-			t.Fatalf("%q is no question", verb)
+			return askOfMachines(t, c, &op, verb, args)
+		}
+		if err != nil {
+			return scenario.Refusal(err)
 		}
 		return ""
 	})
+}
+
+func record(status *plan.Status, keys []string, done bool) {
+	for _, key := range keys {
+		action, subject, _ := strings.Cut(key, "/")
+		status.Begin(plan.Step{Action: plan.Action(action), Subject: subject})
+		if done {
+			status.MarkDone(plan.Action(action), subject)
+		}
+	}
+}
+
+func describeOneShot(op *plan.Operation, err error) string {
+	if errors.As(err, new(plan.NothingToDo)) {
+		return err.Error()
+	}
+	if err != nil {
+		return scenario.Refusal(err)
+	}
+	var steps []plan.Step
+	switch spec := op.Spec.(type) {
+	case *lbsync.Spec:
+		steps = spec.Steps
+	case *etcdmaint.RepairSpec:
+		steps = spec.Steps
+	case *etcdmaint.DefragSpec:
+		if spec.Compact {
+			steps = []plan.Step{{Action: plan.Compact}}
+		}
+		for _, member := range spec.Members {
+			steps = append(steps, member.Step)
+		}
+	}
+	return fmt.Sprint("confirmed ", keys(steps))
 }
 
 func remaining(t *testing.T, p plan.Planner, gated []string) string {
@@ -78,7 +107,8 @@ func remaining(t *testing.T, p plan.Planner, gated []string) string {
 	}
 	text, at := fmt.Sprint("steps ", keys(steps)), 0
 	if len(gated) > 0 {
-		if text, at = gated[0], slices.Index(keys(steps), gated[0]); at < 0 {
+		text, at = gated[0], slices.Index(keys(steps), gated[0])
+		if at < 0 {
 			t.Fatalf("%s is not among %v", gated[0], keys(steps))
 		}
 	}
@@ -88,73 +118,78 @@ func remaining(t *testing.T, p plan.Planner, gated []string) string {
 	return text
 }
 
-func errand(t *testing.T, s *cluster.Snapshot, command, arg string) (*plan.Intent, string, error) {
-	repairs := plan.RepairsFor(s, health.Options{})
+func oneShot(t *testing.T, s *cluster.Snapshot, command, arg string) (*plan.Operation, error) {
+	var hints health.Options
 	switch command {
 	case "etcd remove":
-		return repairs.Remove(arg, true)
+		return etcdmaint.Remove(s, arg, true, hints)
 	case "etcd move-leader":
-		return repairs.MoveLeader(arg)
+		return etcdmaint.MoveLeader(s, arg, hints)
 	case "etcd defrag":
-		return repairs.Defragment()
+		return etcdmaint.Defragment(s, hints)
 	case "etcd disarm":
-		return repairs.Disarm()
+		return etcdmaint.Disarm(s, hints)
 	case "etcd snapshot":
-		return repairs.Save(arg)
+		return etcdmaint.Save(s, arg, hints)
 	}
-	changes, err := plan.PoolChangesFor(s, health.Options{})
+	pool, err := lbsync.NewPool(s, hints)
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
 	switch command {
 	case "lb sync":
-		return changes.Sync(lb.Policy{Prune: arg == "--prune"})
+		return pool.Sync(lb.Policy{Prune: arg == "--prune"})
 	case "lb promote":
-		return changes.Promote(arg)
+		return pool.Promote(arg)
 	case "lb drain":
-		return changes.Drain(arg)
+		return pool.Drain(arg)
 	case "lb monitor":
-		return changes.SetMonitor(cluster.Monitor{Type: arg})
+		return pool.SetMonitor(cluster.Monitor{Type: arg})
 	}
-	t.Fatalf("%q is no command", command)
-	return nil, "", nil
+	t.Fatalf("%q is not a command", command)
+	return nil, nil
 }
 
-func confirm(t *testing.T, c *scenario.Cluster, request scale.Request) *plan.Intent {
+func confirm(t *testing.T, c *scenario.Cluster, request scale.Request) *plan.Operation {
 	t.Helper()
-	intent, err := decide(c.Snapshot(), request)
+	op, err := decide(c.Snapshot(), request)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return intent
+	return op
 }
 
-func decide(s *cluster.Snapshot, request scale.Request) (*plan.Intent, error) {
-	decision, err := scale.Decide(s, request, health.Options{})
+func decide(s *cluster.Snapshot, request scale.Request) (*plan.Operation, error) {
+	d, err := scale.Decide(s, request, health.Options{})
 	switch {
 	case err != nil:
 		return nil, err
 	case s.ControlPlane != nil:
-		return plan.ScaleMachinesIntent(s, decision, request.MarkOnly), nil
+		return machines.Scale(s, d, request.MarkOnly)
 	case !request.ExternalEtcd:
-		return plan.ScaleNodesIntent(s, decision, true), nil
+		return scalenodes.New(s, d, scalenodes.Bind(s, d), nil, scalenodes.Options{SaveSnapshot: true}), nil
 	}
-	intent := plan.ScaleEtcdIntent(s, decision, true)
+	targets := scaleetcd.Bind(s, d)
 	var urls []string
-	for _, t := range intent.Joining {
+	for _, t := range targets.Joining {
 		urls = append(urls, "https://"+t.Address+":2379")
 	}
-	_, err = intent.Serve(s, urls, health.Options{})
-	return intent, err
+	return scaleetcd.New(s, d, targets, urls, scaleetcd.Options{SaveSnapshot: true, DeleteData: true}, health.Options{})
 }
 
-func planner(t *testing.T, intent *plan.Intent, c *scenario.Cluster) plan.Planner {
+func planner(op *plan.Operation, c *scenario.Cluster) plan.Planner {
+	return plan.For(op, c.Snapshot(), health.Options{})
+}
+
+// stepOf returns the first remaining step that has the action.
+func stepOf(t *testing.T, op *plan.Operation, c *scenario.Cluster, action plan.Action) plan.Step {
 	t.Helper()
-	p, err := plan.For(intent, c.Snapshot(), health.Options{})
-	if err != nil {
-		t.Fatal(err)
+	_, steps := plannerOn(t, op, c.Snapshot())
+	at := slices.IndexFunc(steps, func(step plan.Step) bool { return step.Action == action })
+	if at < 0 {
+		t.Fatalf("%s is not among %v", action, keys(steps))
 	}
-	return p
+	return steps[at]
 }
 
 func keys(steps []plan.Step) []string {

@@ -7,13 +7,13 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
-// Target binds a name to the things that it meant at confirmation, since names recur.
+// Target binds a name to the objects that it meant when the operation was confirmed, since names are reused.
 type Target struct {
 	Name       string `json:"name"`
 	Machine    string `json:"machine,omitempty"`
 	MachineUID string `json:"machineUID,omitempty"`
 	NodeUID    string `json:"nodeUID,omitempty"`
-	// Unhealthy is true if it was confirmed as sick, which exempts it from the gates.
+	// Unhealthy is true if it was confirmed as unhealthy. Its faults then hold no step up.
 	Unhealthy bool `json:"unhealthy,omitempty"`
 
 	// Host is its name in the inventory, and MachineID that host's /etc/machine-id.
@@ -21,82 +21,126 @@ type Target struct {
 	MachineID string `json:"machineID,omitempty"`
 	// Address is where its peers reach it.
 	Address string `json:"address,omitempty"`
-	// Member is zero for a host that has yet to join, and is then known by its Address.
-	Member   cluster.ID `json:"member,omitempty"`
+	// MemberID is zero for a host that has yet to join. Its member is then found by Address.
+	MemberID cluster.ID `json:"member,omitempty"`
 	PeerURLs []string   `json:"peerURLs,omitempty"`
 
-	// Backend is its place in the load balancer. Pooled says whether the pool had it, and
-	// Backend.Enabled how. Like Cordoned and Drained, they are what an undoing goes back to.
-	Backend  *cluster.Backend `json:"backend,omitempty"`
-	Pooled   bool             `json:"pooled,omitempty"`
-	Cordoned bool             `json:"cordoned,omitempty"`
-	Drained  bool             `json:"drained,omitempty"`
-
-	// OwnBackend is true when the backend bears the host's name, so was made for it.
+	// Backend is the backend that it has in the load balancer, or would get. A rollback restores Backend.Enabled,
+	// InPool, Cordoned and BackendDrained.
+	Backend        *cluster.Backend `json:"backend,omitempty"`
+	InPool         bool             `json:"pooled,omitempty"`
+	Cordoned       bool             `json:"cordoned,omitempty"`
+	BackendDrained bool             `json:"drained,omitempty"`
+	// OwnBackend is true when the backend has the host's name, and so was made for it.
 	OwnBackend bool `json:"ownBackend,omitempty"`
 
-	// Leftovers are to be set aside, and Images pulled, before it joins.
-	Leftovers []string `json:"leftovers,omitempty"`
-	Images    []string `json:"images,omitempty"`
-	// Registration is set for a host that joins a kubeadm control plane.
+	// The preflight checks find the following for a host that joins.
+
+	// StaleFiles are from an earlier cluster, and are moved away first.
+	StaleFiles []string `json:"leftovers,omitempty"`
+	// MissingImages are pulled first.
+	MissingImages []string `json:"images,omitempty"`
+	// Registration is nil for an etcd host, and in some records of version 1.
 	Registration *Registration `json:"registration,omitempty"`
 }
 
-// Seat returns the target's etcd member, or nil if it has none.
-func (t *Target) Seat(members cluster.Membership) *cluster.MemberStatus {
-	for i, seat := range members.Members {
-		if seat.ID == t.Member || t.Member == 0 && t.Address != "" && cluster.PointsAt(seat.PeerURLs, []string{t.Address}) {
-			return &members.Members[i]
-		}
-	}
-	return nil
+// Registration is how a new Node is to look. It is recorded because the Node that it replaces may be gone by then.
+type Registration struct {
+	// Like is the one peer that it is to resemble, if the user chose one.
+	Like string `json:"like,omitempty"`
+	// Replaces is the node whose place it takes, if any.
+	Replaces string            `json:"replaces,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	Taints   []Taint           `json:"taints,omitempty"`
 }
 
-func bind(s *cluster.Snapshot, names, unhealthy []string) []Target {
-	var targets []Target
-	for _, name := range names {
-		target := Bind(s, name)
-		target.Unhealthy = slices.Contains(unhealthy, name)
-		targets = append(targets, target)
-	}
-	return targets
+// Taint is one of a Node's taints.
+type Taint struct {
+	Key    string `json:"key"`
+	Value  string `json:"value,omitempty"`
+	Effect string `json:"effect"`
 }
 
 // Bind returns what a host's name means now.
 func Bind(s *cluster.Snapshot, name string) Target {
 	target := Target{Name: name}
-	place := &cluster.Node{Name: name}
-	if host := s.Host(name); host != nil {
-		target.Host, target.MachineID, place.Addresses = host.InventoryName, host.MachineID, host.Addresses
+	node := s.Node(name)
+	host := s.Host(name)
+	if host != nil {
+		target.Host = host.InventoryName
+		target.MachineID = host.MachineID
 	}
-	if node := s.Node(name); node != nil {
-		place, target.NodeUID, target.Cordoned, target.Drained = node, node.UID, node.Cordoned, node.BackendDrained
-		if node.Machine != nil {
-			target.Machine, target.MachineUID = node.Machine.Name, node.Machine.UID
-		}
-	} else if len(s.Nodes) > 0 {
-		place.APIPort = s.Nodes[0].APIPort
+	if node == nil {
+		node = futureNode(s, name, host)
 	}
-	if seat := s.Membership().OnHost(name); seat != nil {
-		target.Member, target.PeerURLs = seat.ID, seat.PeerURLs
+	target.NodeUID = node.UID
+	target.Cordoned = node.Cordoned
+	target.BackendDrained = node.BackendDrained
+	if node.Machine != nil {
+		target.Machine = node.Machine.Name
+		target.MachineUID = node.Machine.UID
 	}
-	if len(place.Addresses) > 0 {
-		target.Address = place.Addresses[0]
+	member := s.Membership().OnHost(name)
+	if member != nil {
+		target.MemberID = member.ID
+		target.PeerURLs = member.PeerURLs
+	}
+	if len(node.Addresses) > 0 {
+		target.Address = node.Addresses[0]
 	}
 	if s.Balancer != nil && target.Address != "" {
-		backend, pooled := lb.BackendOf(s.Balancer, place)
-		target.Backend = &cluster.Backend{Name: backend.Name, Address: backend.Address, Port: backend.Port, Enabled: backend.Enabled}
-		own, _ := lb.BackendOf(&cluster.Balancer{}, place)
-		target.Pooled, target.OwnBackend = pooled, slices.Contains([]string{own.Name, name, target.Machine}, backend.Name)
+		b, inPool := lb.BackendOf(s.Balancer, node)
+		target.Backend = &cluster.Backend{Name: b.Name, Address: b.Address, Port: b.Port, Enabled: b.Enabled}
+		target.InPool = inPool
+		fresh, _ := lb.BackendOf(&cluster.Balancer{}, node)
+		target.OwnBackend = slices.Contains([]string{fresh.Name, name, target.Machine}, b.Name)
 	}
 	return target
 }
 
+// futureNode describes the node that a spare host, which may be nil, would become.
+func futureNode(s *cluster.Snapshot, name string, host *cluster.Host) *cluster.Node {
+	node := &cluster.Node{Name: name}
+	if host != nil {
+		node.Addresses = host.Addresses
+	}
+	if len(s.Nodes) > 0 {
+		node.APIPort = s.Nodes[0].APIPort
+	}
+	return node
+}
+
+// BindMember returns a target that stands for an etcd member alone.
+func BindMember(member cluster.MemberStatus) Target {
+	return Target{Name: member.DisplayName(), MemberID: member.ID, PeerURLs: member.PeerURLs}
+}
+
+// MemberIn returns the target's etcd member, or nil if it has none.
+func (t *Target) MemberIn(membership cluster.Membership) *cluster.MemberStatus {
+	byAddress := t.MemberID == 0 && t.Address != ""
+	for i, member := range membership.Members {
+		if member.ID == t.MemberID || byAddress && cluster.PointsAt(member.PeerURLs, []string{t.Address}) {
+			return &membership.Members[i]
+		}
+	}
+	return nil
+}
+
 // Names returns the targets' names.
 func Names(targets []Target) []string {
-	var all []string
+	var names []string
 	for _, target := range targets {
-		all = append(all, target.Name)
+		names = append(names, target.Name)
 	}
-	return all
+	return names
+}
+
+// Includes reports whether one of the targets has that name.
+func Includes(targets []Target, name string) bool {
+	return slices.ContainsFunc(targets, func(t Target) bool { return t.Name == name })
+}
+
+// IncludesMachine reports whether one of the targets is the Machine with that UID.
+func IncludesMachine(targets []Target, uid string) bool {
+	return slices.ContainsFunc(targets, func(t Target) bool { return t.MachineUID == uid })
 }

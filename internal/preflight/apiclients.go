@@ -20,13 +20,14 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/inspect"
 	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/prose"
 )
 
-// Who reaches the API through the nodes that leave, and through no other.
+// This file finds the clients that reach the API only through nodes that leave.
 
 //go:embed apiclients.sh
 var apiClientsScript string
@@ -39,7 +40,7 @@ const (
 var errNotInInventory = errors.New("not in the inventory")
 
 // dependency is one way in which nodes would be cut off from the API.
-type dependency struct{ what, cure string }
+type dependency struct{ what, hint string }
 
 // leavers knows the names and addresses of the control plane, and which of them go.
 type leavers struct {
@@ -48,21 +49,22 @@ type leavers struct {
 	staying []string
 }
 
-func (c *Check) leavers() leavers {
+func (c *checker) leavers() leavers {
 	identities := func(t plan.Target) []string {
 		all := []string{t.Name, t.Address}
-		if node := c.Snapshot.Node(t.Name); node != nil {
+		node := c.Snapshot.Node(t.Name)
+		if node != nil {
 			all = append(all, node.Addresses...)
 		}
 		return all
 	}
 	l := leavers{leaving: map[string]string{}}
-	for _, t := range c.Intent.Leaving {
+	for _, t := range c.Targets.Leaving {
 		for _, identity := range identities(t) {
 			l.leaving[identity] = t.Name
 		}
 	}
-	for _, t := range slices.Concat(c.Intent.Staying, c.Intent.Joining) {
+	for _, t := range slices.Concat(c.Targets.Staying, c.Targets.Joining) {
 		l.staying = append(l.staying, identities(t)...)
 	}
 	return l
@@ -77,12 +79,13 @@ func (l leavers) onlyLeaver(addresses ...string) string {
 }
 
 // dependencies reads a node's answers. It returns them by the leaver that each is on.
-func (l leavers) dependencies(found answers, kubeProxyHost string) map[dependency]string {
+func (l leavers) dependencies(found inspect.Answers, kubeProxyHost string) map[dependency]string {
 	all := map[dependency]string{}
-	if leaver := l.onlyLeaver(found["kubelet"]...); leaver != "" {
+	leaver := l.onlyLeaver(found["kubelet"]...)
+	if leaver != "" {
 		all[dependency{
-			what: "the kubelet's server " + found.one("kubelet-server") + " leads only to " + leaver,
-			cure: "Point that name (in /etc/hosts or DNS) or kubelet.conf at a load balancer or a node that stays, " +
+			what: "the kubelet's server " + found.One("kubelet-server") + " leads only to " + leaver,
+			hint: "Point that name (in /etc/hosts or DNS) or kubelet.conf at a load balancer or a node that stays, " +
 				"and restart the kubelet and kube-proxy there.",
 		}] = leaver
 	}
@@ -90,30 +93,33 @@ func (l leavers) dependencies(found answers, kubeProxyHost string) map[dependenc
 	if len(ofKubeProxy) == 0 {
 		ofKubeProxy = found["kube-proxy"]
 	}
-	if leaver := l.onlyLeaver(ofKubeProxy...); leaver != "" && len(all) == 0 {
+	leaver = l.onlyLeaver(ofKubeProxy...)
+	if leaver != "" && len(all) == 0 {
 		all[dependency{
 			what: "kube-proxy's server " + kubeProxyHost + " leads only to " + leaver,
-			cure: "Point that name at a load balancer or a node that stays, and then delete the kube-proxy pods there.",
+			hint: "Point that name at a load balancer or a node that stays, and then delete the kube-proxy pods there.",
 		}] = leaver
 	}
 	for question, backends := range found {
 		config, isProxy := strings.CutPrefix(question, "proxy=")
-		usesProxy := slices.ContainsFunc(slices.Concat(found["kubelet"], ofKubeProxy), isLoopback)
+		usesProxy := slices.ContainsFunc(slices.Concat(found["kubelet"], ofKubeProxy), inspect.IsLoopback)
 		listsStayer := slices.ContainsFunc(backends, func(a string) bool { return slices.Contains(l.staying, a) })
 		at := slices.IndexFunc(backends, func(a string) bool { return l.leaving[a] != "" })
 		if isProxy && usesProxy && !listsStayer && at >= 0 {
 			all[dependency{
 				what: "the local proxy (" + config + ") lists no apiserver that stays",
-				cure: "Add the nodes that stay to that file, or have Kubespray or KubeKey write it again, and restart the proxy.",
+				hint: "Add the nodes that stay to that file, or have Kubespray or KubeKey write it again, " +
+					"and restart the proxy.",
 			}] = l.leaving[backends[at]]
 		}
 	}
 	return all
 }
 
-func (c *Check) checkAPIClients(ctx context.Context, nodes []corev1.Node, config *kubeadm.Config) {
+func (c *checker) checkAPIClients(ctx context.Context, nodes []corev1.Node, config *kubeadm.Config) {
 	l := c.leavers()
-	if leaver := l.onlyLeaver(config.EndpointHost()); leaver != "" {
+	leaver := l.onlyLeaver(config.EndpointHost())
+	if leaver != "" {
 		c.fail("endpoint", leaver, "Point the endpoint at a load balancer, or let another node leave with --remove.",
 			"the cluster's endpoint %s is this node's own address", config.Endpoint())
 	}
@@ -122,10 +128,10 @@ func (c *Check) checkAPIClients(ctx context.Context, nodes []corev1.Node, config
 
 	var remaining []corev1.Node
 	for _, node := range nodes {
-		if !isReady(&node) {
-			c.Intent.Removal.NotReady = append(c.Intent.Removal.NotReady, node.Name)
+		if !inspect.IsReady(&node) {
+			c.notReady = append(c.notReady, node.Name)
 		}
-		if !slices.Contains(plan.Names(c.Intent.Leaving), node.Name) {
+		if !plan.Includes(c.Targets.Leaving, node.Name) {
 			remaining = append(remaining, node)
 		}
 	}
@@ -142,7 +148,7 @@ func (c *Check) checkAPIClients(ctx context.Context, nodes []corev1.Node, config
 		}
 	}
 	for key, names := range dependents {
-		c.depends("endpoint", key.leaver, key.cure, fmt.Sprintf("on %s, %s", prose.ShortList(names), key.what))
+		c.depends("endpoint", key.leaver, key.hint, fmt.Sprintf("on %s, %s", prose.ShortList(names), key.what))
 	}
 	if len(unasked) > 0 {
 		c.checkUnasked(ctx, unasked, config)
@@ -151,22 +157,22 @@ func (c *Check) checkAPIClients(ctx context.Context, nodes []corev1.Node, config
 
 // depends refuses the removal of a node that others need. One that is down serves nobody, so
 // its removal takes nothing away, and must not be held up.
-func (c *Check) depends(check, leaver, cure, fact string) {
+func (c *checker) depends(check, leaver, hint, fact string) {
 	node := c.Snapshot.Node(leaver)
 	serves := node != nil && (node.APIServer.Probe.OK() || check != "endpoint" && node.Kubelet.OK())
 	if serves {
-		c.fail(check, leaver, cure, "%s", fact)
+		c.fail(check, leaver, hint, "%s", fact)
 		return
 	}
-	text := fmt.Sprintf("%s is down, and %s. %s", leaver, fact, cure)
+	text := fmt.Sprintf("%s is down, and %s. %s", leaver, fact, hint)
 	c.note("%s", text)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.Intent.Afterwards = append(c.Intent.Afterwards, text)
+	c.nextSteps = append(c.nextSteps, text)
 }
 
 // checkKubeconfigIn returns the host that the kubeconfig in a ConfigMap names, or "" if there is none.
-func (c *Check) checkKubeconfigIn(ctx context.Context, l leavers, namespace, name, key string) string {
+func (c *checker) checkKubeconfigIn(ctx context.Context, l leavers, namespace, name, key string) string {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	text, err := kube.Read(ctx, c.Clients.API, func(ctx context.Context, conn *kube.Conn) (string, error) {
@@ -180,13 +186,16 @@ func (c *Check) checkKubeconfigIn(ctx context.Context, l leavers, namespace, nam
 		return stored.Data[key], nil
 	})
 	if err != nil {
-		c.fail("endpoint", "control-plane", "Run it again.", "could not read the ConfigMap %s/%s: %v", namespace, name, err)
+		c.fail("endpoint", "control-plane", "Run it again.",
+			"could not read the ConfigMap %s/%s: %v", namespace, name, err)
 		return ""
 	}
 	host := serverHost(text)
-	if leaver := l.onlyLeaver(host); leaver != "" {
-		cure := fmt.Sprintf("Put the cluster's endpoint there: kubectl edit configmap -n %s %s", namespace, name)
-		c.depends("endpoint", leaver, cure, fmt.Sprintf("the ConfigMap %s/%s has it as the API's server", namespace, name))
+	leaver := l.onlyLeaver(host)
+	if leaver != "" {
+		hint := fmt.Sprintf("Put the cluster's endpoint there: kubectl edit configmap -n %s %s", namespace, name)
+		c.depends("endpoint", leaver, hint,
+			fmt.Sprintf("the ConfigMap %s/%s has it as the API's server", namespace, name))
 	}
 	return host
 }
@@ -197,24 +206,19 @@ func serverHost(kubeconfig string) string {
 		return ""
 	}
 	for _, cluster := range config.Clusters {
-		if server, err := url.Parse(cluster.Server); err == nil {
+		server, err := url.Parse(cluster.Server)
+		if err == nil {
 			return server.Hostname()
 		}
 	}
 	return ""
 }
 
-func isReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
-		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
-	})
-}
-
 // askNodes returns each node's answers, and why the Ready ones among the rest could not be asked.
-func (c *Check) askNodes(
+func (c *checker) askNodes(
 	ctx context.Context, nodes []corev1.Node, kubeProxyHost string,
-) (replies map[string]answers, unasked map[string]error) {
-	replies, unasked = map[string]answers{}, map[string]error{}
+) (replies map[string]inspect.Answers, unasked map[string]error) {
+	replies, unasked = map[string]inspect.Answers{}, map[string]error{}
 	var mu sync.Mutex
 	var all errgroup.Group
 	all.SetLimit(nodesAskedAtOnce)
@@ -226,7 +230,7 @@ func (c *Check) askNodes(
 			defer mu.Unlock()
 			if err == nil {
 				replies[node.Name] = found
-			} else if isReady(&node) {
+			} else if inspect.IsReady(&node) {
 				unasked[node.Name] = err
 			}
 			return nil
@@ -249,9 +253,9 @@ func hostsByAddress(hosts *inventory.Inventory) map[string]string {
 }
 
 // askNode logs in only where the inventory says. A Node's own addresses merely choose among those hosts.
-func (c *Check) askNode(
+func (c *checker) askNode(
 	ctx context.Context, node *corev1.Node, hosts map[string]string, kubeProxyHost string,
-) (answers, error) {
+) (inspect.Answers, error) {
 	name := hosts[node.Name]
 	for _, address := range node.Status.Addresses {
 		if name == "" {
@@ -263,8 +267,10 @@ func (c *Check) askNode(
 	}
 	ctx, cancel := context.WithTimeout(ctx, askNodeLimit)
 	defer cancel()
-	out, err := c.Clients.Hosts.SSH(name).Run(ctx, host.Command{Script: apiClientsScript, Args: []string{kubeProxyHost}})
-	found := parseAnswers(out)
+	out, err := c.Clients.Hosts.SSH(name).Run(ctx, host.Command{
+		Script: apiClientsScript, Args: []string{kubeProxyHost},
+	})
+	found := inspect.ParseAnswers(out)
 	if err == nil && len(found["kubelet"]) == 0 {
 		err = fmt.Errorf("%s: the server in /etc/kubernetes/kubelet.conf is missing, or does not resolve", name)
 	}
@@ -273,7 +279,7 @@ func (c *Check) askNode(
 
 // checkUnasked refuses where the cluster's layout gives each node a way of its own to the API.
 // Otherwise the nodes' heartbeats are left to show a dependency, before the point of no return.
-func (c *Check) checkUnasked(ctx context.Context, unasked map[string]error, config *kubeadm.Config) {
+func (c *checker) checkUnasked(ctx context.Context, unasked map[string]error, config *kubeadm.Config) {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	names := slices.Sorted(maps.Keys(unasked))
@@ -282,18 +288,19 @@ func (c *Check) checkUnasked(ctx context.Context, unasked map[string]error, conf
 		c.note("%s. Their heartbeats are checked before any member is removed.", fact)
 		return
 	}
-	for _, t := range c.Intent.Leaving {
+	for _, t := range c.Targets.Leaving {
 		c.depends("endpoint", t.Name, "List them in the inventory, with SSH access.",
 			fmt.Sprintf("each node has its own address for %s, and %s", config.EndpointHost(), fact))
 	}
 }
 
-// endpointIsLocal reports whether the endpoint is loopback on the control plane, so that it must be something else on workers.
-func (c *Check) endpointIsLocal(ctx context.Context, config *kubeadm.Config) bool {
+// endpointIsLocal reports whether the endpoint is loopback on the control plane, so that it must be something else on
+// workers.
+func (c *checker) endpointIsLocal(ctx context.Context, config *kubeadm.Config) bool {
 	question := "resolve=" + config.EndpointHost()
-	for _, peer := range c.readable(c.Intent.Staying, c.Intent.Leaving) {
-		found, err := inspect(ctx, c.ssh(peer), question)
-		if err != nil || slices.ContainsFunc(found[question], isLoopback) {
+	for _, peer := range c.Readable(c.Targets.Staying, c.Targets.Leaving) {
+		found, err := inspect.Ask(ctx, c.SSH(peer), question)
+		if err != nil || slices.ContainsFunc(found[question], inspect.IsLoopback) {
 			return true
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubectlcp/kubectl-cp/internal/inspect"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
@@ -16,20 +17,26 @@ func TestWhoReachesTheAPIOnlyThroughALeaver(t *testing.T) {
 	const cp1, cp2, cp3, balancer = "10.0.0.2", "10.0.0.21", "10.0.0.22", "10.0.0.10"
 	l := leavers{leaving: map[string]string{cp1: "cp1", cp2: "cp2"}, staying: []string{cp3}}
 	for name, c := range map[string]struct {
-		found answers
+		found inspect.Answers
 		want  string
 	}{
-		"a balancer":           {answers{"kubelet": {balancer}}, ""},
-		"a pinned kubelet":     {answers{"kubelet": {cp1}}, "the kubelet's server"},
-		"DNS with a survivor":  {answers{"kubelet": {cp1, cp3}}, ""},
-		"DNS with two leavers": {answers{"kubelet": {cp1, cp2}}, "the kubelet's server"},
+		"a balancer":           {inspect.Answers{"kubelet": {balancer}}, ""},
+		"a pinned kubelet":     {inspect.Answers{"kubelet": {cp1}}, "the kubelet's server"},
+		"DNS with a survivor":  {inspect.Answers{"kubelet": {cp1, cp3}}, ""},
+		"DNS with two leavers": {inspect.Answers{"kubelet": {cp1, cp2}}, "the kubelet's server"},
 		"kube-proxy's old copy of /etc/hosts": {
-			answers{"kubelet": {balancer}, "kube-proxy": {balancer}, "kube-proxy-hosts": {cp1 + " api.local"}},
+			inspect.Answers{"kubelet": {balancer}, "kube-proxy": {balancer}, "kube-proxy-hosts": {cp1 + " api.local"}},
 			"kube-proxy's server api.local leads only to cp1",
 		},
-		"a stale local proxy":        {answers{"kubelet": {"127.0.0.1"}, "proxy=/etc/nginx/nginx.conf": {"10.0.0.99", cp2}}, "local proxy"},
-		"a proxy with a survivor":    {answers{"kubelet": {"127.0.0.1"}, "proxy=/etc/nginx/nginx.conf": {cp1, cp3}}, ""},
-		"a proxy for something else": {answers{"kubelet": {balancer}, "proxy=/etc/nginx/nginx.conf": {cp1}}, ""},
+		"a stale local proxy": {
+			inspect.Answers{"kubelet": {"127.0.0.1"}, "proxy=/etc/nginx/nginx.conf": {"10.0.0.99", cp2}}, "local proxy",
+		},
+		"a proxy with a survivor": {
+			inspect.Answers{"kubelet": {"127.0.0.1"}, "proxy=/etc/nginx/nginx.conf": {cp1, cp3}}, "",
+		},
+		"a proxy for something else": {
+			inspect.Answers{"kubelet": {balancer}, "proxy=/etc/nginx/nginx.conf": {cp1}}, "",
+		},
 	} {
 		got := l.dependencies(c.found, "api.local")
 		if (len(got) > 0) != (c.want != "") || !strings.Contains(fmt.Sprint(got), c.want) {
@@ -41,7 +48,7 @@ func TestWhoReachesTheAPIOnlyThroughALeaver(t *testing.T) {
 func TestANodeThatIsDownIsRemovedWhoeverNeededIt(t *testing.T) {
 	for state, refused := range map[cluster.State]bool{cluster.OK: true, cluster.NoResponse: false} {
 		node := cluster.Node{Name: "cp1", APIServer: cluster.Component{Probe: cluster.ProbeResult{State: state}}}
-		check := &Check{Intent: &plan.Intent{}, Snapshot: &cluster.Snapshot{Nodes: []cluster.Node{node}}}
+		check := newChecker(inspect.Inspector{Snapshot: &cluster.Snapshot{Nodes: []cluster.Node{node}}})
 		check.depends("endpoint", "cp1", "Repoint it.", "w1 needs it")
 		if (check.verdict() != nil) != refused || !strings.Contains(check.said(), "w1 needs it") {
 			t.Errorf("%s: %v, %s", state, check.verdict(), check.said())
@@ -52,7 +59,8 @@ func TestANodeThatIsDownIsRemovedWhoeverNeededIt(t *testing.T) {
 func decode[T any](t *testing.T, text string) []T {
 	t.Helper()
 	var items []T
-	if err := yaml.UnmarshalStrict([]byte(text), &items); err != nil {
+	err := yaml.UnmarshalStrict([]byte(text), &items)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return items
@@ -90,18 +98,19 @@ func TestWhatCanBeOnNoOtherNode(t *testing.T) {
 - metadata: {name: daemon, ownerReferences: [{kind: DaemonSet, controller: true}]}
   spec: {nodeSelector: {kubernetes.io/hostname: cp1}}`)
 
-	intent := &plan.Intent{Leaving: []plan.Target{{Name: "cp1"}}}
+	targets := plan.Targets{Leaving: []plan.Target{{Name: "cp1"}}}
 	check := func(want string) {
 		t.Helper()
-		afterwards := nodesAfterwards(nodes, intent)
+		afterwards := nodesAfterwards(nodes, targets)
 		workloads, agents := pinnedPods(pods, afterwards)
 		got := fmt.Sprint(pinnedVolumes(volumes, &nodes[0], afterwards), workloads, agents)
-		if got = strings.ReplaceAll(got, " (claim shop/data)", ""); got != want {
+		got = strings.ReplaceAll(got, " (claim shop/data)", "")
+		if got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 	check("[local labelled zonal] [/system] [/agent]")
 	successor := &plan.Registration{Labels: map[string]string{"zone": "a", "pool": "system"}}
-	intent.Joining = []plan.Target{{Name: "cp4", Registration: successor}}
+	targets.Joining = []plan.Target{{Name: "cp4", Registration: successor}}
 	check("[local labelled] [] [/agent]")
 }

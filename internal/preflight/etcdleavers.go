@@ -6,24 +6,11 @@ import (
 	"strings"
 
 	"github.com/kubectlcp/kubectl-cp/internal/distro/etcdservice"
-	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
 
-// Members returns those of the targets whose hosts answered, and have an etcd.service.
-func (c *Check) Members(targets ...plan.Target) []etcdservice.Member {
-	var members []etcdservice.Member
-	for _, t := range targets {
-		if facts := c.Clients.Facts(t.Name); facts != nil && facts.Etcd != nil {
-			host := host.Verified{Host: c.ssh(t), MachineID: t.MachineID}
-			members = append(members, etcdservice.Member{Service: facts.Etcd, Host: host})
-		}
-	}
-	return members
-}
-
 // noteLeavingMember says in the plan what becomes of the leaver's timers, and of the CA's key.
-func (c *Check) noteLeavingMember(ctx context.Context, t plan.Target) error {
+func (c *checker) noteLeavingMember(ctx context.Context, t plan.Target) error {
 	for _, leaver := range c.Members(t) {
 		timers, err := etcdservice.ReadTimers(ctx, leaver.Host.Host, leaver.Service)
 		if err != nil {
@@ -33,7 +20,7 @@ func (c *Check) noteLeavingMember(ctx context.Context, t plan.Target) error {
 			c.note("%s is disabled on %s. Any backups that it has made stay there, and hold every Secret.",
 				timer.Name, t.Name)
 		}
-		staying := c.Members(c.Intent.Staying...)
+		staying := c.Members(c.Targets.Staying...)
 		unique, err := leaver.FindUnique(ctx, staying)
 		if err != nil {
 			return err
@@ -47,7 +34,7 @@ func (c *Check) noteLeavingMember(ctx context.Context, t plan.Target) error {
 		}
 		switch {
 		case len(things) == 0:
-		case len(staying) == 0 && len(c.Intent.Joining) == 0:
+		case len(staying) == 0 && len(c.Targets.Joining) == 0:
 			c.fail("layout", t.Name, "List a member that stays in the inventory.",
 				"it has %s, and no member that stays can be reached to take over", strings.Join(things, " and "))
 		default:
@@ -58,12 +45,12 @@ func (c *Check) noteLeavingMember(ctx context.Context, t plan.Target) error {
 }
 
 // noteNewMember says in the plan what the target gets besides its own member.
-func (c *Check) noteNewMember(t plan.Target, kit *etcdservice.MemberTemplate, peer plan.Target) {
-	if kit.PKI.CAKey != "" {
-		c.note("%s gets the certificate folder of %s, with the CA's key, and its peers get its certificates.",
+func (c *checker) noteNewMember(t plan.Target, template *etcdservice.MemberTemplate, peer plan.Target) {
+	if template.PKI.CAKey != "" {
+		c.note("%s gets the certificate directory of %s, with the CA's key, and its peers get its certificates.",
 			t.Name, peer.Name)
 	}
-	for _, timer := range kit.Timers {
+	for _, timer := range template.Timers {
 		c.note("%s gets %s from %s: %s.", t.Name, timer.Name, peer.Name,
 			strings.Join(slices.Sorted(slices.Values(timer.Paths())), ", "))
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/nodetemplate"
 	"github.com/kubectlcp/kubectl-cp/internal/handover"
+	"github.com/kubectlcp/kubectl-cp/internal/inspect"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -27,9 +28,16 @@ import (
 const learnerSince = 29
 
 // Nodes checks the hosts that join and leave a kubeadm control plane.
-func (c *Check) Nodes(ctx context.Context) error {
+func Nodes(ctx context.Context, in inspect.Inspector) (Result, error) {
+	c := newChecker(in)
+	err := c.checkNodes(ctx)
+	slices.Sort(c.notes)
+	return c.result(), err
+}
+
+func (c *checker) checkNodes(ctx context.Context) error {
 	// Asking thousands of workers takes longer than the rest, and has a limit for each.
-	clientsCtx, firstNote := ctx, len(c.Intent.Notes)
+	clientsCtx := ctx
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	config, err := kube.Read(ctx, c.Clients.API, func(ctx context.Context, conn *kube.Conn) (*kubeadm.Config, error) {
@@ -38,63 +46,71 @@ func (c *Check) Nodes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	peers := c.readable(c.Intent.Staying, c.Intent.Leaving)
+	peers := c.Readable(c.Targets.Staying, c.Targets.Leaving)
 	switch {
 	case config.ControlPlaneEndpoint == "":
-		c.fail("endpoint", "control-plane", "Put a load balancer in front, and set controlPlaneEndpoint in the kubeadm-config ConfigMap.", "the cluster has no controlPlaneEndpoint, which several nodes need")
+		c.fail("endpoint", "control-plane",
+			"Put a load balancer in front, and set controlPlaneEndpoint in the kubeadm-config ConfigMap.",
+			"the cluster has no controlPlaneEndpoint, which several nodes need")
 	case len(peers) == 0:
 		c.fail("ssh", "control-plane", "List a healthy node in the inventory.", "no healthy node can be read over SSH")
 	}
-	if err := c.verdict(); err != nil {
-		return err
-	}
-	nodes, err := c.listNodes(ctx)
+	err = c.verdict()
 	if err != nil {
 		return err
 	}
-	if err := c.register(ctx, nodes); err != nil {
+	nodes, err := c.ListNodes(ctx)
+	if err != nil {
+		return err
+	}
+	err = c.register(ctx, nodes)
+	if err != nil {
 		return err
 	}
 	var all sync.WaitGroup
-	for i := range c.Intent.Joining {
-		all.Go(func() { c.checkJoiner(ctx, &c.Intent.Joining[i], peers[0], config) })
+	for i := range c.Targets.Joining {
+		all.Go(func() { c.checkJoiner(ctx, &c.Targets.Joining[i], peers[0], config) })
 	}
-	for _, t := range c.Intent.Leaving {
+	for _, t := range c.Targets.Leaving {
 		all.Go(func() { c.checkLeaver(ctx, t, config) })
 	}
 	all.Wait()
-	if len(c.Intent.Leaving) > 0 {
-		c.checkEtcdOverrides()
+	if len(c.Targets.Leaving) > 0 {
+		c.checkEtcdOverrides(false)
 		c.checkPinned(ctx, nodes)
 		c.checkAPIClients(clientsCtx, nodes, config)
 	}
-	slices.Sort(c.Intent.Notes[firstNote:])
 	return c.verdict()
 }
 
-func (c *Check) checkLeaver(ctx context.Context, t plan.Target, config *kubeadm.Config) {
+func (c *checker) checkLeaver(ctx context.Context, t plan.Target, config *kubeadm.Config) {
 	facts := c.Clients.Facts(t.Name)
 	if facts == nil {
 		return
 	}
-	if _, err := (&handover.Runner{API: c.Clients.API}).ListPods(ctx, t.Name, c.Drain); errors.Is(err, kube.ErrUndrainable) {
+	_, err := (&handover.Runner{API: c.Clients.API}).ListPods(ctx, t.Name, c.Drain)
+	if errors.Is(err, kube.ErrUndrainable) {
 		c.fail("drain", t.Name, "Move those pods, or add the flag that is named.", "%v", err)
 	} else if err != nil {
 		c.fail("drain", t.Name, "Run it again.", "could not list its pods: %v", err)
 	}
-	if service := facts.Etcd; service != nil && service.Active {
+	service := facts.Etcd
+	if service != nil && service.Active {
 		for _, file := range slices.Concat(service.OwnFiles(), service.CAFiles(), service.DataDirs()) {
 			if strings.HasPrefix(file, config.PKI()+"/") || file == config.DataDir() {
-				c.fail("roles", t.Name, "Move it elsewhere first.", "its etcd.service uses %s, which a reset would take away", file)
+				c.fail("roles", t.Name, "Move it elsewhere first.",
+					"its etcd.service uses %s, which a reset would take away", file)
 			}
 		}
 	}
 }
 
-func (c *Check) checkJoiner(ctx context.Context, t *plan.Target, peer plan.Target, config *kubeadm.Config) {
+func (c *checker) checkJoiner(ctx context.Context, t *plan.Target, peer plan.Target, config *kubeadm.Config) {
 	facts := c.Clients.Facts(t.Name)
-	if problems := validation.IsDNS1123Subdomain(t.Name); len(problems) > 0 {
-		c.fail("name", t.Name, "Give the host a name of its own, in lower case.", "this cannot be the name of a new Node")
+	problems := validation.IsDNS1123Subdomain(t.Name)
+	if len(problems) > 0 {
+		c.fail("name", t.Name, "Give the host a name of its own, in lower case.",
+			"this cannot be the name of a new Node")
 	}
 	if !slices.Contains(facts.Addresses, t.Address) {
 		c.fail("address", t.Name, "Set its internal_ipv4 (internalAddress in a Cluster file).",
@@ -102,7 +118,8 @@ func (c *Check) checkJoiner(ctx context.Context, t *plan.Target, peer plan.Targe
 		return
 	}
 	node, err := c.NewNode(ctx, *t, config)
-	if missing, ok := errors.AsType[*nodetemplate.MissingKeyError](err); ok {
+	missing, ok := errors.AsType[*nodetemplate.MissingKeyError](err)
+	if ok {
 		c.fail("keys", missing.Peer, "With a CA that is kept elsewhere, join by hand.", "%v", err)
 		return
 	}
@@ -110,29 +127,32 @@ func (c *Check) checkJoiner(ctx context.Context, t *plan.Target, peer plan.Targe
 		c.fail("files", t.Name, "Fix that, and run it again.", "could not make it like its peers: %v", err)
 		return
 	}
-	images, leftovers := imagesOf(node.Template), leftoverPaths(config, node.Template)
-	found, err := inspect(ctx, c.ssh(*t), slices.Concat(
-		[]string{"kubeadm", "kubelet", "runtime", "ports", "resolve=" + config.EndpointHost(), "source=" + peer.Address},
-		ask("image", images...),
-		ask("exists", node.Template.Required...),
-		ask("socket", node.CRISocket),
-		ask("holds", leftovers...),
+	images, stale := imagesOf(node.Template), stalePaths(config, node.Template)
+	found, err := inspect.Ask(ctx, c.SSH(*t), slices.Concat(
+		[]string{
+			"kubeadm", "kubelet", "runtime", "ports", "resolve=" + config.EndpointHost(), "source=" + peer.Address,
+		},
+		inspect.Questions("image", images...),
+		inspect.Questions("exists", node.Template.Required...),
+		inspect.Questions("socket", node.CRISocket),
+		inspect.Questions("holds", stale...),
 	)...)
 	if err != nil {
 		c.fail("ssh", t.Name, "Run it again.", "could not inspect the host: %v", err)
 		return
 	}
 	c.checkVersions(*t, found, config)
-	c.checkLeftovers(t, found, leftovers)
+	c.checkStaleFiles(t, found, stale)
 	c.checkTemplate(*t, node, found, config)
 	c.checkLocalProxies(*t, facts, c.Clients.Facts(peer.Name))
-	t.Images = slices.DeleteFunc(images, func(image string) bool { return found.one("image="+image) != "" })
-	if len(t.Images) > 0 {
-		c.note("%s lacks %s. If it reaches no registry, load them there first.", t.Name, strings.Join(t.Images, ", "))
+	t.MissingImages = slices.DeleteFunc(images, func(image string) bool { return found.One("image="+image) != "" })
+	if len(t.MissingImages) > 0 {
+		c.note("%s lacks %s. If it reaches no registry, load them there first.", t.Name,
+			strings.Join(t.MissingImages, ", "))
 	}
 	c.checkPorts(*t, found, strconv.Itoa(node.APIPort), "10250", "10257", "10259")
 	c.checkEndpoint(ctx, *t, node.HostsEntry, found, config)
-	c.checkEtcdWays(ctx, *t, peer, found, config)
+	c.checkEtcdRoutes(ctx, *t, peer, found, config)
 	c.checkClock(ctx, *t, peer)
 }
 
@@ -146,8 +166,8 @@ func imagesOf(template *nodetemplate.Template) []string {
 	return images
 }
 
-// leftoverPaths are those that a host has only if it has been a control-plane node.
-func leftoverPaths(config *kubeadm.Config, template *nodetemplate.Template) []string {
+// stalePaths are those that a host has only if it has been a control-plane node.
+func stalePaths(config *kubeadm.Config, template *nodetemplate.Template) []string {
 	paths := []string{
 		path.Join(config.PKI(), "ca.crt"),
 		path.Join(config.PKI(), "apiserver.crt"),
@@ -156,74 +176,89 @@ func leftoverPaths(config *kubeadm.Config, template *nodetemplate.Template) []st
 	for _, component := range []string{kube.Etcd, kube.APIServer, kube.ControllerManager, kube.Scheduler} {
 		paths = append(paths, path.Join(hostfacts.ManifestDir, component+".yaml"))
 	}
-	if dataDir := nodetemplate.EtcdDataDir(template.Components[kube.Etcd]); dataDir != "" {
+	dataDir := nodetemplate.EtcdDataDir(template.Components[kube.Etcd])
+	if dataDir != "" {
 		paths = append(paths, dataDir)
 	}
 	return paths
 }
 
-func (c *Check) checkEndpoint(
-	ctx context.Context, t plan.Target, entry kubeadm.HostsEntry, found answers, config *kubeadm.Config,
+func (c *checker) checkEndpoint(
+	ctx context.Context, t plan.Target, entry kubeadm.HostsEntry, found inspect.Answers, config *kubeadm.Config,
 ) {
 	name := config.EndpointHost()
 	switch {
 	case len(entry.WhileJoining) > 0:
 		c.checkRoute(ctx, t.Name, t, net.JoinHostPort(entry.WhileJoining[0], portOf(config.Endpoint())), true)
 	case len(found["resolve="+name]) == 0 && net.ParseIP(name) == nil:
-		c.fail("endpoint", t.Name, "Add it to DNS, or to /etc/hosts there.", "the endpoint %s does not resolve there", name)
+		c.fail("endpoint", t.Name, "Add it to DNS, or to /etc/hosts there.",
+			"the endpoint %s does not resolve there", name)
 	default:
 		c.checkRoute(ctx, t.Name, t, config.Endpoint(), true)
 	}
 }
 
-func (c *Check) checkEtcdWays(ctx context.Context, t, peer plan.Target, found answers, config *kubeadm.Config) {
+func (c *checker) checkEtcdRoutes(
+	ctx context.Context, t, peer plan.Target, found inspect.Answers, config *kubeadm.Config,
+) {
 	if config.Etcd.External != nil {
 		for _, url := range slices.DeleteFunc(slices.Clone(config.EtcdEndpoints()), func(url string) bool {
-			seat := c.Snapshot.MemberAt(c.Snapshot.Membership(), "", url)
-			return cluster.IsLoopback(url) || seat != nil && !seat.IsHealthyVoter()
+			member := c.Snapshot.MemberAt(c.Snapshot.Membership(), "", url)
+			return cluster.IsLoopback(url) || member != nil && !member.IsHealthyVoter()
 		}) {
 			c.checkRoute(ctx, t.Name, t, hostPorts([]string{url})[0], true)
 		}
 		return
 	}
 	c.checkPorts(t, found, "2379", "2380")
-	c.checkPeering(ctx, t, []string{"https://" + net.JoinHostPort(t.Address, "2380"), "https://" + net.JoinHostPort(t.Address, "2379")})
+	c.checkPeering(ctx, t, []string{
+		"https://" + net.JoinHostPort(t.Address, "2380"), "https://" + net.JoinHostPort(t.Address, "2379"),
+	})
 	// etcd holds the address that a peer comes from against its certificate, which will name t.Address.
-	if source := found.one("source=" + peer.Address); source != "" && source != t.Address {
-		c.fail("address", t.Name, "Set its internal_ipv4 to that address, or change its routes.", "it is to use %s, but reaches %s from %s, which etcd would turn away", t.Address, peer.Name, source)
+	source := found.One("source=" + peer.Address)
+	if source != "" && source != t.Address {
+		c.fail("address", t.Name, "Set its internal_ipv4 to that address, or change its routes.",
+			"it is to use %s, but reaches %s from %s, which etcd would reject", t.Address, peer.Name, source)
 	}
 }
 
-func (c *Check) checkVersions(t plan.Target, found answers, config *kubeadm.Config) {
+func (c *checker) checkVersions(t plan.Target, found inspect.Answers, config *kubeadm.Config) {
 	const install = "kubectl-cp installs no packages; install it there."
 	wanted, err := version.ParseGeneric(config.KubernetesVersion)
 	if err != nil {
-		c.fail("version", t.Name, "Set it to the version that runs.", "the kubeadm-config ConfigMap has the kubernetesVersion %q", config.KubernetesVersion)
+		c.fail("version", t.Name, "Set it to the version that runs.",
+			"the kubeadm-config ConfigMap has the kubernetesVersion %q", config.KubernetesVersion)
 		return
 	}
-	for _, program := range []string{"kubeadm", "kubelet"} {
-		switch has, err := version.ParseGeneric(strings.TrimPrefix(found.one(program), "Kubernetes ")); {
+	for _, binary := range []string{"kubeadm", "kubelet"} {
+		has, err := version.ParseGeneric(strings.TrimPrefix(found.One(binary), "Kubernetes "))
+		switch {
 		case err != nil:
-			c.fail("version", t.Name, install, "it has no %s; the cluster runs %s", program, config.KubernetesVersion)
+			c.fail("version", t.Name, install, "it has no %s; the cluster runs %s", binary, config.KubernetesVersion)
 		case has.Major() != wanted.Major() || has.Minor() != wanted.Minor():
-			c.fail("version", t.Name, install, "it has %s v%s, and the cluster runs %s", program, has, config.KubernetesVersion)
+			c.fail("version", t.Name, install,
+				"it has %s v%s, and the cluster runs %s", binary, has, config.KubernetesVersion)
 		}
 	}
-	if config.Etcd.External == nil && (wanted.Minor() < learnerSince || strings.Contains(config.Text(), "EtcdLearnerMode: false")) {
-		c.fail("version", t.Name, "Upgrade to Kubernetes 1.29 or later, with EtcdLearnerMode on.", "this kubeadm would add it as a voter before it runs, which can cost the quorum")
+	if config.Etcd.External == nil &&
+		(wanted.Minor() < learnerSince || strings.Contains(config.Text(), "EtcdLearnerMode: false")) {
+		c.fail("version", t.Name, "Upgrade to Kubernetes 1.29 or later, with EtcdLearnerMode on.",
+			"this kubeadm would add it as a voter before it runs, which can cost the quorum")
 	}
-	runtime, err := version.ParseGeneric(found.one("runtime"))
+	runtime, err := version.ParseGeneric(found.One("runtime"))
 	if err != nil {
 		c.fail("runtime", t.Name, install, "no container runtime answers crictl or ctr")
 	} else if runtime.LessThan(version.MajorMinor(1, 6)) {
-		c.fail("runtime", t.Name, install, "its container runtime is v%s, which predates the CRI that the kubelet speaks", runtime)
+		c.fail("runtime", t.Name, install,
+			"its container runtime is v%s, which predates the CRI that the kubelet speaks", runtime)
 	}
 }
 
 // checkLocalProxies demands the static pods of a peer that cannot be copied.
-func (c *Check) checkLocalProxies(t plan.Target, own, peer *hostfacts.Facts) {
+func (c *checker) checkLocalProxies(t plan.Target, own, peer *hostfacts.Facts) {
 	for _, file := range slices.Sorted(maps.Keys(peer.Manifests)) {
-		if _, has := own.Manifests[file]; !has && nodetemplate.IsLocalProxy(file) {
+		_, has := own.Manifests[file]
+		if !has && nodetemplate.IsLocalProxy(file) {
 			c.fail("static-pod", t.Name, "Put its manifest and its configuration there first.",
 				"its peers run the static pod %s, whose configuration is their own and cannot be copied", file)
 		}

@@ -11,18 +11,18 @@ import (
 
 // checkEtcdOverrides refuses a removal that would leave an apiserver's --etcd-servers-overrides
 // naming a host that has gone. Such a list is usually that of a second etcd, for Events, whose
-// membership we do not manage, and which may share the leaver's certificates.
-func (c *Check) checkEtcdOverrides() {
-	if c.Intent.Kind != plan.ScaleEtcd && c.Snapshot.Etcd.External {
+// membership we do not manage, and which may share the leaver's certificates. ofEtcd is true if
+// the leavers are the hosts of an external etcd.
+func (c *checker) checkEtcdOverrides(ofEtcd bool) {
+	if !ofEtcd && c.Snapshot.Etcd.External {
 		return // The host keeps its etcd.
 	}
 	for _, node := range c.Snapshot.Nodes {
-		leaves := func(t plan.Target) bool { return t.Name == node.Name }
-		if c.Intent.Kind != plan.ScaleEtcd && slices.ContainsFunc(c.Intent.Leaving, leaves) {
+		if !ofEtcd && plan.Includes(c.Targets.Leaving, node.Name) {
 			continue
 		}
 		overrides := kube.Flag(c.Clients.Facts(node.Name).StaticPod(kube.APIServer), "etcd-servers-overrides")
-		for _, t := range c.Intent.Leaving {
+		for _, t := range c.Targets.Leaving {
 			for _, url := range overridesAt(overrides, c.addressesOf(t), node.Name == t.Name) {
 				c.fail("etcd-overrides", node.Name,
 					"Take that URL out of the flag, in the manifest and in kubeadm-config. "+
@@ -33,13 +33,15 @@ func (c *Check) checkEtcdOverrides() {
 	}
 }
 
-func (c *Check) addressesOf(t plan.Target) []string {
+func (c *checker) addressesOf(t plan.Target) []string {
 	addresses := []string{t.Name, t.Address}
-	if host := c.Snapshot.Host(t.Name); host != nil {
+	host := c.Snapshot.Host(t.Name)
+	if host != nil {
 		addresses = append(addresses, host.Addresses...)
 	}
-	if seat := t.Seat(c.Snapshot.Membership()); seat != nil {
-		for _, hostPort := range hostPorts(slices.DeleteFunc(slices.Clone(seat.ClientURLs), cluster.IsLoopback)) {
+	member := t.MemberIn(c.Snapshot.Membership())
+	if member != nil {
+		for _, hostPort := range hostPorts(slices.DeleteFunc(slices.Clone(member.ClientURLs), cluster.IsLoopback)) {
 			addresses = append(addresses, hostOf(hostPort))
 		}
 	}

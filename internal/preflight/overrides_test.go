@@ -12,11 +12,13 @@ func TestOverridesThatNameALeaverAreFound(t *testing.T) {
 		false: "https://192.0.2.2:2383",
 		true:  "https://192.0.2.2:2383 https://localhost:2379",
 	} {
-		if got := strings.Join(overridesAt(overrides, []string{"192.0.2.2"}, local), " "); got != want {
+		got := strings.Join(overridesAt(overrides, []string{"192.0.2.2"}, local), " ")
+		if got != want {
 			t.Errorf("on the leaver itself: %t: got %q, want %q", local, got, want)
 		}
 	}
-	if got := overridesAt("", []string{""}, true); got != nil {
+	got := overridesAt("", []string{""}, true)
+	if got != nil {
 		t.Errorf("with no flag: %q", got)
 	}
 }

@@ -14,29 +14,30 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/kubectlcp/kubectl-cp/internal/distro/nodetemplate"
+	"github.com/kubectlcp/kubectl-cp/internal/inspect"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/prose"
 )
 
-// The volumes and pods that can be on a leaving node and on no other.
+// This file finds the volumes and pods that can be on a leaving node and on no other.
 
-func (c *Check) checkPinned(ctx context.Context, nodes []corev1.Node) {
+func (c *checker) checkPinned(ctx context.Context, nodes []corev1.Node) {
 	volumes, err := kube.Read(ctx, c.Clients.API,
 		func(ctx context.Context, conn *kube.Conn) (*corev1.PersistentVolumeList, error) {
-			return conn.CoreV1().PersistentVolumes().List(ctx, fromCache())
+			return conn.CoreV1().PersistentVolumes().List(ctx, inspect.FromCache())
 		})
 	if err != nil {
 		c.fail("pinned", "control-plane", "Run it again.", "could not list the PersistentVolumes: %v", err)
 		return
 	}
-	afterwards := nodesAfterwards(nodes, c.Intent)
+	afterwards := nodesAfterwards(nodes, c.Targets)
 	for _, leaver := range nodes {
-		if !slices.Contains(plan.Names(c.Intent.Leaving), leaver.Name) {
+		if !plan.Includes(c.Targets.Leaving, leaver.Name) {
 			continue
 		}
 		pods, err := kube.Read(ctx, c.Clients.API, func(ctx context.Context, conn *kube.Conn) (*corev1.PodList, error) {
-			options := fromCache()
+			options := inspect.FromCache()
 			options.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", leaver.Name).String()
 			return conn.CoreV1().Pods(metav1.NamespaceAll).List(ctx, options)
 		})
@@ -53,23 +54,24 @@ func (c *Check) checkPinned(ctx context.Context, nodes []corev1.Node) {
 	}
 }
 
-func (c *Check) reportPinned(leaver, what string, names []string) {
+func (c *checker) reportPinned(leaver, what string, names []string) {
 	fact := fmt.Sprintf("%s %s can be on no other node", what, prose.ShortList(names))
 	switch {
 	case len(names) == 0:
 	case c.AbandonPinned:
 		c.note("%s leaves, although %s.", leaver, fact)
 	default:
-		c.depends("pinned", leaver, "Move them, let another node leave with --remove, or give them up with --abandon-pinned.", fact)
+		c.depends("pinned", leaver,
+			"Move them, let another node leave with --remove, or abandon them with --abandon-pinned.", fact)
 	}
 }
 
 // nodesAfterwards returns the Nodes that the cluster will have once the operation is done.
-func nodesAfterwards(nodes []corev1.Node, intent *plan.Intent) []corev1.Node {
+func nodesAfterwards(nodes []corev1.Node, targets plan.Targets) []corev1.Node {
 	var afterwards []corev1.Node
 	platform := map[string]string{}
 	for _, node := range nodes {
-		if !slices.Contains(plan.Names(intent.Leaving), node.Name) {
+		if !plan.Includes(targets.Leaving, node.Name) {
 			afterwards = append(afterwards, node)
 			continue
 		}
@@ -77,13 +79,13 @@ func nodesAfterwards(nodes []corev1.Node, intent *plan.Intent) []corev1.Node {
 			platform[key] = node.Labels[key]
 		}
 	}
-	for _, t := range intent.Joining {
+	for _, t := range targets.Joining {
 		labels := map[string]string{corev1.LabelHostname: t.Name}
 		maps.Copy(labels, platform)
 		maps.Copy(labels, t.Registration.Labels)
 		afterwards = append(afterwards, corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: t.Name, Labels: labels},
-			Spec:       corev1.NodeSpec{Taints: taintsOf(t.Registration)},
+			Spec:       corev1.NodeSpec{Taints: inspect.TaintsOf(t.Registration)},
 		})
 	}
 	return afterwards

@@ -28,17 +28,12 @@ type Host struct {
 	StaticPods []string `json:"staticPods,omitempty"`
 	// EtcdService is nil unless etcd is set up as a systemd service.
 	EtcdService *EtcdService `json:"etcdService,omitempty"`
-	// Renewal is nil unless a renewal of its certificates has begun and not ended.
-	Renewal *Renewal `json:"renewal,omitempty"`
+	// OperationUnfinished is true while the host keeps the record of an operation, which only a renewal does.
+	OperationUnfinished bool `json:"operationUnfinished,omitempty"`
 	// APIServerStopped is true if kubectl-cp has stopped its apiserver, and not started it again.
 	APIServerStopped bool `json:"apiServerStopped,omitempty"`
 }
 
-// Renewal is the record that a certificate renewal keeps on a host.
-type Renewal struct {
-	// BackendEnabled is true if the load balancer had the node enabled before.
-	BackendEnabled bool `json:"pooled,omitempty"`
-}
 
 // Unreachable reports whether nothing on a host answers, not even with a refusal.
 func (s *Snapshot) Unreachable(name string) bool {

@@ -32,7 +32,7 @@ func (e *evaluator) checkHooks() {
 
 func (e *evaluator) checkOperation() {
 	for _, host := range e.Hosts {
-		if host.Renewal != nil {
+		if host.OperationUnfinished {
 			e.add(SeverityWarning, CheckOperation, host.Name,
 				"a renewal of its certificates is running, or was interrupted",
 				"If it was, finish it: "+e.CommandLine("rollout", "--expired"))

@@ -36,7 +36,7 @@ func MachinesOf(s *cluster.Snapshot, maxAge string, options health.Options) Clus
 		}
 		host := s.Host(node.Name)
 		if host != nil {
-			m.Renewing = host.Renewal != nil
+			m.Renewing = host.OperationUnfinished
 		}
 		if node.MaxAge != "" {
 			m.MaxAge, m.MaxAgeFrom = node.MaxAge, "Node "+node.Name

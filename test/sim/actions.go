@@ -6,38 +6,41 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/retry"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 	"github.com/kubectlcp/kubectl-cp/test/sim/membership"
 )
 
-// task is one step with what it is taken on. It stands in for internal/act.
+// task is one step with what it is taken on. It stands in for internal/action.
 type task struct {
 	*process
 	plan.Step
-	intent *plan.Intent
-	seen   *cluster.Snapshot
+	op    *plan.Operation
+	scope plan.Scope
+	seen  *cluster.Snapshot
 	// on is nil for a step whose subject is no host.
 	on *host
 }
 
 // Do lets a fault strike before the step and after it: a lost request, or a lost reply.
-func (p *process) Do(_ context.Context, intent *plan.Intent, step plan.Step, s *cluster.Snapshot) error {
-	t := task{process: p, Step: step, intent: intent, seen: s}
-	if step.On != nil {
+func (p *process) Do(_ context.Context, op *plan.Operation, step plan.Step, s *cluster.Snapshot) error {
+	t := task{process: p, Step: step, op: op, scope: op.Spec.Scope(), seen: s}
+	p.confirm(op, p.oneShot)
+	if step.Target != nil {
 		t.on = p.hostWhere(func(h *host) bool {
-			return h.name == step.On.Name || step.On.Backend != nil && h.address == step.On.Backend.Address
+			return h.name == step.Target.Name || step.Target.Backend != nil && h.address == step.Target.Backend.Address
 		})
 	}
 	p.tally["step: "+string(step.Action)]++
 	p.logf("%s", step.Key())
-	if err := p.hazard(withinStep); err != nil {
+	err := p.hazard(withinStep)
+	if err != nil {
 		return err
 	}
 	check := t.watch()
-	err := t.take()
+	err = t.take()
 	p.settle()
 	check()
 	if err == nil {
@@ -46,7 +49,8 @@ func (p *process) Do(_ context.Context, intent *plan.Intent, step plan.Step, s *
 		p.logf("  %v", err)
 	}
 	p.spend(time.Second)
-	if lost := p.hazard(withinStep); lost != nil {
+	lost := p.hazard(withinStep)
+	if lost != nil {
 		return lost
 	}
 	return err
@@ -54,51 +58,59 @@ func (p *process) Do(_ context.Context, intent *plan.Intent, step plan.Step, s *
 
 func (t task) take() error {
 	switch t.Action {
-	case plan.Save, plan.Pull:
+	case plan.SaveSnapshot, plan.PullImages:
 		return nil
-	case plan.Mark, plan.Unmark, plan.Hold, plan.Release, plan.Hook, plan.Unhook:
+	case plan.MarkForDeletion, plan.UnmarkForDeletion, plan.AddPreDrainHook, plan.RemovePreDrainHook,
+		plan.AddPreTerminateHook, plan.RemovePreTerminateHook:
 		return t.annotate()
-	case plan.SetRollout, plan.DeleteMachine, plan.Remediate, plan.Reprieve, plan.SkipDrain, plan.KeepDrain:
+	case plan.SetRolloutAfter, plan.DeleteMachine, plan.Remediate, plan.CancelRemediation, plan.SkipDrain,
+		plan.RestoreDrain:
 		return t.replace()
-	case plan.SetCount:
-		if t.plane.Replicas != t.intent.Count {
-			return apply.Final{Err: errors.New("the count has changed")}
+	case plan.SetReplicas:
+		replicas := t.Params.(plan.ReplicasParams)
+		if t.plane.Replicas != replicas.From {
+			return retry.Permanentf("replicas has changed")
 		}
-		t.plane.Replicas = t.intent.To
+		t.plane.Replicas = replicas.To
 		return nil
-	case plan.Admit, plan.Promote, plan.Enable, plan.Withdraw, plan.Disconnect, plan.Forget, plan.Drop:
+	case plan.AddDisabled, plan.PromoteBackend, plan.EnableBackend, plan.DrainBackend, plan.CloseConnections,
+		plan.ClearDrained, plan.RemoveBackend:
 		return t.changePool()
-	case plan.AddLearner, plan.PromoteMember, plan.RemoveMember, plan.MoveLeader, plan.TakeLead:
+	case plan.AddLearner, plan.PromoteLearner, plan.RemoveMember, plan.MoveLeaderFrom, plan.MoveLeaderTo:
 		return t.changeMembers()
-	case plan.Drain, plan.VerifyKubelets, plan.Uncordon, plan.DeleteNode, plan.RepointKubeadm:
+	case plan.DrainNode, plan.VerifyKubelets, plan.Uncordon, plan.DeleteNode, plan.SetKubeadmEndpoints:
 		return t.changeObjects()
 	}
 	return t.changeHost()
 }
 
 func (t task) annotate() error {
-	switch m := t.on.machine; {
+	m := t.on.machine
+	switch {
 	case m == nil:
-		return apply.Final{Err: errors.New("no such Machine")}
-	case t.Action == plan.Mark, t.Action == plan.Unmark:
-		m.MarkedForDeletion, m.MarkedByUs = t.Action == plan.Mark, t.Action == plan.Mark
-	case t.Action == plan.Hold, t.Action == plan.Release:
-		m.HasPreDrainHook = t.Action == plan.Hold
+		return retry.Permanentf("no such Machine")
+	case t.Action == plan.MarkForDeletion, t.Action == plan.UnmarkForDeletion:
+		m.MarkedForDeletion, m.MarkedByUs = t.Action == plan.MarkForDeletion, t.Action == plan.MarkForDeletion
+	case t.Action == plan.AddPreDrainHook, t.Action == plan.RemovePreDrainHook:
+		m.HasPreDrainHook = t.Action == plan.AddPreDrainHook
 	default:
-		m.HasPreTerminateHook = t.Action == plan.Hook
+		m.HasPreTerminateHook = t.Action == plan.AddPreTerminateHook
 	}
 	return nil
 }
 
 func (t task) changePool() error {
 	set := func(state lb.State) func() error {
-		return func() error { return t.setBackend(t.on, t.On.Backend.Name, state) }
+		return func() error { return t.setBackend(t.on, t.Target.Backend.Name, state) }
 	}
 	record := func(drained bool) func() error {
 		return func() error {
-			if seen := t.seen.Node(t.on.name); seen == nil || seen.BackendDrained == drained && (drained || !t.intent.Withdrew(*t.On)) {
+			seen := t.seen.Node(t.on.name)
+			if seen == nil || seen.BackendDrained == drained &&
+				(drained || !t.op.Status.HasBegun(t.Target.Name, plan.DrainBackend)) {
 				return nil
-			} else if !t.storeInReach() {
+			}
+			if !t.storeInReach() {
 				return errUnreachable
 			}
 			t.on.editNode(func(n *node) { n.drained = drained })
@@ -106,32 +118,36 @@ func (t task) changePool() error {
 		}
 	}
 	// A sync believes a drain that a stale Node still shows, and so renews it.
-	if seen := t.seen.Node(t.on.name); t.errand && (t.Action == plan.Withdraw || t.Action == plan.Admit && seen.BackendDrained && t.on.cached != t.on.node) {
-		t.edited = true
-		t.on.editNode(func(n *node) { n.byHand = true })
+	seen := t.seen.Node(t.on.name)
+	if t.oneShot && (t.Action == plan.DrainBackend ||
+		t.Action == plan.AddDisabled && seen.BackendDrained && t.on.cached != t.on.node) {
+		t.edits |= editedBackends
+		t.on.editNode(func(n *node) { n.drainedByUser = true })
 	}
 	switch t.Action {
-	case plan.Promote:
-		return t.inTurn(set(lb.Up), record(false))
-	case plan.Withdraw:
-		return t.inTurn(record(true), set(lb.Down))
-	case plan.Forget:
+	case plan.PromoteBackend:
+		return t.inOrder(set(lb.Up), record(false))
+	case plan.DrainBackend:
+		return t.inOrder(record(true), set(lb.Down))
+	case plan.ClearDrained:
 		t.on.awaitsSync = true
 		return record(false)()
-	case plan.Enable:
+	case plan.EnableBackend:
 		return set(lb.Up)()
-	case plan.Drop:
+	case plan.RemoveBackend:
 		return set(lb.Absent)()
 	}
 	return set(lb.Down)()
 }
 
-// inTurn lets a fault strike between the two halves of a step.
-func (t task) inTurn(first, second func() error) error {
-	if err := first(); err != nil {
+// inOrder lets a fault strike between the two halves of a step.
+func (t task) inOrder(first, second func() error) error {
+	err := first()
+	if err != nil {
 		return err
 	}
-	if err := t.hazard(withinStep); err != nil {
+	err = t.hazard(withinStep)
+	if err != nil {
 		return err
 	}
 	return second()
@@ -140,32 +156,33 @@ func (t task) inTurn(first, second func() error) error {
 func (t task) changeMembers() error {
 	var err error
 	members := t.seen.Membership()
-	switch seat := t.On.Seat(members); t.Action {
+	member := t.Target.MemberIn(members)
+	switch t.Action {
 	case plan.AddLearner:
 		var m *membership.Member
-		if m, err = t.etcd.AddLearner(t.on.peerURL(), t.now); err == nil {
-			t.consents[t.intent.ID].members[m.ID] = true
+		m, err = t.etcd.AddLearner(t.on.peerURL(), t.now)
+		if err == nil {
+			t.consents[t.op.ID].members[m.ID] = true
 		}
-	case plan.PromoteMember:
-		err = t.etcd.Promote(seat.ID)
+	case plan.PromoteLearner:
+		err = t.etcd.Promote(member.ID)
 	case plan.RemoveMember:
-		err = t.etcd.Remove(seat.ID, t.now)
-		if t.errand && t.on != nil { // The repair tells the operator to wipe the host.
-			t.edited, t.on.writtenOff = true, true
+		err = t.etcd.Remove(member.ID, t.now)
+		if t.oneShot && t.on != nil { // The repair tells the user to wipe the host.
+			t.edits |= editedHosts
+			t.on.writtenOff = true
 		}
-	case plan.TakeLead:
-		err = t.etcd.MoveLeader(seat.ID)
+	case plan.MoveLeaderTo:
+		err = t.etcd.MoveLeader(member.ID)
 	default:
-		heir := plan.Heir(t.seen, members, func(other cluster.MemberStatus) bool {
-			return other.ID != seat.ID && !slices.Contains(plan.Names(t.intent.Leaving), other.Host)
-		})
-		if heir == nil {
-			return errors.New("no member that stays is live")
+		transferee := plan.Transferee(t.seen, append([]plan.Target{*t.Target}, t.scope.Leaving...))
+		if transferee == nil {
+			return errors.New("no member that stays is healthy")
 		}
-		err = t.etcd.MoveLeader(heir.ID)
+		err = t.etcd.MoveLeader(transferee.ID)
 	}
 	if slices.Contains([]error{membership.ErrUnhealthy, membership.ErrBehind, membership.ErrTooFew}, err) {
-		return apply.Pending(err.Error())
+		return retry.InProgressError(err.Error())
 	}
 	return err
 }
@@ -176,11 +193,11 @@ func (t task) changeObjects() error {
 		return errUnreachable
 	case t.Action == plan.VerifyKubelets:
 		t.require(t.on.stopped || !t.on.joined, "the kubelets are verified while the apiserver on %s runs", t.on.name)
-	case t.Action == plan.RepointKubeadm:
-		t.kubeadmServers = t.intent.EtcdServers
+	case t.Action == plan.SetKubeadmEndpoints:
+		t.kubeadmServers = t.Params.(plan.EtcdServersParams).URLs
 	case t.Action == plan.DeleteNode:
 		t.on.node = nil
-		t.on.writtenOff = t.on.writtenOff || t.on.ailment == off // The operator is told to wipe it.
+		t.on.writtenOff = t.on.writtenOff || t.on.failure == off // The user is told to wipe it.
 	case t.Action == plan.Uncordon:
 		t.on.editNode(func(n *node) { n.cordoned = false })
 	default:
@@ -188,7 +205,7 @@ func (t task) changeObjects() error {
 			t.on.editNode(func(n *node) { n.cordoned = true })
 		}
 		if t.now.Before(t.drainBlocked) {
-			return apply.Pending("a budget allows no eviction")
+			return retry.InProgressError("a budget allows no eviction")
 		}
 	}
 	return nil
@@ -200,8 +217,8 @@ func (t task) changeHost() error {
 	case !t.overSSH(h):
 		return errUnreachable
 	case h.join.stage > 0:
-		return apply.Pending("an earlier command still runs on the host")
-	case t.On.MachineID != "" && t.On.MachineID != h.machineID:
+		return retry.InProgressError("an earlier command still runs on the host")
+	case t.Target.MachineID != "" && t.Target.MachineID != h.machineID:
 		t.require(!t.informed(), "%s is sent to a machine that was not confirmed", t.Key())
 		return errors.New("it is another machine")
 	}
@@ -209,9 +226,9 @@ func (t task) changeHost() error {
 	switch t.Action {
 	case plan.Join:
 		return t.join()
-	case plan.SetAside:
-		h.leftovers = false
-		if t.intent.Kind == plan.ScaleEtcd {
+	case plan.MoveStaleFiles:
+		h.staleFiles = false
+		if t.scope.OfEtcd {
 			h.installed, h.runsAs = false, 0
 		}
 	case plan.StopAPIServer:
@@ -220,18 +237,28 @@ func (t task) changeHost() error {
 		if h.stopped {
 			h.stopped, h.readyAt = false, t.now.Add(10*time.Second)
 		}
-	case plan.Repoint:
-		if !slices.Equal(h.servers, t.intent.EtcdServers) {
-			h.servers, h.readyAt = t.intent.EtcdServers, t.now.Add(10*time.Second)
+	case plan.SetEtcdServers:
+		if !slices.Equal(h.servers, t.Params.(plan.EtcdServersParams).URLs) {
+			h.servers, h.readyAt = t.Params.(plan.EtcdServersParams).URLs, t.now.Add(10*time.Second)
 		}
 	case plan.Reset:
 		if !t.apiInReach() {
 			return errUnreachable
 		}
-		if h.wipe(); !t.external {
+		h.wipe()
+		if !t.external {
 			h.runsAs = 0
 		}
 		h.token = false
+	default:
+		return t.changeEtcdService()
+	}
+	return nil
+}
+
+func (t task) changeEtcdService() error {
+	h := t.on
+	switch t.Action {
 	case plan.InstallEtcd:
 		h.installed = true
 	case plan.StartEtcd:
@@ -239,9 +266,9 @@ func (t task) changeHost() error {
 			return errors.New("its etcd.service cannot be read")
 		}
 		if h.runsAs == 0 { // Old data would start as the old member.
-			h.runsAs, h.born = t.On.Seat(t.seen.Membership()).ID, t.now
+			h.runsAs, h.created = t.Target.MemberIn(t.seen.Membership()).ID, t.now
 		}
-	case plan.RetireEtcd:
+	case plan.UninstallEtcd:
 		h.installed, h.runsAs = false, 0
 	default:
 		panic(violation("the model lacks the action " + t.Action))
@@ -254,27 +281,30 @@ func (t task) join() error {
 	if !t.apiInReach() {
 		return errUnreachable
 	}
-	if h.join.operation != t.intent.ID {
+	if h.join.operation != t.op.ID {
 		h.token = true
-		if err := t.hazard(withinStep); err != nil {
+		err := t.hazard(withinStep)
+		if err != nil {
 			return err
 		}
-		h.join = join{operation: t.intent.ID, stage: 1}
-		if h.joined || h.leftovers { // kubeadm's own checks.
+		h.join = join{operation: t.op.ID, stage: 1}
+		if h.joined || h.staleFiles { // kubeadm's own checks.
 			h.join.stage, h.join.outcome = 0, "failed"
 		}
 	}
 	for h.join.stage > 0 {
 		t.spend(5 * time.Second)
-		if err := t.hazard(withinStep); err != nil || !t.overSSH(h) {
+		err := t.hazard(withinStep)
+		if err != nil || !t.overSSH(h) {
 			return errUnreachable
 		}
 	}
 	h.token = h.token && !t.apiInReach()
 	if h.join.outcome == "failed" {
-		t.intent.MarkDone(plan.Step{Action: plan.JoinFailed, Subject: h.name})
-		return apply.Final{Err: errJoinFailed}
-	} else if h.token {
+		t.op.Status.MarkDone(plan.JoinFailed, h.name)
+		return retry.Permanent(errJoinFailed)
+	}
+	if h.token {
 		return errUnreachable
 	}
 	return nil

@@ -16,19 +16,22 @@ func (w *world) giveMachine(h *host) {
 
 // reconcile is one move of the KubeadmControlPlane controller.
 func (w *world) reconcile() {
-	machines := w.machines()
-	if h := w.hostWhere(func(h *host) bool { return h.machine != nil && h.machine.Deleting }); h != nil {
-		w.tearDown(h)
-	} else if h := w.hostWhere(func(h *host) bool { return h.machine != nil && h.machine.Remediating }); h != nil {
-		h.machine.Deleting = true
+	all := w.machines()
+	deleting := w.hostWhere(func(h *host) bool { return h.machine != nil && h.machine.Deleting })
+	remediating := w.hostWhere(func(h *host) bool { return h.machine != nil && h.machine.Remediating })
+	switch {
+	case deleting != nil:
+		w.tearDown(deleting)
+	case remediating != nil:
+		remediating.machine.Deleting = true
 		w.changes++
-	} else if len(machines) > w.plane.Replicas {
-		w.chooseVictim(machines)
-	} else if (len(machines) < w.plane.Replicas || len(w.outdated()) > 0) && w.preflight(nil) {
+	case len(all) > w.plane.Replicas:
+		w.chooseVictim(all)
+	case (len(all) < w.plane.Replicas || len(w.outdated()) > 0) && w.preflight(nil):
 		h := w.addHost("cp")
-		w.logf("the controller makes %s", h.name)
+		w.logf("the controller creates %s", h.name)
 		w.giveMachine(h)
-		h.born, h.join.stage = w.now, 1
+		h.created, h.join.stage = w.now, 1
 		if w.addsBackends { // The provider reaches the balancer even when we do not.
 			added := cluster.Backend{Name: h.name, Address: h.address, Port: apiPort, Enabled: true}
 			w.pool.backends = append(w.pool.backends, &backend{Backend: added})
@@ -40,18 +43,20 @@ func (w *world) reconcile() {
 // preflight takes a member that is cut off for healthy, as the real controller can.
 func (w *world) preflight(victim *host) bool {
 	return w.apiUp() && !slices.ContainsFunc(w.hosts, func(h *host) bool {
-		return h != victim && w.inUse(h) && (h.join.stage > 0 || h.node == nil || h.ailment != "" && h.ailment != cut)
+		return h != victim && w.inUse(h) && (h.join.stage > 0 || h.node == nil || h.failure != "" && h.failure != cut)
 	})
 }
 
 // chooseVictim chooses at random among the marked, since the real order rests on failure domains.
-func (w *world) chooseVictim(machines []*host) {
-	if marked := w.hostsWhere(func(h *host) bool { return h.machine != nil && h.machine.MarkedForDeletion }); len(marked) > 0 {
-		machines = marked
-	} else if outdated := w.outdated(); len(outdated) > 0 {
-		machines = outdated
+func (w *world) chooseVictim(all []*host) {
+	marked := w.hostsWhere(func(h *host) bool { return h.machine != nil && h.machine.MarkedForDeletion })
+	outdated := w.outdated()
+	if len(marked) > 0 {
+		all = marked
+	} else if len(outdated) > 0 {
+		all = outdated
 	}
-	victim := pick(w, machines)
+	victim := pick(w, all)
 	if !w.preflight(victim) {
 		return
 	}
@@ -66,12 +71,13 @@ func (w *world) tearDown(h *host) {
 		return
 	}
 	w.changes++
-	if m := w.memberOn(h); m != nil {
+	m := w.memberOn(h)
+	if m != nil {
 		_ = w.etcd.Remove(m.ID, w.now) // The next move tries again.
 	} else {
 		w.logf("%s is gone", h.name)
 		h.wipe()
-		h.machine, h.runsAs, h.ailment, h.mends = nil, 0, off, never()
+		h.machine, h.runsAs, h.failure, h.recoversAt = nil, 0, off, never()
 		if !w.oneIn(6) { // It tries only briefly to delete the Node, and then stalls on it.
 			h.node = nil
 		}

@@ -1,72 +1,116 @@
-//go:build soak
-
 package sim
 
 import (
-	"encoding/json"
+	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 )
 
-// Each gate is taken out of a copy of its file, which the compiler reads in place of the real one.
-// The product therefore needs no switch for it.
-func TestTakingOutAGateIsCaught(t *testing.T) {
-	for _, gate := range []struct{ file, function, instead string }{
-		{"plan/plan.go", "blocked", "return nil"},
-		{"plan/gates.go", "gateQuorum", "return nil"},
-		{"plan/gates.go", "gateAPIServers", "return nil"},
-		{"plan/identity.go", "otherHost", "return nil"},
-		{"plan/identity.go", "otherMembers", "return nil"},
-		{"plan/unwind.go", "whileSafe", "return steps"},
-		{"plan/members.go", "unseat", "return nil"},
-		{"plan/gates.go", "gatePool", "return nil"},
-		{"plan/balancer.go", "withdraw", "return nil"},
-		{"plan/repairgate.go", "requireLifeless", "return nil"},
-		{"plan/machines.go", "marks", "return nil"},
-		{"plan/machines.go", "staged", "return false"},
-		{"plan/machinebackends.go", "restoreBackends", "return nil"},
-		{"plan/rollplane.go", "gateRemoval", "return nil"},
-		{"plan/rollworkers.go", "arrivals", "return nil"},
-		{"plan/rollworkers.go", "markOnly", "return nil"},
-		{"plan/history.go", "Begin", "return"},
-		{"apply/apply.go", "hold", "return nil, nil"},
-	} {
-		t.Run(gate.function, func(t *testing.T) {
-			overlay := without(t, gate.file, gate.function, gate.instead)
-			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", overlay,
-				"-run", "Seeds$|EveryStep", ".", "-seeds", "20000").CombinedOutput()
-			caught := regexp.MustCompile(`seed \d+: .*`).Find(out)
-			if caught == nil {
-				t.Fatalf("no seed failed:\n%s", out)
-			}
-			t.Logf("%s", caught)
-		})
+const internalDir = "../../internal"
+
+// mutation disables a function by having it begin with a return.
+type mutation struct {
+	file, function string
+	// result is what the function then returns.
+	result string
+	// caughtBy is the package whose tests must then fail.
+	caughtBy string
+}
+
+// mutations has every gate, and the other functions on which safety depends.
+func mutations() []mutation {
+	const (
+		seeds    = "test/sim"
+		planners = "internal/plan"
+		runner   = "internal/operation"
+	)
+	return []mutation{
+		{"operation/engine.go", "gate", "nil", seeds},
+		{"operation/engine.go", "gateLock", "nil", seeds},
+		{"plan/gates.go", "GateDeclared", "nil", runner},
+		{"plan/gates.go", "GateHealth", "nil", seeds},
+		{"plan/gates.go", "GateQuorum", "nil", seeds},
+		{"plan/gates.go", "gateMemberAddition", "nil", planners},
+		{"plan/gates.go", "GateMemberRemoval", "nil", seeds},
+		{"plan/gates.go", "gateMemberStop", "nil", planners},
+		{"plan/gates.go", "GateMemberPause", "nil", planners},
+		{"plan/gates.go", "GateAPIServers", "nil", seeds},
+		{"plan/gates.go", "gateEtcdServers", "nil", planners},
+		{"plan/gates.go", "GateBackends", "nil", seeds},
+		{"plan/gates.go", "GateRollback", "steps", seeds},
+		{"plan/identity.go", "gateSameHost", "nil", seeds},
+		{"plan/identity.go", "GateSameMembers", "nil", seeds},
+		{"plan/status.go", "Begin", "", seeds},
+		{"plan/members.go", "MemberRemoval", "nil", seeds},
+		{"plan/endpoint.go", "BeforeStop", "nil", seeds},
+		{"plan/certs/planner.go", "gateSameCluster", "nil", planners},
+		{"plan/etcdmaint/alarms.go", "gateCorruption", "nil", planners},
+		{"plan/etcdmaint/alarms.go", "gateQuota", "nil", planners},
+		{"plan/etcdmaint/remove.go", "gateMemberIsDead", "nil", seeds},
+		{"plan/etcdmaint/repair.go", "gateHasQuorum", "nil", planners},
+		{"plan/etcdmaint/repair.go", "gateTransferee", "nil", planners},
+		{"plan/lbsync/lbsync.go", "gateStillWanted", "nil", planners},
+		{"plan/machines/backends.go", "restoreBackends", "nil", seeds},
+		{"plan/machines/controlplane.go", "gateEndpoint", "nil", planners},
+		{"plan/machines/replace.go", "gateRollout", "nil", planners},
+		{"plan/machines/replace.go", "gateDeletion", "nil", seeds},
+		{"plan/machines/scale.go", "gateForeignMarks", "nil", planners},
+		{"plan/machines/scale.go", "gateStayingServe", "nil", planners},
+		{"plan/machines/scale.go", "mark", "nil", seeds},
+		{"plan/machines/scale.go", "staged", "false", seeds},
+		{"plan/workers/planner.go", "gateCapacity", "nil", planners},
+		{"plan/workers/planner.go", "gateForeignMarks", "nil", planners},
+		{"plan/workers/planner.go", "awaitCapacity", "nil", seeds},
+		{"plan/workers/planner.go", "markOnly", "nil", seeds},
 	}
 }
 
-// without returns an overlay in which the function begins with another statement.
-func without(t *testing.T, file, function, instead string) string {
+// opening matches a function up to the brace of its body. Its second group is the name.
+func opening(name string) *regexp.Regexp {
+	return regexp.MustCompile(`(?m)^func (\(.*?\) )?(` + name + `)\(.*? \{`)
+}
+
+// apply returns the file with the function disabled.
+func (m mutation) apply(t *testing.T) []byte {
 	t.Helper()
-	must := func(err error) {
+	source, err := os.ReadFile(filepath.Join(internalDir, m.file))
+	found := len(opening(m.function).FindAll(source, -1))
+	if found != 1 {
+		t.Fatalf("%s has %d functions named %s: %v", m.file, found, m.function, err)
+	}
+	return opening(m.function).ReplaceAll(source, []byte("$0 if true { return "+m.result+" };"))
+}
+
+func TestEveryMutationMatchesAFunction(t *testing.T) {
+	for _, m := range mutations() {
+		m.apply(t)
+	}
+}
+
+// A gate is a function whose name begins with gate or Gate. A planner's method Gate only combines them.
+func TestEveryGateHasAMutation(t *testing.T) {
+	internal := os.DirFS(internalDir)
+	check := func(file string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(file, ".go") || strings.HasSuffix(file, "_test.go") {
+			return err
+		}
+		source, err := fs.ReadFile(internal, file)
+		for _, match := range opening(`gate\w*|Gate\w+`).FindAllStringSubmatch(string(source), -1) {
+			if !slices.ContainsFunc(mutations(),
+				func(m mutation) bool { return m.file == file && m.function == match[2] }) {
+				t.Errorf("%s in %s is missing from the mutations", match[2], file)
+			}
+		}
+		return err
+	}
+	for _, root := range []string{"plan", "operation"} {
+		err := fs.WalkDir(internal, root, check)
 		if err != nil {
-			t.Fatal(err)
+			t.Error(err)
 		}
 	}
-	original, err := filepath.Abs(filepath.Join("..", "..", "internal", file))
-	must(err)
-	source, err := os.ReadFile(original)
-	must(err)
-	opening := regexp.MustCompile(`(?m)^func (\(.*?\) )?` + function + `\(.*? \{`)
-	if found := len(opening.FindAll(source, -1)); found != 1 {
-		t.Fatalf("%s has %d functions named %s", file, found, function)
-	}
-	changed, overlay := filepath.Join(t.TempDir(), "changed.go"), filepath.Join(t.TempDir(), "overlay.json")
-	must(os.WriteFile(changed, opening.ReplaceAll(source, []byte("$0 if true { "+instead+" };")), 0o600))
-	text, err := json.Marshal(map[string]any{"Replace": map[string]string{original: changed}})
-	must(err)
-	must(os.WriteFile(overlay, text, 0o600))
-	return overlay
 }

@@ -27,23 +27,26 @@ func (w *world) continueJoin(h *host) {
 	}
 	w.changes++
 	ours := j.operation != ""
-	if ours && (h.ailment == off || w.joinFailsAt == j.stage || j.tries > joinTries) {
+	if ours && (h.failure == off || w.joinFailsAt == j.stage || j.tries > joinTries) {
 		w.logf("the join of %s fails at stage %d", h.name, j.stage)
 		j.stage, j.outcome, w.joinFailsAt = 0, "failed", 0
 		return
 	}
-	if j.tries++; h.ailment == off || !w.joinStage(h) {
+	j.tries++
+	if h.failure == off || !w.joinStage(h) {
 		return
 	}
-	if j.stage, j.tries = j.stage+1, 0; j.stage > joinStages {
+	j.stage, j.tries = j.stage+1, 0
+	if j.stage > joinStages {
 		j.stage, j.outcome = 0, "joined"
 	}
 }
 
 func (w *world) joinStage(h *host) (passed bool) {
-	switch stage := h.join.stage; {
+	stage := h.join.stage
+	switch {
 	case stage == 1:
-		h.keys, h.joined, h.born, h.servers = true, true, w.now, w.kubeadmServers
+		h.keys, h.joined, h.created, h.servers = true, true, w.now, w.kubeadmServers
 	case stage == 2:
 		if !w.apiUp() {
 			return false

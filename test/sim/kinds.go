@@ -6,6 +6,9 @@ import (
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/machines"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/scaleetcd"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/scalenodes"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
@@ -24,10 +27,10 @@ type kind struct {
 func kinds() []kind {
 	isNode := func(_ *world, h *host) bool { return h.node != nil || h.machine != nil }
 	return []kind{
-		{plan.ScaleNodes, (*world).buildKubeadm, isNode},
-		{plan.ScaleEtcd, (*world).buildExternalEtcd, func(w *world, h *host) bool { return w.memberOn(h) != nil }},
-		{plan.ScaleMachines, (*world).buildClusterAPI, isNode},
-		{plan.ReplaceMachines, (*world).buildRollout, isNode},
+		{"ScaleNodes", (*world).buildKubeadm, isNode},
+		{"ScaleEtcd", (*world).buildExternalEtcd, func(w *world, h *host) bool { return w.memberOn(h) != nil }},
+		{"ScaleMachines", (*world).buildClusterAPI, isNode},
+		{"ReplaceMachines", (*world).buildRollout, isNode},
 	}
 }
 
@@ -38,36 +41,35 @@ func (w *world) buildKubeadm() {
 	}
 	w.populate(pick(w, []int{1, 1, 2, 3, 3, 4, 5}), members)
 	w.addSpares(func(h *host) { h.forNodes = true })
-	w.request(scale.Request{Replicas: 1 + w.random.IntN(5), AllowEven: true}, func(s *cluster.Snapshot, d scale.Decision) (*plan.Intent, error) {
-		intent := plan.ScaleNodesIntent(s, d, true)
-		intent.DrainLimit = 2 * time.Minute
-		w.inspect(intent)
-		return intent, nil
+	r := scale.Request{Replicas: 1 + w.random.IntN(5), AllowEven: true}
+	w.request(r, func(s *cluster.Snapshot, d scale.Decision) (*plan.Operation, error) {
+		options := scalenodes.Options{SaveSnapshot: true, DrainTimeout: 2 * time.Minute}
+		return scalenodes.New(s, d, w.inspect(scalenodes.Bind(s, d), false), nil, options), nil
 	})
 }
 
 func (w *world) buildExternalEtcd() {
 	w.populate(1+w.random.IntN(3), pick(w, []int{1, 2, 3, 3, 5}))
 	w.addSpares(func(h *host) { h.forEtcd = true })
-	if h := w.hosts[0]; w.oneIn(4) { // A node may be a spare for etcd, and may list one member only.
+	h := w.hosts[0]
+	if w.oneIn(4) { // A node may be a spare for etcd, and may list one member only.
 		h.forEtcd, h.servers = true, h.servers[len(h.servers)-1:]
 	}
-	w.request(scale.Request{Replicas: 1 + w.random.IntN(5), ExternalEtcd: true}, func(s *cluster.Snapshot, d scale.Decision) (*plan.Intent, error) {
-		intent := plan.ScaleEtcdIntent(s, d, true)
-		w.inspect(intent)
+	r := scale.Request{Replicas: 1 + w.random.IntN(5), ExternalEtcd: true}
+	w.request(r, func(s *cluster.Snapshot, d scale.Decision) (*plan.Operation, error) {
+		targets := w.inspect(scaleetcd.Bind(s, d), true)
 		var urls []string
-		for _, t := range intent.Joining {
+		for _, t := range targets.Joining {
 			urls = append(urls, w.host(t.Name).clientURL())
 		}
-		if differs, err := intent.Serve(s, urls, health.Options{}); err != nil || !differs && d.Empty() {
-			return nil, err
-		}
-		return intent, nil
+		return scaleetcd.New(s, d, targets, urls, scaleetcd.Options{SaveSnapshot: true}, health.Options{})
 	})
 }
 
 func (w *world) makePlane() {
-	w.plane = &cluster.ControlPlane{Name: "plane", Replicas: pick(w, []int{1, 3, 3, 5}), Field: cluster.Field{UID: "plane", Path: "spec.replicas"}}
+	w.plane = &cluster.ControlPlane{
+		Name: "plane", Replicas: pick(w, []int{1, 3, 3, 5}), Field: cluster.Field{UID: "plane", Path: "spec.replicas"},
+	}
 	w.populate(w.plane.Replicas, 0)
 	w.addsBackends = w.pool != nil && w.pool.monitored && w.oneIn(2)
 	for _, h := range w.hosts {
@@ -77,14 +79,16 @@ func (w *world) makePlane() {
 
 func (w *world) buildClusterAPI() {
 	w.makePlane()
-	w.request(scale.Request{Replicas: pick(w, []int{1, 1, 3, 5})}, func(s *cluster.Snapshot, d scale.Decision) (*plan.Intent, error) {
-		return plan.ScaleMachinesIntent(s, d, false), nil
+	r := scale.Request{Replicas: pick(w, []int{1, 1, 3, 5})}
+	w.request(r, func(s *cluster.Snapshot, d scale.Decision) (*plan.Operation, error) {
+		return machines.Scale(s, d, false)
 	})
 }
 
 // populate makes a healthy cluster. With no members of its own, etcd is stacked.
 func (w *world) populate(nodes, members int) {
-	if w.external = members > 0; !w.oneIn(3) {
+	w.external = members > 0
+	if !w.oneIn(3) {
 		w.pool = &pool{monitored: !w.oneIn(5)}
 	}
 	for range nodes {
@@ -117,50 +121,61 @@ func (w *world) addSpares(group func(*host)) {
 	for range 5 {
 		h := w.addHost("spare")
 		group(h)
-		if h.leftovers = w.oneIn(5); h.forNodes && w.pool != nil && w.pool.monitored && w.oneIn(4) {
+		h.staleFiles = w.oneIn(5)
+		if h.forNodes && w.pool != nil && w.pool.monitored && w.oneIn(4) {
 			_ = w.setBackend(h, h.name, lb.Up)
 		}
 	}
 }
 
 // inspect stands in for internal/preflight.
-func (w *world) inspect(intent *plan.Intent) {
-	for i := range intent.Joining {
-		t := &intent.Joining[i]
-		if w.host(t.Name).leftovers || intent.Kind == plan.ScaleEtcd && w.host(t.Name).installed {
-			t.Leftovers = []string{"/var/lib/etcd"}
+func (w *world) inspect(targets plan.Targets, ofEtcd bool) plan.Targets {
+	for i := range targets.Joining {
+		t := &targets.Joining[i]
+		if w.host(t.Name).staleFiles || ofEtcd && w.host(t.Name).installed {
+			t.StaleFiles = []string{"/var/lib/etcd"}
 		}
-		if intent.Kind == plan.ScaleNodes && w.oneIn(4) {
-			t.Images = []string{"pause"}
+		if !ofEtcd && w.oneIn(4) {
+			t.MissingImages = []string{"pause"}
 		}
 	}
+	return targets
 }
 
 func (w *world) counted() []*host {
 	return w.hostsWhere(func(h *host) bool { return w.kind.counts(w, h) })
 }
 
-// request completes a request that a sound cluster would grant, and may make a host sick for good.
-func (w *world) request(r scale.Request, bind func(*cluster.Snapshot, scale.Decision) (*plan.Intent, error)) {
+// request completes a request that a healthy cluster would grant, and may make a host unhealthy for good.
+func (w *world) request(r scale.Request, bind func(*cluster.Snapshot, scale.Decision) (*plan.Operation, error)) {
 	hosts := w.counted()
 	chosen := pick(w, hosts)
 	if w.oneIn(3) {
-		w.afflict(chosen, pick(w, w.ailmentsOf(chosen)), never())
+		w.fail(chosen, pick(w, w.failuresOf(chosen)), never())
 	}
-	if h := pick(w, w.hosts); w.oneIn(6) && w.enabled(h) && h.node != nil && len(w.hostsWhere(w.serves)) > 1 { // Someone has run cp-lb drain, and forgotten it.
+	h := pick(w, w.hosts)
+	if w.oneIn(6) && w.enabled(h) && h.node != nil && len(w.hostsWhere(w.serves)) > 1 {
+		// Someone has run cp-lb drain, and forgotten it.
 		_ = w.setBackend(h, h.name, lb.Down)
-		h.editNode(func(n *node) { n.drained, n.byHand = true, true })
+		h.editNode(func(n *node) { n.drained, n.drainedByUser = true, true })
 		h.cached = h.node
 	}
-	if r.PreferUnhealthy = w.oneIn(2); w.oneIn(2) && (w.plane == nil || r.Replicas < len(hosts)) {
+	r.PreferUnhealthy = w.oneIn(2)
+	if w.oneIn(2) && (w.plane == nil || r.Replicas < len(hosts)) {
 		r.Remove = []string{chosen.name}
 	}
 	w.target = r.Replicas
-	w.command = command{words: fmt.Sprintf("scale %d --remove=%v --prefer-unhealthy=%t", r.Replicas, r.Remove, r.PreferUnhealthy), remove: r.Remove}
-	w.command.decide = func(s *cluster.Snapshot) (*plan.Intent, error) {
+	w.command = command{
+		words:  fmt.Sprintf("scale %d --remove=%v --prefer-unhealthy=%t", r.Replicas, r.Remove, r.PreferUnhealthy),
+		remove: r.Remove,
+	}
+	w.command.decide = func(s *cluster.Snapshot) (*plan.Operation, error) {
 		decision, err := scale.Decide(s, r, health.Options{})
-		if err != nil || decision.Empty() && !r.ExternalEtcd {
+		if err != nil {
 			return nil, err
+		}
+		if decision.Empty() && !r.ExternalEtcd {
+			return nil, plan.NothingToDo("it has that size")
 		}
 		return bind(s, decision)
 	}
@@ -171,7 +186,7 @@ func (w *world) missed() string {
 	hosts := w.counted()
 	switch {
 	case len(hosts) != w.target:
-		return fmt.Sprintf("the count is %d", len(hosts))
+		return fmt.Sprintf("there are %d hosts", len(hosts))
 	case w.plane != nil && w.plane.Replicas != w.target:
 		return fmt.Sprintf("the field holds %d", w.plane.Replicas)
 	case !w.external && len(w.etcd.Members) != w.target:

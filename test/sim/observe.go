@@ -25,7 +25,7 @@ func (h *host) ask(routed, runs bool) cluster.ProbeResult {
 	switch {
 	case !routed:
 		return answer(cluster.Unknown)
-	case h.ailment == off:
+	case h.failure == off:
 		return answer(cluster.NoResponse)
 	case !runs:
 		return answer(cluster.Refused)
@@ -34,12 +34,14 @@ func (h *host) ask(routed, runs bool) cluster.ProbeResult {
 }
 
 func (w *world) overSSH(h *host) bool {
-	return w.plane == nil && h.ailment != off && h.ailment != noSSH
+	return w.plane == nil && h.failure != off && h.failure != noSSH
 }
 
 // snapshot stands in for internal/observe. Only the Nodes can be stale, since only they come from a cache.
 func (w *world) snapshot() *cluster.Snapshot {
-	s := &cluster.Snapshot{Time: w.now, API: &cluster.API{Answer: answer(cluster.OK), CAs: []string{authority}}, Balancer: w.readPool()}
+	s := &cluster.Snapshot{
+		Time: w.now, API: &cluster.API{Answer: answer(cluster.OK), CAs: []string{authority}}, Balancer: w.readPool(),
+	}
 	s.Etcd.External = w.external
 	api, stale, list := w.apiInReach(), w.staleReads > 0, w.memberList()
 	w.staleReads = max(w.staleReads-1, 0)
@@ -47,39 +49,49 @@ func (w *world) snapshot() *cluster.Snapshot {
 		s.Etcd.KubeadmEndpoints = w.kubeadmServers
 	} else {
 		s.API.Answer = answer(cluster.Refused)
-		s.ReadErrors = []cluster.ReadError{{Source: cluster.SourceNodes}, {Source: cluster.SourcePods}, {Source: cluster.SourceLeases}}
+		s.ReadErrors = []cluster.ReadError{
+			{Source: cluster.SourceNodes}, {Source: cluster.SourcePods}, {Source: cluster.SourceLeases},
+		}
 	}
 	if w.plane != nil {
 		s.ControlPlane, s.Groups = new(*w.plane), []cluster.Group{w.group()}
 	}
 	if w.record != nil {
-		s.Operation = &cluster.Operation{Summary: w.record.Intent.Summary, Running: w.locked()}
+		s.Operation = &cluster.Operation{Summary: w.record.Operation.Summary, Running: w.locked()}
 	}
 	for _, h := range w.hosts {
 		if !stale {
 			h.cached = h.node
 		}
-		object := h.cached
-		if !api {
-			object = nil
-		}
-		if w.plane == nil {
-			s.Hosts = append(s.Hosts, w.listing(h))
-		}
-		isNode := object != nil || h.machine != nil || w.overSSH(h) && h.joined && !h.stopped
-		if isNode {
-			s.Nodes = append(s.Nodes, w.describe(h, object))
-		}
-		if m := w.memberOn(h); m != nil && m.Started || isNode && !w.external || w.external && h.runsAs != 0 && w.overSSH(h) {
-			s.Etcd.Endpoints = append(s.Etcd.Endpoints, w.probe(h, api || w.plane == nil, list))
-		}
+		w.observeHost(s, h, api, list)
 	}
 	slices.SortFunc(s.Nodes, func(a, b cluster.Node) int { return cmp.Compare(a.Name, b.Name) })
 	return s
 }
 
+func (w *world) observeHost(s *cluster.Snapshot, h *host, api bool, list []cluster.Member) {
+	object := h.cached
+	if !api {
+		object = nil
+	}
+	if w.plane == nil {
+		s.Hosts = append(s.Hosts, w.listing(h))
+	}
+	isNode := object != nil || h.machine != nil || w.overSSH(h) && h.joined && !h.stopped
+	if isNode {
+		s.Nodes = append(s.Nodes, w.describe(h, object))
+	}
+	m := w.memberOn(h)
+	if m != nil && m.Started || isNode && !w.external || w.external && h.runsAs != 0 && w.overSSH(h) {
+		s.Etcd.Endpoints = append(s.Etcd.Endpoints, w.probe(h, api || w.plane == nil, list))
+	}
+}
+
 func (w *world) listing(h *host) cluster.Host {
-	seen := cluster.Host{Name: h.name, InventoryName: h.name, Addresses: []string{h.address}, ControlPlaneGroup: h.forNodes, EtcdGroup: h.forEtcd, SSH: h.ask(true, h.ailment != noSSH)}
+	seen := cluster.Host{
+		Name: h.name, InventoryName: h.name, Addresses: []string{h.address}, ControlPlaneGroup: h.forNodes,
+		EtcdGroup: h.forEtcd, SSH: h.ask(true, h.failure != noSSH),
+	}
 	if !seen.SSH.OK() {
 		return seen
 	}
@@ -91,7 +103,7 @@ func (w *world) listing(h *host) cluster.Host {
 		seen.StaticPods = []string{"kube-apiserver.yaml"}
 	}
 	if h.installed {
-		seen.EtcdService = &cluster.EtcdService{Active: w.etcdRuns(h), CreatedAt: h.born}
+		seen.EtcdService = &cluster.EtcdService{Active: w.etcdRuns(h), CreatedAt: h.created}
 	}
 	return seen
 }
@@ -106,8 +118,9 @@ func (w *world) describe(h *host, object *node) cluster.Node {
 		return c
 	}
 	seen := cluster.Node{
-		Name: h.name, Addresses: []string{h.address}, APIPort: apiPort, Created: h.born, Kubelet: h.ask(routed, h.joined),
-		APIServer: component(true), ControllerManager: component(true), Scheduler: component(h.ailment != crashing),
+		Name: h.name, Addresses: []string{h.address}, APIPort: apiPort, Created: h.created,
+		Kubelet:   h.ask(routed, h.joined),
+		APIServer: component(true), ControllerManager: component(true), Scheduler: component(h.failure != crashing),
 	}
 	if seen.APIServer.Probe.OK() && !w.ready(h) {
 		seen.APIServer.Probe = answer(cluster.Failed)
@@ -116,7 +129,8 @@ func (w *world) describe(h *host, object *node) cluster.Node {
 		seen.EtcdServers = h.servers
 	}
 	if object != nil {
-		seen.UID, seen.MachineID, seen.Cordoned, seen.BackendDrained = object.uid, object.machineID, object.cordoned, object.drained
+		seen.UID, seen.MachineID, seen.Cordoned, seen.BackendDrained = object.uid, object.machineID, object.cordoned,
+			object.drained
 	}
 	if h.machine != nil {
 		seen.BackendDrained = h.node != nil && h.node.drained // The record is on the Machine.
@@ -128,7 +142,7 @@ func (w *world) describe(h *host, object *node) cluster.Node {
 
 // etcdRuns is true also of a member that was removed while it was cut off: nobody has told it to exit.
 func (w *world) etcdRuns(h *host) bool {
-	return h.runsAs != 0 && h.ailment != etcdDown && (h.ailment == cut || w.etcd.Member(h.runsAs) != nil)
+	return h.runsAs != 0 && h.failure != etcdDown && (h.failure == cut || w.etcd.Member(h.runsAs) != nil)
 }
 
 func (w *world) memberList() []cluster.Member {
@@ -149,8 +163,9 @@ func (w *world) probe(h *host, routed bool, list []cluster.Member) cluster.Endpo
 	if !e.Answer.OK() {
 		return e
 	}
-	if e.CommitIndex = commitIndex(w.now); h.ailment == cut {
-		e.CommitIndex, list = commitIndex(h.fell), h.knows
+	e.CommitIndex = commitIndex(w.now)
+	if h.failure == cut {
+		e.CommitIndex, list = commitIndex(h.failedAt), h.knownMembers
 	}
 	e.AppliedIndex = e.CommitIndex
 	m := w.etcd.Member(h.runsAs)

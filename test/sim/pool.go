@@ -4,7 +4,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/lbsync"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
@@ -27,7 +29,8 @@ type backend struct {
 
 func (w *world) backendOf(h *host) *backend {
 	if w.pool != nil {
-		if i := slices.IndexFunc(w.pool.backends, func(b *backend) bool { return b.Address == h.address }); i >= 0 {
+		i := slices.IndexFunc(w.pool.backends, func(b *backend) bool { return b.Address == h.address })
+		if i >= 0 {
 			return w.pool.backends[i]
 		}
 	}
@@ -82,36 +85,39 @@ func (w *world) setBackend(h *host, name string, state lb.State) error {
 		b = &backend{Backend: cluster.Backend{Name: name, Address: h.address, Port: apiPort}}
 		w.pool.backends = append(w.pool.backends, b)
 	}
-	if b.Enabled = state == lb.Up; state == lb.Absent {
+	b.Enabled = state == lb.Up
+	if state == lb.Absent {
 		w.pool.backends = slices.DeleteFunc(w.pool.backends, func(other *backend) bool { return other == b })
 	}
 	return nil
 }
 
-func poolChange(words string, change func(plan.PoolChanges) (*plan.Intent, string, error)) command {
-	return command{words: "lb " + words, errand: true, decide: func(s *cluster.Snapshot) (*plan.Intent, error) {
-		changes, err := plan.PoolChangesFor(s, health.Options{})
+func poolChange(words string, change func(lbsync.Pool) (*plan.Operation, error)) command {
+	decide := func(s *cluster.Snapshot) (*plan.Operation, error) {
+		changes, err := lbsync.NewPool(s, health.Options{})
 		if err != nil {
 			return nil, err
 		}
-		intent, _, err := change(changes)
-		return intent, err
-	}}
+		return change(changes)
+	}
+	return command{words: "lb " + words, lock: operation.Transient, decide: decide}
 }
 
 func syncPool() command {
-	return poolChange("sync --prune", func(p plan.PoolChanges) (*plan.Intent, string, error) { return p.Sync(lb.Policy{Prune: true}) })
+	return poolChange("sync --prune", func(p lbsync.Pool) (*plan.Operation, error) {
+		return p.Sync(lb.Policy{Prune: true})
+	})
 }
 
 func promotion(name string) command {
-	return poolChange("promote "+name, func(p plan.PoolChanges) (*plan.Intent, string, error) { return p.Promote(name) })
+	return poolChange("promote "+name, func(p lbsync.Pool) (*plan.Operation, error) { return p.Promote(name) })
 }
 
-func (w *world) poolErrand() command {
+func (w *world) poolCommand() command {
 	name := pick(w, w.hosts).name
 	return pick(w, []command{
 		syncPool(),
-		poolChange("drain "+name, func(p plan.PoolChanges) (*plan.Intent, string, error) { return p.Drain(name) }),
+		poolChange("drain "+name, func(p lbsync.Pool) (*plan.Operation, error) { return p.Drain(name) }),
 		promotion(name),
 	})
 }

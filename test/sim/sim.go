@@ -1,5 +1,5 @@
-// Package sim runs the real planners and the real apply loop against a model of a control plane,
-// under a fake clock. A seed makes a cluster, a command and the faults that beset it.
+// Package sim runs the real planners and the real Runner against a model of a control plane,
+// under a fake clock. A seed makes a cluster, a command and the faults that strike it.
 //
 // A new kind of operation needs an entry in [kinds], and a case in [task.take] for each new action.
 package sim
@@ -11,7 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/apply"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
 // traceLines is how much of a failed seed's history is printed.
@@ -31,7 +32,8 @@ func Run(seed uint64, tally Tally) error {
 	w := newWorld(seed, Tally{})
 	w.tracing = true // Tracing is slow, and a seed always plays the same.
 	broken := w.play()
-	if extra := len(w.trace) - traceLines; extra > 1 {
+	extra := len(w.trace) - traceLines
+	if extra > 1 {
 		w.trace = append([]string{w.trace[0], "…"}, w.trace[extra:]...)
 	}
 	return fmt.Errorf("seed %d: %s\n%s", seed, broken, strings.Join(w.trace, "\n"))
@@ -45,7 +47,8 @@ func epoch() time.Time { return time.Date(2030, time.June, 1, 0, 0, 0, 0, time.U
 
 func (w *world) play() (broken violation) {
 	defer func() {
-		if r := recover(); r != nil {
+		r := recover()
+		if r != nil {
 			broken = violation(fmt.Sprint(r))
 		}
 	}()
@@ -55,12 +58,12 @@ func (w *world) play() (broken violation) {
 	w.logf("%s", w)
 	w.faultsLeft, w.faultOdds = w.random.IntN(5), pick(w, []int{8, 20, 50})
 	for range 3 {
-		if w.operate(w.command) == nil {
+		if w.run(w.command) == nil {
 			break
 		}
 		w.meanwhile()
 	}
-	w.calm()
+	w.endFaults()
 	w.converge()
 	return ""
 }
@@ -70,48 +73,52 @@ func (w *world) meanwhile() {
 	w.advance(leaseDuration)
 	switch w.random.IntN(8) {
 	case 0:
-		_ = w.operate(command{words: "--abort", abort: true})
+		_ = w.run(abortCommand())
 	case 1, 2:
 		if w.pool != nil {
-			_ = w.operate(w.poolErrand())
+			_ = w.run(w.poolCommand())
 		}
 	}
 }
 
 // converge holds the product to its promise for when the faults have stopped.
 func (w *world) converge() {
-	err := w.operate(w.command)
+	err := w.run(w.command)
 	if errors.Is(err, errJoinFailed) { // An earlier run did not live to report it.
-		err = w.operate(w.command)
+		err = w.run(w.command)
 	}
-	// An abort or an operator has left a node out of the balancer, and the hint says to promote it.
-	if out := w.hostsWhere(func(h *host) bool { return h.awaitsSync || h.node != nil && h.node.byHand }); len(out) > 0 && strings.Contains(fmt.Sprint(err), "no other serving") {
+	// An abort or a user has left a node out of the balancer, and the hint says to promote it.
+	out := w.hostsWhere(func(h *host) bool { return h.awaitsSync || h.node != nil && h.node.drainedByUser })
+	if w.pool != nil && len(out) > 0 && errors.As(err, new(*health.Refusal)) {
 		for _, h := range out {
-			_ = w.operate(promotion(h.name))
+			_ = w.run(promotion(h.name))
 		}
-		err = w.operate(w.command)
+		err = w.run(w.command)
 	}
-	if err == nil && w.record != nil && w.edited { // Someone else has reached the target, and nothing was run.
-		err = w.operate(command{words: "--abort", abort: true})
-	}
+	w.checkEnding(err)
+}
+
+func (w *world) checkEnding(err error) {
 	if w.strays() && w.record == nil && w.pool != nil {
-		_ = w.operate(syncPool())
+		_ = w.run(syncPool())
 	}
 	if err == nil || w.record == nil && w.missed() == "" {
 		w.tally["end: reached"]++
-		w.require(w.missed() == "" || w.edited, "it reported success, but %s", w.missed())
-		if w.requireNoTraces(); err == nil && !w.edited {
-			w.requireInStep()
+		w.require(w.missed() == "" ||
+			w.edited(editedReplicas|editedMarks|editedHosts), "it reported success, but %s", w.missed())
+		w.requireNoTraces()
+		if err == nil && !w.edited(editedHosts) {
+			w.requireInSync()
 		}
 		return
 	}
 	w.tally["end: refused"]++
-	w.require(w.excused(errors.As(err, new(*apply.Stopped))), "nothing is wrong, and it gave up: %v", err)
+	w.require(w.excused(errors.As(err, new(*operation.StoppedError))), "nothing is wrong, and it stopped: %v", err)
 	if w.record != nil {
-		err = w.operate(command{words: "--abort", abort: true})
+		err = w.run(abortCommand())
 	}
 	if w.apiUp() && !w.controllerStalled() {
-		w.require(w.record == nil, "it cannot be given up: %v", err)
+		w.require(w.record == nil, "it cannot be aborted: %v", err)
 		w.requireNoTraces()
 	}
 }
@@ -136,7 +143,7 @@ func (w *world) String() string {
 	var hosts []string
 	for _, h := range w.hosts {
 		if w.inUse(h) {
-			hosts = append(hosts, strings.TrimSuffix(h.name+":"+h.ailment, ":"))
+			hosts = append(hosts, strings.TrimSuffix(h.name+":"+h.failure, ":"))
 		}
 	}
 	return fmt.Sprintf("%s on %v, external etcd: %t, balancer: %t", w.kind.name, hosts, w.external, w.pool != nil)

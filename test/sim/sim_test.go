@@ -29,9 +29,11 @@ func TestSeeds(t *testing.T) {
 		tallies[i] = Tally{}
 		workers.Go(func() {
 			for n := next.Add(1); n <= *seeds && failed.Load() < *most; n = next.Add(1) {
-				if err := Run(*first+n-1, tallies[i]); err != nil {
+				err := Run(*first+n-1, tallies[i])
+				if err != nil {
 					failed.Add(1)
-					t.Errorf("%v\nTo play it again: go -C test test ./sim -run TestSeeds -first %d -seeds 1", err, *first+n-1)
+					t.Errorf("%v\nTo play it again: go -C test test ./sim -run TestSeeds -first %d -seeds 1", err,
+						*first+n-1)
 				}
 			}
 		})
@@ -54,7 +56,8 @@ func TestSeeds(t *testing.T) {
 			t.Errorf("no seed met the fault %q", f.name)
 		}
 	}
-	if reached := total["end: reached"]; uint64(reached) < *seeds/2 {
+	reached := total["end: reached"]
+	if uint64(reached) < *seeds/2 {
 		t.Errorf("only %d seeds reached their target, which proves little", reached)
 	}
 }

@@ -9,15 +9,15 @@ import (
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/machines"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
-	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
 // stoppedClusters is how many clusters each test below stops a run on, at every point of that run.
 const stoppedClusters = 40
 
 // atEveryPoint runs a Cluster API operation again and again, and has stop strike one point later each time.
-// The points lie before, within and after each step, and at each look at the cluster.
+// The points lie before, within and after each step, and at each observation of the cluster.
 func atEveryPoint(t *testing.T, stop func(*process), then func(*world)) {
 	tally, runs := Tally{}, 0
 	for seed := *first; seed < *first+stoppedClusters; seed++ {
@@ -38,8 +38,9 @@ func atEveryPoint(t *testing.T, stop func(*process), then func(*world)) {
 	}
 	t.Logf("%d runs were stopped", runs)
 	for _, action := range []plan.Action{
-		plan.Hook, plan.Hold, plan.SetRollout, plan.SetCount, plan.Admit, plan.Promote, plan.Withdraw, plan.Disconnect,
-		plan.Unhook, plan.Drop, plan.Enable, plan.DeleteMachine, plan.Remediate,
+		plan.AddPreTerminateHook, plan.AddPreDrainHook, plan.SetRolloutAfter, plan.SetReplicas, plan.AddDisabled,
+		plan.PromoteBackend, plan.DrainBackend, plan.CloseConnections,
+		plan.RemovePreTerminateHook, plan.RemoveBackend, plan.EnableBackend, plan.DeleteMachine, plan.Remediate,
 	} {
 		if tally["step: "+string(action)] == 0 {
 			t.Errorf("no run took the step %s, which proves little", action)
@@ -51,19 +52,20 @@ func (w *world) stopAt(point int, stop func(*process), then func(*world)) (struc
 	defer func() { broken = recover() }()
 	replaces := !w.oneIn(3)
 	w.kind = kinds()[slices.IndexFunc(kinds(), func(k kind) bool {
-		return replaces && k.name == plan.ReplaceMachines || !replaces && k.name == plan.ScaleMachines
+		return replaces && k.name == "ReplaceMachines" || !replaces && k.name == "ScaleMachines"
 	})]
 	w.kind.build(w)
 	w.settle()
 	w.logf("%s", w)
 	w.atHazard = func(p *process) {
-		if point--; point == 0 {
+		point--
+		if point == 0 {
 			struck = true
 			w.logf("! the run is stopped")
 			stop(p)
 		}
 	}
-	_ = w.operate(w.command)
+	_ = w.run(w.command)
 	w.atHazard = nil
 	if struck {
 		then(w)
@@ -76,13 +78,13 @@ func (w *world) scheduledRun(own bool) {
 	if w.record == nil {
 		return
 	}
-	switch plan.Recover(&w.record.Intent, w.snapshot(), health.Options{}, own) {
-	case plan.Finish:
-		nothing := func(*cluster.Snapshot) (*plan.Intent, error) { return nil, nil }
-		_ = w.operate(command{words: w.command.words, decide: nothing})
-	case plan.GiveUp:
-		_ = w.operate(command{words: "--abort", abort: true})
-	case plan.LeaveAlone:
+	switch machines.Recover(w.record.Operation, w.snapshot(), own) {
+	case machines.Finish:
+		nothing := func(*cluster.Snapshot) (*plan.Operation, error) { return nil, plan.NothingToDo("") }
+		_ = w.run(command{words: w.command.words, decide: nothing})
+	case machines.Abort:
+		_ = w.run(abortCommand())
+	case machines.LeaveAlone:
 	}
 }
 
@@ -92,11 +94,11 @@ func (w *world) hooked() *host {
 	})
 }
 
-// leftDisabled describes a backend that is needed and that no operator has disabled, or returns "".
+// leftDisabled describes a backend that is needed and that no user has disabled, or returns "".
 func (w *world) leftDisabled() string {
 	for _, h := range w.hosts {
 		b := w.backendOf(h)
-		if b == nil || b.Enabled || h.node != nil && h.node.byHand {
+		if b == nil || b.Enabled || h.node != nil && h.node.drainedByUser {
 			continue
 		}
 		inService := h.machine != nil && !h.machine.Deleting
@@ -137,13 +139,14 @@ func TestAHookStaysWhileTheBalancerCannotBeRestored(t *testing.T) {
 	var hooked *host
 	atEveryPoint(t, func(p *process) {
 		hooked = p.hostWhere(func(h *host) bool { return h.machine != nil && h.machine.HasPreTerminateHook })
-		if hooked != nil && slices.Contains(p.record.Intent.Begun, string(plan.Unhook)+"/"+hooked.name) {
+		if hooked != nil && p.record.Operation.Status.IsInDoubt(plan.RemovePreTerminateHook, hooked.name) {
 			hooked = nil // That step was let through while all was well.
 		}
 		p.poolCut = p.now.Add(30 * time.Minute)
 		p.stop(errors.New("interrupted"))
 	}, func(w *world) {
-		if disabled := w.leftDisabled(); disabled != "" {
+		disabled := w.leftDisabled()
+		if disabled != "" {
 			w.require(w.record != nil, "%s, and the record is gone", disabled)
 			kept := hooked == nil || hooked.machine != nil && hooked.machine.HasPreTerminateHook
 			w.require(kept, "%s, and the hook is off", disabled)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/journal"
+	"github.com/kubectlcp/kubectl-cp/internal/operation/store"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/test/sim/membership"
 )
@@ -21,7 +21,7 @@ type world struct {
 
 	kind    kind
 	command command
-	// target is the count at which the command aims.
+	// target is the number of hosts at which the command aims.
 	target int
 
 	hosts    []*host
@@ -40,10 +40,10 @@ type world struct {
 	made           int
 
 	// The Lease.
-	record  *journal.Record
+	record  *store.Record
 	holder  *process
 	renewed time.Time
-	// consents are what was confirmed, by the intent's ID, and latest is the last of a recorded operation.
+	// consents are what was confirmed, by the operation's ID, and latest is the last of a recorded operation.
 	consents map[string]*consent
 	latest   *consent
 
@@ -55,11 +55,26 @@ type world struct {
 	staleReads, joinFailsAt                int
 	// changes counts what has happened behind the product's back.
 	changes int
-	// edited is true once someone else has made a lasting change, and abandoned once an operation was given up.
-	edited, abandoned bool
+	// edits holds the lasting changes that others have made.
+	edits edit
+	// abandoned is true once an operation was aborted.
+	abandoned bool
 }
 
-// The ailments of a host.
+// edit is a kind of change by someone else. Each invariant names the kinds that excuse it.
+type edit int
+
+const (
+	editedReplicas edit = 1 << iota
+	editedMarks
+	// editedHosts is a host that was reinstalled, or a member that was added or removed.
+	editedHosts
+	editedBackends
+)
+
+func (w *world) edited(kinds edit) bool { return w.edits&kinds != 0 }
+
+// The ways in which a host fails.
 const (
 	off      = "off"
 	etcdDown = "etcd stopped"
@@ -72,22 +87,22 @@ const (
 type host struct {
 	name, address, machineID string
 	forNodes, forEtcd        bool
-	born                     time.Time
+	created                  time.Time
 
-	ailment string
-	// mends is when the ailment ends, and zero if it never does.
-	mends time.Time
+	failure string
+	// recoversAt is when the failure ends, and zero if it never does.
+	recoversAt time.Time
 	// writtenOff is true once an operation has ended without it, or it has become another machine.
 	writtenOff bool
-	// awaitsSync is true if it was not ready when an operation was given up.
+	// awaitsSync is true if it was not ready when an operation was aborted.
 	awaitsSync bool
 	// passedOver is true if it was off when the latest plan was confirmed, which then says what it misses.
 	passedOver bool
 
 	// keys are the cluster's, joined is true while it has static pods, and stopped while those are moved away.
-	keys, joined, stopped, leftovers bool
-	readyAt                          time.Time
-	servers                          []string
+	keys, joined, stopped, staleFiles bool
+	readyAt                           time.Time
+	servers                           []string
 	// node is its Node, and cached what a lagging apiserver has of it.
 	node, cached *node
 	machine      *cluster.Machine
@@ -97,9 +112,9 @@ type host struct {
 	// installed is true while it has an etcd service, and runsAs is the member whose data it holds.
 	installed bool
 	runsAs    cluster.ID
-	// knows is the member list as it was when it fell ill.
-	knows []cluster.Member
-	fell  time.Time
+	// knownMembers is the member list as it was when it failed.
+	knownMembers []cluster.Member
+	failedAt     time.Time
 }
 
 // node is replaced rather than changed, so that a cache can keep the old one.
@@ -107,8 +122,8 @@ type node struct {
 	uid, machineID    string
 	created           time.Time
 	cordoned, drained bool
-	// byHand is true once an operator has drained it.
-	byHand bool
+	// drainedByUser is true once a user has drained it.
+	drainedByUser bool
 }
 
 func (h *host) peerURL() string   { return "https://" + h.address + ":2380" }
@@ -123,7 +138,7 @@ func (h *host) editNode(edit func(*node)) {
 }
 
 func (h *host) wipe() {
-	h.keys, h.joined, h.stopped, h.leftovers, h.servers, h.join = false, false, false, false, nil, join{}
+	h.keys, h.joined, h.stopped, h.staleFiles, h.servers, h.join = false, false, false, false, nil, join{}
 }
 
 func (w *world) unique(prefix string) string { w.made++; return fmt.Sprint(prefix, w.made) }
@@ -131,13 +146,16 @@ func (w *world) unique(prefix string) string { w.made++; return fmt.Sprint(prefi
 // addHost gives out addresses of which some begin with others.
 func (w *world) addHost(prefix string) *host {
 	n := len(w.hosts) + 1
-	h := &host{name: fmt.Sprint(prefix, n), address: fmt.Sprint("10.0.0.", n), machineID: w.unique("id-"), born: w.now.Add(-time.Duration(w.random.IntN(9000)) * time.Hour)}
+	h := &host{
+		name: fmt.Sprint(prefix, n), address: fmt.Sprint("10.0.0.", n), machineID: w.unique("id-"),
+		created: w.now.Add(-time.Duration(w.random.IntN(9000)) * time.Hour),
+	}
 	w.hosts = append(w.hosts, h)
 	return h
 }
 
 func (w *world) register(h *host) {
-	h.node = &node{uid: w.unique("node-"), machineID: h.machineID, created: h.born}
+	h.node = &node{uid: w.unique("node-"), machineID: h.machineID, created: h.created}
 }
 
 func (w *world) hostsWhere(match func(*host) bool) []*host {
@@ -145,7 +163,8 @@ func (w *world) hostsWhere(match func(*host) bool) []*host {
 }
 
 func (w *world) hostWhere(match func(*host) bool) *host {
-	if i := slices.IndexFunc(w.hosts, match); i >= 0 {
+	i := slices.IndexFunc(w.hosts, match)
+	if i >= 0 {
 		return w.hosts[i]
 	}
 	return nil
@@ -162,13 +181,16 @@ func (w *world) inUse(h *host) bool { return h.node != nil || h.machine != nil |
 func (w *world) votes(h *host) bool { return w.etcd.Member(h.runsAs).Votes() }
 
 func (w *world) ready(h *host) bool {
-	if !h.joined || h.stopped || h.ailment == off || h.ailment == unready || w.now.Before(h.readyAt) || w.etcd.Leader == nil {
+	if !h.joined || h.stopped || h.failure == off || h.failure == unready || w.now.Before(h.readyAt) ||
+		w.etcd.Leader == nil {
 		return false
 	}
 	if !w.external {
 		return w.votes(h)
 	}
-	return slices.ContainsFunc(w.hosts, func(member *host) bool { return w.votes(member) && slices.Contains(h.servers, member.clientURL()) })
+	return slices.ContainsFunc(w.hosts, func(member *host) bool {
+		return w.votes(member) && slices.Contains(h.servers, member.clientURL())
+	})
 }
 
 func (w *world) apiUp() bool { return slices.ContainsFunc(w.hosts, w.ready) }
@@ -182,10 +204,11 @@ func (w *world) storeInReach() bool { return w.plane != nil || w.apiInReach() }
 func (w *world) advance(d time.Duration) {
 	w.now = w.now.Add(d)
 	for _, h := range w.hosts {
-		// A host that was removed while it was off stays off: the operator is told to wipe it.
-		if h.ailment != "" && !h.mends.IsZero() && !w.now.Before(h.mends) && (h.ailment != off || w.inUse(h) || !h.joined && h.runsAs == 0) {
-			w.logf("%s is mended", h.name)
-			h.ailment = ""
+		// A host that was removed while it was off stays off: the user is told to wipe it.
+		if h.failure != "" && !h.recoversAt.IsZero() && !w.now.Before(h.recoversAt) &&
+			(h.failure != off || w.inUse(h) || !h.joined && h.runsAs == 0) {
+			w.logf("%s has recovered", h.name)
+			h.failure = ""
 			w.changes++
 		}
 		w.continueJoin(h)
@@ -202,7 +225,7 @@ func (w *world) advance(d time.Duration) {
 func (w *world) settle() {
 	for _, m := range w.etcd.Members {
 		h := w.hostWhere(func(h *host) bool { return h.runsAs == m.ID })
-		w.etcd.SetUp(m, h != nil && h.ailment != off && h.ailment != etcdDown && h.ailment != cut, w.now)
+		w.etcd.SetUp(m, h != nil && h.failure != off && h.failure != etcdDown && h.failure != cut, w.now)
 		m.Behind = m.Learner && w.now.Before(w.lagging)
 	}
 	if w.pool != nil {

@@ -8,16 +8,19 @@ import (
 	"charm.land/bubbles/v2/textinput"
 	"charm.land/bubbles/v2/viewport"
 	tea "charm.land/bubbletea/v2"
+
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
 )
 
-// Confirm shows the proposal and reports whether the operator approved it. No is the default.
-func (t Terminal) Confirm(ctx context.Context, p *Proposal) (bool, error) {
+// Confirm shows the proposal and reports whether the user approved it. No is the default.
+func (t Terminal) Confirm(ctx context.Context, p *operation.Proposal) (bool, error) {
 	input := textinput.New()
 	input.Prompt = ""
-	input.SetStyles(textinput.Styles{}) // The default greys vanish on some backgrounds.
+	input.SetStyles(textinput.Styles{}) // The default grays vanish on some backgrounds.
 	input.Focus()
 	final, err := tea.NewProgram(confirmation{proposal: p, input: input, body: viewport.New()},
-		tea.WithContext(ctx), tea.WithInput(t.In), tea.WithOutput(t.Err), tea.WithEnvironment(t.Env), tea.WithoutSignalHandler()).Run()
+		tea.WithContext(ctx), tea.WithInput(t.In), tea.WithOutput(t.Err), tea.WithEnvironment(t.Env),
+		tea.WithoutSignalHandler()).Run()
 	if ctx.Err() != nil {
 		return false, nil
 	}
@@ -26,7 +29,7 @@ func (t Terminal) Confirm(ctx context.Context, p *Proposal) (bool, error) {
 }
 
 type confirmation struct {
-	proposal *Proposal
+	proposal *operation.Proposal
 	body     viewport.Model
 	input    textinput.Model
 	width    int
@@ -40,7 +43,7 @@ func (c confirmation) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	switch msg := msg.(type) {
 	case tea.WindowSizeMsg:
 		c.width = msg.Width
-		content := strings.TrimSuffix(c.proposal.draw(c.width), "\n")
+		content := strings.TrimSuffix(drawProposal(c.proposal, c.width), "\n")
 		// The question, the answer and two lines around them stay on the screen.
 		room := msg.Height - strings.Count(c.question(), "\n") - 3
 		c.body.SetWidth(c.width)
@@ -68,7 +71,7 @@ func (c confirmation) answer() (tea.Model, tea.Cmd) {
 	typed := strings.TrimSpace(c.input.Value())
 	lower := strings.ToLower(typed)
 	if c.proposal.Destructive {
-		c.approved = typed == c.proposal.word()
+		c.approved = typed == confirmationWord(c.proposal)
 	} else {
 		c.approved = lower == "y" || lower == "yes"
 	}
@@ -82,15 +85,17 @@ func (c confirmation) answer() (tea.Model, tea.Cmd) {
 
 func (c confirmation) question() string {
 	if c.proposal.Destructive {
-		return paragraph(c.width, "", "Type "+strong(c.proposal.word())+" to go ahead. Enter alone, or Esc, changes nothing.")
+		return paragraph(c.width, "",
+			"Type "+strong(confirmationWord(c.proposal))+" to go ahead. Enter alone, or Esc, changes nothing.")
 	}
 	return paragraph(c.width, "", "Go ahead? Type "+strong("y")+". Enter alone, or Esc, changes nothing.")
 }
 
 func (c confirmation) View() tea.View {
 	var more, complaint string
-	if hidden := c.body.TotalLineCount() - c.body.YOffset() - c.body.Height(); hidden > 0 {
-		more = doubtful(fmt.Sprintf("↓ %s (arrow keys scroll)", plural(hidden, "more line")))
+	hidden := c.body.TotalLineCount() - c.body.YOffset() - c.body.Height()
+	if hidden > 0 {
+		more = warning(fmt.Sprintf("↓ %s (arrow keys scroll)", plural(hidden, "more line")))
 	}
 	if c.mistyped {
 		complaint = bad("That does not match.")

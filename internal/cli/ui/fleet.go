@@ -25,8 +25,12 @@ type ReportList struct {
 
 // NewReportList sums reports up.
 func NewReportList(reports []health.Report) *ReportList {
-	list := &ReportList{APIVersion: health.APIVersion, Kind: "HealthReportList", Status: health.Healthy, Items: append([]health.Report{}, reports...)}
-	if counts := list.counts(); counts[health.Unhealthy] > 0 {
+	list := &ReportList{
+		APIVersion: health.APIVersion, Kind: "HealthReportList", Status: health.Healthy,
+		Items: append([]health.Report{}, reports...),
+	}
+	counts := list.counts()
+	if counts[health.Unhealthy] > 0 {
 		list.Status = health.Unhealthy
 	} else if counts[health.Unknown] > 0 || len(reports) == 0 {
 		list.Status = health.Unknown
@@ -45,7 +49,8 @@ func (l *ReportList) counts() map[health.Status]int {
 // PrintReports writes a row for each cluster.
 func (t Terminal) PrintReports(format Format, list *ReportList) error {
 	if list.Error != "" {
-		if t.Notify("error: " + list.Error); format.ForPeople() {
+		t.Notify("error: " + list.Error)
+		if format.ForPeople() {
 			return nil
 		}
 	}
@@ -60,12 +65,14 @@ func (t Terminal) PrintReports(format Format, list *ReportList) error {
 		for _, r := range list.Items {
 			rows = append(rows, []string{
 				Clean(r.Target.Namespace), Clean(r.Target.Name), status(r.Status), strconv.Itoa(len(r.Nodes)),
-				fmt.Sprintf("%d/%d", r.Etcd.LiveVoters, r.Etcd.Voters), strconv.Itoa(r.FaultTolerance), firstFinding(r.Findings, format == Wide),
+				fmt.Sprintf("%d/%d", r.Etcd.LiveVoters, r.Etcd.Voters), strconv.Itoa(r.FaultTolerance),
+				firstFinding(r.Findings, format == Wide),
 			})
 		}
 		counts := list.counts()
 		return table([]string{"NAMESPACE", "CLUSTER", "STATUS", "NODES", "VOTERS", "TOLERATES", "FINDING"}, rows) +
-			fmt.Sprintf("\n%s: %d healthy, %d unhealthy, %d unknown.\n", plural(len(list.Items), "Cluster"), counts[health.Healthy], counts[health.Unhealthy], counts[health.Unknown])
+			fmt.Sprintf("\n%s: %d healthy, %d unhealthy, %d unknown.\n", plural(len(list.Items), "Cluster"),
+				counts[health.Healthy], counts[health.Unhealthy], counts[health.Unknown])
 	})
 }
 

@@ -21,7 +21,10 @@ type MemberList struct {
 
 // PrintMembers writes a report's etcd members, and the given findings.
 func (t Terminal) PrintMembers(format Format, r *health.Report, findings []health.Finding) error {
-	list := MemberList{APIVersion: health.APIVersion, Kind: "MemberList", Target: r.Target, EtcdReport: r.Etcd, Findings: append([]health.Finding{}, findings...)}
+	list := MemberList{
+		APIVersion: health.APIVersion, Kind: "MemberList", Target: r.Target, EtcdReport: r.Etcd,
+		Findings: append([]health.Finding{}, findings...),
+	}
 	return t.print(format, list, func(width int) string {
 		sections := []string{heading(width, r.Target)}
 		if len(r.Etcd.Members) > 0 {
@@ -58,7 +61,7 @@ func memberTable(r *health.Report, wide bool) string {
 			if m.QuotaGuessed {
 				quota += "?"
 			}
-			row = append(row, size(m.DBInUse), quota, orDash(m.Version), expiry(r.Time, m.Certificate))
+			row = append(row, size(m.DBInUse), quota, orDash(m.Version), certificateExpiry(r.Time, m.Certificate))
 			row = append(row, orDash(strings.Join(m.PeerURLs, ",")), orDash(m.Via))
 		}
 		rows = append(rows, row)
@@ -71,20 +74,25 @@ func viewTable(views []cluster.View) string {
 	header, rows := []string{"SEEN BY"}, [][]string{{"cluster ID"}}
 	var all []cluster.Member
 	for _, view := range views {
-		header, rows[0] = append(header, Clean(strings.Join(view.Holders, ", "))), append(rows[0], view.ClusterID.String())
+		header, rows[0] = append(header, Clean(strings.Join(view.Holders, ", "))),
+			append(rows[0], view.ClusterID.String())
 		for _, m := range view.Members {
 			if !slices.ContainsFunc(all, func(other cluster.Member) bool { return other.ID == m.ID }) {
 				all = append(all, m)
 			}
 		}
 	}
-	slices.SortFunc(all, func(a, b cluster.Member) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(all, func(a, b cluster.Member) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
+	})
 	for _, member := range all {
 		row := []string{Clean(cmp.Or(member.Name, member.ID.String()))}
 		for _, view := range views {
 			cell := bad("missing")
-			if i := slices.IndexFunc(view.Members, func(m cluster.Member) bool { return m.ID == member.ID }); i >= 0 {
-				if cell = Clean(strings.Join(view.Members[i].PeerURLs, ",")); view.Members[i].Learner {
+			i := slices.IndexFunc(view.Members, func(m cluster.Member) bool { return m.ID == member.ID })
+			if i >= 0 {
+				cell = Clean(strings.Join(view.Members[i].PeerURLs, ","))
+				if view.Members[i].Learner {
 					cell += " (learner)"
 				}
 			}

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
 )
 
 // remindEvery is how long a log may stay silent before it says again what it is waiting for.
@@ -22,12 +22,12 @@ type plainProgress struct {
 	mu sync.Mutex
 	// ended counts the steps whose end has been written.
 	ended   int
-	running plan.Progress
+	running operation.Progress
 	// waiting is the status that was written last.
 	waiting string
 }
 
-func (t Terminal) followPlainly(ctx context.Context, work Work) error {
+func (t Terminal) followPlainly(ctx context.Context, work operation.Work) error {
 	p := &plainProgress{terminal: t, began: time.Now(), quiet: time.NewTicker(remindEvery)}
 	defer p.quiet.Stop()
 	result := make(chan error)
@@ -60,7 +60,7 @@ func (p *plainProgress) line(label, text string) {
 func (p *plainProgress) remind() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.running.State != plan.Running {
+	if p.running.State != operation.StepRunning {
 		return
 	}
 	text := fmt.Sprintf("%s (%s)", p.running.Title, elapsed(p.running, time.Now()))
@@ -70,17 +70,17 @@ func (p *plainProgress) remind() {
 	p.line("still", text)
 }
 
-func (p *plainProgress) show(steps []plan.Progress) {
+func (p *plainProgress) show(steps []operation.Progress) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	labels := map[plan.State]string{plan.Finished: "done", plan.Abandoned: "stopped"}
+	labels := map[operation.StepState]string{operation.StepFinished: "done", operation.StepAbandoned: "stopped"}
 	for _, step := range steps[p.ended:] {
 		switch step.State {
-		case plan.Finished, plan.Abandoned:
+		case operation.StepFinished, operation.StepAbandoned:
 			p.line(labels[step.State], step.Title+" ("+elapsed(step, step.Ended)+")")
 			p.ended++
-			p.running = plan.Progress{}
-		case plan.Running:
+			p.running = operation.Progress{}
+		case operation.StepRunning:
 			if step.Key() != p.running.Key() {
 				p.line("start", step.Title)
 				p.waiting = ""

@@ -7,15 +7,16 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
 
 func TestALongWaitKeepsSayingWhatItIsFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log strings.Builder
-		_ = Terminal{Err: &log}.Follow(t.Context(), func(_ context.Context, show func([]plan.Progress)) error {
+		_ = Terminal{Err: &log}.Follow(t.Context(), func(_ context.Context, show func([]operation.Progress)) error {
 			step := plan.Step{Action: plan.Join, Title: "Join cp4", Waiting: "etcd: connection refused"}
-			show([]plan.Progress{{Step: step, State: plan.Running, Started: time.Now()}})
+			show([]operation.Progress{{Step: step, State: operation.StepRunning, Started: time.Now()}})
 			time.Sleep(70 * time.Second)
 			return nil
 		})

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/lbsync"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
@@ -28,7 +28,8 @@ func (t Terminal) PrintPool(format Format, status PoolStatus) error {
 		pool := status.Balancer
 		sections := []string{heading(width, status.Target)}
 		if pool.Answer.OK() {
-			sections[0] += paragraph(width, "Balancer: ", Clean(pool.Kind+" "+pool.Name)) + paragraph(width, "Monitor:  ", Clean(plan.Describe(pool.Monitor)))
+			sections[0] += paragraph(width, "Balancer: ", Clean(pool.Kind+" "+pool.Name)) +
+				paragraph(width, "Monitor:  ", Clean(lbsync.DescribeMonitor(pool.Monitor)))
 		}
 		if len(status.Backends) > 0 {
 			sections = append(sections, poolTable(status.Backends))
@@ -44,12 +45,12 @@ func poolTable(entries []lb.Entry) string {
 	var rows [][]string
 	for _, e := range entries {
 		b := e.Backend
-		node, name, ready, state, connections := Clean(e.Node), Clean(b.Name), bad("no"), doubtful("down"), "-"
+		node, name, ready, state, connections := Clean(e.Node), Clean(b.Name), bad("no"), warning("down"), "-"
 		if e.Ready {
 			ready = good("yes")
 		}
 		if e.Node == "" {
-			node, ready = doubtful("(stray)"), "-"
+			node, ready = warning("(stray)"), "-"
 		}
 		switch {
 		case !e.InPool:
@@ -59,12 +60,15 @@ func poolTable(entries []lb.Entry) string {
 		case b.Enabled:
 			state = good("up")
 		case e.Drained:
-			state = doubtful("drained")
+			state = warning("drained")
 		}
 		if b.Connections != nil {
 			connections = strconv.Itoa(*b.Connections)
 		}
-		rows = append(rows, []string{node, name, Clean(net.JoinHostPort(b.Address, strconv.Itoa(b.Port))), ready, state, orDash(string(b.Health)), connections})
+		rows = append(rows, []string{
+			node, name, Clean(net.JoinHostPort(b.Address, strconv.Itoa(b.Port))), ready, state,
+			orDash(string(b.Health)), connections,
+		})
 	}
 	return table([]string{"NODE", "BACKEND", "ADDRESS", "READY", "STATE", "MONITOR", "OPEN"}, rows)
 }

@@ -10,32 +10,27 @@ import (
 	tea "charm.land/bubbletea/v2"
 	"github.com/charmbracelet/x/ansi"
 
-	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
 )
 
-var (
-	// ErrInterrupted is the cause with which Ctrl-C cancels the work.
-	ErrInterrupted = errors.New("interrupted")
-	// ErrStepAbandoned means that a second Ctrl-C did not wait for the work to stop.
-	ErrStepAbandoned = errors.New("interrupted in the middle of a step")
-)
-
-// Work is an operation that reports its steps through show.
-type Work func(ctx context.Context, show func([]plan.Progress)) error
+// ErrInterrupted is the cause with which Ctrl-C cancels the work.
+var ErrInterrupted = errors.New("interrupted")
 
 // Follow runs work and shows its progress: live on a terminal, and otherwise as plain lines.
-func (t Terminal) Follow(ctx context.Context, work Work) error {
+func (t Terminal) Follow(ctx context.Context, work operation.Work) error {
 	if !t.Interactive() {
 		return t.followPlainly(ctx, work)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	program := tea.NewProgram(liveProgress{interrupt: cancel, spinner: spinner.New(spinner.WithSpinner(spinner.MiniDot))},
+	program := tea.NewProgram(liveProgress{
+		interrupt: cancel, spinner: spinner.New(spinner.WithSpinner(spinner.MiniDot)),
+	},
 		tea.WithInput(t.In), tea.WithOutput(t.Err), tea.WithEnvironment(t.Env), tea.WithoutSignalHandler())
 	defer context.AfterFunc(ctx, func() { program.Send(stopAsked{}) })()
 	result := make(chan error, 1)
 	go func() {
-		result <- work(ctx, func(steps []plan.Progress) { program.Send(steps) })
+		result <- work(ctx, func(steps []operation.Progress) { program.Send(steps) })
 		program.Send(workEnded{})
 	}()
 	// A terminal that fails is no reason to stop halfway.
@@ -43,14 +38,14 @@ func (t Terminal) Follow(ctx context.Context, work Work) error {
 	shown, _ := final.(liveProgress)
 	_ = t.show(t.Err, shown.record)
 	if shown.interrupts > 1 {
-		return ErrStepAbandoned
+		return operation.ErrStepAbandoned
 	}
 	return <-result
 }
 
 const stopping = "Stopping at the next safe point…"
 
-func elapsed(step plan.Progress, now time.Time) string {
+func elapsed(step operation.Progress, now time.Time) string {
 	if !step.Ended.IsZero() {
 		now = step.Ended
 	}
@@ -64,7 +59,7 @@ type (
 )
 
 type liveProgress struct {
-	steps         []plan.Progress
+	steps         []operation.Progress
 	spinner       spinner.Model
 	interrupt     context.CancelCauseFunc
 	interrupts    int
@@ -80,14 +75,15 @@ func (l liveProgress) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	switch msg := msg.(type) {
 	case tea.WindowSizeMsg:
 		l.width, l.height = msg.Width, msg.Height
-	case []plan.Progress:
+	case []operation.Progress:
 		l.steps = msg
 	case spinner.TickMsg:
 		l.spinner, cmd = l.spinner.Update(msg)
 	case tea.KeyPressMsg:
 		if msg.String() == "ctrl+c" {
 			l.interrupt(ErrInterrupted)
-			if l.interrupts++; l.interrupts > 1 {
+			l.interrupts++
+			if l.interrupts > 1 {
 				l.ended, cmd = true, tea.Quit
 			}
 		}
@@ -99,14 +95,14 @@ func (l liveProgress) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	return l, cmd
 }
 
-func (l liveProgress) draw(width int, step plan.Progress) string {
+func (l liveProgress) draw(width int, step operation.Progress) string {
 	title := Clean(step.Title)
 	switch step.State {
-	case plan.Finished:
+	case operation.StepFinished:
 		return paragraph(width, good("✓")+" ", title+" ("+elapsed(step, step.Ended)+")")
-	case plan.Abandoned:
+	case operation.StepAbandoned:
 		return paragraph(width, bad("✗")+" ", title+" ("+elapsed(step, step.Ended)+")")
-	case plan.Running:
+	case operation.StepRunning:
 		text := paragraph(width, l.spinner.View()+" ", strong(title)+" ("+elapsed(step, time.Now())+")")
 		if step.Waiting != "" {
 			text += paragraph(width, "  ↳ ", ansi.Truncate(Clean(step.Waiting), 3*max(width-10, 20), "…"))
@@ -120,7 +116,7 @@ func (l liveProgress) draw(width int, step plan.Progress) string {
 func (l liveProgress) record(width int) string {
 	var text strings.Builder
 	for _, step := range l.steps {
-		if step.State != plan.Planned {
+		if step.State != operation.StepPlanned {
 			text.WriteString(l.draw(width, step))
 		}
 	}
@@ -134,20 +130,21 @@ func (l liveProgress) View() tea.View {
 	var lines []string
 	running := 0
 	for _, step := range l.steps {
-		if step.State == plan.Running {
+		if step.State == operation.StepRunning {
 			running = len(lines)
 		}
 		lines = append(lines, strings.Split(strings.TrimSuffix(l.draw(l.width, step), "\n"), "\n")...)
 	}
-	if room := max(l.height-3, 3); len(lines) > room { // Keep the running step in the middle.
+	room := max(l.height-3, 3)
+	if len(lines) > room { // Keep the running step in the middle.
 		first := min(max(running-room/2, 0), len(lines)-room)
 		lines = lines[first : first+room]
 	}
 	footer := "Ctrl-C stops at the next safe point."
 	if l.interrupts > 0 {
-		footer = doubtful(stopping + " Ctrl-C again quits at once.")
+		footer = warning(stopping + " Ctrl-C again quits at once.")
 	} else if l.stopping {
-		footer = doubtful(stopping)
+		footer = warning(stopping)
 	}
 	return tea.NewView(strings.Join(append(lines, "", footer), "\n"))
 }

@@ -22,10 +22,18 @@ func (f *family) add(value int64, labels ...string) {
 		pairs = append(pairs, labels[i]+`="`+escape.Replace(Clean(labels[i+1]))+`"`)
 	}
 	key := strings.Join(pairs, ",")
-	if _, seen := f.values[key]; !seen {
+	_, seen := f.values[key]
+	if !seen {
 		f.series = append(f.series, key)
 	}
 	f.values[key] += value
+}
+
+// addResult adds nothing for a probe that could not be made.
+func (f *family) addResult(result health.Result, labels ...string) {
+	if result == health.ResultOK || result == health.ResultFailed {
+		f.add(flag(result == health.ResultOK), labels...)
+	}
 }
 
 func flag(holds bool) int64 {
@@ -51,16 +59,13 @@ func metrics(reports []health.Report) string {
 		member    = gauge("etcd_member_up", "Whether an etcd member answered well. Absent when it could not be asked.")
 		size      = gauge("etcd_db_size_bytes", "The size of a member's database.")
 		quota     = gauge("etcd_quota_bytes", "The size at which a member refuses writes.")
-		expires   = gauge("certificate_expiry_timestamp_seconds", "When the first of a node's certificates that were read expires.")
+		expires   = gauge("certificate_expiry_timestamp_seconds",
+			"When the first of a node's certificates that were read expires.")
 	)
 	for _, r := range reports {
 		with := func(labels ...string) []string {
-			return append([]string{"cluster", cmp.Or(r.Target.Name, r.Target.Context, r.Target.Server), "namespace", r.Target.Namespace}, labels...)
-		}
-		up := func(f *family, result health.Result, labels ...string) {
-			if result == health.ResultOK || result == health.ResultFailed {
-				f.add(flag(result == health.ResultOK), with(labels...)...)
-			}
+			return append([]string{"cluster", cmp.Or(r.Target.Name, r.Target.Context, r.Target.Server),
+				"namespace", r.Target.Namespace}, labels...)
 		}
 		for _, s := range []health.Status{health.Healthy, health.Unhealthy, health.Unknown} {
 			verdicts.add(flag(r.Status == s), with("status", string(s))...)
@@ -71,17 +76,17 @@ func metrics(reports []health.Report) string {
 			findings.add(1, with("check", f.Check, "severity", string(f.Severity), "subject", f.Subject)...)
 		}
 		for _, n := range r.Nodes {
-			up(component, n.APIServer, "node", n.Name, "component", "kube-apiserver")
-			up(component, n.ControllerManager, "node", n.Name, "component", "kube-controller-manager")
-			up(component, n.Scheduler, "node", n.Name, "component", "kube-scheduler")
-			up(component, n.Kubelet, "node", n.Name, "component", "kubelet")
+			component.addResult(n.APIServer, with("node", n.Name, "component", "kube-apiserver")...)
+			component.addResult(n.ControllerManager, with("node", n.Name, "component", "kube-controller-manager")...)
+			component.addResult(n.Scheduler, with("node", n.Name, "component", "kube-scheduler")...)
+			component.addResult(n.Kubelet, with("node", n.Name, "component", "kubelet")...)
 			if n.Certificate != nil {
 				expires.add(n.Certificate.NotAfter.Unix(), with("node", n.Name)...)
 			}
 		}
 		for _, m := range r.Etcd.Members {
 			labels := []string{"member", cmp.Or(m.Host, m.Name), "id", m.ID.String()}
-			up(member, m.Result, labels...)
+			member.addResult(m.Result, with(labels...)...)
 			if m.DBSize > 0 {
 				size.add(m.DBSize, with(labels...)...)
 			}
@@ -90,6 +95,10 @@ func metrics(reports []health.Report) string {
 			}
 		}
 	}
+	return exposition(families)
+}
+
+func exposition(families []*family) string {
 	var out strings.Builder
 	for _, f := range families {
 		fmt.Fprintf(&out, "# HELP %s %s\n# TYPE %s gauge\n", f.name, f.help, f.name)

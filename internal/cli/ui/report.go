@@ -51,12 +51,12 @@ func result(r health.Result) string {
 	case health.ResultFailed:
 		return bad("FAIL")
 	case health.ResultUnknown:
-		return doubtful("?")
+		return warning("?")
 	}
 	return "-"
 }
 
-func expiry(now time.Time, c *cluster.Certificate) string {
+func certificateExpiry(now time.Time, c *cluster.Certificate) string {
 	switch {
 	case c == nil:
 		return "-"
@@ -73,9 +73,13 @@ func nodeTable(r *health.Report, wide bool) string {
 	}
 	var rows [][]string
 	for _, n := range r.Nodes {
-		row := []string{Clean(n.Name), orDash(n.EtcdRole), age(r.Time, n.Created), result(n.Etcd), result(n.APIServer), result(n.ControllerManager), result(n.Scheduler), result(n.Kubelet)}
+		row := []string{
+			Clean(n.Name), orDash(n.EtcdRole), age(r.Time, n.Created), result(n.Etcd), result(n.APIServer),
+			result(n.ControllerManager), result(n.Scheduler), result(n.Kubelet),
+		}
 		if wide {
-			row = append(row, orDash(n.Version), orDash(n.Address), orDash(n.Zone), expiry(r.Time, n.Certificate))
+			row = append(row, orDash(n.Version), orDash(n.Address), orDash(n.Zone),
+				certificateExpiry(r.Time, n.Certificate))
 		}
 		rows = append(rows, row)
 	}
@@ -95,9 +99,9 @@ func severity(s health.Severity) string {
 	case health.SeverityError:
 		return bad("✗")
 	case health.SeverityUnknown:
-		return doubtful("?")
+		return warning("?")
 	}
-	return doubtful("!")
+	return warning("!")
 }
 
 func drawFinding(width int, f health.Finding, wide bool) string {
@@ -117,7 +121,7 @@ func status(s health.Status) string {
 	case health.Unhealthy:
 		return bad(string(s))
 	}
-	return doubtful(string(s))
+	return warning(string(s))
 }
 
 func verdict(width int, r *health.Report) string {

@@ -11,7 +11,9 @@ import (
 func table(header []string, rows [][]string) string {
 	var out strings.Builder
 	t := tablewriter.NewTable(&out,
-		tablewriter.WithRendition(tw.Rendition{Borders: tw.BorderNone, Settings: tw.Settings{Lines: tw.LinesNone, Separators: tw.SeparatorsNone}}),
+		tablewriter.WithRendition(tw.Rendition{
+			Borders: tw.BorderNone, Settings: tw.Settings{Lines: tw.LinesNone, Separators: tw.SeparatorsNone},
+		}),
 		tablewriter.WithPadding(tw.Padding{Right: "  ", Overwrite: true}),
 		tablewriter.WithHeaderAutoFormat(tw.Off),
 		tablewriter.WithHeaderAlignment(tw.AlignLeft),
@@ -22,7 +24,7 @@ func table(header []string, rows [][]string) string {
 
 	var trimmed strings.Builder
 	for line := range strings.Lines(out.String()) {
-		// tablewriter puts a reset after the padding of a coloured cell, which has its own.
+		// tablewriter puts a reset after the padding of a colored cell, which has its own.
 		line = strings.TrimSuffix(strings.TrimRight(line, " \n"), " \x1b[0m")
 		trimmed.WriteString(strings.TrimRight(line, " ") + "\n")
 	}

@@ -14,7 +14,7 @@ import (
 type Terminal struct {
 	In       io.Reader
 	Out, Err io.Writer
-	// Env decides on colour.
+	// Env decides on color.
 	Env []string
 	// Log, if set, takes the progress in place of Err.
 	Log *slog.Logger
@@ -33,15 +33,17 @@ func (t Terminal) Live() bool { return isTerminal(t.In) && isTerminal(t.Out) }
 
 // widthOf is 0 for a file or a pipe, where a wrapped line would only hinder grep.
 func widthOf(w io.Writer) int {
-	if file, ok := w.(*os.File); ok {
-		if width, _, err := term.GetSize(int(file.Fd())); err == nil {
+	file, ok := w.(*os.File)
+	if ok {
+		width, _, err := term.GetSize(int(file.Fd()))
+		if err == nil {
 			return width
 		}
 	}
 	return 0
 }
 
-// show writes what draw gives for the stream's width, with as much colour as the stream takes.
+// show writes what draw gives for the stream's width, with as much color as the stream takes.
 func (t Terminal) show(w io.Writer, draw func(width int) string) error {
 	_, err := io.WriteString(colorprofile.NewWriter(w, t.Env), draw(widthOf(w)))
 	return err

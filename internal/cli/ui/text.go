@@ -21,7 +21,7 @@ func bad(text string) string {
 	return lipgloss.NewStyle().Foreground(lipgloss.Red).Bold(true).Render(text)
 }
 
-func doubtful(text string) string {
+func warning(text string) string {
 	return lipgloss.NewStyle().Foreground(lipgloss.Magenta).Render(text)
 }
 

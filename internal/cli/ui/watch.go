@@ -47,7 +47,8 @@ func changes(before, after *health.Report) []string {
 			lines = append(lines, Clean(node.Name)+" is gone")
 		}
 	}
-	if now := leaderOf(after); now != "" && now != leaderOf(before) {
+	now := leaderOf(after)
+	if now != "" && now != leaderOf(before) {
 		lines = append(lines, Clean(now)+" leads etcd")
 	}
 	if before.Status != after.Status {
@@ -69,12 +70,13 @@ func leaderOf(r *health.Report) string {
 	return ""
 }
 
-// Watch shows reports as they come, until the channel closes or the operator quits, and returns
+// Watch shows reports as they come, until the channel closes or the user quits, and returns
 // the last one. With no terminal it writes the first, and each that differs, as a line of JSON.
 func (t Terminal) Watch(ctx context.Context, format Format, reports <-chan *health.Report) (*health.Report, error) {
 	if t.Live() && format.ForPeople() {
 		program := tea.NewProgram(dashboard{reports: reports, wide: format == Wide},
-			tea.WithContext(ctx), tea.WithInput(t.In), tea.WithOutput(t.Out), tea.WithEnvironment(t.Env), tea.WithoutSignalHandler())
+			tea.WithContext(ctx), tea.WithInput(t.In), tea.WithOutput(t.Out), tea.WithEnvironment(t.Env),
+			tea.WithoutSignalHandler())
 		final, err := program.Run()
 		if errors.Is(err, tea.ErrProgramKilled) && ctx.Err() != nil {
 			err = nil
@@ -88,7 +90,8 @@ func (t Terminal) Watch(ctx context.Context, format Format, reports <-chan *heal
 	var last *health.Report
 	for report := range reports {
 		if len(changes(last, report)) > 0 {
-			if err := t.printJSON(report, ""); err != nil {
+			err := t.printJSON(report, "")
+			if err != nil {
 				return last, err
 			}
 		}
@@ -108,7 +111,8 @@ type dashboard struct {
 func (d dashboard) Init() tea.Cmd { return d.next }
 
 func (d dashboard) next() tea.Msg {
-	if report, ok := <-d.reports; ok {
+	report, ok := <-d.reports
+	if ok {
 		return report
 	}
 	return tea.Quit()
@@ -145,7 +149,8 @@ func (d dashboard) View() tea.View {
 	}
 	lines := strings.Split(drawReport(d.width, d.report, d.wide), "\n")
 	// The verdict and the latest changes matter more than the last findings' hints.
-	if room := max(d.height-5, 4); len(lines) > room {
+	room := max(d.height-5, 4)
+	if len(lines) > room {
 		lines = append(lines[:room-3], "…", strings.TrimSuffix(verdict(0, d.report), "\n"), "")
 	}
 	lines = append(append(lines, strong("Changes")), d.log...)

@@ -24,6 +24,9 @@ var factsScript string
 // ManifestDir is where the kubelet finds static pods.
 const ManifestDir = "/etc/kubernetes/manifests"
 
+// RecordFile holds the record of an operation that is unfinished on the host, and that cannot rely on the API.
+const RecordFile = "/var/lib/kubectl-cp/operation.json"
+
 // Facts are what a host says about itself.
 type Facts struct {
 	Hostname, MachineID string
@@ -42,11 +45,16 @@ type Facts struct {
 	// HAProxyConfigs outlines, by path, the files of an HAProxy that is a static pod or an enabled or running
 	// service. An outline has only the names of sections, and the names and addresses of servers.
 	HAProxyConfigs map[string]string
-	// Renewal is the note of an unfinished renewal, or nil.
-	Renewal *cluster.Renewal
+	// Record is the content of [RecordFile], if the host has one.
+	Record string
+	// RenewalNote is the word that older versions left in place of a record.
+	RenewalNote string
 	// APIServerStopped is true while kubectl-cp has moved the apiserver's manifest out of [ManifestDir].
 	APIServerStopped bool
 }
+
+// HasRecord reports whether an operation is unfinished on the host.
+func (f *Facts) HasRecord() bool { return f.Record != "" || f.RenewalNote != "" }
 
 // Gather reads the facts in one round trip.
 func Gather(ctx context.Context, h *host.Host) (*Facts, error) {
@@ -81,9 +89,8 @@ func parseFacts(output string) *Facts {
 		}
 	}
 	f.readCertificates(values)
-	if note, found := values["/var/lib/kubectl-cp/renewal"]; found {
-		f.Renewal = &cluster.Renewal{BackendEnabled: strings.TrimSpace(note) == "pooled"}
-	}
+	f.Record = trimmed(RecordFile)
+	f.RenewalNote = trimmed("/var/lib/kubectl-cp/renewal")
 	f.APIServerStopped = trimmed("apiserver-stopped") != ""
 	f.KubeletServer = yamlValue(values["/etc/kubernetes/kubelet.conf"], "server")
 	etcdActive := trimmed("etcd-state") == "active" || trimmed("etcd-state") == "activating"

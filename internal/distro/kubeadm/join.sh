@@ -1,6 +1,6 @@
 #!/bin/sh
-# Joins this host, with the configuration in the directory $2. The outcome is left in a file, since
-# whoever started the join may be gone when it ends.
+# Joins this host, with the configuration in the directory $2. It leaves its exit status in a file, since
+# kubeadm can outlive the run that started it, and nobody is then left to write to the operation's record.
 set -e
 operation=$1 inputs=$2 socket=$3
 state=/var/lib/kubectl-cp

@@ -3,6 +3,7 @@ package kubeadm
 import (
 	"context"
 	_ "embed" // For the script.
+	"errors"
 	"strings"
 	"time"
 
@@ -39,19 +40,22 @@ type Renewal struct {
 	CertificatesDir string
 	// Due lists files. If it is not empty, the renewal fails unless kubeadm changes one of them.
 	Due []string
-	// BackendEnabled goes into the note that tells a later run whether the node belongs in the load balancer.
-	BackendEnabled bool
+	// BackupID names the backup. An attempt keeps a backup with its own ID, which is from before any change.
+	// With an empty ID it keeps any backup.
+	BackupID string
 }
 
 // Renew renews a host's certificates, after copying the old ones to [RenewalBackup].
 func Renew(ctx context.Context, h host.Verified, renewal Renewal) error {
-	note := "unpooled"
-	if renewal.BackendEnabled {
-		note = "pooled"
-	}
-	args := append([]string{renewal.CertificatesDir, RenewalBackup, note}, renewal.Due...)
+	args := append([]string{renewal.CertificatesDir, RenewalBackup, renewal.BackupID}, renewal.Due...)
 	_, err := h.Change(ctx, host.Command{Script: renewScript, Args: args})
 	return err
+}
+
+// RenewedNothing reports whether [Renew] has failed with every file still as it is in a new backup.
+func RenewedNothing(err error) bool {
+	exit, ok := errors.AsType[*host.ExitError](err)
+	return ok && exit.Code == 3
 }
 
 // DefaultCertificateLifetime is how long kubeadm's certificates last unless it is configured otherwise.
@@ -68,7 +72,7 @@ func (c *Config) CertificateLifetime() time.Duration {
 	return fields.Validity.Duration
 }
 
-// EndRenewal removes the note that [Renew] left.
+// EndRenewal removes the note with which older versions marked a renewal as unfinished.
 func EndRenewal(ctx context.Context, h host.Verified) error {
 	_, err := h.Change(ctx, host.Command{Script: endRenewalScript})
 	return err

@@ -1,10 +1,9 @@
 #!/bin/sh
-# Renews the certificates in $1 and the kubeconfigs, after copying them to $2. $3 is the text of the
-# note that marks the renewal as unfinished. Further arguments are files, one of which must change.
+# Renews the certificates in $1 and the kubeconfigs, after copying them to $2. $3 is that backup's ID.
+# Further arguments are files, one of which must change. Exits with 3 if a first attempt fails and changes nothing.
 set -e
-pki=$1 backup=$2 text=$3
+pki=$1 backup=$2 id=$3
 shift 3
-note=/var/lib/kubectl-cp/renewal
 
 # What kubeadm overwrites. The keys of the CAs are not among it, and are never copied.
 renewed_files() {
@@ -16,9 +15,9 @@ renewed_files() {
 }
 digest() { while read -r file; do cat "$file" 2>/dev/null || true; done | sha256sum; }
 
-# A second attempt keeps the first one's backup and note, which are from before any change.
+# A second attempt keeps the first one's backup, which is from before any change.
 resumed=false
-if [ -e "$note" ]; then resumed=true; fi
+if [ -z "$id" ] || [ "$(cat "$backup.id" 2>/dev/null)" = "$id" ]; then resumed=true; fi
 if ! $resumed || [ ! -d "$backup" ]; then
 	rm -rf "$backup.new"
 	(umask 077 && mkdir -p "$backup.new/pki/etcd")
@@ -31,13 +30,13 @@ if ! $resumed || [ ! -d "$backup" ]; then
 	done
 	rm -rf "$backup"
 	mv "$backup.new" "$backup"
+	echo "$id" >"$backup.id"
 fi
-$resumed || echo "$text" >"$note"
 
 all=$(renewed_files | digest)
 due=$(printf '%s\n' "$@" | digest)
 fail() {
-	if ! $resumed && [ "$(renewed_files | digest)" = "$all" ]; then rm -f "$note"; fi
+	if ! $resumed && [ "$(renewed_files | digest)" = "$all" ]; then exit 3; fi
 	exit 1
 }
 kubeadm certs renew all --cert-dir "$pki" >&2 || fail

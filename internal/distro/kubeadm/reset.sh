@@ -128,7 +128,7 @@ remove_node() {
 		backup=${file#"$state"/}
 		if cmp -s "$file" "$pki/ca.crt"; then rm -rf "${state:?}/${backup%%/*}"; fi
 	done
-	rm -rf /etc/kubernetes/tmp "$state/renewal-backup"
+	rm -rf /etc/kubernetes/tmp "$state/renewal-backup" "$state/renewal-backup.id" "$state/renewal" "$state/operation.json"
 	# A file in use may name others, as a webhook's kubeconfig names its key.
 	echo "$in_use" | while IFS= read -r file; do
 		if [ "$file" != "${file%/}" ]; then

@@ -14,15 +14,15 @@ const Settling = 5 * time.Second
 
 // The refusals, in etcd's words.
 var (
-	ErrNoLeader   = errors.New("etcdserver: no leader")
-	ErrUnhealthy  = errors.New("etcdserver: unhealthy cluster")
-	ErrTooFew     = errors.New("etcdserver: re-configuration failed due to not enough started members")
-	ErrPeerExists = errors.New("etcdserver: Peer URLs already exists")
-	ErrOneLearner = errors.New("etcdserver: too many learner members in cluster")
-	ErrNotFound   = errors.New("etcdserver: member not found")
-	ErrNoLearner  = errors.New("etcdserver: can only promote a learner member")
-	ErrBehind     = errors.New("etcdserver: can only promote a learner member which is in sync with leader")
-	ErrBadHeir    = errors.New("etcdserver: bad leader transferee")
+	ErrNoLeader      = errors.New("etcdserver: no leader")
+	ErrUnhealthy     = errors.New("etcdserver: unhealthy cluster")
+	ErrTooFew        = errors.New("etcdserver: re-configuration failed due to not enough started members")
+	ErrPeerExists    = errors.New("etcdserver: Peer URLs already exists")
+	ErrOneLearner    = errors.New("etcdserver: too many learner members in cluster")
+	ErrNotFound      = errors.New("etcdserver: member not found")
+	ErrNoLearner     = errors.New("etcdserver: can only promote a learner member")
+	ErrBehind        = errors.New("etcdserver: can only promote a learner member which is in sync with leader")
+	ErrBadTransferee = errors.New("etcdserver: bad leader transferee")
 )
 
 // Member is an entry in the list.
@@ -30,7 +30,7 @@ type Member struct {
 	ID               cluster.ID
 	Peer             string
 	Learner, Started bool
-	// Up is true while it runs and is in touch with its peers, and Behind while it has yet to catch up.
+	// Up is true while it runs and is connected to its peers, and Behind while it has yet to catch up.
 	Up, Behind bool
 
 	upSince time.Time
@@ -42,7 +42,8 @@ type Cluster struct {
 	// Leader is nil without a quorum.
 	Leader *Member
 
-	lastID cluster.ID
+	// LastID is the highest ID that a member has had.
+	LastID cluster.ID
 }
 
 // Found adds a voter that has long been running.
@@ -54,8 +55,8 @@ func (c *Cluster) Found(peer string) *Member {
 }
 
 func (c *Cluster) add(peer string) *Member {
-	c.lastID++
-	c.Members = append(c.Members, &Member{ID: c.lastID, Peer: peer})
+	c.LastID++
+	c.Members = append(c.Members, &Member{ID: c.LastID, Peer: peer})
 	return c.Members[len(c.Members)-1]
 }
 
@@ -70,7 +71,8 @@ func (c *Cluster) At(peer string) *Member {
 }
 
 func (c *Cluster) find(match func(*Member) bool) *Member {
-	if i := slices.IndexFunc(c.Members, match); i >= 0 {
+	i := slices.IndexFunc(c.Members, match)
+	if i >= 0 {
 		return c.Members[i]
 	}
 	return nil
@@ -101,7 +103,8 @@ func (c *Cluster) SetUp(m *Member, up bool, now time.Time) {
 }
 
 func (c *Cluster) elect() {
-	if total, up := c.Voters(); up < cluster.Majority(total) {
+	total, up := c.Voters()
+	if up < cluster.Majority(total) {
 		c.Leader = nil
 	} else if !c.Leader.Votes() || !slices.Contains(c.Members, c.Leader) {
 		c.Leader = c.find((*Member).Votes)
@@ -119,7 +122,8 @@ func (c *Cluster) settled(now time.Time) (voters int) {
 
 // AddLearner lists a member that has yet to start.
 func (c *Cluster) AddLearner(peer string, now time.Time) (*Member, error) {
-	switch total, _ := c.Voters(); {
+	total, _ := c.Voters()
+	switch {
 	case c.Leader == nil:
 		return nil, ErrNoLeader
 	case c.settled(now) < total:
@@ -155,7 +159,8 @@ func (c *Cluster) Promote(id cluster.ID) error {
 // Remove takes a member off the list.
 func (c *Cluster) Remove(id cluster.ID, now time.Time) error {
 	m := c.Member(id)
-	switch total, _ := c.Voters(); {
+	total, _ := c.Voters()
+	switch {
 	case c.Leader == nil:
 		return ErrNoLeader
 	case m == nil:
@@ -173,13 +178,14 @@ func (c *Cluster) Remove(id cluster.ID, now time.Time) error {
 
 // MoveLeader hands leadership to a voter.
 func (c *Cluster) MoveLeader(to cluster.ID) error {
-	switch heir := c.Member(to); {
+	transferee := c.Member(to)
+	switch {
 	case c.Leader == nil:
 		return ErrNoLeader
-	case !heir.Votes():
-		return ErrBadHeir
+	case !transferee.Votes():
+		return ErrBadTransferee
 	default:
-		c.Leader = heir
+		c.Leader = transferee
 		return nil
 	}
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/test/sim/membership"
 )
 
-// giveUp is far beyond what any change needs, so that a slow machine fails nothing.
-const giveUp = 2 * time.Minute
+// timeout is far beyond what any change needs, so that a slow machine fails nothing.
+const timeout = 2 * time.Minute
 
 // Each line is put to the model and, through the product's own client, to real etcd. Members go by
 // number, and every call goes through the first. The model says what the answer must be.
@@ -29,7 +29,11 @@ func TestTheModelAgreesWithEtcd(t *testing.T) {
 		size   int
 		script string
 	}{
-		{"one grows to two and shrinks again", 1, "remove 1; add 2; promote 2; add 2; add 3; lead 2; start 2; promote 2; promote 2; add 2; remove 2; remove 2; promote 2"},
+		{
+			"one grows to two and shrinks again", 1,
+			"remove 1; add 2; promote 2; add 2; add 3; lead 2; start 2; promote 2; promote 2; add 2; " +
+				"remove 2; remove 2; promote 2",
+		},
 		{"the dead go before the new", 3, "add 1; stop 3; add 1; add 4; remove 2; remove 3; add 4; remove 4"},
 		{"a dead learner can be promoted, and the quorum lost", 1, "add 2; start 2; stop 2; promote 2"},
 	} {
@@ -73,7 +77,10 @@ func newPair(t *testing.T, size int) *pair {
 		p.model.Found(m.PeerURL())
 	}
 	address := strings.TrimPrefix(p.real.Members[0].URL(), "http://")
-	p.client, err = etcd.Connect(func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address) }, "etcd", nil)
+	p.client, err = etcd.Connect(func(ctx context.Context) (net.Conn,
+		error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", address)
+	}, "etcd", nil)
 	p.must(err)
 	t.Cleanup(p.client.Close)
 	p.agree("at first")
@@ -97,7 +104,8 @@ func (p *pair) play(line string) {
 	}
 	m := p.real.Members[number-1]
 	peer, id := m.PeerURL(), cluster.ID(0)
-	if listed := p.model.At(peer); listed != nil {
+	listed := p.model.At(peer)
+	if listed != nil {
 		id = listed.ID
 	}
 	p.now = p.now.Add(membership.Settling)
@@ -121,15 +129,16 @@ func (p *pair) play(line string) {
 	p.agree(line)
 }
 
-// expect repeats a call while etcd turns it down for another reason, as it does until it has
+// expect repeats a call while etcd rejects it for another reason, as it does until it has
 // noticed the last change. A call that succeeds cannot be taken back, and so must have been expected to.
 func (p *pair) expect(line string, want error, call func() error) {
 	p.eventually(line, func() error {
-		switch got := call(); {
+		got := call()
+		switch {
 		case got == nil && want != nil:
 			p.Fatalf("%s: etcd accepted it, and the model says %v", line, want)
 		case got != nil && (want == nil || !strings.Contains(got.Error(), want.Error())):
-			return fmt.Errorf("etcd says %w, and the model %v", got, want) //nolint:errorlint // It may be nil.
+			return fmt.Errorf("etcd says %w, and the model %s", got, fmt.Sprint(want))
 		}
 		return nil
 	})
@@ -151,7 +160,8 @@ func (p *pair) agree(line string) {
 			p.ids[m.PeerURLs[0]] = m.ID
 			got = append(got, fmt.Sprint(m.PeerURLs[0], m.Learner, m.Started()))
 		}
-		if slices.Sort(got); !slices.Equal(got, want) {
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
 			return fmt.Errorf("etcd lists %q, and the model %q", got, want)
 		}
 		if seen.Quorum.OK() != (p.model.Leader != nil) {
@@ -164,7 +174,7 @@ func (p *pair) agree(line string) {
 func (p *pair) eventually(line string, check func() error) {
 	began := time.Now()
 	for err := check(); err != nil; err = check() {
-		if time.Since(began) > giveUp {
+		if time.Since(began) > timeout {
 			p.Fatalf("%s: %v", line, err)
 		}
 		time.Sleep(100 * time.Millisecond)

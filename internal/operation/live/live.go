@@ -1,0 +1,125 @@
+// Package live connects the Runner to a real cluster, and builds the request of each command. A decision that needs
+// more than a Snapshot, such as the preflight checks, is made here. The pure ones are in the packages under plan.
+package live
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/user"
+
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/kubectlcp/kubectl-cp/internal/action"
+	"github.com/kubectlcp/kubectl-cp/internal/capi"
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
+	"github.com/kubectlcp/kubectl-cp/internal/clock"
+	"github.com/kubectlcp/kubectl-cp/internal/observe"
+	"github.com/kubectlcp/kubectl-cp/internal/operation"
+	"github.com/kubectlcp/kubectl-cp/internal/operation/store"
+	"github.com/kubectlcp/kubectl-cp/internal/operation/store/hoststore"
+	"github.com/kubectlcp/kubectl-cp/internal/operation/store/leasestore"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+// Cluster is one cluster with its clients.
+type Cluster struct {
+	*clients.Set
+	Observer *observe.Observer
+	Prompter operation.Prompter
+	// HintsFor spells commands that reach the given cluster in the way that this process does.
+	HintsFor func(cluster.Target) health.Options
+
+	// limiter is shared by the clusters that [Cluster.Workload] returns.
+	limiter *observe.Limiter
+}
+
+// New returns the cluster that the clients lead to.
+func New(set *clients.Set, prompter operation.Prompter, hintsFor func(cluster.Target) health.Options) *Cluster {
+	c := &Cluster{Set: set, Prompter: prompter, HintsFor: hintsFor, limiter: observe.NewLimiter()}
+	c.Observer = &observe.Observer{
+		Clients:       set,
+		ReadOperation: func(ctx context.Context) (*cluster.Operation, error) { return c.Lease().Operation(ctx) },
+	}
+	return c
+}
+
+// Workload returns one of the Clusters that c manages. Several may be used at once, and each must be closed.
+func (c *Cluster) Workload(workload *capi.Cluster) *Cluster {
+	one := New(c.ForCluster(workload), c.Prompter, c.HintsFor)
+	one.Observer.Limiter = c.limiter
+	return one
+}
+
+// Hints spells commands for this cluster.
+func (c *Cluster) Hints() health.Options { return c.HintsFor(c.Target) }
+
+// Observe implements [operation.Observer].
+func (c *Cluster) Observe(ctx context.Context, view operation.View) *cluster.Snapshot {
+	if c.Hosts != nil && view.ExtraHosts != nil {
+		c.Hosts.Extra = view.ExtraHosts
+	}
+	return c.Observer.Observe(ctx, observe.Options{
+		Deep:         view.Deep,
+		Fresh:        view.Fresh,
+		Groups:       view.Groups,
+		SkipBalancer: view.SkipBalancer,
+		ConnectOnly:  view.ConnectOnly,
+	})
+}
+
+// Lease returns the cluster's lock, or nil if there is no API to keep one.
+func (c *Cluster) Lease() *leasestore.Store {
+	var lease *leasestore.Store
+	switch {
+	case c.Cluster != nil:
+		lease = leasestore.ForCluster(c.Cluster)
+	case c.API != nil:
+		lease = leasestore.InCluster(c.API)
+	default:
+		return nil
+	}
+	lease.Notify = c.Prompter.Notify
+	return lease
+}
+
+// Run carries a request out.
+func (c *Cluster) Run(ctx context.Context, request operation.Request, options action.Options) operation.Result {
+	identity := Identity()
+	runner := &operation.Runner{
+		Observer: c,
+		Executor: action.New(c.Set, options, identity),
+		Prompter: c.Prompter,
+		Clock:    clock.Wall{},
+		Hosts:    hoststore.New(c.Set),
+		Hints:    c.Hints,
+		Actor:    actor(),
+		Lease: func() store.Exclusive {
+			lease := c.Lease()
+			if lease == nil {
+				return nil
+			}
+			lease.Identity = identity
+			return lease
+		},
+	}
+	result := runner.Run(ctx, request)
+	result.Target = cmp.Or(result.Target, c.Target)
+	return result
+}
+
+// Identity names a holder of locks. Its suffix tells two runs apart that share a host and a process ID, as pods do.
+func Identity() string { return actor() + "/" + rand.String(5) }
+
+// actor names whoever runs this process, for others who find its lock.
+func actor() string {
+	name := "someone"
+	current, err := user.Current()
+	if err == nil {
+		name = current.Username
+	}
+	hostname, _ := os.Hostname()
+	return fmt.Sprintf("%s@%s (pid %d)", name, hostname, os.Getpid())
+}

@@ -1,0 +1,108 @@
+package operation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/operation/store"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// LockMode is how an operation relates to others on the same cluster.
+type LockMode int
+
+// The lock modes.
+const (
+	// Exclusive keeps a record in the Lease, and is refused while another such operation is unfinished.
+	Exclusive LockMode = iota
+	// Transient runs beside an unfinished operation, but not beside a running one.
+	// It starts without the lock only if the API is seen to be down.
+	Transient
+	// BestEffort takes the lock if it can, and runs in any case. It is for repairs.
+	BestEffort
+	// NoLock is for what does not change the control plane.
+	NoLock
+)
+
+// Decide chooses what to do from a Snapshot, and changes nothing. Its error may be [plan.NothingToDo].
+type Decide func(context.Context, *cluster.Snapshot) (*plan.Operation, error)
+
+// Request is what a command asks a [Runner] to do.
+type Request struct {
+	Invocation
+	Confirmation
+	Decide Decide
+	Lock   LockMode
+	// RecordOnHosts keeps a record on the hosts, for an operation that must work while the API is down.
+	RecordOnHosts bool
+	View          View
+	// Abort rolls the unfinished operation back, and deletes its record.
+	Abort bool
+	// WithoutBalancer lets an abort go on although it cannot enable the backends that the operation disabled.
+	WithoutBalancer bool
+}
+
+// Invocation is the command line of a request, less the flags that select the cluster.
+type Invocation struct {
+	Verb string
+	// Args say what is to be done, in a form that equal requests share.
+	Args []string
+	// ExtraArgs say how. A later run may change them and still resume the operation.
+	ExtraArgs []string
+}
+
+func (i Invocation) key() []string { return append([]string{i.Verb}, i.Args...) }
+
+// Began reports whether the record is that of the same request.
+func (i Invocation) Began(record *store.Record) bool { return slices.Equal(record.Request, i.key()) }
+
+// Confirmation holds the flags of every command that changes something.
+type Confirmation struct {
+	DryRun, Yes bool
+	// Timeout stops the run at the next safe point. Zero is no limit.
+	Timeout time.Duration
+	// TimeoutGrows lets each handover add the deadlines of its policy, which can allow hours for one pod.
+	TimeoutGrows bool
+}
+
+// View says what an observation has to cover. The zero value is an ordinary health check.
+type View struct {
+	// Fresh bypasses the apiserver's cache, so that a step sees the one before it.
+	Fresh bool
+	// Groups reads the workers' Machines too.
+	Groups bool
+	// Deep has the etcd members hash their data.
+	Deep bool
+	// SkipBalancer leaves the load balancer out.
+	SkipBalancer bool
+	// ConnectOnly leaves the whole control plane out.
+	ConnectOnly bool
+	// ExtraHosts are read although they are in none of the inventory's groups.
+	ExtraHosts []string
+}
+
+// covering adds what an unfinished operation needs. A host that has half left may be in no group any more.
+func (v View) covering(op *plan.Operation) View {
+	scope := op.Spec.Scope()
+	v.Groups = v.Groups || scope.GroupUID != ""
+	for _, t := range scope.Changed() {
+		if t.Host != "" {
+			v.ExtraHosts = append(v.ExtraHosts, t.Host)
+		}
+	}
+	return v
+}
+
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+// Usagef returns the error of a wrong command line or an invalid input file, formatted as by [fmt.Errorf].
+func Usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// IsUsage reports whether err is or wraps an error of [Usagef].
+func IsUsage(err error) bool { return errors.As(err, &usageError{}) }

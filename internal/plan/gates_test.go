@@ -1,0 +1,39 @@
+package plan_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/drain"
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/scenario"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
+)
+
+func TestGatesJudgeAStepByItsEffects(t *testing.T) {
+	for _, test := range []struct {
+		cluster         string
+		action          plan.Action
+		target, refusal string
+	}{
+		{"external 1 3; inventory", plan.UninstallEtcd, "e1", ""},
+		{"external 1 3; inventory; off e2", plan.UninstallEtcd, "e1", "only 1 of 3"},
+		{"external 1 2; inventory", plan.UninstallEtcd, "e1", "only 1 of 2"},
+		{"external 1 2; inventory", plan.RemoveMember, "e1", ""},
+		{"external 1 3; spare e4; off e2", plan.AddLearner, "e4", "no other may join"},
+		{"stacked 3; off cp2", plan.Defragment, "cp1", "would stall another"},
+		{"stacked 2; stop cp2 apiserver", plan.RestartControlPlane, "cp1", "only ready apiserver"},
+		{"stacked 1", plan.RestartControlPlane, "cp1", ""},
+		{"stacked 1; balancer", plan.DrainBackend, "cp1", "no other serving"},
+	} {
+		s := scenario.Build(strings.Split(test.cluster, "; ")...).Snapshot()
+		op := &plan.Operation{Spec: &drain.Spec{}}
+		op.UseLoadBalancer(s, false)
+		state := plan.NewState(op, s, health.Options{})
+		err := state.CheckEffects(plan.Do(test.action, plan.Bind(s, test.target), "%s"))
+		if (err == nil) != (test.refusal == "") || !strings.Contains(fmt.Sprint(err), test.refusal) {
+			t.Errorf("%+v: %v", test, err)
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package plan
+
+// SingleAPIServerNote is for a plan that restarts a cluster's only apiserver.
+const SingleAPIServerNote = "There is only one apiserver, so the API is down for some seconds while it restarts."
+
+// Maintenance is work on a node during which its apiserver cannot serve.
+type Maintenance struct {
+	Target Target
+	// Pending is true until the step that interrupts the apiserver has succeeded.
+	Pending bool
+	// Work is the steps that remain to be taken while the node is out of service.
+	Work []Step
+	// Recovery is the wait for the node to be fit again. Its Waiting is empty once the node is.
+	Recovery Step
+}
+
+// OutOfService is the one sequence that takes a node out of service and puts it back: disable its backend,
+// do the work, wait until the node has recovered, and enable the backend again.
+func (s *State) OutOfService(m Maintenance) []Step {
+	var steps []Step
+	if m.Pending {
+		steps = s.BeforeStop(m.Target)
+	}
+	steps = append(steps, m.Work...)
+	if m.Pending || m.Recovery.Waiting != "" {
+		steps = append(steps, m.Recovery.Within(HealthTimeout))
+	}
+	if s.RestoresBackend(m.Target) {
+		steps = append(steps, s.AfterReady(m.Target, m.Pending)...)
+	}
+	return steps
+}
+
+// RestoresBackend reports whether the target's backend is to be enabled after maintenance. One that was disabled
+// when the operation was confirmed, or that a user has disabled since, stays disabled.
+func (s *State) RestoresBackend(t Target) bool {
+	return s.UsesBalancer(t) && t.Backend.Enabled && (s.BackendEnabled(t) || s.DisabledByUs(t))
+}
+
+// StoppedByUs is true from our stop of the target's apiserver until it has been told to start again.
+func (s *State) StoppedByUs(t Target) bool {
+	return s.Begun(t, StopAPIServer, StartAPIServer) && !s.Done(StartAPIServer, t.Name)
+}
+
+// BackInService is the rollback of [State.BeforeStop].
+// willStart is true if an earlier step of the rollback has yet to bring the node back.
+func (s *State) BackInService(t Target, willStart bool) []Step {
+	node := s.Node(t.Name)
+	if node == nil || !s.UsesBalancer(t) || !t.Backend.Enabled || !s.DisabledByUs(t) {
+		return nil
+	}
+	if s.BackendEnabled(t) && !node.BackendDrained {
+		return nil
+	}
+	if s.Ready(t) && !willStart {
+		return s.AfterReady(t, false)
+	}
+	var steps []Step
+	mayRecover := !t.Unhealthy && !s.Unreachable(t.Name) && !s.Done(RestartFailed, t.Name)
+	if mayRecover {
+		steps = append(steps, WaitUntilReady(t, node.APIServer.Probe.Cause).AsOptional())
+	}
+	if node.BackendDrained && !t.BackendDrained && !willStart {
+		steps = append(steps, Do(ClearDrained, t, "Let %s back into the load balancer at its next sync"))
+	}
+	return steps
+}
+
+// WaitUntilReady is the wait for the target's apiserver.
+func WaitUntilReady(t Target, waiting string) Step {
+	return WaitOn("ready", t, "Wait until the apiserver on %s is ready", waiting)
+}
+
+// UntilBalancerKnown keeps a rollback from passing for complete while a backend may still be disabled.
+func (s *State) UntilBalancerKnown(rollback []Step) []Step {
+	why := s.BalancerUnknown()
+	if why != "" && len(rollback) == 0 {
+		return WaitForState(why)
+	}
+	return rollback
+}

@@ -1,0 +1,236 @@
+package scalenodes
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// kubeletTimeout allows for a load balancer that needs half a minute to notice a stopped apiserver,
+// and ends before Kubernetes would evict anything from a node that has lost the API.
+const kubeletTimeout = 45 * time.Second
+
+type planner struct {
+	*plan.State
+	spec *Spec
+}
+
+// Remaining removes the unhealthy nodes, joins the new ones, and then removes the healthy ones.
+func (p planner) Remaining() ([]plan.Step, error) {
+	why := p.unknown()
+	if why != "" {
+		return plan.WaitForState(why), nil
+	}
+	err := cmp.Or(p.checkSameCluster(), p.CheckSameBalancer())
+	if err != nil {
+		return nil, err
+	}
+	down, rest := p.SplitLeaving()
+	unhealthy := plan.Filter(rest, func(t plan.Target) bool { return t.Unhealthy })
+	healthy := plan.Filter(rest, func(t plan.Target) bool { return !t.Unhealthy })
+	steps := slices.Concat(
+		plan.ForEach(p.spec.Joining, p.pullImages),
+		p.SnapshotFirst(p.spec.SaveSnapshot),
+		plan.ForEach(slices.Concat(down, unhealthy), p.leave),
+		plan.ForEach(p.spec.Joining, p.join),
+		plan.ForEach(healthy, p.leave),
+	)
+	// A dead host's external member is still dead afterwards, and another operation has to remove it.
+	stillDown := plan.Filter(p.spec.Leaving, func(t plan.Target) bool { return t.Unhealthy && p.Etcd.External })
+	problem := plan.Problem(p.Report.Blockers(plan.Names(stillDown)...))
+	return plan.ThenVerify(steps, "Verify that Nodes and members agree and are healthy", problem), nil
+}
+
+func (p planner) pullImages(t plan.Target) []plan.Step {
+	if len(t.MissingImages) == 0 || p.Done(plan.PullImages, t.Name) {
+		return nil
+	}
+	return []plan.Step{plan.Do(plan.PullImages, t, "Pull the images that %s lacks")}
+}
+
+func (p planner) join(t plan.Target) []plan.Step {
+	var steps []plan.Step
+	if p.rollingBackJoin(t) {
+		steps = p.teardown(t)
+	}
+	joined := p.Done(plan.Join, t.Name)
+	if !joined {
+		steps = slices.Concat(steps, p.ClearStaleFiles(t), p.BeforeJoin(t))
+		steps = append(steps, plan.Do(plan.Join, t, "Join %s with kubeadm").Within(2*plan.HealthTimeout))
+	}
+	problem := p.joinProblem(t)
+	if !joined || problem != "" {
+		steps = append(steps, plan.WaitOn("healthy", t, "Wait until %s is healthy", problem).Within(p.healthTimeout(t)))
+	}
+	return append(steps, p.AfterReady(t, !joined)...)
+}
+
+// healthTimeout is short for a node on which a component keeps crashing, since it will not become healthy.
+func (p planner) healthTimeout(t plan.Target) time.Duration {
+	const maxRestarts = 5
+	node := p.node(t)
+	if node == nil {
+		return plan.HealthTimeout
+	}
+	pods := []*cluster.Pod{node.EtcdPod, node.APIServer.Pod, node.ControllerManager.Pod, node.Scheduler.Pod}
+	for _, pod := range pods {
+		if pod != nil && pod.Waiting == "CrashLoopBackOff" && pod.Restarts >= maxRestarts {
+			return time.Minute
+		}
+	}
+	return plan.HealthTimeout
+}
+
+// joinProblem says what keeps a joining host from being a healthy node.
+func (p planner) joinProblem(t plan.Target) string {
+	if p.node(t) == nil {
+		return "it has no Node yet"
+	}
+	return p.ProblemOf(t.Name)
+}
+
+func (p planner) leave(t plan.Target) []plan.Step {
+	return slices.Concat(p.drain(t), p.stopServing(t), p.verifyKubelets(t), p.remove(t), p.AfterRemoval(t, false))
+}
+
+// teardown removes a node without regard for its pods: one whose join failed, or one whose member is already gone.
+func (p planner) teardown(t plan.Target) []plan.Step { return append(p.stopServing(t), p.remove(t)...) }
+
+func (p planner) drain(t plan.Target) []plan.Step {
+	if p.node(t) == nil || !p.Reachable(t) || p.Done(plan.DrainNode, t.Name) {
+		return nil
+	}
+	timeout := p.spec.DrainTimeout
+	if p.spec.DrainTimeoutGrows {
+		extra := p.Op.Status.HandoverTime
+		timeout = max(timeout+extra, extra) // The sum can overflow.
+	}
+	return []plan.Step{plan.Do(plan.DrainNode, t, "Drain the pods of %s").Within(timeout)}
+}
+
+func (p planner) stopServing(t plan.Target) []plan.Step {
+	var steps []plan.Step
+	if p.awaitsReset(t) || p.inCluster(t) {
+		steps = p.BeforeStop(t)
+	}
+	if p.awaitsReset(t) && !p.Done(plan.StopAPIServer, t.Name) {
+		steps = append(steps, plan.Do(plan.StopAPIServer, t, "Stop the apiserver on %s gracefully"))
+	}
+	return steps
+}
+
+// verifyKubelets comes while the apiserver is stopped and can still be started again. A node that
+// reached the API through it alone shows then, however that came about.
+func (p planner) verifyKubelets(t plan.Target) []plan.Step {
+	wanted := p.spec.VerifyKubelets && !t.Unhealthy && p.Reachable(t)
+	if !wanted || p.pastReturn(t) || p.Done(plan.VerifyKubelets, t.Name) {
+		return nil
+	}
+	params := plan.KubeletsParams{Exempt: slices.Concat(p.spec.NotReady, plan.Names(p.spec.Leaving))}
+	step := plan.Do(plan.VerifyKubelets, t, "Verify that the other nodes reach the API without %s")
+	return []plan.Step{step.With(params).Within(kubeletTimeout)}
+}
+
+func (p planner) remove(t plan.Target) []plan.Step {
+	var steps []plan.Step
+	if p.member(t) != nil {
+		steps = p.MemberRemoval(t, t.MemberID != 0 && !t.Unhealthy)
+	}
+	if p.awaitsReset(t) {
+		title := "Reset %s, and delete the cluster's keys from it"
+		if p.spec.DeleteData && !p.Etcd.External {
+			title = "Reset %s, and delete the cluster's keys and data from it"
+		}
+		reset := plan.Do(plan.Reset, t, title).With(plan.WipeParams{KeepData: !p.spec.DeleteData})
+		reset.Irreversible = p.Etcd.External // With stacked etcd, the removal of the member is the point of no return.
+		steps = append(steps, reset)
+	}
+	if p.node(t) != nil {
+		steps = append(steps, plan.Do(plan.DeleteNode, t, "Delete the Node %s"))
+	}
+	return steps
+}
+
+// Gate demands that every node is healthy but those that are on their way in or out.
+func (p planner) Gate(step plan.Step) error {
+	why := p.unknown()
+	if why != "" {
+		return p.RefuseUnknown(why)
+	}
+	exempt := plan.Names(slices.Concat(p.spec.Leaving, plan.Filter(p.spec.Joining, p.rollingBackJoin)))
+	if step.Target != nil {
+		exempt = append(exempt, step.Target.Name)
+	}
+	err := plan.GateHealth(p.Report.Blockers(exempt...))
+	if err != nil {
+		return err
+	}
+	for _, t := range p.spec.Staying {
+		if p.node(t) == nil {
+			return p.Diverged("the Node %s is gone, although it was confirmed to stay", t.Name)
+		}
+	}
+	if p.Etcd.External && step.Has(plan.AddsMember|plan.StopsMember) {
+		return nil // kubeadm's join and reset leave an external etcd alone, even a member on the same host.
+	}
+	return p.CheckEffects(step)
+}
+
+func (p planner) checkSameCluster() error {
+	err := p.CheckSameHosts()
+	if err != nil {
+		return err
+	}
+	for _, node := range p.Nodes {
+		t := p.spec.Find(node.Name)
+		switch {
+		case t == nil, plan.Includes(p.spec.Joining, t.Name) && !p.Begun(*t, plan.Join):
+			return p.Diverged("the control-plane node %s has appeared since the plan was confirmed", node.Name)
+		case !p.sameNode(*t):
+			return p.Diverged("the Node %s is not the one that was confirmed", node.Name)
+		}
+	}
+	if p.Etcd.External {
+		return nil
+	}
+	return p.GateSameMembers()
+}
+
+// sameNode is false if another Node object has been registered under the target's name.
+func (p planner) sameNode(t plan.Target) bool {
+	node := p.node(t)
+	return node == nil || t.NodeUID == "" || node.UID == t.NodeUID
+}
+
+// node returns the target's node if it has a Node object, and otherwise nil.
+func (p planner) node(t plan.Target) *cluster.Node {
+	node := p.Node(t.Name)
+	if node == nil || node.UID == "" {
+		return nil
+	}
+	return node
+}
+
+// member returns the target's stacked member, or nil.
+func (p planner) member(t plan.Target) *cluster.MemberStatus {
+	if p.Etcd.External {
+		return nil
+	}
+	return p.MemberOf(t)
+}
+
+func (p planner) inCluster(t plan.Target) bool { return p.node(t) != nil || p.member(t) != nil }
+
+func (p planner) awaitsReset(t plan.Target) bool {
+	return p.Reachable(t) && !p.Done(plan.Reset, t.Name)
+}
+
+// unfinished is true while the target's host still needs work.
+func (p planner) unfinished(t plan.Target) bool {
+	return p.inCluster(t) || p.Begun(t, plan.Join) && !p.Done(plan.Reset, t.Name)
+}
+
+func (p planner) unknown() string { return cmp.Or(p.HostsUnknown(p.unfinished), p.BalancerUnknown()) }
