@@ -66,7 +66,7 @@ func TestExternalEtcd(t *testing.T) {
 		r.on("e1", "mv /root/ca-key.pem "+etcdSSL)
 		r.on("e2", "mkdir -p /var/lib/etcd/member")
 		r.must(r.lab.Host("e2").Cut(2380))
-		scale(r, "--etcd").exits(1, "leftovers: /var/lib/etcd", "e2 cannot reach", "e1 cannot reach").logged()
+		scale(r, "--etcd").exits(1, "stale files: /var/lib/etcd", "e2 cannot reach", "e1 cannot reach").logged()
 		r.must(r.lab.Host("e2").Reconnect())
 	})
 	r.step("rolls back a learner that does not start", func(r rig) {
@@ -79,7 +79,7 @@ func TestExternalEtcd(t *testing.T) {
 	})
 	r.step("grows to three, and drops no write", func(r rig) {
 		scale(r, "--etcd --set-aside-leftovers --dry-run").says(0,
-			"e2 gets backup-etcd.timer from e1", "e2 gets the certificate folder of e1, with the CA's key").logged()
+			"e2 gets backup-etcd.timer from e1", "e2 gets the certificate directory of e1, with the CA's key").logged()
 		load := r.writeEverywhere()
 		r.despiteKills("cp-scale --yes --etcd --set-aside-leftovers"+hosts).exits(0, "Scale etcd from 1 to 3").logged()
 		// w1 knows only cp1, whose apiserver restarts.

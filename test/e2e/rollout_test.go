@@ -261,7 +261,7 @@ func TestRolloutKinds(t *testing.T) {
 	r.step("SIGTERM leaves a surge to the next run, and --abort takes it back", func(r rig) {
 		before := r.workers("bare", 1)
 		r.start("cp-rollout --yes --node "+before[0]).reaches("start   Wait until the Machines").
-			signal(syscall.SIGTERM).exits(1, "is raised from 1 to 2").logged()
+			signal(syscall.SIGTERM).exits(1, "are raised from 1 to 2").logged()
 		r.kubectl("cp-rollout --abort --yes").exits(0, "Aborted").logged()
 		r.equal("workers", r.workers("bare", 1), before)
 		r.leavesNoTrace("default")
@@ -269,7 +269,7 @@ func TestRolloutKinds(t *testing.T) {
 	r.step("replicas that someone sets during a surge are kept", func(r rig) {
 		p := r.start("cp-rollout --yes --node " + r.workers("bare", 1)[0]).reaches("start   Wait until the Machines")
 		r.get("scale machineset bare --replicas 1")
-		p.exits(1, "someone has set the count of bare to 1").logged()
+		p.exits(1, "someone has set the replicas of bare to 1").logged()
 		r.workers("bare", 1)
 		r.kubectl("cp-rollout --abort --yes").exits(0)
 		r.leavesNoTrace("default")

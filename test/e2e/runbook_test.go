@@ -16,7 +16,8 @@ func lostQuorum(r rig, w etcdAccess) {
 	r.diagnoses(w.inventory, "Unhealthy etcd.quorum@etcd node.down@cp2 node.down@cp3")
 	r.diagnoses(w.endpoints, "Unhealthy etcd.quorum@etcd etcd.unreachable@cp2 etcd.unreachable@cp3")
 	r.diagnoses("", "Unhealthy api.endpoint@api")
-	r.kubectl("cp-etcd remove cp2 --yes"+w.inventory).exits(1, "no one quorum", "docs/lost-quorum.md").logged()
+	r.kubectl("cp-etcd remove cp2 --yes"+w.inventory).exits(1, "cannot confirm that etcd has quorum",
+		"docs/lost-quorum.md").logged()
 }
 
 // followRunbook follows docs/lost-quorum.md, and runs its commands for the host as they stand there.

@@ -24,7 +24,7 @@ func refusesHostsThatAreNotReady(r rig, hosts string) {
 	r.must(r.lab.Host("cp5").Cut(2380))
 	r.on("cp1", "echo '{}' > "+manifests+"haproxy.yaml")
 	r.scale(hosts, "--replicas 5").says(1,
-		"it has no kubelet", "leftovers: /var/lib/etcd", "port 2379 is in use",
+		"it has no kubelet", "stale files: /var/lib/etcd", "port 2379 is in use",
 		"cp5 cannot reach", "cp2 cannot reach", "haproxy.yaml",
 	).logged()
 	r.on("cp1", "rm "+manifests+"haproxy.yaml")
