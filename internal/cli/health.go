@@ -23,6 +23,7 @@ const (
 type healthOptions struct {
 	*connectionFlags
 	all, watch, deep bool
+	noShortcuts      bool
 	selector         string
 	wait             time.Duration
 }
@@ -62,7 +63,7 @@ cp-health -i inventory.yaml`),
 	flags.DurationVar(&o.wait, "wait", 0, "Wait this long for it to be healthy twice in a row")
 	flags.BoolVar(&o.deep, "deep", false,
 		"Also compare the members' data, which stalls each in turn while it reads its database")
-	flags.Bool("no-shortcuts", false, "Has no effect: port-forwards are always tried first")
+	flags.BoolVar(&o.noShortcuts, "no-shortcuts", false, "Do not dial a node's etcd directly when other routes fail")
 	o.connectionFlags = a.addConnectionFlags(command, ui.Prometheus)
 	return command
 }
@@ -107,6 +108,7 @@ func (o *healthOptions) run(ctx context.Context, args []string) error {
 		return err
 	}
 	defer s.Close()
+	s.Observer.NoDirectDial = o.noShortcuts
 	if o.watch {
 		return o.keepWatching(ctx, s)
 	}

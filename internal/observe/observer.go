@@ -28,6 +28,8 @@ type Observer struct {
 	ReadOperation func(context.Context) (*cluster.Operation, error)
 	// Limiter is shared by observers that run concurrently, and is nil for one that runs alone.
 	Limiter *Limiter
+	// NoDirectDial leaves out the route from this machine straight to a node's etcd member.
+	NoDirectDial bool
 
 	credentials        credentials
 	checkedSelfManaged bool

@@ -74,7 +74,8 @@ func (ob *observation) routes(ctx context.Context, ep etcdEndpoint, own *ownExec
 	for _, peer := range ob.peers(ep, ob.canRunEtcdctl) {
 		inPods = append(inPods, own.after(ob.byEtcdctl(peer.pods[kube.Etcd], ep, false)))
 	}
-	if haveTLS {
+	mayDialDirectly := ob.snapshot.Etcd.External || !ob.observer.NoDirectDial
+	if haveTLS && mayDialDirectly {
 		last := ob.byGRPC(ep, u, cluster.Route{Kind: cluster.RouteDirect}, direct)
 		if !ob.snapshot.Etcd.External {
 			// Nothing promises a route from here to the nodes, so only success means anything.

@@ -50,6 +50,7 @@ func New(set *clients.Set, prompter operation.Prompter, hintsFor func(cluster.Ta
 func (c *Cluster) Workload(workload *capi.Cluster) *Cluster {
 	one := New(c.ForCluster(workload), c.Prompter, c.HintsFor)
 	one.Observer.Limiter = c.limiter
+	one.Observer.NoDirectDial = c.Observer.NoDirectDial
 	return one
 }
 
