@@ -21,7 +21,8 @@ rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [openstackclusters]
     resourceNames: [my-infra]
-    verbs: [get]
+    # Restoring the chosen monitor records it on this object.
+    verbs: [get, patch]
   # The kubeconfig is for each apiserver's /readyz. It gets none of etcd's keys.
   - apiGroups: [""]
     resources: [secrets]

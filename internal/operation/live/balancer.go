@@ -1,7 +1,9 @@
 package live
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/balancer"
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/octavia"
@@ -34,10 +36,36 @@ func (c *Cluster) changePool(lock operation.LockMode, decide poolDecision) opera
 
 // SyncPool is the request of cp-lb sync.
 func (c *Cluster) SyncPool(policy lb.Policy) operation.Request {
-	decide := func(_ context.Context, pool lbsync.Pool, _ *cluster.Snapshot) (*plan.Operation, error) {
-		return pool.Sync(policy)
+	decide := func(ctx context.Context, pool lbsync.Pool, _ *cluster.Snapshot) (*plan.Operation, error) {
+		op, err := pool.Sync(policy)
+		if err != nil && !errors.As(err, new(plan.NothingToDo)) {
+			return nil, err
+		}
+		monitor, readErr := c.monitorToRestore(ctx)
+		if readErr != nil && op != nil {
+			// Traffic to a node that is not ready matters more than the monitor, so the backends still change.
+			op.AddNote("The monitor could not be checked: " + readErr.Error())
+			return op, nil
+		}
+		if monitor == nil {
+			return op, cmp.Or(readErr, err)
+		}
+		return pool.WithMonitor(op, *monitor)
 	}
 	return c.changePool(operation.Transient, decide)
+}
+
+// providerManaged is a load balancer whose provider can replace the monitor that the user chose.
+type providerManaged interface {
+	MonitorToRestore(context.Context) (*cluster.Monitor, error)
+}
+
+func (c *Cluster) monitorToRestore(ctx context.Context) (*cluster.Monitor, error) {
+	managed, ok := c.Balancer.(providerManaged)
+	if !ok {
+		return nil, nil
+	}
+	return managed.MonitorToRestore(ctx)
 }
 
 // PromoteBackend is the request of cp-lb promote.

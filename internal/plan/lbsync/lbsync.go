@@ -171,7 +171,17 @@ func (p Pool) SetMonitor(monitor cluster.Monitor) (*plan.Operation, error) {
 	if current != nil && *current == monitor {
 		return nil, plan.NothingToDo("the monitor already is " + DescribeMonitor(&monitor))
 	}
-	if !slices.ContainsFunc(p.state.Nodes, func(n cluster.Node) bool { return lb.Ready(&n) }) {
+	return p.WithMonitor(nil, monitor)
+}
+
+// WithMonitor sets the monitor after the steps of a sync, or on its own if sync is nil. It does so even if the
+// API's pool has that monitor, since the pool of another port may lack it.
+func (p Pool) WithMonitor(sync *plan.Operation, monitor cluster.Monitor) (*plan.Operation, error) {
+	canBeTried := slices.ContainsFunc(p.state.Nodes, func(n cluster.Node) bool { return lb.Ready(&n) })
+	if !canBeTried && sync != nil {
+		return sync, nil
+	}
+	if !canBeTried {
 		return nil, plan.Refuse("See why: "+p.state.Hints.CommandLine("health"),
 			"no apiserver is ready, so a new monitor cannot be tried")
 	}
@@ -179,7 +189,10 @@ func (p Pool) SetMonitor(monitor cluster.Monitor) (*plan.Operation, error) {
 		Action: plan.SetMonitor, Title: "Set the monitor to " + DescribeMonitor(&monitor), Params: monitor,
 	}
 	op := p.operation("set the load balancer's monitor", step)
-	op.AddNote("The present monitor is " + DescribeMonitor(current) +
+	if sync != nil {
+		op = p.operation(sync.Summary, append(sync.Spec.(*Spec).Steps, step)...)
+	}
+	op.AddNote("The present monitor is " + DescribeMonitor(p.state.Balancer.Monitor) +
 		". It is put back if the new one fails a ready node.")
 	return op, nil
 }
