@@ -39,7 +39,7 @@ type disruption struct {
 }
 
 var (
-	// etcd drops the writes that are on their way to the leader. Each fails at once, or hangs for up to 10 s.
+	// etcd drops the writes that are on their way to the leader. Each fails at once, or hangs until etcd times out.
 	// The limit is four because the four quick origins of writeEverywhere can all write at the same instant.
 	leaderMove = disruption{
 		title:    regexp.MustCompile(`leadership`),

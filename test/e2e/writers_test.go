@@ -20,7 +20,9 @@ import (
 )
 
 const (
-	writeTimeout = 15 * time.Second
+	// writeTimeout outlasts etcd's own, so that a write which etcd has dropped ends in etcd's error. That comes after
+	// 5 s and two election timeouts, which is 15 s with the installers' setting for an external etcd.
+	writeTimeout = 20 * time.Second
 	// writeLimit bounds the load even if nobody stops it.
 	writeLimit = 20 * time.Minute
 )
