@@ -79,7 +79,7 @@ func (t task) noPodForSnapshot(ctx context.Context, cause error) error {
 	if ctx.Err() != nil {
 		return cause
 	}
-	ways := "give -i INVENTORY, or etcd's certificates with --etcd-cacert, --etcd-cert and --etcd-key"
+	ways := "give --ssh, -i INVENTORY, or etcd's certificates with --etcd-cacert, --etcd-cert and --etcd-key"
 	if t.target == nil { // The snapshot only precedes another change.
 		ways += "; or go on without one, with --no-snapshot"
 	}

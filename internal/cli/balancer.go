@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"path"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -16,7 +14,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/execlb"
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/haproxy"
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/octavia"
-	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
@@ -176,23 +174,15 @@ func (s *session) haproxy(settings map[string]string) (lb.Balancer, error) {
 			options.Hosts = append(options.Hosts, s.Hosts.SSH(name))
 			continue
 		}
-		target := host.Target{Address: name, Local: name == "localhost"}
-		user, rest, ok := strings.Cut(name, "@")
-		if ok {
-			target.User, target.Address = user, rest
-		}
-		address, port, err := net.SplitHostPort(target.Address)
-		if err == nil {
-			target.Port, _ = strconv.Atoi(port)
-			if target.Port < 1 || target.Port > 65535 {
-				return nil, fmt.Errorf("--lb-host: %q has no valid port", name)
-			}
-			target.Address = address
-		}
-		if target.Address == "" {
+		if name == "" {
 			return nil, errors.New("--lb-host has an empty name")
 		}
-		options.Hosts = append(options.Hosts, s.SSH.Host(target))
+		target, err := inventory.ParseTarget(name)
+		if err != nil {
+			return nil, fmt.Errorf("--lb-host: %w", err)
+		}
+		target.Local = name == "localhost"
+		options.Hosts = append(options.Hosts, s.SSH.Host(s.ssh.withLoginDefaults(target)))
 	}
 	return haproxy.New(options)
 }

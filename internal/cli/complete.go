@@ -45,7 +45,7 @@ func (x *connectionFlags) addCompletions(command *cobra.Command) {
 	}
 	for name, names := range map[string]lister{
 		"capi-cluster": clusterNames, "remove": leaverNames, "node": machineNamesOf, "lb-host": hostNames,
-		"context": contextNames, "namespace": namespaceNames,
+		"context": contextNames, "namespace": namespaceNames, "add": hostNames, "like": controlPlaneNames,
 	} {
 		if command.Flags().Lookup(name) != nil {
 			_ = command.RegisterFlagCompletionFunc(name,
@@ -70,6 +70,7 @@ func (x *connectionFlags) completer(names lister, isArgument bool) cobra.Complet
 		if !strings.Contains(command.Use, "[CLUSTER]") {
 			args = nil
 		}
+		x.completing = true
 		x.acceptNewHostKeys = false // A tab changes nothing.
 		s, err := x.open(args)
 		if err != nil {
@@ -151,11 +152,18 @@ func controlPlaneNames(ctx context.Context, s *session) []string {
 
 func leaverNames(ctx context.Context, s *session) []string {
 	external, _ := s.flags.GetBool("etcd")
-	if external && s.Hosts != nil {
+	if external && s.inventory != "" {
 		return s.Hosts.Inventory.Etcd
 	}
-	if s.Hosts == nil && s.capiCluster == "" && s.findChanged(ctx) != nil {
-		return nil
+	if external {
+		return memberNames(ctx, s)
+	}
+	if s.Hosts == nil && s.capiCluster == "" {
+		// A management cluster's own nodes are not what is meant, but any other cluster's are.
+		_, err := s.management(ctx)
+		if err == nil && s.findChanged(ctx) != nil {
+			return nil
+		}
 	}
 	return controlPlaneNames(ctx, s)
 }
@@ -166,7 +174,7 @@ func machineNamesOf(ctx context.Context, s *session) (names []string) {
 	}
 	management, err := s.management(ctx)
 	if err != nil {
-		return nil
+		return controlPlaneNames(ctx, s)
 	}
 	clusters, _ := management.ListGroups(ctx, s.Namespace, "")
 	for _, h := range clusters {

@@ -27,6 +27,9 @@ type connectionFlags struct {
 
 	inventory, knownHosts string
 	acceptNewHostKeys     bool
+	ssh                   sshFlags
+	// completing is true while a shell asks for completions, which must neither print nor prompt.
+	completing bool
 
 	etcdCA, etcdCert, etcdKey string
 	etcdEndpoints             []string
@@ -41,7 +44,8 @@ func (a *app) addConnectionFlags(command *cobra.Command, moreFormats ...ui.Forma
 	flags.VarP(formats, "output", "o", "Output `FORMAT`: "+formats.words())
 	flags.StringVar(&x.capiCluster, "capi-cluster", "", "The Cluster API `CLUSTER` to work on")
 	flags.StringVarP(&x.inventory, "inventory", "i", "",
-		"Reach the hosts of this KubeKey inventory `FILE` over SSH [$KUBECTL_CP_INVENTORY]")
+		"Reach the hosts of this Ansible or KubeKey inventory `FILE` over SSH [$KUBECTL_CP_INVENTORY]")
+	x.ssh.addFlags(flags)
 	flags.StringVar(&x.knownHosts, "known-hosts", "",
 		"Check host keys against this `FILE` rather than ~/.ssh/known_hosts")
 	flags.BoolVar(&x.acceptNewHostKeys, "accept-new-host-keys", false, "Record the keys of unknown hosts")
@@ -94,6 +98,9 @@ func (x *connectionFlags) complete(args []string) error {
 			return usagef("the Cluster's name is empty")
 		}
 	}
+	if err := x.validateSSH(); err != nil {
+		return err
+	}
 	switch {
 	case x.probeTimeout <= 0:
 		return usagef("--probe-timeout must be above zero")
@@ -102,7 +109,9 @@ func (x *connectionFlags) complete(args []string) error {
 	case x.capiCluster != "": // The environment describes the cluster at hand, not one that it manages.
 		return nil
 	}
-	x.inventory = cmp.Or(x.inventory, x.getenv("KUBECTL_CP_INVENTORY"))
+	if !x.ssh.enabled() {
+		x.inventory = cmp.Or(x.inventory, x.getenv("KUBECTL_CP_INVENTORY"))
+	}
 	x.etcdCA = cmp.Or(x.etcdCA, x.getenv("ETCDCTL_CACERT"))
 	x.etcdCert = cmp.Or(x.etcdCert, x.getenv("ETCDCTL_CERT"))
 	x.etcdKey = cmp.Or(x.etcdKey, x.getenv("ETCDCTL_KEY"))
@@ -116,7 +125,7 @@ func (x *connectionFlags) complete(args []string) error {
 func (x *connectionFlags) refuseFlagsForOne(with string) error {
 	forOne := []string{
 		"inventory", "etcd-cacert", "etcd-cert", "etcd-key", "etcd-endpoints", "lb-host", "lb-backend", "lb-id",
-		"lb-exec",
+		"lb-exec", "ssh",
 	}
 	for _, flag := range forOne {
 		if x.flags.Changed(flag) {
@@ -138,7 +147,13 @@ func (x *connectionFlags) hints(target cluster.Target) health.Options {
 			}
 			words = append(words, health.ShellQuote(name), "-n", health.ShellQuote(namespace))
 		}
-		flags := []string{"kubeconfig", "context", "inventory", "known-hosts", "etcd-cacert", "etcd-cert", "etcd-key"}
+		if x.ssh.enabled() {
+			words = append(words, x.ssh.argument())
+		}
+		flags := []string{
+			"kubeconfig", "context", "inventory", "ssh-user", "ssh-key", "ssh-config", "known-hosts",
+			"etcd-cacert", "etcd-cert", "etcd-key",
+		}
 		if !strings.HasPrefix(verb, "etcd") {
 			flags = append(flags, balancerFlags()...)
 		}

@@ -51,7 +51,7 @@ cp-health -A
 cp-health prod --wait 5m
 
 # When the API is down
-cp-health -i inventory.yaml`),
+cp-health --ssh=cp1,cp2,cp3`),
 		Args: optionalArgument,
 		RunE: func(command *cobra.Command, args []string) error { return o.run(command.Context(), args) },
 	}

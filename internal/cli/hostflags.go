@@ -106,7 +106,7 @@ func (h *hostFlags) scaleOptions(s *session) (live.ScaleOptions, error) {
 		err = h.complete(s.inventory)
 	case len(given) > 0:
 		name, _, _ := strings.Cut(given[0], "=")
-		err = usagef("%s needs an inventory: -i FILE", name)
+		err = usagef("%s needs an inventory or SSH access: -i FILE, or --ssh", name)
 	default:
 		h.settings.Drain = inspect.MachineDrain()
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/pkg/scale"
 )
@@ -20,7 +21,9 @@ type scaleOptions struct {
 	confirmFlags
 	request scale.Request
 	hosts   hostFlags
-	abort   bool
+	// add is --add as it was typed.
+	add   []string
+	abort bool
 }
 
 func (a *app) scaleCommand() *cobra.Command {
@@ -36,7 +39,8 @@ you choose others. If it is interrupted, the same command finishes the job.
 CLUSTER is a Cluster API Cluster. With none, it means the kubeconfig's own cluster if that manages
 itself, and otherwise the namespace's only Cluster.
 
-With -i it scales a kubeadm cluster over SSH, with the spare hosts of the group kube_control_plane.
+With --ssh or -i it scales a kubeadm cluster over SSH. The hosts that join are those of --add, or else
+the spare hosts of the inventory's group kube_control_plane.
 With --etcd as well it scales an external etcd; without --replicas, to match the group etcd.
 
 Exit codes: 0 done or nothing to do, 1 refused, declined or failed, 2 wrong usage.`,
@@ -46,6 +50,9 @@ cp-scale prod --replicas 5 --dry-run
 
 # Shrink, and let an unhealthy node be one of those that leave
 cp-scale prod --replicas 3 --prefer-unhealthy
+
+# Swap a kubeadm node for another host, with no inventory
+cp-scale --ssh --replicas 3 --remove cp1 --add 10.0.0.14
 
 # Swap a kubeadm node for a spare host, behind HAProxy
 cp-scale -i inventory.yaml --replicas 3 --remove cp2 --lb-host lb1,lb2
@@ -58,6 +65,7 @@ cp-scale -i inventory.yaml --etcd`),
 	flags := command.Flags()
 	flags.IntVar(&o.request.Replicas, "replicas", 0, "The number `N` of nodes at the end")
 	flags.StringSliceVar(&o.request.Remove, "remove", nil, "These `NODES` must be among those that leave")
+	flags.StringSliceVar(&o.add, "add", nil, "These `HOSTS` join: [USER@]HOST[:PORT], or names in the inventory")
 	flags.BoolVar(&o.request.PreferUnhealthy, "prefer-unhealthy", false, "Remove unhealthy nodes before old ones")
 	flags.Var(oneOf(&o.request.Order, scale.Oldest, scale.Balanced), "order",
 		"The `RULE` for who leaves: oldest, or balanced across zones")
@@ -84,6 +92,8 @@ func (o *scaleOptions) validate() error {
 		return usagef("--timeout must not be negative")
 	case o.abort && (counted || len(r.Remove) > 0):
 		return usagef("--abort takes no --replicas and no --remove")
+	case o.flags.Changed("add") && len(o.add) == 0:
+		return usagef("--add names no host")
 	case o.abort:
 	case !counted && !r.ExternalEtcd:
 		return usagef("--replicas is required: it is the number of nodes at the end")
@@ -106,6 +116,9 @@ func (o *scaleOptions) arguments() []string {
 	}
 	if len(r.Remove) > 0 {
 		args = append(args, "--remove", strings.Join(slices.Compact(slices.Sorted(slices.Values(r.Remove))), ","))
+	}
+	if len(o.add) > 0 {
+		args = append(args, "--add", strings.Join(slices.Compact(slices.Sorted(slices.Values(o.add))), ","))
 	}
 	if r.Order != scale.Oldest {
 		args = append(args, "--order", string(r.Order))
@@ -134,9 +147,14 @@ func (o *scaleOptions) run(ctx context.Context, args []string) error {
 	case s.Hosts != nil && (r.MarkOnly || r.IgnoreGitOps):
 		return usagef("--mark-only and --ignore-gitops are for Cluster API, and do not go with an inventory")
 	case s.Hosts == nil && r.ExternalEtcd:
-		return usagef("--etcd needs an inventory: -i FILE")
+		return usagef("--etcd needs an inventory or SSH access: -i FILE, or --ssh")
 	case s.Hosts == nil && r.AllowEven:
-		return usagef("--allow-even needs an inventory: -i FILE")
+		return usagef("--allow-even needs an inventory or SSH access: -i FILE, or --ssh")
+	case s.Hosts == nil && len(o.add) > 0:
+		return usagef("--add needs an inventory or SSH access: -i FILE, or --ssh")
+	}
+	if err := o.addSpares(s); err != nil {
+		return err
 	}
 	options, err := o.hosts.scaleOptions(s)
 	if err != nil {
@@ -147,4 +165,19 @@ func (o *scaleOptions) run(ctx context.Context, args []string) error {
 	request.Confirmation = o.confirmation(o.flags)
 	request.Abort = o.abort
 	return s.runOrAbort(ctx, request, options.Actions)
+}
+
+func (o *scaleOptions) addSpares(s *session) (err error) {
+	if len(o.add) == 0 {
+		return nil
+	}
+	role := inventory.ControlPlane
+	if o.request.ExternalEtcd {
+		role = inventory.Etcd
+	}
+	o.request.Add, err = s.Hosts.AddSpares(role, o.add)
+	if err != nil {
+		return usagef("--add: %w", err)
+	}
+	return nil
 }

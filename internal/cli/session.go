@@ -9,7 +9,6 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
 	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
-	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/internal/operation/live"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
@@ -25,11 +24,15 @@ type session struct {
 
 func (x *connectionFlags) newSession() *session {
 	ssh := host.NewPool(host.Options{
-		KnownHostsFile: x.knownHosts, AcceptNewHostKeys: x.acceptNewHostKeys, Warn: x.Notify,
+		KnownHostsFile:    x.knownHosts,
+		AcceptNewHostKeys: x.acceptNewHostKeys,
+		ConfigFile:        x.ssh.configFile,
+		Warn:              x.Notify,
 	})
 	// The Prompter is a pointer, since a command may still redirect the terminal's streams.
 	s := &session{x, live.New(&clients.Set{Timeout: x.probeTimeout, SSH: ssh}, &x.Terminal, x.hints)}
 	s.FindBalancer = s.findBalancer
+	s.Set.Interactive = func() bool { return !x.completing && x.Interactive() }
 	s.EtcdFromEnvironment = !slices.ContainsFunc([]string{"etcd-cacert", "etcd-cert", "etcd-endpoints"},
 		x.flags.Changed)
 	return s
@@ -66,15 +69,12 @@ func (s *session) loadFiles() (err error) {
 	if err != nil {
 		return err
 	}
-	if s.inventory != "" {
-		hosts, err := inventory.Load(s.inventory)
-		if err != nil {
-			return err
-		}
-		s.Hosts = &inventory.Connections{Inventory: hosts, Pool: s.SSH}
+	if err := s.loadHosts(); err != nil {
+		return err
 	}
 	err = cmp.Or(s.loadKubeconfig(), s.checkBalancer())
-	if err == nil && s.ContextAPI == nil && (s.capiCluster != "" || s.Hosts == nil && len(s.EtcdEndpoints) == 0) {
+	hasHosts := s.Hosts != nil && len(s.Hosts.Inventory.Hosts) > 0
+	if err == nil && s.ContextAPI == nil && (s.capiCluster != "" || !hasHosts && len(s.EtcdEndpoints) == 0) {
 		return errNoKubeconfig
 	}
 	return err

@@ -41,8 +41,10 @@ type Set struct {
 
 	// SSH holds the connections to the inventory's hosts, and to those of a load balancer.
 	SSH *host.Pool
-	// Hosts is nil without an inventory.
+	// Hosts is nil without an inventory or --ssh.
 	Hosts *inventory.Connections
+	// Interactive, if set, reports whether ssh may prompt on the terminal.
+	Interactive func() bool
 
 	// FindBalancer returns the cluster's load balancer and its kind, or nil if it has none.
 	FindBalancer func(context.Context, *capi.Cluster) (lb.Balancer, string, error)
@@ -68,6 +70,8 @@ type Set struct {
 	derived bool
 	// balancerFound is true once FindBalancer has succeeded.
 	balancerFound bool
+	// hostsFound is true once [Set.FindHosts] has succeeded.
+	hostsFound bool
 }
 
 // Member returns the client for an etcd member, or nil if it did not respond in the latest observation.

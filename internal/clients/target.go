@@ -65,7 +65,7 @@ func (s *Set) Management(ctx context.Context, name string) (*capi.Management, er
 	if !errors.Is(err, capi.ErrNotInstalled) {
 		return management, err
 	}
-	hint := "for a kubeadm cluster, name its hosts with -i INVENTORY"
+	hint := "for a kubeadm cluster, reach its hosts with --ssh or -i INVENTORY"
 	if name != "" {
 		hint = fmt.Sprintf("%q would be one of its Clusters, and --context chooses another context", name)
 	}
@@ -95,7 +95,10 @@ func (s *Set) Resolve(ctx context.Context, name string) error {
 // ResolveForChange is [Set.Resolve] for a command that needs a Cluster or an inventory. With neither, the
 // target is the kubeconfig's own cluster if it manages itself, and otherwise the namespace's only Cluster.
 func (s *Set) ResolveForChange(ctx context.Context, name string) error {
-	if name != "" || s.Hosts != nil {
+	if s.Hosts != nil {
+		return s.FindHosts(ctx)
+	}
+	if name != "" {
 		return s.Resolve(ctx, name)
 	}
 	management, err := s.Management(ctx, "")

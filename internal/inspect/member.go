@@ -24,6 +24,15 @@ func (in Inspector) MemberTemplate(
 	mapping := etcdservice.HostMapping{
 		PeerNames: []string{peer.Host, facts.Hostname}, Name: t.Host, Addresses: map[string]string{},
 	}
+	// A host that no file describes goes by its address, which must not end up in the names of a member or its files.
+	_, err = netip.ParseAddr(peer.Host)
+	if err == nil {
+		mapping.PeerNames = []string{facts.Hostname}
+	}
+	listed, _ := in.Clients.Hosts.Inventory.Host(t.Host)
+	if listed.Unlisted && in.Clients.Facts(t.Name) != nil {
+		mapping.Name = in.Clients.Facts(t.Name).Hostname
+	}
 	for _, member := range in.Snapshot.Membership().Members {
 		mapping.Taken = append(mapping.Taken, member.Name)
 	}

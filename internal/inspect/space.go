@@ -23,7 +23,7 @@ func (in Inspector) RoomToDefragment(ctx context.Context, member *cluster.Member
 	if !known {
 		free, known = in.freeOnNode(ctx, member.Host)
 		place = "the kubelet's file system"
-		hint += " If etcd has a disk of its own, give -i INVENTORY, which checks that one."
+		hint += " If etcd has a disk of its own, give --ssh or -i INVENTORY, which checks that one."
 	}
 	// etcd keeps writing its log meanwhile, in files of this size.
 	const walSegment = 64 << 20

@@ -2,7 +2,9 @@ package inventory
 
 import (
 	"cmp"
+	"context"
 	"slices"
+	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -16,6 +18,9 @@ type Connections struct {
 	Extra []string
 	// DefaultUser and DefaultKeyFile apply to the hosts that have none of their own.
 	DefaultUser, DefaultKeyFile string
+
+	// prompted names the hosts that LogInInteractively has tried.
+	prompted []string
 }
 
 // IncludeAt adds the hosts that the URLs point at to Extra, and reports whether any was new.
@@ -51,4 +56,15 @@ func (c *Connections) SSH(name string) *host.Host {
 	h.SSH.User = cmp.Or(h.SSH.User, c.DefaultUser)
 	h.SSH.PrivateKeyPath = cmp.Or(h.SSH.PrivateKeyPath, c.DefaultKeyFile)
 	return c.Pool.Host(h.SSH)
+}
+
+// LogInInteractively is [host.LogInInteractively] for the relevant hosts, each of which is tried only once.
+func (c *Connections) LogInInteractively(ctx context.Context, timeout time.Duration) {
+	var hosts []*host.Host
+	for _, h := range c.Relevant() {
+		if appendOnce(&c.prompted, h.Name) {
+			hosts = append(hosts, c.SSH(h.Name))
+		}
+	}
+	host.LogInInteractively(ctx, hosts, timeout)
 }

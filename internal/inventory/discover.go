@@ -226,15 +226,12 @@ func (c *Connections) includeURLs(urls []string) *Host {
 	return h
 }
 
-// Restore makes a host of an interrupted operation relevant under the name that the record has for it, if the
-// inventory has no file. The Node that it was found by may be gone by now.
+// Restore makes a host of an interrupted operation relevant, although it may be in no group any more.
+// Without a file, the Node that it was found by may be gone too, so it is added under the name in the record.
 func (c *Connections) Restore(name, address string) {
 	address, valid := parseAddress(address)
-	if c.Inventory.Format != Discovered || name == "" || !valid {
-		return
-	}
 	_, listed := c.Inventory.Host(name)
-	if !listed {
+	if !listed && valid && c.Inventory.Format == Discovered {
 		h := c.find(func(h Host) bool { return slices.Contains(h.addresses(), address) })
 		if h == nil {
 			h = c.add(name, host.Target{Address: address, Alias: name})
@@ -269,7 +266,7 @@ func (c *Connections) add(name string, target host.Target) *Host {
 		name = net.JoinHostPort(name, strconv.Itoa(cmp.Or(target.Port, 22)))
 	}
 	target.DefaultToLocalUser = c.Inventory.Format == Discovered || c.Inventory.Format == Ansible
-	c.Inventory.Hosts = append(c.Inventory.Hosts, Host{Name: name, SSH: target})
+	c.Inventory.Hosts = append(c.Inventory.Hosts, Host{Name: name, SSH: target, Unlisted: true})
 	return &c.Inventory.Hosts[len(c.Inventory.Hosts)-1]
 }
 

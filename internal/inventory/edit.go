@@ -108,8 +108,8 @@ func (e *editor) addMissing(g *group, hosts []string) {
 		e.covered.Insert(name)
 		missing = append(missing, name)
 		// Ansible defines a host wherever a group lists it.
-		h, _ := e.inv.Host(name)
-		if h.Line == 0 && e.inv.Format != Ansible {
+		h, known := e.inv.Host(name)
+		if (!known || h.Unlisted) && e.inv.Format != Ansible {
 			e.add(0, "define the host %s in spec.hosts", name)
 		}
 	}

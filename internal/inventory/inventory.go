@@ -79,6 +79,8 @@ type Host struct {
 	SSH               host.Target
 	InternalAddresses []netip.Addr
 	Line              int
+	// Unlisted is true if no file describes the host, so that its Name may be an address or an alias.
+	Unlisted bool
 
 	// otherAddresses are those that the host itself reported.
 	otherAddresses []string

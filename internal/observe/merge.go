@@ -122,7 +122,9 @@ func (ob *observation) attachHost(entry *inventoryHost) *hostInfo {
 	owned := stated
 	if entry.facts != nil {
 		owned = append(slices.Clone(stated), entry.facts.Addresses...)
-		if entry.facts.Etcd == nil || len(entry.facts.Manifests) > 0 { // kubeadm names a Node after its host.
+		// kubeadm names a Node after its host. Without a file, an etcd host has no better name either.
+		isEtcdOnly := entry.facts.Etcd != nil && len(entry.facts.Manifests) == 0
+		if !isEtcdOnly || entry.Unlisted {
 			name = strings.ToLower(entry.facts.Hostname)
 		}
 	}

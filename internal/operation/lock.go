@@ -48,7 +48,7 @@ func (r *run) lockLease(ctx context.Context, lock *optionalLock, mode LockMode, 
 	case required && failure.MissingRights != "":
 		return plan.Refuse("It needs "+failure.MissingRights+".", "%v", err)
 	case required && !excused:
-		return plan.Refuse("Another run may hold it, so try again. With an inventory, if the API cannot be used "+
+		return plan.Refuse("Another run may hold it, so try again. With --ssh or -i, if the API cannot be used "+
 			"and nobody else is changing the cluster, add --kubeconfig /dev/null.", "%v", err)
 	}
 	r.Prompter.Notify("Going on without the lock: " + failure.Cause + ".")

@@ -82,7 +82,7 @@ type View struct {
 	// ConnectOnly leaves the whole control plane out.
 	ConnectOnly bool
 	// ExtraHosts are read although they are in none of the inventory's groups.
-	ExtraHosts []string
+	ExtraHosts []plan.Target
 }
 
 // covering adds what an unfinished operation needs. A host that has half left may be in no group any more.
@@ -91,7 +91,7 @@ func (v View) covering(op *plan.Operation) View {
 	v.Groups = v.Groups || scope.GroupUID != ""
 	for _, t := range scope.Changed() {
 		if t.Host != "" {
-			v.ExtraHosts = append(v.ExtraHosts, t.Host)
+			v.ExtraHosts = append(v.ExtraHosts, t)
 		}
 	}
 	return v

@@ -107,7 +107,7 @@ func (e *evaluator) checkSSH() {
 	for _, host := range e.Hosts {
 		if !host.SSH.OK() && !e.hostDown(host.Name) && (nobodyAnswered || slices.Contains(inUse, host.Name)) {
 			e.add(SeverityUnknown, CheckHostSSH, host.Name, "could not read the host over SSH ("+host.SSH.Cause+")",
-				"Check its entry in the inventory.")
+				"Check that ssh reaches it in that way, and its entry in the inventory or the --ssh flags.")
 		}
 	}
 }

@@ -22,7 +22,7 @@ func (e *evaluator) checkAPI() {
 	mayBeReady := func(n cluster.Node) bool { return !n.APIServer.Probe.Unhealthy() }
 	noneReady := len(e.Nodes) > 0 && !slices.ContainsFunc(e.Nodes, mayBeReady)
 	bypassHint := "See what is behind it without the API: " + e.CommandLine("health", "--etcd-endpoints", "URL,...") +
-		" with etcd's certificates, or with -i INVENTORY."
+		" with etcd's certificates, or with --ssh or -i INVENTORY."
 	switch {
 	case e.outage != nil:
 		e.outage.Symptoms = append(e.outage.Symptoms, message)
@@ -198,7 +198,7 @@ func (e *evaluator) hasError(subject string) bool {
 }
 
 const etcdAccessHint = "Give etcd's certificates (--etcd-cacert, --etcd-cert, --etcd-key) " +
-	"and --etcd-endpoints that you can reach, or -i INVENTORY."
+	"and --etcd-endpoints that you can reach, or --ssh=HOST,... or -i INVENTORY."
 
 func (e *evaluator) checkUnprobedMembers() {
 	if e.outage != nil {

@@ -117,6 +117,7 @@ func (d *decider) spares(n int, group string, check func(cluster.Host) (bool, st
 		spare, why := check(host)
 		switch {
 		case !spare:
+		case len(d.request.Add) > 0 && !slices.Contains(d.request.Add, host.InventoryName):
 		case !host.SSH.OK():
 			others = append(others, host.Name+" cannot be read over SSH ("+host.SSH.Cause+")")
 		case why != "":
@@ -125,10 +126,15 @@ func (d *decider) spares(n int, group string, check func(cluster.Host) (bool, st
 			usable = append(usable, host.Name)
 		}
 	}
+	withOthers := func(reason string) string { return strings.Join(append([]string{reason}, others...), "; ") }
+	if len(d.request.Add) > 0 && (len(usable) != max(n, 0) || len(others) > 0) {
+		reason := fmt.Sprintf("%d must join, and --add names %d that can", max(n, 0), len(usable))
+		return nil, refuse("Make --add, --remove and --replicas agree, or fix those hosts.", "%s", withOthers(reason))
+	}
 	if len(usable) < n {
 		reason := fmt.Sprintf("%d must join, and the inventory's group %s has %d to spare", n, group, len(usable))
-		return nil, refuse("Add hosts to that group, or fix those that it has.", "%s",
-			strings.Join(append([]string{reason}, others...), "; "))
+		return nil, refuse("Name hosts with --add, add them to that group, or fix those that it has.", "%s",
+			withOthers(reason))
 	}
 	slices.Sort(usable)
 	return usable[:max(n, 0)], nil

@@ -31,6 +31,8 @@ type Request struct {
 	Replicas int
 	// Remove names nodes that must be among those that leave.
 	Remove []string
+	// Add names the spare hosts that join, as the inventory does. If it is empty, the first by name do.
+	Add []string
 	// PreferUnhealthy takes unhealthy nodes before old ones.
 	PreferUnhealthy bool
 	Order           Order

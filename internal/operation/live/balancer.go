@@ -116,7 +116,7 @@ func (c *Cluster) tryMonitor(ctx context.Context, s *cluster.Snapshot, monitor c
 		}
 		status, err := c.Observer.ProbeAnonymously(ctx, node.Name, monitor.URLPath)
 		if err != nil {
-			return plan.Refuse("Run it again, or with -i INVENTORY.",
+			return plan.Refuse("Run it again, or with --ssh or -i INVENTORY.",
 				"could not try %s on %s: %v", monitor.URLPath, node.Name, err)
 		}
 		if !balancer.Expects(monitor.ExpectedCodes, status) {

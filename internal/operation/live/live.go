@@ -5,9 +5,11 @@ package live
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/user"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/util/rand"
 
@@ -20,6 +22,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/operation/store"
 	"github.com/kubectlcp/kubectl-cp/internal/operation/store/hoststore"
 	"github.com/kubectlcp/kubectl-cp/internal/operation/store/leasestore"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -33,7 +36,8 @@ type Cluster struct {
 	HintsFor func(cluster.Target) health.Options
 
 	// limiter is shared by the clusters that [Cluster.Workload] returns.
-	limiter *observe.Limiter
+	limiter          *observe.Limiter
+	firstObservation sync.Once
 }
 
 // New returns the cluster that the clients lead to.
@@ -59,8 +63,8 @@ func (c *Cluster) Hints() health.Options { return c.HintsFor(c.Target) }
 
 // Observe implements [operation.Observer].
 func (c *Cluster) Observe(ctx context.Context, view operation.View) *cluster.Snapshot {
-	if c.Hosts != nil && view.ExtraHosts != nil {
-		c.Hosts.Extra = view.ExtraHosts
+	if c.Hosts != nil && !view.ConnectOnly {
+		c.prepareHosts(ctx, view.ExtraHosts)
 	}
 	return c.Observer.Observe(ctx, observe.Options{
 		Deep:         view.Deep,
@@ -68,6 +72,21 @@ func (c *Cluster) Observe(ctx context.Context, view operation.View) *cluster.Sna
 		Groups:       view.Groups,
 		SkipBalancer: view.SkipBalancer,
 		ConnectOnly:  view.ConnectOnly,
+	})
+}
+
+// prepareHosts finds the hosts, and adds those of an unfinished operation.
+func (c *Cluster) prepareHosts(ctx context.Context, recorded []plan.Target) {
+	refusal, failed := errors.AsType[*health.Refusal](c.FindHosts(ctx))
+	for _, t := range recorded {
+		c.Hosts.Restore(t.Host, t.Address)
+	}
+	// Only the first observation comes before any screen, so only it may print or prompt.
+	c.firstObservation.Do(func() {
+		if failed {
+			c.Prompter.Notify("Warning: " + refusal.Reason + ". " + refusal.Hint)
+		}
+		c.LogIn(ctx)
 	})
 }
 

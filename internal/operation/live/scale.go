@@ -72,6 +72,13 @@ func (c *Cluster) ScaleNodes(
 	})
 	op.AddNote(found.Notes...)
 	op.NextSteps = append(op.NextSteps, found.NextSteps...)
+	// KubeKey's group may keep spares. Kubespray would install a control plane on every host of its group.
+	if c.Hosts.Inventory.Format == inventory.Ansible {
+		c.suggestEdits(op, found.Targets, inventory.ControlPlane)
+		if !s.Etcd.External {
+			c.suggestEdits(op, found.Targets, inventory.Etcd, inventory.ControlPlane)
+		}
+	}
 	return op, nil
 }
 
@@ -88,19 +95,23 @@ func (c *Cluster) scaleEtcd(
 		return nil, err
 	}
 	op.AddNote(found.Notes...)
-	if len(d.Leaving) == 0 {
-		return op, nil
+	if len(d.Leaving) > 0 || len(d.Joining) > 0 && c.Hosts.Inventory.Format == inventory.Ansible {
+		c.suggestEdits(op, found.Targets, inventory.Etcd)
 	}
+	return op, nil
+}
+
+// suggestEdits says which lines of the inventory to update, so that a role has the hosts that stay or join.
+func (c *Cluster) suggestEdits(op *plan.Operation, targets plan.Targets, role inventory.Role, also ...inventory.Role) {
 	var hosts []string
-	for _, t := range slices.Concat(found.Targets.Staying, found.Targets.Joining) {
+	for _, t := range slices.Concat(targets.Staying, targets.Joining) {
 		if t.Host != "" {
 			hosts = append(hosts, t.Host)
 		}
 	}
-	for _, edit := range c.Hosts.Inventory.Edits(inventory.Etcd, hosts) {
+	for _, edit := range c.Hosts.Inventory.Edits(role, hosts, also...) {
 		op.NextSteps = append(op.NextSteps, "To make the inventory match, edit "+edit.String())
 	}
-	return op, nil
 }
 
 func (c *Cluster) inspector(s *cluster.Snapshot, targets plan.Targets, o ScaleOptions) inspect.Inspector {

@@ -76,7 +76,7 @@ func Defragment(s *cluster.Snapshot, hints health.Options) (*plan.Operation, err
 	e.noteClients(spec, immovable, keptRunning)
 	if longest > livenessTimeout/2 && !s.Etcd.External && len(s.Nodes) > 0 && len(s.Hosts) == 0 {
 		e.Op.AddNote(fmt.Sprintf("The kubelet restarts an etcd that has not answered for %s, "+
-			"and the work is then lost. With -i INVENTORY that is prevented.", livenessTimeout))
+			"and the work is then lost. With --ssh or -i INVENTORY that is prevented.", livenessTimeout))
 	}
 	return e.finish("defragment etcd", spec, []plan.Step{spec.Members[0].Step})
 }
@@ -182,7 +182,7 @@ func (e etcd) noteClients(spec *DefragSpec, immovable string, keptRunning []stri
 	if len(keptRunning) > 0 {
 		note("The apiserver keeps running on " + strings.Join(keptRunning, ", ") + ". During the pause, " +
 			"pods that use it wait, and a scheduler or controller manager that leads there may restart. " +
-			"To move them first, give -i INVENTORY and a kubeconfig that names the load balancer.")
+			"To move them first, give --ssh or -i INVENTORY, and a kubeconfig that names the load balancer.")
 	}
 }
 

@@ -64,7 +64,7 @@ func (e etcd) gateMemberIsDead(t plan.Target) error {
 		return plan.Refuse("Remove it gracefully: "+e.scaleCommand(member),
 			"member %s on %s is running", member.ID, name)
 	case notAsked:
-		return plan.Refuse("Reach it another way: -i INVENTORY, or etcd's certificates.",
+		return plan.Refuse("Reach it another way: --ssh, -i INVENTORY, or etcd's certificates.",
 			"member %s could not be asked, so it may be running", member.ID)
 	case e.mayBeCorrupt(member): // cp-scale could not write its lock under the alarm.
 	case !e.Etcd.External && e.Node(member.Host) != nil && len(member.Candidates) == 0:

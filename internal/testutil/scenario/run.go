@@ -81,6 +81,10 @@ func Request(t *testing.T, words []string) scale.Request {
 	request, flags := scale.Request{Replicas: number(words[0])}, flag.NewFlagSet("scale", flag.ContinueOnError)
 	flags.Func("remove", "", func(names string) error { request.Remove = strings.Split(names, ","); return nil })
 	flags.StringVar((*string)(&request.Order), "order", string(scale.Oldest), "")
+	flags.Func("add", "", func(hosts string) error {
+		request.Add = strings.Split(hosts, ",")
+		return nil
+	})
 	flags.BoolVar(&request.PreferUnhealthy, "prefer-unhealthy", false, "")
 	flags.BoolVar(&request.MarkOnly, "mark-only", false, "")
 	flags.BoolVar(&request.IgnoreGitOps, "ignore-gitops", false, "")
