@@ -137,7 +137,8 @@ func (t task) apiServerClientFiles(ctx context.Context, leaver etcdservice.Membe
 	if t.snapshot.Node(t.target.Name) == nil {
 		return nil, nil
 	}
-	files := leaver.NodeFiles(t.target.Host)
+	// Without an inventory, Host may be an address, and the files are named after the Node.
+	files := slices.Concat(leaver.NodeFiles(t.target.Host), leaver.NodeFiles(t.target.Name))
 	config, err := t.kubeadmConfig(ctx)
 	if apierrors.IsNotFound(err) {
 		return files, nil
