@@ -32,7 +32,7 @@ func (x *connectionFlags) newSession() *session {
 	// The Prompter is a pointer, since a command may still redirect the terminal's streams.
 	s := &session{x, live.New(&clients.Set{Timeout: x.probeTimeout, SSH: ssh}, &x.Terminal, x.hints)}
 	s.FindBalancer = s.findBalancer
-	s.Set.Interactive = func() bool { return !x.completing && x.Interactive() }
+	s.MayPrompt = func() bool { return !x.completing && x.Interactive() }
 	s.EtcdFromEnvironment = !slices.ContainsFunc([]string{"etcd-cacert", "etcd-cert", "etcd-endpoints"},
 		x.flags.Changed)
 	return s

@@ -43,8 +43,8 @@ type Set struct {
 	SSH *host.Pool
 	// Hosts is nil without an inventory or --ssh.
 	Hosts *inventory.Connections
-	// Interactive, if set, reports whether ssh may prompt on the terminal.
-	Interactive func() bool
+	// MayPrompt, if set, reports whether ssh may prompt on the terminal.
+	MayPrompt func() bool
 
 	// FindBalancer returns the cluster's load balancer and its kind, or nil if it has none.
 	FindBalancer func(context.Context, *capi.Cluster) (lb.Balancer, string, error)

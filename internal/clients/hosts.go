@@ -38,7 +38,7 @@ func (s *Set) FindHosts(ctx context.Context) error {
 
 // LogIn lets ssh prompt for the hosts that are new since the last call, if there is a person to ask.
 func (s *Set) LogIn(ctx context.Context) {
-	if s.Interactive != nil && s.Interactive() {
+	if s.MayPrompt != nil && s.MayPrompt() {
 		s.Hosts.LogInInteractively(ctx, s.Timeout)
 	}
 }
