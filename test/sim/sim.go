@@ -107,7 +107,8 @@ func (w *world) checkEnding(err error) {
 		w.require(w.missed() == "" ||
 			w.edited(editedReplicas|editedMarks|editedHosts), "it reported success, but %s", w.missed())
 		w.requireNoTraces()
-		if err == nil && !w.edited(editedHosts) {
+		// Nobody removes the backend of a Machine that the controller has taken on someone else's word.
+		if err == nil && !w.edited(editedHosts|editedMarks|editedReplicas) {
 			w.requireInSync()
 		}
 		return

@@ -2,11 +2,15 @@ package hoststore
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/operation/store"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/certs"
@@ -29,4 +33,34 @@ func TestLoadReturnsTheNewestCopyAndIgnoresADamagedOne(t *testing.T) {
 	if !errors.Is(err, store.ErrNewer) {
 		t.Errorf("with a newer record: %v", err)
 	}
+}
+
+func TestAHostHasTheRecordExactlyWhileItsRenewalIsUnfinished(t *testing.T) {
+	dir := t.TempDir()
+	hosts := Store{File: filepath.Join(dir, "state", "operation.json"),
+		Clients: &clients.Set{Hosts: &inventory.Connections{
+			Inventory: &inventory.Inventory{Hosts: []inventory.Host{{Name: "cp1", SSH: host.Target{Local: true}}}},
+			Pool:      host.NewPool(host.Options{LockFile: filepath.Join(dir, "lock")}),
+		}}}
+	node := certs.Node{Target: plan.Target{Name: "cp1", Host: "cp1"}, BackendWasEnabled: true}
+	op := &plan.Operation{Summary: "renew", Spec: &certs.Spec{Renewing: []certs.Node{node}}}
+	lock, err := hosts.Acquire(t.Context(), store.State{}, &store.Record{Operation: op})
+	if err != nil {
+		t.Fatal(err)
+	}
+	check := func(when string, err error, want bool) {
+		t.Helper()
+		text, _ := os.ReadFile(hosts.File)
+		record, _ := store.Decode(string(text))
+		has := record != nil && record.Operation.Spec.(*certs.Spec).Renewing[0].BackendWasEnabled
+		if err != nil || has != want {
+			t.Errorf("%s: the host has %q: %v", when, text, err)
+		}
+	}
+	check("before the first step", lock.Save(t.Context(), op), false)
+	op.Status.Begin(plan.Do(plan.RenewCertificates, node.Target, "%s"))
+	check("once it has begun", lock.Save(t.Context(), op), true)
+	check("after a stop", lock.Release(t.Context(), false), true)
+	op.Status.MarkDone(plan.EndRenewal, "cp1")
+	check("at the end", lock.Save(t.Context(), op), false)
 }

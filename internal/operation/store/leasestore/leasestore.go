@@ -132,7 +132,9 @@ func (s *Store) Acquire(ctx context.Context, seen store.State, record *store.Rec
 	ctx, l.stopRenewing = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
 		// Other failures are only retried here. The run learns of them when it calls Save.
-		for ctx.Err() == nil && !errors.Is(l.held.KeepAlive(ctx, renewInterval), lease.ErrLost) {
+		var err error
+		for ctx.Err() == nil && !errors.Is(err, lease.ErrLost) {
+			err = l.held.KeepAlive(ctx, renewInterval)
 		}
 	}()
 	return l, nil
