@@ -94,13 +94,15 @@ func (c change) watch(ctx context.Context, request operation.Request) error {
 
 // runOrAbort is [change.run] for the commands that keep a record, and that find the only Cluster by themselves.
 func (s *session) runOrAbort(ctx context.Context, request operation.Request, options action.Options) error {
-	request.WithoutBalancer = s.flags.Lookup("lb").Value.String() == "none"
+	request.WithoutBalancer = s.withoutBalancer()
 	err := s.findChanged(ctx)
 	if err != nil {
 		return s.finish(operation.Failure(err))
 	}
 	return s.finish(s.Run(ctx, request, options))
 }
+
+func (s *session) withoutBalancer() bool { return s.flags.Lookup("lb").Value.String() == "none" }
 
 // finish prints the result, unless the command line is wrong, and returns the exit code.
 func (s *session) finish(result operation.Result) error {

@@ -208,6 +208,7 @@ func (o *rolloutOptions) run(ctx context.Context, args []string) error {
 		abort := operation.Request{Invocation: request.Invocation, Confirmation: request.Confirmation, Abort: true}
 		return s.runOrAbort(ctx, abort, request.Scale.Actions)
 	}
+	request.WithoutBalancer = s.withoutBalancer()
 	return s.finishRollout(rollout.Run(ctx, s.Cluster, request))
 }
 

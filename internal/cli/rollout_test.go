@@ -165,3 +165,14 @@ func TestAClustersAnnotationsDirectNoLoginUnlessItIsTrusted(t *testing.T) {
 		t.Error("it has not tried the balancer of a Cluster that is trusted")
 	}
 }
+
+func TestAScheduledAbortGoesOnWithoutTheBalancerOnlyIfToldTo(t *testing.T) {
+	m := newFakeManagement(t)
+	m.putControlPlane("pre-terminate.delete.hook.machine.cluster.x-k8s.io/kubectl-cp: kubectl-cp", "")
+	const record = `{"version": 1, "intent": {"kind": "ScaleMachines", "summary": "shrink", "request": ["scale"], ` +
+		`"through": "haproxy", "leaving": [{"name": "cp1", "machineUID": "cp1"}], "done": ["lb-withdraw/cp1"]}}`
+	m.put("coordination.k8s.io/v1", "Lease", "kubectl-cp-wl",
+		"labels: {kubectl-cp/journal: 'true'}, annotations: {kubectl-cp/intent: '"+record+"'}", "")
+	m.run(expired+" wl --dry-run", 0, "so any hook stays")
+	m.run(expired+" wl --dry-run --lb none", 0, "Take the hook off cp1")
+}

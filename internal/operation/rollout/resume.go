@@ -64,6 +64,7 @@ func (s *series) resume(ctx context.Context, state *clusterState) []Machine {
 		return nil, plan.NothingToDo(fmt.Sprintf("%q no longer applies", summary))
 	})
 	request.Abort = recovery == machines.Abort
+	request.WithoutBalancer = s.WithoutBalancer
 	if !s.Began(record) {
 		request.Invocation = operation.Invocation{Verb: record.Request[0], Args: record.Request[1:]}
 	}

@@ -31,6 +31,8 @@ type Request struct {
 	Cluster       string
 	AllNamespaces bool
 	Selector      string
+	// WithoutBalancer is that of [operation.Request], for an earlier run's operation that has to be aborted.
+	WithoutBalancer bool
 	// AsOf, if set, gives the time for which a dry run decides, from the present one.
 	AsOf func(now time.Time) time.Time
 	// ShowResult is called after each operation.
