@@ -2,6 +2,7 @@ package live
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
@@ -37,17 +38,24 @@ func (c *Cluster) Renew(
 // unfinishedRenewal returns what an earlier run has recorded about a node. Before records were kept on hosts,
 // a note of one word said whether the node's backend was enabled.
 func (c *Cluster) unfinishedRenewal(name string) certs.Node {
+	facts := c.Facts(name)
+	var recorded []certs.Node
 	record, _ := hoststore.New(c.Set).Record(name)
 	if record != nil {
-		spec, _ := record.Operation.Spec.(*certs.Spec)
-		for i := 0; spec != nil && i < len(spec.Renewing); i++ {
-			// The node's name in a Snapshot can depend on whether the API is up.
-			if spec.Renewing[i].Target.MachineID == c.Facts(name).MachineID {
-				return spec.Renewing[i]
-			}
+		spec, isRenewal := record.Operation.Spec.(*certs.Spec)
+		if isRenewal {
+			recorded = spec.Renewing
 		}
 	}
-	return certs.Node{BackendWasEnabled: c.Facts(name).RenewalNote == "pooled"}
+	// The node's name in a Snapshot can depend on whether the API is up. Hosts that were cloned from one image can
+	// share a machine ID, and then differ in their addresses.
+	sameID := plan.Filter(recorded, func(n certs.Node) bool { return n.Target.MachineID == facts.MachineID })
+	for _, node := range sameID {
+		if len(sameID) == 1 || slices.Contains(facts.Addresses, node.Target.Address) {
+			return node
+		}
+	}
+	return certs.Node{BackendWasEnabled: facts.RenewalNote == "pooled"}
 }
 
 // certificateLifetime falls back on the default when the API is down, as kubeadm itself does.
