@@ -87,6 +87,9 @@ type lock struct {
 type hostCopy struct {
 	host host.Verified
 	text string
+	// outdated is true once a write has failed. The copy is then left as it is, since each attempt on a host that
+	// is off would put writeTimeout between the gate of a step and its action.
+	outdated bool
 }
 
 // Save fails only for a host that has no copy yet. An outdated copy still says that the host is unfinished,
@@ -99,7 +102,7 @@ func (l *lock) Save(ctx context.Context, op *plan.Operation) error {
 	inProgress := l.spec.InProgress(&op.Status)
 	for _, t := range inProgress {
 		old, hasCopy := l.copies[t.Name]
-		if old.text == text {
+		if old.text == text || old.outdated {
 			continue
 		}
 		h := host.Verified{Host: l.store.Clients.Hosts.SSH(t.Host), MachineID: t.MachineID}
@@ -109,7 +112,7 @@ func (l *lock) Save(ctx context.Context, op *plan.Operation) error {
 		if err != nil && !hasCopy {
 			return fmt.Errorf("write the operation record: %w", err)
 		}
-		l.copies[t.Name] = hostCopy{h, text}
+		l.copies[t.Name] = hostCopy{host: h, text: text, outdated: err != nil}
 	}
 	return l.deleteCopies(ctx, inProgress)
 }

@@ -35,7 +35,8 @@ func TestLoadReturnsTheNewestCopyAndIgnoresADamagedOne(t *testing.T) {
 	}
 }
 
-func TestAHostHasTheRecordExactlyWhileItsRenewalIsUnfinished(t *testing.T) {
+// renewalOnThisMachine returns the store, the operation and the lock of a renewal of the local host cp1.
+func renewalOnThisMachine(t *testing.T) (Store, *plan.Operation, store.Lock) {
 	dir := t.TempDir()
 	hosts := Store{File: filepath.Join(dir, "state", "operation.json"),
 		Clients: &clients.Set{Hosts: &inventory.Connections{
@@ -48,6 +49,11 @@ func TestAHostHasTheRecordExactlyWhileItsRenewalIsUnfinished(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return hosts, op, lock
+}
+
+func TestAHostHasTheRecordExactlyWhileItsRenewalIsUnfinished(t *testing.T) {
+	hosts, op, lock := renewalOnThisMachine(t)
 	check := func(when string, err error, want bool) {
 		t.Helper()
 		text, _ := os.ReadFile(hosts.File)
@@ -58,9 +64,33 @@ func TestAHostHasTheRecordExactlyWhileItsRenewalIsUnfinished(t *testing.T) {
 		}
 	}
 	check("before the first step", lock.Save(t.Context(), op), false)
-	op.Status.Begin(plan.Do(plan.RenewCertificates, node.Target, "%s"))
+	op.Status.Begin(plan.Do(plan.RenewCertificates, plan.Target{Name: "cp1"}, "%s"))
 	check("once it has begun", lock.Save(t.Context(), op), true)
 	check("after a stop", lock.Release(t.Context(), false), true)
 	op.Status.MarkDone(plan.EndRenewal, "cp1")
 	check("at the end", lock.Save(t.Context(), op), false)
+}
+
+func TestAHostThatHasFailedIsNotWaitedForAgain(t *testing.T) {
+	hosts, op, lock := renewalOnThisMachine(t)
+	dir := filepath.Dir(hosts.File)
+	begin := func(action plan.Action) error {
+		op.Status.Begin(plan.Step{Action: action, Subject: "cp1"})
+		return lock.Save(t.Context(), op)
+	}
+	err := errors.Join(
+		begin(plan.RenewCertificates),
+		os.Rename(dir, dir+".away"), os.WriteFile(dir, nil, 0o600),
+		begin(plan.DrainBackend),
+		os.Remove(dir), os.Rename(dir+".away", dir),
+		begin(plan.RestartControlPlane),
+	)
+	if err != nil {
+		t.Fatal(err)
+	}
+	text, _ := os.ReadFile(hosts.File)
+	record, err := store.Decode(string(text))
+	if err != nil || len(record.Operation.Status.Begun) != 1 {
+		t.Errorf("want the first copy, and the host has %q: %v", text, err)
+	}
 }
