@@ -168,6 +168,7 @@ func BenchmarkClusterAPI(tb *testing.B) {
 	}
 	b.get("cp-health wl --wait 3m")
 	b.get("annotate cluster wl " + balancerSettings("kubectl-cp/"))
+	b.Setenv("KUBECTL_CP_LB_TRUST", "default/wl")
 	for range ourRuns {
 		shrink(&ours, func() { b.get("cp-scale wl --replicas 1 --yes") })
 	}
