@@ -13,8 +13,8 @@ import (
 // timeout(1), for one, signals its child and then the child's whole group.
 const repeatWindow = 250 * time.Millisecond
 
-// stopOnSignals turns signals into a request to stop at the next safe point. Only a second SIGINT or
-// SIGTERM kills the process: a hangup often comes twice, and nobody is there to mean it.
+// stopOnSignals turns signals into a request to stop at the next safe point, and roll back. Only a second SIGINT
+// or SIGTERM kills the process. A second SIGHUP does not, since a terminal that closes often causes two.
 func stopOnSignals(stop context.CancelCauseFunc) {
 	// A write to a closed pipe then fails, and does not kill. The signal itself is no reason to stop,
 	// since a closed socket raises it too. Ignoring it would be inherited by the programs that we run.

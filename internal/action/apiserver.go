@@ -13,6 +13,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/retry"
 )
 
+// stopAPIServer stops the scheduler, the controller manager and kube-vip too. etcd runs on.
 func (t task) stopAPIServer(ctx context.Context) error {
 	err := t.stopGracefully(ctx, func() (kubeadm.APIServer, error) { return kubeadm.StopControlPlane(ctx, t.host()) })
 	if err != nil {

@@ -16,35 +16,38 @@ const catchUpTime = 2 * time.Second
 
 var errNoLeader = errors.New("etcd's leader cannot be reached")
 
-// change sends a change through a healthy voter other than the target, the leader if it can.
-func (t task) change(send func(etcd.Client, *cluster.MemberStatus) error) error {
+// viaVoter calls send with the client of a healthy voter other than the target, the leader if it can. It also passes
+// the target's member, or nil. The step was planned from the same Snapshot, so one that needs a member has it.
+func (t task) viaVoter(send func(etcd.Client, *cluster.MemberStatus) error) error {
 	members := t.snapshot.Membership()
-	var own *cluster.MemberStatus
+	var member *cluster.MemberStatus
 	var excluded []plan.Target
 	if t.target != nil {
 		excluded = append(excluded, *t.target)
-		own = t.target.MemberIn(members)
+		member = t.target.MemberIn(members)
 	}
-	through := members.Leader()
-	if through == nil || own != nil && through.ID == own.ID {
-		through = plan.Transferee(t.snapshot, excluded)
+	voter := members.Leader()
+	if voter == nil || member != nil && voter.ID == member.ID {
+		voter = plan.Transferee(t.snapshot, excluded)
 	}
-	if through == nil {
+	if voter == nil {
 		return errors.New("no healthy etcd member can be reached")
 	}
-	err := send(t.Member(through.ID), own)
-	if etcd.IsRetryable(err) {
+	err := send(t.Member(voter.ID), member)
+	if etcd.IsRetryable(err) { // etcd has changed nothing, so the step is repeated, and is not in doubt.
 		return retry.InProgressError(err.Error())
 	}
 	return err
 }
 
 func (t task) addLearner(ctx context.Context) error {
-	return t.change(func(c etcd.Client, _ *cluster.MemberStatus) error { return c.AddLearner(ctx, t.target.PeerURLs) })
+	return t.viaVoter(func(c etcd.Client, _ *cluster.MemberStatus) error {
+		return c.AddLearner(ctx, t.target.PeerURLs)
+	})
 }
 
 func (t task) promoteLearner(ctx context.Context) error {
-	return t.change(func(c etcd.Client, own *cluster.MemberStatus) error {
+	return t.viaVoter(func(c etcd.Client, member *cluster.MemberStatus) error {
 		// etcd would promote a learner that has just been cut off. The lock was written a moment ago,
 		// so one that reaches the voter's index is connected now.
 		voter, err := c.Status(ctx)
@@ -52,21 +55,21 @@ func (t task) promoteLearner(ctx context.Context) error {
 			return err
 		}
 		if until(ctx, catchUpTime, "it catches up", func(ctx context.Context) (bool, error) {
-			learner, err := t.Member(own.ID).Status(ctx)
+			learner, err := t.Member(member.ID).Status(ctx)
 			return learner.GetRaftIndex() >= voter.RaftIndex, err
 		}) != nil {
 			return retry.InProgressError("it has yet to catch up with the leader")
 		}
-		return c.Promote(ctx, own.ID)
+		return c.Promote(ctx, member.ID)
 	})
 }
 
 func (t task) removeMember(ctx context.Context) error {
-	return t.change(func(c etcd.Client, own *cluster.MemberStatus) error { return c.Remove(ctx, own.ID) })
+	return t.viaVoter(func(c etcd.Client, member *cluster.MemberStatus) error { return c.Remove(ctx, member.ID) })
 }
 
 func (t task) disarm(ctx context.Context) error {
-	return t.change(func(c etcd.Client, _ *cluster.MemberStatus) error { return c.Disarm(ctx) })
+	return t.viaVoter(func(c etcd.Client, _ *cluster.MemberStatus) error { return c.Disarm(ctx) })
 }
 
 func (t task) moveLeaderFrom(ctx context.Context) error {

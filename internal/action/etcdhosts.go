@@ -109,8 +109,8 @@ func (t task) uninstallEtcd(ctx context.Context) error {
 	return nil
 }
 
-// passOn gives the members that stay what only the leaver has. It returns the files that the leaver
-// must keep, since nobody could take them.
+// passOn gives the members that stay what only the leaving one has. It returns the files that the leaving
+// one must keep, since nobody could take them.
 func (t task) passOn(ctx context.Context, leaver etcdservice.Member) (keep []string, err error) {
 	staying := t.otherMembers()
 	unique, err := leaver.FindUnique(ctx, staying)

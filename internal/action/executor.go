@@ -41,7 +41,7 @@ type Executor struct {
 	handoverTime handoverTime
 	// drains holds the unfinished drains by node name.
 	drains map[string]*nodeDrain
-	// heartbeatsAtStop holds the nodes' Leases as they were when a leaver's apiserver had stopped.
+	// heartbeatsAtStop holds the nodes' Leases as they were when a leaving node's apiserver had stopped.
 	heartbeatsAtStop map[string]heartbeats
 }
 
@@ -68,6 +68,7 @@ func (t task) inspector() inspect.Inspector {
 	return inspect.Inspector{Settings: t.Settings, Clients: t.Set, Snapshot: t.snapshot, Targets: t.scope.Targets}
 }
 
+// handler takes the steps of one action. Its timeout bounds one attempt.
 type handler struct {
 	timeout time.Duration
 	run     func(task, context.Context) error
@@ -75,7 +76,7 @@ type handler struct {
 
 func handlers() map[plan.Action]handler {
 	const (
-		// A call that hangs on a dead connection should give way to another soon.
+		// A call that hangs on a dead connection should end soon, so that it can be tried again.
 		call  = 30 * time.Second
 		brief = time.Minute
 		long  = 6 * time.Minute
@@ -156,7 +157,7 @@ func (e *Executor) Do(ctx context.Context, op *plan.Operation, step plan.Step, s
 	ctx, cancel := context.WithTimeout(ctx, handler.timeout)
 	defer cancel()
 	t := task{Executor: e, op: op, scope: op.Spec.Scope(), step: step, target: step.Target, snapshot: s}
-	err := t.requireNoHandovers(ctx)
+	err := t.requireNoHandovers(ctx) // Only a step that makes Cluster API drain Machines can have any.
 	if err == nil {
 		err = handler.run(t, ctx)
 	}
@@ -174,7 +175,7 @@ func (t task) host() host.Verified {
 	return host.Verified{Host: t.Hosts.SSH(t.target.Host), MachineID: t.target.MachineID}
 }
 
-// permanentIfItRan is for a script whose failure would only repeat.
+// permanentIfItRan makes a script's own failure permanent, since it would only repeat. A failure of SSH is retried.
 func permanentIfItRan(err error) error {
 	if errors.As(err, new(*host.ExitError)) {
 		return retry.Permanent(err)

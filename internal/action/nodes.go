@@ -114,7 +114,7 @@ func (t task) removeFromHost(ctx context.Context, config *kubeadm.Config) error 
 		KeepData:   params[plan.WipeParams](t).KeepData,
 		FilesInUse: config.SharedFiles(),
 	}
-	// The leaver's own manifests have been moved away by now, and its peers' name the same files.
+	// The target's own manifests have been moved away by now, but those of its peers name the same files.
 	for _, node := range t.snapshot.Nodes {
 		facts := t.Facts(node.Name)
 		pods := []*corev1.Pod{

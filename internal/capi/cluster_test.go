@@ -112,7 +112,7 @@ func TestGitOpsOwner(t *testing.T) {
 		"managedFields: [" + manages("kustomize-controller", "Apply", "replicas") + "]": "Flux",
 		"managedFields: [" + manages("helm", "Update", "replicas") + "]":                "Helm",
 		"annotations: {argocd.argoproj.io/tracking-id: x}":                              "Argo CD",
-		// Git holds the object, and leaves the count out.
+		// Git holds the object, and leaves spec.replicas out.
 		"labels: {kustomize.toolkit.fluxcd.io/name: x}, managedFields: [" +
 			manages("kustomize-controller", "Apply", "version") + "]": "",
 		"managedFields: [" + manages("argocd-controller", "Apply", "version") + ", " +

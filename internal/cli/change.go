@@ -63,7 +63,7 @@ func (a *app) changeCommand(command *cobra.Command, run func(context.Context, ch
 // run runs a request on the Cluster that is named, or else on the kubeconfig's own cluster.
 func (c change) run(ctx context.Context, request operation.Request, options action.Options) error {
 	request.Confirmation = c.confirmation
-	err := c.findNamed(ctx)
+	err := c.resolveNamed(ctx)
 	if err != nil {
 		return c.finish(operation.Failure(err))
 	}
@@ -73,7 +73,7 @@ func (c change) run(ctx context.Context, request operation.Request, options acti
 // watch runs a request again and again until ctx ends, and prints each result that is news.
 func (c change) watch(ctx context.Context, request operation.Request) error {
 	request.Confirmation = c.confirmation
-	err := c.findNamed(ctx)
+	err := c.resolveNamed(ctx)
 	if err != nil {
 		return c.finish(operation.Failure(err))
 	}
@@ -92,10 +92,11 @@ func (c change) watch(ctx context.Context, request operation.Request) error {
 	return err
 }
 
-// runOrAbort is [change.run] for the commands that keep a record, and that find the only Cluster by themselves.
-func (s *session) runOrAbort(ctx context.Context, request operation.Request, options action.Options) error {
+// runResumable runs a request of cp-scale or cp-rollout, which may resume or abort an unfinished operation.
+// Unlike [change.run], it looks for a Cluster API Cluster if the command line names neither one nor any hosts.
+func (s *session) runResumable(ctx context.Context, request operation.Request, options action.Options) error {
 	request.WithoutBalancer = s.withoutBalancer()
-	err := s.findChanged(ctx)
+	err := s.resolveForChange(ctx)
 	if err != nil {
 		return s.finish(operation.Failure(err))
 	}

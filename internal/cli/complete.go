@@ -130,7 +130,8 @@ func hostNames(_ context.Context, s *session) (names []string) {
 }
 
 func (s *session) listNodes(ctx context.Context, selector string) (names []string) {
-	if s.ContextAPI == nil || s.findNamed(ctx) != nil || s.Observe(ctx, operation.View{ConnectOnly: true}).API != nil {
+	connectOnly := operation.View{ConnectOnly: true}
+	if s.ContextAPI == nil || s.resolveNamed(ctx) != nil || s.Observe(ctx, connectOnly).API != nil {
 		return nil
 	}
 	list, err := s.API.Conn().CoreV1().Nodes().List(ctx, metav1.ListOptions{
@@ -161,7 +162,7 @@ func leaverNames(ctx context.Context, s *session) []string {
 	if s.Hosts == nil && s.capiCluster == "" {
 		// A management cluster's own nodes are not what is meant, but any other cluster's are.
 		_, err := s.management(ctx)
-		if err == nil && s.findChanged(ctx) != nil {
+		if err == nil && s.resolveForChange(ctx) != nil {
 			return nil
 		}
 	}
@@ -191,7 +192,7 @@ func machineNamesOf(ctx context.Context, s *session) (names []string) {
 
 func memberNames(ctx context.Context, s *session) (names []string) {
 	s.Timeout = completionLimit / 2
-	if s.findNamed(ctx) != nil {
+	if s.resolveNamed(ctx) != nil {
 		return nil
 	}
 	for _, member := range s.Observe(ctx, operation.View{SkipBalancer: true}).Membership().Members {

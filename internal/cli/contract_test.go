@@ -22,7 +22,7 @@ import (
 
 func updating() bool { return os.Getenv("UPDATE") == "1" }
 
-// everyCommand spells them as kubectl does, and install as clusterctl does.
+// everyCommand names the commands as they are typed under kubectl, and install as it is under clusterctl.
 func everyCommand() []*cobra.Command {
 	var all []*cobra.Command
 	a := &app{prefix: "kubectl cp-"}

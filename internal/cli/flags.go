@@ -135,7 +135,7 @@ func (x *connectionFlags) refuseFlagsForOne(with string) error {
 	return nil
 }
 
-// hints spells commands that reach the same cluster in the same way. Flags that can hold a
+// hints formats commands that reach the same cluster in the same way. Flags that can hold a
 // secret are left out.
 func (x *connectionFlags) hints(target cluster.Target) health.Options {
 	namespace, name := target.Namespace, target.Name

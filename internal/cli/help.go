@@ -30,7 +30,7 @@ func parseProgramName(program string) (s commandPrefix, verb string) {
 	return commandPrefix(name + " "), ""
 }
 
-// examples writes each "cp-" at the start of a line as the user spells it.
+// examples writes each "cp-" at the start of a line as the user types it.
 func (a *app) examples(text string) string {
 	var out strings.Builder
 	for line := range strings.Lines(strings.TrimSpace(text)) {

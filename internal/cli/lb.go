@@ -54,7 +54,7 @@ func (a *app) lbStatusCommand() *cobra.Command {
 }
 
 func (s *session) showPool(ctx context.Context, withBackends bool) error {
-	err := s.findNamed(ctx)
+	err := s.resolveNamed(ctx)
 	if err != nil {
 		return err
 	}

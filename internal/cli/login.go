@@ -27,7 +27,7 @@ func (s *session) expiredLogin(err error) *health.Refusal {
 			}
 		}
 	}
-	// With no way to the cluster but the API, nothing else was seen that err could be about.
+	// If the API is the only route to the cluster, err cannot be about anything else.
 	onlyByAPI := s.ContextAPI != nil && s.Hosts == nil && len(s.EtcdEndpoints) == 0
 	if onlyByAPI && s.ContextAPI.LoginError() != nil {
 		err = s.ContextAPI.LoginError()

@@ -175,7 +175,7 @@ func (o *rolloutOptions) parseAsOf(now time.Time) (time.Time, error) {
 	return now, usagef("--as-of: %q is not a time; write 2030-01-31, 2030-01-31T02:00:00+01:00 or +7d", o.asOf)
 }
 
-// arguments spells the request so that equal requests read the same. A policy only chooses, so any run of --expired
+// arguments returns the request in a canonical form, for resuming. A policy only chooses, so any run of --expired
 // finishes another's work.
 func (o *rolloutOptions) arguments() []string {
 	if o.expired {
@@ -206,7 +206,7 @@ func (o *rolloutOptions) run(ctx context.Context, args []string) error {
 	}
 	if o.abort {
 		abort := operation.Request{Invocation: request.Invocation, Confirmation: request.Confirmation, Abort: true}
-		return s.runOrAbort(ctx, abort, request.Scale.Actions)
+		return s.runResumable(ctx, abort, request.Scale.Actions)
 	}
 	request.WithoutBalancer = s.withoutBalancer()
 	return s.finishRollout(rollout.Run(ctx, s.Cluster, request))

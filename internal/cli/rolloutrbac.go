@@ -66,7 +66,7 @@ func (o *rolloutOptions) printGrants(ctx context.Context, s *session) error {
 
 func (o *rolloutOptions) selectedClusters(ctx context.Context, s *session) ([]*capi.Cluster, error) {
 	if s.capiCluster != "" {
-		err := s.findNamed(ctx)
+		err := s.resolveNamed(ctx)
 		return []*capi.Cluster{s.Set.Cluster}, err
 	}
 	management, err := s.management(ctx)

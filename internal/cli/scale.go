@@ -83,21 +83,21 @@ cp-scale -i inventory.yaml --etcd`),
 }
 
 func (o *scaleOptions) validate() error {
-	r, counted := &o.request, o.flags.Changed("replicas")
+	r, hasReplicas := &o.request, o.flags.Changed("replicas")
 	for i := range r.Remove {
 		r.Remove[i] = strings.TrimSpace(r.Remove[i])
 	}
 	switch {
 	case o.timeout < 0:
 		return usagef("--timeout must not be negative")
-	case o.abort && (counted || len(r.Remove) > 0):
+	case o.abort && (hasReplicas || len(r.Remove) > 0):
 		return usagef("--abort takes no --replicas and no --remove")
 	case o.flags.Changed("add") && len(o.add) == 0:
 		return usagef("--add names no host")
 	case o.abort:
-	case !counted && !r.ExternalEtcd:
+	case !hasReplicas && !r.ExternalEtcd:
 		return usagef("--replicas is required: it is the number of nodes at the end")
-	case counted && (r.Replicas < 1 || r.Replicas > maxReplicas):
+	case hasReplicas && (r.Replicas < 1 || r.Replicas > maxReplicas):
 		return usagef("--replicas must be between 1 and %d", maxReplicas)
 	case o.flags.Changed("remove") && (len(r.Remove) == 0 || slices.Contains(r.Remove, "")):
 		return usagef("--remove has an empty name") // An unset shell variable must not mean "the oldest".
@@ -107,7 +107,8 @@ func (o *scaleOptions) validate() error {
 	return nil
 }
 
-// arguments spells the request so that equal requests read the same.
+// arguments returns the flags that say what is to be done, in a canonical form. They are stored in the record, and
+// a later run with the same ones resumes the operation.
 func (o *scaleOptions) arguments() []string {
 	var args []string
 	r := o.request
@@ -143,6 +144,7 @@ func (o *scaleOptions) run(ctx context.Context, args []string) error {
 	}
 	defer s.Close()
 	r := o.request
+	// s.Hosts is nil without -i or --ssh, and the cluster is then taken to be one of Cluster API.
 	switch {
 	case s.Hosts != nil && (r.MarkOnly || r.IgnoreGitOps):
 		return usagef("--mark-only and --ignore-gitops are for Cluster API, and do not go with an inventory")
@@ -164,9 +166,10 @@ func (o *scaleOptions) run(ctx context.Context, args []string) error {
 	request.Invocation = operation.Invocation{Verb: "scale", Args: o.arguments(), ExtraArgs: givenArgs(o.hosts.flags)}
 	request.Confirmation = o.confirmation(o.flags)
 	request.Abort = o.abort
-	return s.runOrAbort(ctx, request, options.Actions)
+	return s.runResumable(ctx, request, options.Actions)
 }
 
+// addSpares puts the hosts of --add into the inventory, in memory only, as hosts that may join.
 func (o *scaleOptions) addSpares(s *session) (err error) {
 	if len(o.add) == 0 {
 		return nil

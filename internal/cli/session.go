@@ -16,7 +16,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
-// session is the open clients of one command.
+// session is the flags and the open clients of one command. Methods such as Scale and Run are those of
+// [live.Cluster], and fields such as Hosts and API are those of the [clients.Set] that it embeds.
 type session struct {
 	*connectionFlags
 	*live.Cluster
@@ -42,9 +43,9 @@ func (s *session) management(ctx context.Context) (*capi.Management, error) {
 	return s.Management(ctx, s.capiCluster)
 }
 
-func (s *session) findNamed(ctx context.Context) error { return s.Resolve(ctx, s.capiCluster) }
+func (s *session) resolveNamed(ctx context.Context) error { return s.Resolve(ctx, s.capiCluster) }
 
-func (s *session) findChanged(ctx context.Context) error {
+func (s *session) resolveForChange(ctx context.Context) error {
 	return s.ResolveForChange(ctx, s.capiCluster)
 }
 
@@ -91,7 +92,7 @@ func (s *session) loadKubeconfig() error {
 func (s *session) report(ctx context.Context, view operation.View) (*health.Report, error) {
 	var err error
 	if s.Set.Cluster == nil {
-		err = s.findNamed(ctx)
+		err = s.resolveNamed(ctx)
 	}
 	if isUsage(err) {
 		return nil, err

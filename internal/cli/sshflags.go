@@ -39,7 +39,7 @@ func (f *sshFlags) named() []string {
 	return slices.DeleteFunc(slices.Clone(f.hosts), func(name string) bool { return name == hostsFromNodes })
 }
 
-// argument spells the flag. Its value must follow an equals sign.
+// argument returns the flag as it is typed. Its value must follow an equals sign.
 func (f *sshFlags) argument() string {
 	if len(f.named()) == 0 {
 		return "--ssh"

@@ -60,6 +60,7 @@ type Set struct {
 	EtcdFromEnvironment bool
 
 	// Members holds the client through which each etcd member responded in the latest observation.
+	// The Observer sets it, so a step reaches a member by a route that has just worked.
 	Members map[cluster.ID]etcd.Client
 	// HostFacts holds what was read from each host in the latest observation, by its name in the Snapshot.
 	HostFacts map[string]*hostfacts.Facts

@@ -79,7 +79,7 @@ func (w *workload) scale(ctx context.Context, from, to int) error {
 }
 
 // PatchPod sets labels and annotations on a pod, and removes those whose value is empty. It writes only what differs.
-// A pod that is nil or gone is no error.
+// A pod that is nil or gone is not an error.
 func PatchPod(
 	ctx context.Context, client kubernetes.Interface, p *corev1.Pod, labels, annotations map[string]string,
 ) error {

@@ -58,7 +58,7 @@ type humioReasons struct {
 	IsAlive, LeadsDigest, HasUnderReplicatedData, HasDataThatExistsOnlyOnThisNode bool
 }
 
-// stillNeeded says what the cluster would lose with the node. Being alive is no such reason.
+// stillNeeded says what the cluster would lose with the node. That the node is alive does not count.
 func (r *humioReasons) stillNeeded(id int) error {
 	switch {
 	case r == nil:

@@ -14,7 +14,7 @@ import (
 const maxOwnerDepth = 5
 
 // Lookup returns an owner of pods, or nil if there is none. The kind is ReplicaSet, Deployment or StatefulSet, or
-// that of a custom resource as kubectl spells it in full: HumioCluster.v1alpha1.core.humio.com.
+// that of a custom resource in kubectl's fully qualified form: HumioCluster.v1alpha1.core.humio.com.
 type Lookup func(kind, namespace, name string) (metav1.Object, error)
 
 func builtIn(apiVersion, kind string) bool {

@@ -168,7 +168,7 @@ func (a *API) readClock(response *http.Response) {
 	if err != nil {
 		return
 	}
-	// The header is cut to whole seconds, so a small difference is no skew.
+	// The header is cut to whole seconds, so a small difference is not skew.
 	skew := time.Until(date)
 	if skew.Abs() < 2*time.Second {
 		skew = 0

@@ -36,12 +36,12 @@ func (c *Conn) Readyz(ctx context.Context) cluster.ProbeResult {
 	return getHealth(untracked(ctx), c.http, c.CoreV1().RESTClient().Get().AbsPath("/readyz").URL().String())
 }
 
-// KubeletHealthz asks a node's kubelet by way of the apiserver.
+// KubeletHealthz asks a node's kubelet through the apiserver.
 func (c *Conn) KubeletHealthz(ctx context.Context, node string) cluster.ProbeResult {
 	return c.proxy(ctx, node, "healthz")
 }
 
-// NodeReadyz asks a node's apiserver by way of ours. That needs no kubelet, but is anonymous and
+// NodeReadyz asks a node's apiserver through ours. That needs no kubelet, but is anonymous and
 // shows no certificate.
 func (c *Conn) NodeReadyz(ctx context.Context, node string, port int) cluster.ProbeResult {
 	return c.proxy(ctx, fmt.Sprintf("https:%s:%d", node, port), "readyz")

@@ -98,7 +98,7 @@ func reportingProgress(next http.RoundTripper) http.RoundTripper {
 	})
 }
 
-// untracked returns a context whose requests are no part of the attempt's own progress.
+// untracked returns a context whose requests are not part of the attempt's own progress.
 func untracked(ctx context.Context) context.Context {
 	return context.WithValue(ctx, progressKey{}, (*progress)(nil))
 }

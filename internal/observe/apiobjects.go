@@ -125,7 +125,7 @@ func (ob *observation) readNodes(ctx context.Context, conn *kube.Conn) ([]corev1
 	return nodes, nil
 }
 
-// failure is why this apiserver is of no use. A denial is no such reason, and neither is a list that
+// failure says why this apiserver cannot be used. A denial does not count, and neither does a list that
 // is late or throttled while the Leases show that it reads from etcd.
 func (objects apiObjects) failure() error {
 	for _, err := range []error{objects.nodesErr, objects.podsErr, objects.leasesErr} {

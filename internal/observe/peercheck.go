@@ -115,7 +115,7 @@ func (ob *observation) reachesOthers(ctx context.Context, connect connectFunc, s
 	return asked.Load() >= minControlHosts && replied.Load() == asked.Load()
 }
 
-// peerOf returns a way to have another host connect to s, or nil.
+// peerOf returns a function that has another host connect to h, or nil.
 func (ob *observation) peerOf(h *hostInfo) connectFunc {
 	if ob.conn != nil && h.object != nil {
 		return func(ctx context.Context, h *hostInfo) bool {

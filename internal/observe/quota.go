@@ -82,7 +82,7 @@ func quotaOfPod(pod *corev1.Pod) int64 {
 	return cluster.DefaultQuota
 }
 
-// parseQuota reads a setting as etcd does, to which 0 means the default. It returns 0 for text that is no number.
+// parseQuota reads a setting as etcd does, to which 0 means the default. It returns 0 if it is not a number.
 func parseQuota(setting string) int64 {
 	quota, err := strconv.ParseInt(setting, 0, 64)
 	switch {

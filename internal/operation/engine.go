@@ -27,7 +27,7 @@ const (
 // errAborted is the cause of a stop that the user has asked for with --abort.
 var errAborted = errors.New("aborted")
 
-// retryableError is a failure of one pass that the next may not have.
+// retryableError is a failure of one pass that the next may not have. It is retried for up to retryTimeout.
 type retryableError struct{ error }
 
 // engine is the loop through which every change goes: prove the lock, observe, plan again, gate, take one step.
@@ -36,13 +36,15 @@ type engine struct {
 	op   *plan.Operation
 	lock store.Lock
 	view View
-	// resumable is true if another run can take the operation over. Otherwise it is rolled back even without the lock.
+	// resumable is true if the record is in the Lease, so that a run that takes the lock from us takes the operation
+	// over. If it is false, nobody else will clean up, so this run rolls back even after it has lost the lock.
 	resumable bool
 	tracker   tracker
 
 	// planner is that of the latest pass.
 	planner plan.Planner
-	// inDoubt is an irreversible step that may or may not have taken effect.
+	// inDoubt is an irreversible step whose call failed in this run, and may have taken effect all the same.
+	// While it is set, nothing is rolled back.
 	inDoubt *plan.Step
 	// current is the key of the first remaining step, and currentSince is when it became that.
 	current      string
@@ -80,25 +82,27 @@ func (e *engine) stop(ctx context.Context, cause error) error {
 	e.op.Status.Interrupted = ctx.Err() != nil && !abort
 	ctx = context.WithoutCancel(ctx)
 	stopped := &StoppedError{Cause: cause}
-	finished := false
+	deleteRecord := false
 	if e.inDoubt != nil {
 		stopped.Incomplete = "the last step may or may not have taken effect, so nothing was undone"
 	} else {
-		finished = e.rollBack(ctx, stopped, abort)
+		deleteRecord = e.rollBack(ctx, stopped, abort)
 	}
-	err := e.lock.Release(ctx, finished)
+	err := e.lock.Release(ctx, deleteRecord)
 	if err != nil && stopped.Incomplete == "" {
 		stopped.Incomplete = "only the record is left: " + err.Error()
 	}
 	return stopped
 }
 
-// rollBack completes stopped, and reports whether the record can be deleted.
+// rollBack takes the planner's rollback steps, and writes what stays half done to stopped.
+// It reports whether the record can be deleted.
 func (e *engine) rollBack(ctx context.Context, stopped *StoppedError, abort bool) bool {
 	e.rollingBack = true
 	e.rollbackStart = e.Clock.Now()
 	err := e.reconcile(ctx)
-	if retry.IsPermanent(err) { // What the step has found out, such as that a join failed, may show another way back.
+	// A step that fails may add to the Status, for example that a join has failed, and so change the rollback.
+	if retry.IsPermanent(err) {
 		err = e.reconcile(ctx)
 	}
 	if err == nil {
@@ -146,7 +150,8 @@ func (e *engine) reconcile(ctx context.Context) error {
 	}
 }
 
-// reconcileOnce is one pass. It returns the key of the step that it took, if any, or that no step remains.
+// reconcileOnce is one pass. taken is the key of the step that succeeded, and is empty while the first step is a wait
+// or is still in progress. done is true if no step remains.
 func (e *engine) reconcileOnce(ctx context.Context) (taken string, done bool, err error) {
 	s, steps, err := e.replan(ctx)
 	if err != nil || len(steps) == 0 {
@@ -163,7 +168,7 @@ func (e *engine) reconcileOnce(ctx context.Context) (taken string, done bool, er
 	if err != nil {
 		return "", false, err
 	}
-	taken, err = e.execute(ctx, step, s)
+	taken, err = e.takeStep(ctx, step, s)
 	return taken, false, err
 }
 
@@ -187,6 +192,7 @@ func (e *engine) replan(ctx context.Context) (*cluster.Snapshot, []plan.Step, er
 		return nil, nil, err
 	}
 	e.tracker.update(steps)
+	// If the step in doubt is no longer in the plan, the cluster shows that it did take effect.
 	isInDoubt := func(step plan.Step) bool { return step.Key() == e.inDoubt.Key() }
 	if e.inDoubt != nil && !plan.IsWaitForState(steps) && !slices.ContainsFunc(steps, isInDoubt) {
 		e.op.Status.MarkDone(e.inDoubt.Action, e.inDoubt.Subject)
@@ -209,7 +215,8 @@ func (e *engine) remaining() ([]plan.Step, error) {
 	return steps, nil
 }
 
-// gate does not apply to a rollback, which must be possible on an unhealthy cluster.
+// gate asks the planner whether the step is safe now. A rollback must be possible on an unhealthy cluster, so it is
+// not gated here: the planner leaves its unsafe steps out, with [plan.State.GateRollback].
 func (e *engine) gate(step plan.Step) error {
 	if e.rollingBack {
 		return nil
@@ -221,7 +228,8 @@ func (e *engine) gate(step plan.Step) error {
 	return nil
 }
 
-// gateLock proves that this run still has the lock, and stores the status. That write is never cut short.
+// gateLock stores the Status. The write fails if another run has taken the lock, which is what makes it a gate.
+// It is never cut short.
 func (e *engine) gateLock(ctx context.Context) error {
 	if e.rollingBack && !e.resumable {
 		return nil
@@ -233,6 +241,7 @@ func (e *engine) gateLock(ctx context.Context) error {
 	return retryableError{err}
 }
 
+// checkTimeout starts a step's clock when the step first leads the plan, and fails once its Timeout has passed.
 func (e *engine) checkTimeout(step plan.Step) error {
 	if step.Key() != e.current {
 		e.current = step.Key()
@@ -245,8 +254,8 @@ func (e *engine) checkTimeout(step plan.Step) error {
 	return fmt.Errorf("%s: not finished in %s: %s", step.Title, step.Timeout, reason)
 }
 
-// execute returns the step's key if it succeeded.
-func (e *engine) execute(ctx context.Context, step plan.Step, s *cluster.Snapshot) (string, error) {
+// takeStep makes one attempt at a step, and returns its key if it succeeded.
+func (e *engine) takeStep(ctx context.Context, step plan.Step, s *cluster.Snapshot) (string, error) {
 	stepCtx, end := progress.WithStep(ctx, e.tracker.waiting)
 	err := e.Executor.Do(stepCtx, e.op, step, s)
 	end()

@@ -18,6 +18,7 @@ type LockMode int
 // The lock modes.
 const (
 	// Exclusive keeps a record in the Lease, and is refused while another such operation is unfinished.
+	// It is the default.
 	Exclusive LockMode = iota
 	// Transient runs beside an unfinished operation, but not beside a running one.
 	// It starts without the lock only if the API is seen to be down.
@@ -29,6 +30,7 @@ const (
 )
 
 // Decide chooses what to do from a Snapshot, and changes nothing. Its error may be [plan.NothingToDo].
+// It is not called when a record in the Lease is resumed or aborted.
 type Decide func(context.Context, *cluster.Snapshot) (*plan.Operation, error)
 
 // Request is what a command asks a [Runner] to do.
@@ -57,15 +59,16 @@ type Invocation struct {
 
 func (i Invocation) key() []string { return append([]string{i.Verb}, i.Args...) }
 
-// Began reports whether the record is that of the same request.
-func (i Invocation) Began(record *store.Record) bool { return slices.Equal(record.Request, i.key()) }
+// Matches reports whether the record has the same Verb and Args, so that this request resumes it.
+func (i Invocation) Matches(record *store.Record) bool { return slices.Equal(record.Request, i.key()) }
 
 // Confirmation holds the flags of every command that changes something.
 type Confirmation struct {
 	DryRun, Yes bool
 	// Timeout stops the run at the next safe point. Zero is no limit.
 	Timeout time.Duration
-	// TimeoutGrows lets each handover add the deadlines of its policy, which can allow hours for one pod.
+	// TimeoutGrows extends Timeout by the time that each pod's handover is allowed, which can be hours.
+	// It is true unless the user has given --timeout.
 	TimeoutGrows bool
 }
 
@@ -85,7 +88,8 @@ type View struct {
 	ExtraHosts []plan.Target
 }
 
-// covering adds what an unfinished operation needs. A host that has half left may be in no group any more.
+// covering returns the view with what an unfinished operation needs.
+// A host that has half left may be in no group any more.
 func (v View) covering(op *plan.Operation) View {
 	scope := op.Spec.Scope()
 	v.Groups = v.Groups || scope.GroupUID != ""

@@ -52,7 +52,7 @@ func Failure(err error) Result {
 	return result
 }
 
-// conclude fills the Result in from what ended the run.
+// conclude fills the Result in from what ended the run. err is never nil, since success is an [ending].
 func (r *Result) conclude(err error) {
 	r.APIVersion = health.APIVersion
 	r.Kind = "Operation"

@@ -63,25 +63,26 @@ type Runner struct {
 	Lease func() store.Exclusive
 	// Hosts keeps the record of a request with [Request.RecordOnHosts].
 	Hosts store.Store
-	// Hints spells commands for the cluster.
+	// Hints formats the command lines that messages suggest, with the flags that select this cluster.
 	Hints func() health.Options
 	// Actor names whoever runs this process.
 	Actor string
 }
 
-// run is one request on its way through a Runner.
+// run is the state of one call of [Runner.Run].
 type run struct {
 	*Runner
 	request Request
 	result  Result
 }
 
-// Run carries a request out. When ctx ends, it stops at the next safe point and rolls back.
+// Run carries a request out. When ctx ends, it stops at the next safe point and rolls back. A safe point is between
+// two steps, or in a part of a step that the action has declared interruptible.
 func (r *Runner) Run(ctx context.Context, request Request) Result {
 	run := &run{Runner: r, request: request}
-	attempt := run.unrecorded
+	attempt := run.withoutLeaseRecord
 	if request.Lock == Exclusive {
-		attempt = run.recorded
+		attempt = run.withLeaseRecord
 	}
 	run.result.conclude(attempt(ctx))
 	if run.result.InFlight != "" && request.Lock == Exclusive && !run.request.Abort {
@@ -90,8 +91,9 @@ func (r *Runner) Run(ctx context.Context, request Request) Result {
 	return run.result
 }
 
-// recorded runs an operation whose record is in the Lease.
-func (r *run) recorded(ctx context.Context) error {
+// withLeaseRecord runs, resumes or aborts an operation whose record is in the Lease. It never returns nil: a run
+// that has not failed returns an [ending].
+func (r *run) withLeaseRecord(ctx context.Context) error {
 	lease := r.Lease()
 	if lease == nil {
 		return Usagef("changing a cluster needs its kubeconfig, since the lock is kept in the cluster")
@@ -123,7 +125,8 @@ func (r *run) recorded(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = r.confirm(ctx, record, s, record == seen.Record)
+	resumed := record == seen.Record
+	err = r.confirm(ctx, record, s, resumed)
 	if err != nil {
 		return err
 	}
@@ -134,9 +137,9 @@ func (r *run) recorded(ctx context.Context) error {
 	return r.execute(ctx, lock, record.Operation, view, Exclusive)
 }
 
-// unrecorded runs an operation that keeps no record in the Lease. It confirms first and locks afterwards,
-// which is safe because its steps are gated again as they are taken.
-func (r *run) unrecorded(ctx context.Context) error {
+// withoutLeaseRecord runs an operation that keeps its record on the hosts, or keeps none. It does not read the Lease
+// until the user has confirmed, which is safe because each step is gated as it is taken. It never returns nil.
+func (r *run) withoutLeaseRecord(ctx context.Context) error {
 	s, err := r.observe(ctx, r.request.View)
 	if err != nil {
 		return err
@@ -185,7 +188,8 @@ func (r *run) resumeOrDecide(
 ) (*store.Record, error) {
 	switch {
 	case unfinished == nil && r.request.Abort:
-		// Only hooks can be left without a record. Removing them is an operation like any other.
+		// Without a record, all that can be left is our deletion hooks on Cluster API Machines.
+		// Removing them is an operation like any other.
 		r.request.Abort = false
 		r.request.Args = []string{"--abort"}
 		return r.decide(ctx, func(context.Context, *cluster.Snapshot) (*plan.Operation, error) {
@@ -198,13 +202,14 @@ func (r *run) resumeOrDecide(
 	}
 	planner := plan.For(unfinished.Operation, s, r.Hints())
 	steps, diverged := planner.Remaining()
-	// A record is obsolete if the cluster has gone another way and holds nothing of the operation.
+	// A record is obsolete if the cluster is no longer as it was confirmed, and nothing is half done or left to undo.
 	obsolete := diverged != nil && planner.Incomplete() == "" && len(planner.Rollback()) == 0
+	// It is complete if at most the final wait for health remains, for which another request need not be refused.
 	complete := diverged == nil && !slices.ContainsFunc(steps, func(step plan.Step) bool {
 		return !step.IsVerification()
 	})
 	switch {
-	case !obsolete && r.request.Began(unfinished):
+	case !obsolete && r.request.Matches(unfinished):
 		return unfinished, nil
 	case obsolete, complete:
 		return r.decide(ctx, r.request.Decide, s)
@@ -228,7 +233,8 @@ func (r *run) decide(ctx context.Context, decide Decide, s *cluster.Snapshot) (*
 	}, nil
 }
 
-// prepareAbort makes sure that an abort leaves no backend disabled, unless the user says so.
+// prepareAbort notes a handover that the abort does not undo. It refuses an abort that would leave a backend
+// disabled, unless the user has given --lb none.
 func (r *run) prepareAbort(op *plan.Operation, s *cluster.Snapshot) error {
 	node := op.Status.HalfHandedOver()
 	if node != "" {
@@ -276,7 +282,8 @@ func (r *run) execute(ctx context.Context, lock store.Lock, op *plan.Operation, 
 		ctx, cancel = withTimeout(ctx, r.request.Timeout, r.request.TimeoutGrows, r.Executor.HandoverTime)
 		defer cancel()
 	}
-	view.Fresh = mode == Exclusive || mode == Transient // The others must work when etcd does not.
+	// A fresh read needs etcd's quorum, and the operations of the other lock modes must work without one.
+	view.Fresh = mode == Exclusive || mode == Transient
 	view.SkipBalancer = view.SkipBalancer || op.Spec.Scope().IgnoresBalancer
 	view.Deep = op.Spec.Scope().NeedsHashes
 	e := &engine{Runner: r.Runner, op: op, lock: lock, view: view, resumable: mode == Exclusive}

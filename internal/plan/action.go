@@ -1,6 +1,7 @@
 package plan
 
-// Action is what a step does. The values are stored in records and printed as JSON.
+// Action is what a step does. The values are stored in records and printed as JSON, so they cannot change, and some
+// differ from the names of their constants.
 type Action string
 
 // Wait changes nothing. The step lasts until the plan no longer holds it.

@@ -20,7 +20,7 @@ const (
 	StopsMember
 	// PausesMember keeps a member from responding until the step ends.
 	PausesMember
-	// MovesLeader makes etcd drop the writes that are on their way to the leader.
+	// MovesLeader makes etcd drop the writes that are being forwarded to the leader.
 	MovesLeader
 	// DisablesBackend takes traffic away from a backend.
 	DisablesBackend

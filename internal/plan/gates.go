@@ -167,8 +167,8 @@ func (s *State) GateBackends(step Step) error {
 	return nil
 }
 
-// GateRollback returns the steps of a rollback, which no other gate holds up, unless they are unsafe.
-// A host whose member cannot be removed is left as it is.
+// GateRollback returns the rollback steps of one host if they are safe, and otherwise none, so that the host is left
+// as it is. It takes the place of [Planner.Gate], which is not called in a rollback.
 func (s *State) GateRollback(steps []Step) []Step {
 	for _, step := range steps {
 		if step.Has(RemovesMember) && s.GateQuorum(step) != nil {

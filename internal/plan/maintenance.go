@@ -71,7 +71,8 @@ func WaitUntilReady(t Target, waiting string) Step {
 	return WaitOn("ready", t, "Wait until the apiserver on %s is ready", waiting)
 }
 
-// UntilBalancerKnown keeps a rollback from passing for complete while a backend may still be disabled.
+// UntilBalancerKnown replaces an empty rollback with a wait while the load balancer cannot be read, since a backend
+// may still be disabled.
 func (s *State) UntilBalancerKnown(rollback []Step) []Step {
 	why := s.BalancerUnknown()
 	if why != "" && len(rollback) == 0 {

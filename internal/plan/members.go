@@ -13,11 +13,11 @@ import (
 // These are shared by the planners that change etcd's membership themselves.
 
 // ScaleHosts returns an operation, as yet without its Spec, for a decision on the hosts of an inventory.
-// what is put before the names and numbers in its summary.
-func ScaleHosts(s *cluster.Snapshot, d scale.Decision, what string) *Operation {
-	summary := fmt.Sprintf("scale %sfrom %d to %d", what, d.From, d.To)
+// kind is put before the names and numbers in its summary, and is empty for nodes.
+func ScaleHosts(s *cluster.Snapshot, d scale.Decision, kind string) *Operation {
+	summary := fmt.Sprintf("scale %sfrom %d to %d", kind, d.From, d.To)
 	if d.From == d.To {
-		summary = fmt.Sprintf("replace %s%s with %s", what, strings.Join(d.Leaving, ", "),
+		summary = fmt.Sprintf("replace %s%s with %s", kind, strings.Join(d.Leaving, ", "),
 			strings.Join(d.Joining, ", "))
 	}
 	return &Operation{Summary: summary, Notes: d.Notes, EtcdCluster: s.Membership().Views[0].ClusterID}
@@ -54,7 +54,8 @@ func (s *State) SplitLeaving() (down, rest []Target) {
 }
 
 // MemberRemoval moves leadership away from the target's member if need be, and then removes the member.
-// afterJoins is true if new members join first, so that one of them will be there to take over as leader.
+// afterJoins is true if the removal comes after any joins of the plan. A member that stays will then be there to take
+// over as leader, even if none is healthy now.
 func (s *State) MemberRemoval(t Target, afterJoins bool) []Step {
 	member := s.MemberOf(t)
 	if member == nil {
@@ -92,7 +93,8 @@ func RemoveMemberStep(t Target) Step {
 }
 
 // Transferee returns the healthy voter that is newest, and so will be the last to leave, or nil.
-// The members of the excluded targets are not eligible.
+// The members of the excluded targets are not eligible. It is the member to make leader, and the one to send a change
+// to if the leader cannot take it.
 func Transferee(s *cluster.Snapshot, excluded []Target) *cluster.MemberStatus {
 	membership := s.Membership()
 	isNewer := func(a, b *cluster.MemberStatus) bool {

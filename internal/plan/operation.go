@@ -3,8 +3,8 @@
 // This package holds what all kinds of operation share: steps and their effects, targets, gates and common
 // sequences. Each kind has its [Spec] and its [Planner] in a package below.
 //
-// Planning is pure, and no position in a plan is stored. Every step is derived again from what the cluster shows,
-// which is why running a command again finishes a run that was killed.
+// Planning is pure, and no position in a plan is stored. Every step is derived again from what the cluster shows and,
+// where it shows nothing, from the [Status]. That is why running a command again finishes a run that was killed.
 package plan
 
 import (
@@ -34,8 +34,10 @@ type Planner interface {
 	// Gate returns a refusal if the step is not safe now.
 	Gate(Step) error
 	// Rollback returns the steps that bring a stopped operation to a state that is safe to leave.
+	// That need not be the old state: what cannot be undone is kept, or finished.
 	Rollback() []Step
 	// Incomplete says what goes on, or stays half done, once the run stops. It is empty if nothing does.
+	// Otherwise the record is kept after a rollback, so that the same command can finish the operation.
 	Incomplete() string
 	// CheckAbort returns a refusal if this run lacks the means to roll the operation back.
 	CheckAbort() error

@@ -17,7 +17,7 @@ type State struct {
 	Scope   Scope
 	Members cluster.Membership
 	Report  health.Report
-	// Hints spells the commands that refusals suggest.
+	// Hints formats the commands that refusals suggest.
 	Hints health.Options
 }
 
@@ -58,7 +58,8 @@ func (s *State) NextSteps() []string { return s.Op.NextSteps }
 // Done reports whether the action was seen to succeed on the subject.
 func (s *State) Done(action Action, subject string) bool { return s.Op.Status.IsDone(action, subject) }
 
-// Begun reports whether any of the actions may have had an effect on the target.
+// Begun reports whether any of the actions may have had an effect on the target. Unlike the list [Status.Begun],
+// it includes those that are done.
 func (s *State) Begun(t Target, actions ...Action) bool {
 	return s.Op.Status.HasBegun(t.Name, actions...)
 }

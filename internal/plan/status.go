@@ -12,7 +12,7 @@ type Status struct {
 	// effect cannot be read from the cluster.
 	Done []string `json:"done,omitempty"`
 	// Begun holds the keys of the steps that were started and not seen to succeed.
-	// They may have had any part of their effect.
+	// They may have had any part of their effect. A step that succeeds moves from here to Done.
 	Begun []string `json:"begun,omitempty"`
 	// Notes tell the user what the steps so far have left, and where.
 	Notes []string `json:"notes,omitempty"`

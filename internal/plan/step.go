@@ -36,7 +36,8 @@ type Step struct {
 	Drains []cluster.Machine `json:"-"`
 	// Waiting says what the step waits for at this moment.
 	Waiting string `json:"-"`
-	// Timeout, if set, stops the operation when the step has been under way for longer.
+	// Timeout, if set, stops the operation when the step has been first in the plan for longer. It covers all
+	// attempts, each of which has its own deadline in package action.
 	Timeout time.Duration `json:"-"`
 	// Optional marks a wait that a rollback skips after a while, since it may never end.
 	Optional bool `json:"-"`

@@ -8,6 +8,7 @@ import (
 )
 
 // Target binds a name to the objects that it meant when the operation was confirmed, since names are reused.
+// It is one host or Machine, whereas a [cluster.Target] is a whole cluster.
 type Target struct {
 	Name       string `json:"name"`
 	Machine    string `json:"machine,omitempty"`
@@ -25,8 +26,8 @@ type Target struct {
 	MemberID cluster.ID `json:"member,omitempty"`
 	PeerURLs []string   `json:"peerURLs,omitempty"`
 
-	// Backend is the backend that it has in the load balancer, or would get. A rollback restores Backend.Enabled,
-	// InPool, Cordoned and BackendDrained.
+	// Backend is the backend that it has in the load balancer, or would get. Backend.Enabled, InPool, Cordoned and
+	// BackendDrained are as they were at confirmation, which is what a rollback restores.
 	Backend        *cluster.Backend `json:"backend,omitempty"`
 	InPool         bool             `json:"pooled,omitempty"`
 	Cordoned       bool             `json:"cordoned,omitempty"`

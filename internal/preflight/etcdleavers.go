@@ -9,7 +9,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
 
-// noteLeavingMember says in the plan what becomes of the leaver's timers, and of the CA's key.
+// noteLeavingMember says in the plan what becomes of a leaving host's timers, and of the CA's key.
 func (c *checker) noteLeavingMember(ctx context.Context, t plan.Target) error {
 	for _, leaver := range c.Members(t) {
 		timers, err := etcdservice.ReadTimers(ctx, leaver.Host.Host, leaver.Service)

@@ -11,8 +11,8 @@ import (
 
 // checkEtcdOverrides refuses a removal that would leave an apiserver's --etcd-servers-overrides
 // naming a host that has gone. Such a list is usually that of a second etcd, for Events, whose
-// membership we do not manage, and which may share the leaver's certificates. ofEtcd is true if
-// the leavers are the hosts of an external etcd.
+// membership we do not manage, and which may share a leaving host's certificates. ofEtcd is true if
+// the leaving hosts are those of an external etcd.
 func (c *checker) checkEtcdOverrides(ofEtcd bool) {
 	if !ofEtcd && c.Snapshot.Etcd.External {
 		return // The host keeps its etcd.

@@ -34,7 +34,6 @@ type Host struct {
 	APIServerStopped bool `json:"apiServerStopped,omitempty"`
 }
 
-
 // Unreachable reports whether nothing on a host answers, not even with a refusal.
 func (s *Snapshot) Unreachable(name string) bool {
 	var results []ProbeResult

@@ -22,7 +22,7 @@ const (
 	MinimumLifetime = 2 * time.Hour
 )
 
-// Policy is what the operator asked for. A zero duration or count is no limit.
+// Policy is what the operator asked for. A zero duration or number means no limit.
 type Policy struct {
 	// MaxAge holds for the machines that no annotation covers.
 	MaxAge     time.Duration

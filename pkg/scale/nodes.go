@@ -26,6 +26,7 @@ func (d *decider) nodes() (Decision, error) {
 		ToleranceBefore: d.report.FaultTolerance,
 		ToleranceAfter:  d.tolerance(d.request.Replicas),
 	}
+	// Every node in --remove leaves. If fewer than --replicas stay, spare hosts join, which makes it a swap.
 	d.pick(&decision, all, max(decision.From-decision.To, len(named), 0), named)
 	if err := d.requireOthersHealthy(decision, named); err != nil {
 		return Decision{}, err
@@ -86,8 +87,8 @@ func (d *decider) requireOthersHealthy(decision Decision, named []string) error 
 	return d.requireNoLearner(decision.Leaving)
 }
 
-// noteVoters warns of the lowest number of voters on the way. The unhealthy members leave first, then the new ones
-// join, and then the rest leave.
+// noteVoters warns of the lowest number of voters during the change. The unhealthy members leave first, then the new
+// ones join, and then the rest leave.
 func (d *Decision) noteVoters() {
 	low := d.From - len(d.Unhealthy)
 	high := low + len(d.Joining)
@@ -158,6 +159,7 @@ func (d *decider) requireKnownHost(name string) error {
 	return nil
 }
 
+// requireOtherEndpoint refuses to remove the node at which the kubeconfig points, since this run would lose the API.
 func (d *decider) requireOtherEndpoint(name string) error {
 	if cluster.PointsAt([]string{d.Target.Server}, append([]string{name}, d.Node(name).Addresses...)) {
 		return refuse("Use a kubeconfig that goes through the load balancer, or let another node leave with --remove.",

@@ -11,7 +11,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/scale"
 )
 
-// The question is "> scale", the count, and flags.
+// The question is "> scale", the number of replicas, and flags.
 func TestScenarios(t *testing.T) {
 	scenario.Run(t, "testdata/*.txt", func(t *testing.T, c *scenario.Cluster, words []string) string {
 		d, err := scale.Decide(c.Snapshot(), scenario.Request(t, words[1:]), health.Options{})

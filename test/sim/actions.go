@@ -20,7 +20,7 @@ type task struct {
 	op    *plan.Operation
 	scope plan.Scope
 	seen  *cluster.Snapshot
-	// on is nil for a step whose subject is no host.
+	// on is nil for a step whose subject is not a host.
 	on *host
 }
 

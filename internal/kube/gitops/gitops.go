@@ -34,12 +34,12 @@ func tools() []tool {
 	}
 }
 
-// Path spells a dotted path as managedFields does.
+// Path formats a dotted path as managedFields does.
 func Path(dotted string) []string {
 	return strings.Split("f:"+strings.ReplaceAll(dotted, ".", ".f:"), ".")
 }
 
-// Item spells the entry of a list that goes by its name.
+// Item formats the entry of a list whose entries are keyed by name.
 func Item(name string) string {
 	key, _ := json.Marshal(map[string]string{"name": name})
 	return "k:" + string(key)

@@ -98,7 +98,7 @@ func (l *Lock) KeepAlive(ctx context.Context, interval time.Duration) error {
 	return ctx.Err()
 }
 
-// Release frees the lock and keeps the Lease with its annotations. A lock that is lost already is no error.
+// Release frees the lock and keeps the Lease with its annotations. It ignores a lock that is already lost.
 func (l *Lock) Release(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -32,7 +32,7 @@ type Cluster struct {
 	*clients.Set
 	Observer *observe.Observer
 	Prompter operation.Prompter
-	// HintsFor spells commands that reach the given cluster in the way that this process does.
+	// HintsFor formats the command lines that messages suggest, with the flags that reach the given cluster.
 	HintsFor func(cluster.Target) health.Options
 
 	// limiter is shared by the clusters that [Cluster.Workload] returns.
@@ -58,7 +58,7 @@ func (c *Cluster) Workload(workload *capi.Cluster) *Cluster {
 	return one
 }
 
-// Hints spells commands for this cluster.
+// Hints is HintsFor for this cluster.
 func (c *Cluster) Hints() health.Options { return c.HintsFor(c.Target) }
 
 // Observe implements [operation.Observer].
@@ -75,13 +75,14 @@ func (c *Cluster) Observe(ctx context.Context, view operation.View) *cluster.Sna
 	})
 }
 
-// prepareHosts finds the hosts, and adds those of an unfinished operation.
+// prepareHosts finds the hosts to read. It adds the recorded ones, which an unfinished operation is changing and
+// which may be in none of the inventory's groups any more.
 func (c *Cluster) prepareHosts(ctx context.Context, recorded []plan.Target) {
 	refusal, failed := errors.AsType[*health.Refusal](c.FindHosts(ctx))
 	for _, t := range recorded {
 		c.Hosts.Restore(t.Host, t.Address)
 	}
-	// Only the first observation comes before any screen, so only it may print or prompt.
+	// Later observations may run while the progress display owns the terminal, so only the first may print or prompt.
 	c.firstObservation.Do(func() {
 		if failed {
 			c.Prompter.Notify("Warning: " + refusal.Reason + ". " + refusal.Hint)

@@ -10,7 +10,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
-// Hints spells commands with no flags.
+// Hints formats suggested commands with no flags.
 func Hints() health.Options { return health.Options{} }
 
 // Prompter implements [operation.Prompter] for a user who approves everything and reads nothing.

@@ -22,7 +22,7 @@ import (
 // batchPlan is a batch as its own planner and preflight checks see it before the confirmation.
 type batchPlan struct {
 	proposal *operation.Proposal
-	// spare and leaver are the inventory's names for the hosts of a swap. The run takes no other spare.
+	// spare and leaver are the inventory's names for the hosts that join and leave. The run takes no other spare.
 	spare, leaver string
 }
 

@@ -65,7 +65,7 @@ func (s *series) resume(ctx context.Context, state *clusterState) []Machine {
 	})
 	request.Abort = recovery == machines.Abort
 	request.WithoutBalancer = s.WithoutBalancer
-	if !s.Began(record) {
+	if !s.Matches(record) {
 		request.Invocation = operation.Invocation{Verb: record.Request[0], Args: record.Request[1:]}
 	}
 	scope := record.Operation.Spec.Scope()
@@ -80,7 +80,7 @@ func (s *series) resume(ctx context.Context, state *clusterState) []Machine {
 // recovery lets --expired, which runs on a schedule, clean up after any command that may have left a hook.
 // The controller would otherwise wait there until somebody notices.
 func (s *series) recovery(ctx context.Context, c *live.Cluster, record *store.Record) machines.Recovery {
-	own := s.Began(record)
+	own := s.Matches(record)
 	if s.expired() && machines.UsesHooks(record.Operation) && len(record.Request) > 0 {
 		_, err := c.Lease().Load(ctx)
 		stillRuns := errors.As(err, new(*health.Refusal))

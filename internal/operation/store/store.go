@@ -45,7 +45,8 @@ type State struct {
 type Lock interface {
 	// Save proves that the lock is still held, or returns [ErrLost], and stores the operation's status.
 	Save(ctx context.Context, op *plan.Operation) error
-	// Release frees the lock. If finished, this run's record is deleted.
+	// Release frees the lock. If finished, this run's record is deleted: the operation is complete, fully rolled
+	// back, or aborted.
 	Release(ctx context.Context, finished bool) error
 }
 

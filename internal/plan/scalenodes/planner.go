@@ -18,7 +18,8 @@ type planner struct {
 	spec *Spec
 }
 
-// Remaining removes the unhealthy nodes, joins the new ones, and then removes the healthy ones.
+// Remaining removes the unhealthy nodes, joins the new ones, and then removes the healthy ones. A leaving node counts
+// as unhealthy if it was so at confirmation, or if its member is down or gone now.
 func (p planner) Remaining() ([]plan.Step, error) {
 	why := p.unknown()
 	if why != "" {
@@ -53,7 +54,7 @@ func (p planner) pullImages(t plan.Target) []plan.Step {
 
 func (p planner) join(t plan.Target) []plan.Step {
 	var steps []plan.Step
-	if p.rollingBackJoin(t) {
+	if p.rollingBackJoin(t) { // An earlier run stopped halfway through undoing its join.
 		steps = p.teardown(t)
 	}
 	joined := p.Done(plan.Join, t.Name)
@@ -92,6 +93,7 @@ func (p planner) joinProblem(t plan.Target) string {
 	return p.ProblemOf(t.Name)
 }
 
+// leave returns what remains of one node's removal. Each part returns nothing once it is done.
 func (p planner) leave(t plan.Target) []plan.Step {
 	return slices.Concat(p.drain(t), p.stopServing(t), p.verifyKubelets(t), p.remove(t), p.AfterRemoval(t, false))
 }
@@ -111,6 +113,7 @@ func (p planner) drain(t plan.Target) []plan.Step {
 	return []plan.Step{plan.Do(plan.DrainNode, t, "Drain the pods of %s").Within(timeout)}
 }
 
+// stopServing takes the node out of the API endpoint, and stops its control-plane pods other than etcd.
 func (p planner) stopServing(t plan.Target) []plan.Step {
 	var steps []plan.Step
 	if p.awaitsReset(t) || p.inCluster(t) {
@@ -122,8 +125,8 @@ func (p planner) stopServing(t plan.Target) []plan.Step {
 	return steps
 }
 
-// verifyKubelets comes while the apiserver is stopped and can still be started again. A node that
-// reached the API through it alone shows then, however that came about.
+// verifyKubelets comes while the apiserver is stopped and can still be started again. A node that reaches the API
+// only through that apiserver then stops renewing its Lease, even if no preflight check saw the dependency.
 func (p planner) verifyKubelets(t plan.Target) []plan.Step {
 	wanted := p.spec.VerifyKubelets && !t.Unhealthy && p.Reachable(t)
 	if !wanted || p.pastReturn(t) || p.Done(plan.VerifyKubelets, t.Name) {
@@ -134,6 +137,7 @@ func (p planner) verifyKubelets(t plan.Target) []plan.Step {
 	return []plan.Step{step.With(params).Within(kubeletTimeout)}
 }
 
+// remove holds the steps that cannot be undone: on the etcd member, then on the host, then on the Node.
 func (p planner) remove(t plan.Target) []plan.Step {
 	var steps []plan.Step
 	if p.member(t) != nil {
@@ -154,7 +158,8 @@ func (p planner) remove(t plan.Target) []plan.Step {
 	return steps
 }
 
-// Gate demands that every node is healthy but those that are on their way in or out.
+// Gate demands that every node is healthy, except the step's target and those that are being removed.
+// It then applies the gates for the step's effects.
 func (p planner) Gate(step plan.Step) error {
 	why := p.unknown()
 	if why != "" {
@@ -222,8 +227,10 @@ func (p planner) member(t plan.Target) *cluster.MemberStatus {
 	return p.MemberOf(t)
 }
 
+// inCluster is true while the target has a Node or a stacked member.
 func (p planner) inCluster(t plan.Target) bool { return p.node(t) != nil || p.member(t) != nil }
 
+// awaitsReset is true if the host has yet to be reset, and can be. The steps on a dead host are skipped.
 func (p planner) awaitsReset(t plan.Target) bool {
 	return p.Reachable(t) && !p.Done(plan.Reset, t.Name)
 }
@@ -233,4 +240,5 @@ func (p planner) unfinished(t plan.Target) bool {
 	return p.inCluster(t) || p.Begun(t, plan.Join) && !p.Done(plan.Reset, t.Name)
 }
 
+// unknown says why the Snapshot is not enough to plan from, and is empty if it is.
 func (p planner) unknown() string { return cmp.Or(p.HostsUnknown(p.unfinished), p.BalancerUnknown()) }

@@ -7,7 +7,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
 
-// Rollback removes the hosts whose joins did not finish. A leaving node is put back, unless its member is gone.
+// Rollback removes the hosts whose joins did not finish, and keeps those that have joined. A leaving node is put back
+// in service, unless it is past the point of no return: its removal is then finished.
 func (p planner) Rollback() []plan.Step {
 	why := p.HostsUnknown(p.unfinished)
 	if why != "" {
@@ -46,6 +47,7 @@ func (p planner) rollBackRemoval(t plan.Target) []plan.Step {
 	return p.restore(t)
 }
 
+// restore undoes what this operation has done to a leaving node that is not past the point of no return.
 func (p planner) restore(t plan.Target) []plan.Step {
 	var steps []plan.Step
 	if p.Reachable(t) && p.StoppedByUs(t) {
@@ -68,7 +70,8 @@ func (p planner) rollingBackJoin(t plan.Target) bool {
 	return p.Begun(t, plan.StopAPIServer, plan.RemoveMember, plan.Reset, plan.DeleteNode)
 }
 
-// pastReturn is true once a leaving node cannot be put back.
+// pastReturn is true once a leaving node is past the point of no return. That is the removal of its member or, if it
+// has no stacked member, the start of its reset.
 func (p planner) pastReturn(t plan.Target) bool {
 	if t.MemberID != 0 {
 		return p.member(t) == nil
@@ -76,12 +79,13 @@ func (p planner) pastReturn(t plan.Target) bool {
 	return p.node(t) == nil || p.Begun(t, plan.Reset)
 }
 
+// Incomplete lists the hosts that are not as they were before the operation, including those that are done.
 func (p planner) Incomplete() string {
 	why := p.unknown()
 	if why != "" {
 		return "too little is known to say what is half done: " + why
 	}
-	if p.EtcdRestored() {
+	if p.EtcdRestored() { // The record describes another etcd cluster, so no run could finish it.
 		return ""
 	}
 	var facts []string

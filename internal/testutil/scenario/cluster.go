@@ -20,7 +20,7 @@ type Cluster struct {
 	// ControlPlane is nil unless Cluster API manages the nodes.
 	ControlPlane               *cluster.ControlPlane
 	External, Inventory, NoAPI bool
-	// Endpoint is the state of the way to the apiservers.
+	// Endpoint is the state of the API endpoint.
 	Endpoint cluster.State
 	// Leader leads for as long as it can.
 	Leader string

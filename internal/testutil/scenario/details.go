@@ -118,7 +118,7 @@ func details() map[string]func(lineContext) {
 				},
 			}
 		},
-		// deny RIGHT: the way to etcd takes a right that we lack.
+		// deny RIGHT: the route to etcd needs a right that we lack.
 		"deny": func(v lineContext) {
 			for i, e := range v.Etcd.Endpoints {
 				v.Etcd.Endpoints[i] = cluster.Endpoint{

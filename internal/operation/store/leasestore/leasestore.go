@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// annotation holds the record.
+	// annotation holds the record. Its name, like the label's, is stored in clusters and cannot change.
 	annotation = "kubectl-cp/intent"
 	// label tells our Leases from the thousands that a cluster may have.
 	label = "kubectl-cp/journal"
@@ -98,7 +98,7 @@ func (s *Store) Load(ctx context.Context) (store.State, error) {
 		waited := time.Since(began)
 		held := s.client.Held(stored)
 		switch {
-		case held && stored.ResourceVersion != first.ResourceVersion:
+		case held && stored.ResourceVersion != first.ResourceVersion: // It was renewed while we watched.
 			return store.State{}, busy(stored)
 		case !held, waited > leaseDuration: // A holder whose clock was wrong can leave a time in the future.
 			record, err := recordOf(stored)
@@ -267,6 +267,8 @@ func (l *lock) Save(ctx context.Context, op *plan.Operation) error {
 	return err
 }
 
+// Release deletes the whole Lease, unless it holds a record to keep: this run's if that is not finished, or another
+// operation's that this run found there.
 func (l *lock) Release(ctx context.Context, finished bool) error {
 	l.stopRenewing()
 	keepRecord := l.foundRecord
