@@ -1,14 +1,18 @@
 package plan_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/certs"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/drain"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/workers"
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/scenario"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
+	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
 )
 
 func TestGatesJudgeAStepByItsEffects(t *testing.T) {
@@ -35,5 +39,38 @@ func TestGatesJudgeAStepByItsEffects(t *testing.T) {
 		if (err == nil) != (test.refusal == "") || !strings.Contains(fmt.Sprint(err), test.refusal) {
 			t.Errorf("%+v: %v", test, err)
 		}
+	}
+}
+
+func TestARenewalRefusesTheHostsOfAnotherCluster(t *testing.T) {
+	s := scenario.Build("stacked 3", "inventory", "file cp1 /etc/kubernetes/admin.conf 10").Snapshot()
+	s.API.CAs = []string{"sha256:another"}
+	_, err := certs.Renew(s, renewal(30, "cp1"), health.Options{})
+	if !errors.As(err, new(*health.Refusal)) {
+		t.Errorf("error %v, want a refusal", err)
+	}
+}
+
+func TestARolloutIsRefusedOnceItWouldDeleteFirst(t *testing.T) {
+	c := scenario.Build("capi 3")
+	var op *plan.Operation
+	askOfMachines(t, c, &op, "replace", []string{"cp1"})
+	s := c.Snapshot()
+	s.Groups[0].Rollout.DeletesFirst = true
+	p, steps := plannerOn(t, op, s)
+	err := p.Gate(steps[0])
+	if !strings.Contains(fmt.Sprint(err), "delete before it creates") {
+		t.Errorf("the gate of %s: %v", steps[0].Key(), err)
+	}
+}
+
+func TestASurgeIsRefusedWhileSomeoneElseHasMarkedAWorkerThatStays(t *testing.T) {
+	s, group := workerGroup(2)
+	op := workers.Replace(s, []rollout.Verdict{{GroupUID: "md", UID: "w1", Method: rollout.Surge}})
+	group.Machines[1].MarkedForDeletion = true
+	p, steps := plannerOn(t, op, s)
+	err := p.Gate(steps[0])
+	if !strings.Contains(fmt.Sprint(err), "someone has marked w2") {
+		t.Errorf("the gate of %s: %v", steps[0].Key(), err)
 	}
 }

@@ -108,7 +108,9 @@ func (w *world) checkEnding(err error) {
 			w.edited(editedReplicas|editedMarks|editedHosts), "it reported success, but %s", w.missed())
 		w.requireNoTraces()
 		// Nobody removes the backend of a Machine that the controller has taken on someone else's word.
-		if err == nil && !w.edited(editedHosts|editedMarks|editedReplicas) {
+		// After an abort, a sync keeps such a backend too if a user has drained all the others.
+		excused := w.edited(editedHosts|editedMarks|editedReplicas) || w.strays() && w.edited(editedBackends)
+		if err == nil && !excused {
 			w.requireInSync()
 		}
 		return
