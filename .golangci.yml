@@ -2,32 +2,189 @@ version: "2"
 
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, depguard, errorlint, forbidigo, gochecknoinits, gocritic, misspell, nolintlint, revive, unconvert, unparam]
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - forbidigo
+    - gochecknoinits
+    - gocognit
+    - gocritic
+    - lll
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
+    gocognit:
+      min-complexity: 20
+    # Imports flow down the layers in docs/architecture.md. Each of the first rules denies a layer those above it.
     depguard:
       rules:
-        public-api:
-          files: ["**/pkg/**", "!$test"]
+        operation:
+          files:
+            - "**/internal/operation/**"
+            - "!$test"
           deny:
-            - {pkg: github.com/kubectlcp/kubectl-cp/internal, desc: "pkg is public API, and cannot rest on what may change"}
-            - {pkg: k8s.io/client-go, desc: "pkg is pure"}
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli$
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli/
+        observe-preflight-action:
+          files:
+            - "**/internal/observe/**"
+            - "**/internal/preflight/**"
+            - "**/internal/action/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli$
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli/
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/operation
+        inspect:
+          files:
+            - "**/internal/inspect/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli$
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli/
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/operation
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/observe
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/preflight
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/action
+        clients:
+          files:
+            - "**/internal/clients/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli$
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli/
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/operation
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/observe
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/preflight
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/action
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/inspect
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/plan
+        systems:
+          files:
+            - "**/internal/distro/**"
+            - "**/internal/endpoint/**"
+            - "**/internal/inventory/**"
+            - "**/internal/capi/**"
+            - "**/internal/handover/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli$
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli/
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/operation
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/observe
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/preflight
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/action
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/inspect
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/clients
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/plan
+        connections:
+          files:
+            - "**/internal/etcd/**"
+            - "**/internal/kube/**"
+            - "**/internal/host/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli$
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli/
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/operation
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/observe
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/preflight
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/action
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/inspect
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/clients
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/distro
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/endpoint
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/inventory
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/capi
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/handover
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/plan
+        plumbing:
+          files:
+            - "**/internal/probe/**"
+            - "**/internal/progress/**"
+            - "**/internal/retry/**"
+            - "**/internal/clock/**"
+            - "**/internal/prose/**"
+            - "**/internal/yamlfile/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli$
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/cli/
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/operation
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/observe
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/preflight
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/action
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/inspect
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/clients
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/distro
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/endpoint
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/inventory
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/capi
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/handover
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/etcd
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/kube
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/host
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/plan
+        action-apart-from-preflight:
+          files:
+            - "**/internal/action/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/preflight
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/observe
+        plan:
+          files:
+            - "**/internal/plan/**"
+            - "!$test"
+          allow:
+            - $gostd
+            - github.com/kubectlcp/kubectl-cp/pkg
+            - github.com/kubectlcp/kubectl-cp/internal/plan
+            - github.com/kubectlcp/kubectl-cp/internal/prose
+        pkg:
+          files:
+            - "**/pkg/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/kubectlcp/kubectl-cp/internal
+            - pkg: k8s.io/client-go
         snapshot:
-          files: ["**/pkg/cluster/**", "!$test"]
-          allow: [$gostd]
-        pure-plan:
-          files: ["**/internal/plan/**", "!$test"]
-          allow: [$gostd, github.com/kubectlcp/kubectl-cp/pkg]
-        wiring:
-          files: ["**/internal/**", "!**/internal/cli/**", "!$test"]
+          files:
+            - "**/pkg/cluster/**"
+            - "!$test"
+          allow:
+            - $gostd
+        only-cli-has-flags:
+          files:
+            - "**/internal/**"
+            - "!**/internal/cli/**"
+            - "!$test"
           deny:
-            - {pkg: github.com/kubectlcp/kubectl-cp/internal/ui, desc: "only internal/cli draws"}
-            - {pkg: github.com/kubectlcp/kubectl-cp/internal/act, desc: "only internal/cli hands the real world to the apply loop"}
-        ui:
-          files: ["**/internal/ui/**", "!$test"]
+            - pkg: github.com/spf13/cobra
+            - pkg: github.com/spf13/pflag
+        ui-has-no-client:
+          files:
+            - "**/internal/cli/ui/**"
+            - "!$test"
           deny:
-            - {pkg: k8s.io/client-go, desc: "the UI knows no client"}
-            - {pkg: github.com/kubectlcp/kubectl-cp/internal/observe, desc: "the UI knows no client"}
-            - {pkg: github.com/kubectlcp/kubectl-cp/internal/apply, desc: "the UI knows no client"}
+            - pkg: k8s.io/client-go
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/clients
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/observe
+        only-tests-use-testutil:
+          files:
+            - "**/internal/**"
+            - "!**/internal/testutil/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/kubectlcp/kubectl-cp/internal/testutil
     forbidigo:
       forbid:
         - {pattern: '^(os\.Exit|log\.Fatal.*)$', msg: "only main exits"}
