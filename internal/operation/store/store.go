@@ -35,7 +35,7 @@ type Exclusive interface {
 
 // State is a Store's content at one moment.
 type State struct {
-	// Record is nil if no operation is unfinished.
+	// Record is nil if no operation is unfinished, and always for the store on the hosts.
 	Record *Record
 	// Revision is the Store's own token for a compare-and-swap.
 	Revision any

@@ -51,20 +51,17 @@ func (s Store) Record(name string) (*store.Record, error) {
 	return record, nil
 }
 
-// Load implements [store.Store]. It returns the newest copy in the latest observation.
+// Load implements [store.Store]. It only refuses a copy that a later release wrote, and returns no record: each
+// host's copy may be of another run, so a decision reads them with [Store.Record].
 // A damaged copy is ignored, since it must not keep a cluster from being repaired.
 func (s Store) Load(context.Context) (store.State, error) {
-	var newest *store.Record
 	for _, name := range slices.Sorted(maps.Keys(s.Clients.HostFacts)) {
-		record, err := s.Record(name)
+		_, err := s.Record(name)
 		if errors.Is(err, store.ErrNewer) {
 			return store.State{}, err
 		}
-		if record != nil && (newest == nil || record.Started.After(newest.Started)) {
-			newest = record
-		}
 	}
-	return store.State{Record: newest}, nil
+	return store.State{}, nil
 }
 
 // Acquire implements [store.Store]. The first [store.Lock.Save] writes the copies.

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
@@ -16,19 +15,15 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/plan/certs"
 )
 
-func TestLoadReturnsTheNewestCopyAndIgnoresADamagedOne(t *testing.T) {
-	startedAt := func(seconds int64) *hostfacts.Facts {
-		record := store.Record{Started: time.Unix(seconds, 0)}
-		text, _ := record.Encode(&plan.Operation{Summary: "renew", Spec: &certs.Spec{}})
-		return &hostfacts.Facts{Record: text}
-	}
-	facts := map[string]*hostfacts.Facts{"cp1": startedAt(2), "cp2": startedAt(1), "cp3": {Record: "{"}, "cp4": {}}
+func TestLoadIgnoresADamagedCopyAndRefusesANewerOne(t *testing.T) {
+	text, _ := store.Record{}.Encode(&plan.Operation{Summary: "renew", Spec: &certs.Spec{}})
+	facts := map[string]*hostfacts.Facts{"cp1": {Record: text}, "cp2": {Record: "{"}, "cp3": {}}
 	hosts := New(&clients.Set{HostFacts: facts})
-	seen, err := hosts.Load(t.Context())
-	if err != nil || seen.Record.Started.Unix() != 2 {
-		t.Errorf("%+v, %v", seen.Record, err)
+	_, err := hosts.Load(t.Context())
+	if err != nil {
+		t.Errorf("with a damaged record: %v", err)
 	}
-	facts["cp4"].Record = `{"version": 99}`
+	facts["cp3"].Record = `{"version": 99}`
 	_, err = hosts.Load(t.Context())
 	if !errors.Is(err, store.ErrNewer) {
 		t.Errorf("with a newer record: %v", err)
