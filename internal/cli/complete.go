@@ -92,12 +92,9 @@ func (x *connectionFlags) completer(names lister, isArgument bool) cobra.Complet
 }
 
 func clusterNames(ctx context.Context, s *session) (names []string) {
-	management, err := s.management(ctx)
-	if err == nil {
-		clusters, _ := management.Clusters(ctx, s.Namespace, "")
-		for _, c := range clusters {
-			names = append(names, c.Name)
-		}
+	clusters, _ := s.listClusters(ctx, false, "")
+	for _, c := range clusters {
+		names = append(names, c.Name)
 	}
 	return names
 }

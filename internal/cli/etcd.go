@@ -9,6 +9,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/action"
 	"github.com/kubectlcp/kubectl-cp/internal/operation"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -93,10 +94,10 @@ func (a *app) membersCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		findings := slices.DeleteFunc(slices.Clone(report.Findings), func(f health.Finding) bool {
+		findings := plan.Filter(report.Findings, func(f health.Finding) bool {
 			explains := f.Check == health.CheckNodeDown || len(report.Etcd.Members) == 0 ||
 				f.Check == health.CheckAccess
-			return f.Component() != health.ComponentEtcd && !explains
+			return f.Component() == health.ComponentEtcd || explains
 		})
 		err = a.PrintMembers(s.format, report, findings)
 		if err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/operation"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -152,20 +153,12 @@ func (o *healthOptions) checkUntilHealthy(
 	}
 }
 
-func firstFault(r *health.Report) string {
-	blockers := r.Blockers()
-	if len(blockers) > 0 {
-		return blockers[0].Subject + ": " + blockers[0].Message
-	}
-	return ""
-}
-
 func (o *healthOptions) checkOne(ctx context.Context, s *session) (checkResult, error) {
 	report, err := s.report(ctx, operation.View{Deep: o.deep})
 	if err != nil {
 		return checkResult{}, err
 	}
-	return checkResult{status: report.Status, fault: firstFault(report),
+	return checkResult{status: report.Status, fault: plan.Problem(report.Blockers()),
 		print: func() error { return o.PrintReport(o.format, report) }}, nil
 }
 

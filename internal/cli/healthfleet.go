@@ -7,23 +7,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kubectlcp/kubectl-cp/internal/capi"
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/operation"
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
 func (o *healthOptions) checkMany(ctx context.Context, s *session) (checkResult, error) {
-	namespace := s.Namespace
-	if o.all {
-		namespace = ""
-	}
-	management, err := s.management(ctx)
-	var clusters []*capi.Cluster
-	if err == nil {
-		clusters, err = management.Clusters(ctx, namespace, o.selector)
-	}
+	clusters, err := s.listClusters(ctx, o.all, o.selector)
 	if isUsage(err) {
 		return checkResult{}, err
 	}
@@ -57,7 +49,7 @@ func (o *healthOptions) checkMany(ctx context.Context, s *session) (checkResult,
 		status: list.Status, fault: "no Clusters found", print: func() error { return o.PrintReports(o.format, list) },
 	}
 	for i := range slices.Backward(reports) {
-		fault := firstFault(&reports[i])
+		fault := plan.Problem(reports[i].Blockers())
 		if fault != "" {
 			v.fault = fmt.Sprintf("%s/%s: %s", clusters[i].Namespace, clusters[i].Name, fault)
 		}

@@ -58,15 +58,18 @@ func (h *hostFlags) addFlags(to *pflag.FlagSet, externalEtcd bool) {
 func givenArgs(flags *pflag.FlagSet) []string {
 	var args []string
 	flags.VisitAll(func(flag *pflag.Flag) {
+		if !flag.Changed {
+			return
+		}
 		values := []string{flag.Value.String()}
 		list, ok := flag.Value.(pflag.SliceValue)
 		if ok {
 			values = list.GetSlice()
 		}
 		for _, value := range values {
-			if flag.Changed && flag.Value.Type() == "bool" && value == "true" {
+			if flag.Value.Type() == "bool" && value == "true" {
 				args = append(args, "--"+flag.Name)
-			} else if flag.Changed {
+			} else {
 				args = append(args, "--"+flag.Name+"="+value)
 			}
 		}

@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
 
 // installation is the program under all its names, in one directory.
@@ -129,8 +131,7 @@ func (in installation) owns(name string) bool {
 
 func (a *app) uninstall(in installation) error {
 	removed := 0
-	for _, name := range append(slices.DeleteFunc(slices.Clone(in.links),
-		func(name string) bool { return !in.owns(name) }), in.program) {
+	for _, name := range append(plan.Filter(in.links, in.owns), in.program) {
 		err := os.Remove(filepath.Join(in.dir, name))
 		if err == nil {
 			removed++

@@ -69,15 +69,7 @@ func (o *rolloutOptions) selectedClusters(ctx context.Context, s *session) ([]*c
 		err := s.resolveNamed(ctx)
 		return []*capi.Cluster{s.Set.Cluster}, err
 	}
-	management, err := s.management(ctx)
-	if err != nil {
-		return nil, err
-	}
-	namespace := s.Namespace
-	if o.all {
-		namespace = ""
-	}
-	clusters, err := management.Clusters(ctx, namespace, o.selector)
+	clusters, err := s.listClusters(ctx, o.all, o.selector)
 	if err == nil && len(clusters) == 0 {
 		err = usagef("no Cluster is selected; name one, or give -n NAMESPACE or -A")
 	}

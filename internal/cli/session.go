@@ -43,6 +43,19 @@ func (s *session) management(ctx context.Context) (*capi.Management, error) {
 	return s.Management(ctx, s.capiCluster)
 }
 
+// listClusters lists the Clusters that -A and -l select.
+func (s *session) listClusters(ctx context.Context, allNamespaces bool, selector string) ([]*capi.Cluster, error) {
+	management, err := s.management(ctx)
+	if err != nil {
+		return nil, err
+	}
+	namespace := s.Namespace
+	if allNamespaces {
+		namespace = ""
+	}
+	return management.Clusters(ctx, namespace, selector)
+}
+
 func (s *session) resolveNamed(ctx context.Context) error { return s.Resolve(ctx, s.capiCluster) }
 
 func (s *session) resolveForChange(ctx context.Context) error {

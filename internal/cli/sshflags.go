@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -103,9 +104,7 @@ func (x *connectionFlags) warn(message string) {
 
 // withLoginDefaults is for a host that is in no inventory.
 func (f *sshFlags) withLoginDefaults(target host.Target) host.Target {
-	if target.User == "" {
-		target.User = f.user
-	}
+	target.User = cmp.Or(target.User, f.user)
 	target.PrivateKeyPath = f.keyFile
 	target.DefaultToLocalUser = f.enabled()
 	return target

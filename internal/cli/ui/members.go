@@ -40,7 +40,13 @@ func (t Terminal) PrintMembers(format Format, r *health.Report, findings []healt
 	})
 }
 
-func mebibytes(n int64) string { return fmt.Sprintf("%dMi", (n+1<<20-1)>>20) }
+// mebibytes rounds up. A size of zero is not known.
+func mebibytes(n int64) string {
+	if n == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%dMi", (n+1<<20-1)>>20)
+}
 
 func memberTable(r *health.Report, wide bool) string {
 	header := []string{"MEMBER", "ID", "HOST", "ROLE", "ETCD", "SIZE"}
@@ -49,19 +55,13 @@ func memberTable(r *health.Report, wide bool) string {
 	}
 	var rows [][]string
 	for _, m := range r.Etcd.Members {
-		size := func(n int64) string {
-			if n == 0 {
-				return "-"
-			}
-			return mebibytes(n)
-		}
-		row := []string{orDash(m.Name), m.ID.String(), orDash(m.Host), m.Role, result(m.Result), size(m.DBSize)}
+		row := []string{orDash(m.Name), m.ID.String(), orDash(m.Host), m.Role, result(m.Result), mebibytes(m.DBSize)}
 		if wide {
-			quota := size(m.Quota)
+			quota := mebibytes(m.Quota)
 			if m.QuotaGuessed {
 				quota += "?"
 			}
-			row = append(row, size(m.DBInUse), quota, orDash(m.Version), certificateExpiry(r.Time, m.Certificate))
+			row = append(row, mebibytes(m.DBInUse), quota, orDash(m.Version), certificateExpiry(r.Time, m.Certificate))
 			row = append(row, orDash(strings.Join(m.PeerURLs, ",")), orDash(m.Via))
 		}
 		rows = append(rows, row)

@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -72,10 +73,7 @@ func age(now, then time.Time) string {
 }
 
 func orDash(text string) string {
-	if text == "" {
-		return "-"
-	}
-	return Clean(text)
+	return Clean(cmp.Or(text, "-"))
 }
 
 func plural(n int, noun string) string {
