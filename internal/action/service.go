@@ -35,9 +35,7 @@ func (t task) leaveService(ctx context.Context) error {
 	manifest := t.apiServerManifest()
 	address := cmp.Or(kube.Flag(manifest, "advertise-address"), t.target.Address)
 	addresses := []string{address}
-	listed, err := kube.Read(ctx, t.API, func(ctx context.Context, conn *kube.Conn) (bool, error) {
-		return conn.InService(ctx, addresses)
-	})
+	listed, err := t.inService(ctx, addresses)
 	if err != nil || !listed {
 		return err
 	}
@@ -65,6 +63,12 @@ func (t task) leaveService(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+func (t task) inService(ctx context.Context, addresses []string) (bool, error) {
+	return kube.Read(ctx, t.API, func(ctx context.Context, conn *kube.Conn) (bool, error) {
+		return conn.InService(ctx, addresses)
+	})
 }
 
 // deleteWhenFresh deletes a key soon after its owner has written it, which keeps it away the longest.
@@ -103,9 +107,7 @@ func (t task) awaitOutOfService(ctx context.Context) error {
 		addresses = node.Addresses
 	}
 	return until(ctx, time.Minute, "it leaves the kubernetes Service", func(ctx context.Context) (bool, error) {
-		listed, err := kube.Read(ctx, t.API, func(ctx context.Context, conn *kube.Conn) (bool, error) {
-			return conn.InService(ctx, addresses)
-		})
+		listed, err := t.inService(ctx, addresses)
 		return !listed, err
 	})
 }

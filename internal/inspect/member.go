@@ -25,8 +25,7 @@ func (in Inspector) MemberTemplate(
 		PeerNames: []string{peer.Host, facts.Hostname}, Name: t.Host, Addresses: map[string]string{},
 	}
 	// A host that no file describes goes by its address, which must not end up in the names of a member or its files.
-	_, err = netip.ParseAddr(peer.Host)
-	if err == nil {
+	if isIP(peer.Host) {
 		mapping.PeerNames = []string{facts.Hostname}
 	}
 	listed, _ := in.Clients.Hosts.Inventory.Host(t.Host)

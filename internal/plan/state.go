@@ -116,6 +116,9 @@ func Problem(findings []health.Finding) string {
 	return findings[0].Subject + ": " + findings[0].Message
 }
 
+// WaitForMachines is the whole plan while the Cluster API objects cannot be read.
+func (s *State) WaitForMachines() []Step { return WaitForState(Problem(s.Report.Blockers())) }
+
 // HostsUnknown says why an operation on hosts cannot tell its remaining steps, and is empty if it can.
 // unfinished reports whether a target's host still needs work, and so must be read.
 func (s *State) HostsUnknown(unfinished func(Target) bool) string {

@@ -28,20 +28,22 @@ type Status struct {
 // Begin records that a step is about to be taken. The steps that it undoes are forgotten now: it may take
 // effect although its reply is lost, and a later run must then take those steps again.
 func (s *Status) Begin(step Step) {
-	for _, action := range step.Action.undoes() {
-		s.Forget(action, step.Subject)
-	}
-	s.Forget(step.Action, step.Subject)
+	s.supersede(step.Action, step.Subject)
 	s.Begun = append(s.Begun, step.Key())
 }
 
 // MarkDone records that an action has succeeded.
 func (s *Status) MarkDone(action Action, subject string) {
+	s.supersede(action, subject)
+	s.Done = append(s.Done, key(action, subject))
+}
+
+// supersede forgets the earlier attempts at an action, and the actions that it undoes.
+func (s *Status) supersede(action Action, subject string) {
 	for _, undone := range action.undoes() {
 		s.Forget(undone, subject)
 	}
 	s.Forget(action, subject)
-	s.Done = append(s.Done, key(action, subject))
 }
 
 // Forget records that an action has had no effect, or that its effect is gone.

@@ -58,7 +58,7 @@ type hookPlanner struct{ controlPlane }
 
 func (p hookPlanner) Remaining() ([]plan.Step, error) {
 	if !p.observed() {
-		return p.waitForMachines(), nil
+		return p.WaitForMachines(), nil
 	}
 	unhook := plan.ForEach(p.Scope.Staying, p.clearHooks)
 	if len(unhook) == 0 {

@@ -23,10 +23,6 @@ func (c controlPlane) observed() bool {
 	return c.ControlPlane != nil && c.Observed(cluster.SourceMachines)
 }
 
-func (c controlPlane) waitForMachines() []plan.Step {
-	return plan.WaitForState(plan.Problem(c.Report.Blockers()))
-}
-
 // machine returns a target's Machine, or nil once it is gone.
 func (c controlPlane) machine(t plan.Target) *cluster.Machine {
 	for _, node := range c.Nodes {

@@ -119,7 +119,7 @@ func (p replacePlanner) underWay() bool { return slices.ContainsFunc(p.spec.Leav
 
 func (p replacePlanner) Remaining() ([]plan.Step, error) {
 	if !p.observed() {
-		return p.waitForMachines(), nil
+		return p.WaitForMachines(), nil
 	}
 	err := cmp.Or(p.checkSameCluster(), p.CheckSameBalancer())
 	if err != nil {
@@ -291,7 +291,7 @@ func (p replacePlanner) gateDeletion(step plan.Step) error {
 
 func (p replacePlanner) Rollback() []plan.Step {
 	if !p.observed() {
-		return p.waitForMachines()
+		return p.WaitForMachines()
 	}
 	// A rollout cannot be called off. A remediation can, unless the next run is to finish it.
 	stays := func(t plan.Target) bool {

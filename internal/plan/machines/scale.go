@@ -88,7 +88,7 @@ func (p scalePlanner) inFirstStage() bool { return p.staged() && p.present(p.spe
 // Remaining marks the leaving Machines, sets the replicas, and then follows the controller.
 func (p scalePlanner) Remaining() ([]plan.Step, error) {
 	if !p.observed() {
-		return p.waitForMachines(), nil
+		return p.WaitForMachines(), nil
 	}
 	err := cmp.Or(p.checkSameCluster(), p.CheckSameBalancer())
 	if err != nil {
@@ -278,7 +278,7 @@ func (p scalePlanner) gateStayingServe(step plan.Step) error {
 func (p scalePlanner) Rollback() []plan.Step {
 	switch {
 	case !p.observed():
-		return p.waitForMachines()
+		return p.WaitForMachines()
 	case !p.hasSurplus():
 		return slices.Concat(plan.ForEach(p.spec.Leaving, p.unmark), p.restoreBackends(), p.Uncordons(p.present))
 	case !p.staged():

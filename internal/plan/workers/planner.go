@@ -27,7 +27,7 @@ type planner struct {
 
 func (p planner) Remaining() ([]plan.Step, error) {
 	if !p.Observed(cluster.SourceMachines) {
-		return p.waitForMachines(), nil
+		return p.WaitForMachines(), nil
 	}
 	if p.group == nil {
 		return nil, plan.Refuse("", "the group that was confirmed is gone")
@@ -229,7 +229,7 @@ func (p planner) gateForeignMarks() error {
 func (p planner) Rollback() []plan.Step {
 	switch {
 	case !p.Observed(cluster.SourceMachines):
-		return p.waitForMachines()
+		return p.WaitForMachines()
 	case p.group == nil, p.Op.Status.Interrupted && p.Incomplete() != "":
 		return nil
 	}
@@ -266,10 +266,6 @@ func (p planner) Incomplete() string {
 		return "the controller goes on with the rollout of " + p.group.Name
 	}
 	return p.IncompleteHandover()
-}
-
-func (p planner) waitForMachines() []plan.Step {
-	return plan.WaitForState(plan.Problem(p.Report.Blockers()))
 }
 
 func (p planner) machines(match func(cluster.Machine) bool) []cluster.Machine {
