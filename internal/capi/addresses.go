@@ -26,10 +26,10 @@ func apiPorts(clusterObject, kcp object) []int {
 	return ports
 }
 
-// otherAddresses returns a Machine's addresses other than its internal IPs, the likeliest to work first.
-func otherAddresses(machine object) []string {
+// addressesOf returns a Machine's addresses of the given types, in the order of those.
+func addressesOf(machine object, kinds ...string) []string {
 	var addresses []string
-	for _, kind := range []string{"ExternalIP", "InternalDNS", "ExternalDNS"} {
+	for _, kind := range kinds {
 		for _, address := range machine.items("status.addresses") {
 			if address.text("type") == kind {
 				addresses = append(addresses, address.text("address"))

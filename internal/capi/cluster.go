@@ -212,11 +212,7 @@ func describeMachine(o object) Machine {
 	if machine.Deleting {
 		machine.Progress, _ = o.condition("Deleting")
 	}
-	for _, address := range o.items("status.addresses") {
-		if address.text("type") == "InternalIP" {
-			machine.Addresses = append(machine.Addresses, address.text("address"))
-		}
-	}
-	machine.OtherAddresses = otherAddresses(o)
+	machine.Addresses = addressesOf(o, "InternalIP")
+	machine.OtherAddresses = addressesOf(o, "ExternalIP", "InternalDNS", "ExternalDNS") // The likeliest to work first.
 	return machine
 }

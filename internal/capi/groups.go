@@ -163,25 +163,18 @@ func compareGroups(a, b cluster.Group) int {
 
 // unmanagedGroup returns the group for Machines that no known controller would replace.
 func unmanagedGroup(owner metav1.OwnerReference) *cluster.Group {
+	group := &cluster.Group{Kind: owner.Kind, Name: owner.Name}
 	switch owner.Kind {
 	case "":
-		return &cluster.Group{
-			Kind:     "None",
-			Name:     "-",
-			Obstacle: obstacle("nothing owns it, so nothing would replace it"),
-		}
+		group.Kind = "None"
+		group.Name = "-"
+		group.Obstacle = obstacle("nothing owns it, so nothing would replace it")
 	case "MachinePool":
-		return &cluster.Group{
-			Kind:     owner.Kind,
-			Name:     owner.Name,
-			Obstacle: obstacle("how a MachinePool replaces a machine is up to its provider"),
-		}
+		group.Obstacle = obstacle("how a MachinePool replaces a machine is up to its provider")
+	default:
+		group.Obstacle = obstacle("kubectl-cp cannot replace the Machines of a " + owner.Kind)
 	}
-	return &cluster.Group{
-		Kind:     owner.Kind,
-		Name:     owner.Name,
-		Obstacle: obstacle("kubectl-cp cannot replace the Machines of a " + owner.Kind),
-	}
+	return group
 }
 
 // healthChecks returns the selectors of those that replace a Machine, rather than hand it to a remediator.
@@ -240,7 +233,14 @@ func (f *clusterObjects) rollout(kcp object) *cluster.Rollout {
 		path = "spec.rolloutAfter"
 	}
 	surge := kcp.field("spec.rollout.strategy.rollingUpdate.maxSurge", "spec.rolloutStrategy.rollingUpdate.maxSurge")
-	r := &cluster.Rollout{Field: fieldOf(owner, path), DeletesFirst: surge == int64(0) || surge == "0"}
+	r := readRollout(owner, path)
+	r.DeletesFirst = surge == int64(0) || surge == "0"
+	return r
+}
+
+// readRollout describes the field at path, which holds the time before which Machines are replaced.
+func readRollout(owner object, path string) *cluster.Rollout {
+	r := &cluster.Rollout{Field: fieldOf(owner, path)}
 	r.Field.GitOps = gitops.Writer(owner, gitops.Path(path))
 	r.After, _ = time.Parse(time.RFC3339, owner.text(path))
 	return r
@@ -300,12 +300,8 @@ func (f *clusterObjects) workersRollout(o object) *cluster.Rollout {
 	// The defaults are a maxSurge of 1 and a maxUnavailable of 0. The two cannot both be 0.
 	unavailable := o.field("spec.rollout.strategy.rollingUpdate.maxUnavailable",
 		"spec.strategy.rollingUpdate.maxUnavailable")
-	r := &cluster.Rollout{
-		Field:        fieldOf(o, path),
-		DeletesFirst: !slices.Contains([]any{nil, int64(0), "0", "0%"}, unavailable),
-	}
-	r.Field.GitOps = gitops.Writer(o, gitops.Path(path))
-	r.After, _ = time.Parse(time.RFC3339, o.text(path))
+	r := readRollout(o, path)
+	r.DeletesFirst = !slices.Contains([]any{nil, int64(0), "0", "0%"}, unavailable)
 	for _, set := range f.owners {
 		if metav1.IsControlledBy(set, o) && set.GetCreationTimestamp().After(r.NewestSet) {
 			r.NewestSet = set.GetCreationTimestamp().Time
