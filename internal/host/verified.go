@@ -2,7 +2,6 @@ package host
 
 import (
 	"context"
-	"time"
 )
 
 // checkMachineID begins every script that changes a host,
@@ -28,9 +27,4 @@ func (v Verified) Change(ctx context.Context, c Command) ([]byte, error) {
 	c.Args = append([]string{v.MachineID}, c.Args...)
 	c.Lock = true
 	return v.Run(ctx, c)
-}
-
-// BackupDir is the directory on a host for the files that are moved away at that time.
-func BackupDir(now time.Time) string {
-	return "/var/lib/kubectl-cp/aside-" + now.UTC().Format("20060102T150405Z")
 }
