@@ -50,7 +50,7 @@ func (t task) leaveService(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		_, err = t.API.Conn().RemoveFromService(ctx, addresses)
+		err = t.API.Conn().RemoveFromService(ctx, addresses)
 		if err != nil {
 			return err
 		}

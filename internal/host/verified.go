@@ -1,8 +1,6 @@
 package host
 
-import (
-	"context"
-)
+import "context"
 
 // checkMachineID begins every script that changes a host,
 // because an address can pass to another machine between one connection and the next.

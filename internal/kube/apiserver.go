@@ -39,20 +39,18 @@ func (c *Conn) InService(ctx context.Context, addresses []string) (bool, error) 
 	return slice != nil, err
 }
 
-// RemoveFromService takes the addresses out of the kubernetes Service, unless it has no other, and
-// reports whether that changed it. The apiservers put back each address that has a lease in etcd.
-func (c *Conn) RemoveFromService(ctx context.Context, addresses []string) (changed bool, err error) {
-	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+// RemoveFromService takes the addresses out of the kubernetes Service, unless it has no other.
+// The apiservers put back each address that has a lease in etcd.
+func (c *Conn) RemoveFromService(ctx context.Context, addresses []string) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		slice, err := c.serviceWithout(ctx, addresses)
-		changed = slice != nil
-		if !changed {
+		if slice == nil {
 			return err
 		}
 		options := metav1.UpdateOptions{FieldManager: FieldManager}
 		_, err = c.DiscoveryV1().EndpointSlices(slice.Namespace).Update(ctx, slice, options)
 		return err
 	})
-	return changed, err
 }
 
 // SetLogVerbosity sets the -v of one apiserver until it ends. That takes --profiling, which is on by default.
