@@ -38,7 +38,7 @@ func addBalancerFlags(flags *pflag.FlagSet) {
 	flags.String("lb-config", "", "HAProxy's configuration `FILE` (default /etc/haproxy/haproxy.cfg)")
 	flags.String("lb-id", "", "The `ID` of the Octavia load balancer")
 	flags.String("os-cloud", "", "The `CLOUD` in clouds.yaml [$OS_CLOUD]")
-	flags.String("lb-exec", "", "The `PROGRAM` that drives any other load balancer")
+	flags.String("lb-exec", "", "The `EXECUTABLE` that drives any other load balancer")
 	flags.String("lb-trust", "", "Take the balancer from the annotations of these `CLUSTERS`: "+
 		"NAMESPACE/NAME or NAMESPACE/*, with commas [$KUBECTL_CP_LB_TRUST]")
 }

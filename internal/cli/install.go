@@ -42,12 +42,12 @@ func (a *app) installCommand() *cobra.Command {
 		Use: "install", Short: "Set up every name that kubectl and clusterctl look for", Args: cobra.NoArgs,
 		Long: `Set up every name that kubectl and clusterctl look for, and kubectl's tab completion.
 
-It puts this program into a directory as clusterctl-cp, and links the other names to it. A file named
+It puts this binary into a directory as clusterctl-cp, and links the other names to it. A file named
 kubectl-cp, as go install makes, is renamed: kubectl could never reach it, and would warn of it.`,
 	}
 	dir := command.Flags().String("dir", "",
-		"The `DIRECTORY`, which should be on PATH (default: the one that this program is in)")
-	undo := command.Flags().Bool("undo", false, "Remove all those names, the program included")
+		"The `DIRECTORY`, which should be on PATH (default: the one that this binary is in)")
+	undo := command.Flags().Bool("undo", false, "Remove all those names, the binary included")
 	command.RunE = func(*cobra.Command, []string) error {
 		self, err := os.Executable()
 		if err == nil {

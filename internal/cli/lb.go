@@ -22,7 +22,7 @@ func (a *app) lbCommand() *cobra.Command {
 		Long: `Keep the API load balancer in sync with the control plane.
 
 A node joins the pool as down, and is promoted once its apiserver is ready. It drives HAProxy,
-Octavia, or any other load balancer through a program of yours.`,
+Octavia, or any other load balancer through an executable of yours.`,
 		Example: a.examples(`
 # HAProxy on a keepalived pair
 cp-lb status -i inventory.yaml --lb-host lb1,lb2

@@ -76,7 +76,7 @@ cp-rollout -i inventory.yaml --expired --certs-within 30d --lb-host lb1,lb2`),
 		"The maximum age where no annotation sets one, such as 30d, 12h or 1d12h")
 	policy.BoolVar(&o.policy.AllowShort, "allow-short-max-age", false, "Accept an age under 2 hours")
 	policy.Var(ageFlag{&o.policy.CertsWithin}, "certs-within",
-		"Also expire a control-plane machine whose certificates end this soon")
+		"Also expire a control-plane machine whose certificates expire this soon")
 	policy.Var(ageFlag{&o.policy.LeadTime}, "lead-time", "Start this long before a machine expires")
 	policy.StringArrayVar(&o.windows, "window", nil,
 		"Start replacements only in this `WINDOW`: \"[DAYS] HH:MM-HH:MM [ZONE]\"; may be repeated")
@@ -85,7 +85,7 @@ cp-rollout -i inventory.yaml --expired --certs-within 30d --lb-host lb1,lb2`),
 	policy.IntVar(&o.policy.MaxInFlight, "max-in-flight", 1,
 		"At most `N` workers of a group may be missing, unhealthy or being replaced")
 	policy.BoolVar(&o.policy.AllowDeleteFirst, "allow-delete-first", false,
-		"Delete a worker before its successor comes, where Argo CD, Flux or Helm owns replicas")
+		"Delete a worker before its replacement exists, where Argo CD, Flux or Helm owns replicas")
 	flags.AddFlagSet(policy)
 	o.policyFlags = policy
 	flags.StringVar(&o.asOf, "as-of", "",
