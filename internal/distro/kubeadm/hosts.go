@@ -12,8 +12,8 @@ import (
 //go:embed hosts.sh
 var hostsScript string
 
-// kubeKeyMarker begins and ends the block of /etc/hosts that KubeKey rewrites for the endpoint.
-const kubeKeyMarker = "# kubekey kubernetes control_plane_endpoint"
+// KubeKeyMarker begins and ends the block of /etc/hosts that KubeKey rewrites for the endpoint.
+const KubeKeyMarker = "# kubekey kubernetes control_plane_endpoint"
 
 // HostsEntry is how /etc/hosts resolves the cluster's endpoint on a new node.
 type HostsEntry struct {
@@ -38,20 +38,36 @@ func HostsAddresses(hosts, name string) []string {
 }
 
 // HasKubeKeyBlock reports whether KubeKey keeps the peer's entry for the endpoint.
-func (p Peer) HasKubeKeyBlock() bool { return strings.Contains(p.HostsFile, kubeKeyMarker) }
+func (p Peer) HasKubeKeyBlock() bool { return strings.Contains(p.HostsFile, KubeKeyMarker) }
 
 func (e HostsEntry) write(ctx context.Context, h host.Verified, name string, addresses []string) error {
 	if len(addresses) == 0 {
 		return nil
 	}
+	return HostsUpdate{Name: name, Addresses: addresses, KubeKeyBlock: e.KubeKeyBlock}.Apply(ctx, h)
+}
+
+// HostsUpdate replaces the entries for one name in a host's /etc/hosts, and in its pods' copies of that file.
+type HostsUpdate struct {
+	Name      string
+	Addresses []string
+	// KubeKeyBlock puts the entries between KubeKey's markers.
+	KubeKeyBlock bool
+	// Root is put before the paths of the files. It is empty except in tests.
+	Root string
+}
+
+// Apply makes the change.
+func (u HostsUpdate) Apply(ctx context.Context, h host.Verified) error {
 	var lines []string
-	for _, address := range addresses {
-		lines = append(lines, address+" "+name)
+	for _, address := range u.Addresses {
+		lines = append(lines, address+" "+u.Name)
 	}
-	if e.KubeKeyBlock {
-		lines = slices.Concat([]string{kubeKeyMarker + " BEGIN"}, lines, []string{kubeKeyMarker + " END"})
+	if u.KubeKeyBlock {
+		lines = slices.Concat([]string{KubeKeyMarker + " BEGIN"}, lines, []string{KubeKeyMarker + " END"})
 	}
-	args := []string{name, kubeKeyMarker, strings.Join(lines, "\n"), hostsFile, "/var/lib/kubelet/pods"}
+	pods := u.Root + "/var/lib/kubelet/pods"
+	args := []string{u.Name, KubeKeyMarker, strings.Join(lines, "\n"), u.Root + hostsFile, pods}
 	_, err := h.Change(ctx, host.Command{Script: hostsScript, Args: args})
 	return err
 }

@@ -1,12 +1,13 @@
 #!/bin/sh
-# Replaces the entries for one name in /etc/hosts. A pod on the host's network has a copy of the file
-# from when it started, so those copies are changed too.
+# Replaces the entries for one name in /etc/hosts, at the place of the first. A pod on the host's network has a copy
+# of the file from when it started, so those copies are changed too.
 set -e
 name=$1 marker=$2 lines=$3 hosts=$4 pods=$5
 for file in "$hosts" "$pods"/*/etc-hosts; do
 	[ "$file" = "$hosts" ] || grep -qsF -e "$name" "$file" || continue
-	others=$(NAME=$name MARKER=$marker awk '
-		index($0, ENVIRON["MARKER"]) == 1 { next }
+	content=$(NAME=$name MARKER=$marker ENTRIES=$lines awk '
+		function entries() { if (!written++) print ENVIRON["ENTRIES"] }
+		index($0, ENVIRON["MARKER"]) == 1 { entries(); next }
 		{
 			sub(/\r$/, "")
 			found = 0; names = 0; rest = $1
@@ -16,7 +17,13 @@ for file in "$hosts" "$pods"/*/etc-hosts; do
 			}
 			if (!found) print
 			else if (names > 0) print rest
-		}' "$file")
-	# The file is written in place, because it is mounted into containers.
-	printf '%s\n%s\n' "$others" "$lines" >"$file"
+			if (found) entries()
+		}
+		END { entries() }' "$file")
+	# The file is written in place, because it is mounted into containers. A resolver may read it at any moment, so it
+	# is never empty: blanks cover the rest of the old content until that is cut off.
+	size=$(printf '%s\n' "$content" | wc -c)
+	excess=$(($(wc -c <"$file") - size))
+	printf "%s\\n%$((excess > 0 ? excess : 0))s" "$content" "" 1<>"$file"
+	truncate -s "$size" "$file"
 done

@@ -87,9 +87,9 @@ func TestOnlyTheEndpointsEntryChangesInHostsFiles(t *testing.T) {
 	dir := t.TempDir()
 	const before = "127.0.0.1\tlocalhost # kept\n# 10.0.0.9 api.local\n" +
 		"10.0.0.1 registry API.local\r\n10.0.0.2 api.local.other\n" +
-		kubeKeyMarker + " BEGIN\n10.0.0.11 api.local\n" + kubeKeyMarker + " END"
+		KubeKeyMarker + " BEGIN\n10.0.0.11 api.local\n" + KubeKeyMarker + " END"
 	const after = "127.0.0.1\tlocalhost # kept\n# 10.0.0.9 api.local\n" +
-		"10.0.0.1 registry\n10.0.0.2 api.local.other\n127.0.0.1 api.local\n"
+		"10.0.0.1 registry\n127.0.0.1 api.local\n10.0.0.2 api.local.other\n"
 	files := map[string][2]string{
 		"hosts":                {before, after},
 		"pods/host/etc-hosts":  {before, after},
@@ -102,7 +102,7 @@ func TestOnlyTheEndpointsEntryChangesInHostsFiles(t *testing.T) {
 		}
 	}
 	for range 2 {
-		args := []string{"-c", hostsScript, "sh", "api.local", kubeKeyMarker, "127.0.0.1 api.local"}
+		args := []string{"-c", hostsScript, "sh", "api.local", KubeKeyMarker, "127.0.0.1 api.local"}
 		args = append(args, dir+"/hosts", dir+"/pods")
 		if out, err := exec.Command("sh", args...).CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
