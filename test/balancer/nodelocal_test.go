@@ -22,8 +22,7 @@ import (
 
 // These have the shape of Kubespray's and KubeKey's files. Their verbs are the proxy's port and the first apiserver.
 const (
-	workerNginx = `load_module /usr/lib/nginx/modules/ngx_stream_module.so;
-daemon off; pid /mnt/pid; error_log /mnt/log; events {}
+	workerNginx = `pid /mnt/pid; error_log /mnt/log; events {}
 worker_processes 2;
 worker_shutdown_timeout 10m;
 stream {
@@ -86,7 +85,8 @@ func startWorker(t *testing.T, file, config string, first nodelocal.Server) work
 	}
 	mounted := "/mnt/config/" + filepath.Base(file)
 	if strings.HasSuffix(file, "nginx.conf") {
-		startPod(t, filepath.Dir(n.dir+file), "nginx", "0", "-c", mounted)
+		const directives = "daemon off; load_module /usr/lib/nginx/modules/ngx_stream_module.so;"
+		startPod(t, filepath.Dir(n.dir+file), "nginx", "0", "-g", directives, "-c", mounted)
 	} else {
 		startPod(t, filepath.Dir(n.dir+file), "haproxy", "99", "-W", "-db", "-f", mounted)
 	}

@@ -123,6 +123,11 @@ require_container() {
 # run_check has the running proxy's own binary check the copy, where that proxy runs and as its user.
 run_check() {
 	if [ "$program" = haproxy ]; then set -- -c -f; else set -- -t -c; fi
+	if [ "$program" = nginx ] && [ -n "$main" ]; then
+		# The file may depend on directives from the command line, such as load_module.
+		directives=$(arguments "$main" | sed -n 's/.* -g \(.*;\).*/\1/p')
+		if [ -n "$directives" ]; then set -- -g "$directives" "$@"; fi
+	fi
 	if [ -z "$main" ]; then
 		"$program" "$@" "$copy"
 	elif ! in_container "$main"; then
