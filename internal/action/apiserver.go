@@ -29,13 +29,9 @@ func (t task) startAPIServer(ctx context.Context) error {
 }
 
 func (t task) setEtcdServers(ctx context.Context) error {
-	err := t.stopGracefully(ctx, func() (kubeadm.APIServer, error) {
+	return t.restartAPIServer(ctx, func() (kubeadm.APIServer, error) {
 		return kubeadm.SetEtcdServers(ctx, t.host(), params[plan.EtcdServersParams](t).URLs)
 	})
-	if err != nil {
-		return err
-	}
-	return t.awaitStartup(ctx)
 }
 
 // awaitStartup fails if the kubelet cannot start the target's apiserver again. Whether that becomes

@@ -142,6 +142,10 @@ func handlers() map[plan.Action]handler {
 		plan.SetEtcdServers:      {long, task.setEtcdServers},
 		plan.SetKubeadmEndpoints: {brief, task.setKubeadmEndpoints},
 
+		plan.UpdateClients:  {day, task.updateClients},
+		plan.RestoreClients: {day, task.updateClients},
+		plan.RemoveRole:     {call, task.removeRole},
+
 		plan.InstallEtcd:   {bulk, task.installEtcd},
 		plan.StartEtcd:     {long, task.startEtcd},
 		plan.UninstallEtcd: {bulk, task.uninstallEtcd},

@@ -105,13 +105,14 @@ func (t task) reset(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return kubeadm.UndoJoin(ctx, t.host(), config, t.etcdDataDir(config))
+	return kubeadm.UndoJoin(ctx, t.host(), config, t.etcdDataDir(config), t.target.Worker)
 }
 
 func (t task) removeFromHost(ctx context.Context, config *kubeadm.Config) error {
 	removal := kubeadm.Removal{
 		DataDir:    t.etcdDataDir(config),
 		KeepData:   params[plan.WipeParams](t).KeepData,
+		KeepNode:   t.target.Worker,
 		FilesInUse: config.SharedFiles(),
 	}
 	// The target's own manifests have been moved away by now, but those of its peers name the same files.

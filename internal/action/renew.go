@@ -35,15 +35,11 @@ func (t task) restartControlPlane(ctx context.Context) error {
 	if err != nil {
 		return permanentIfItRan(err)
 	}
-	err = t.stopGracefully(ctx, func() (kubeadm.APIServer, error) {
+	err = t.restartAPIServer(ctx, func() (kubeadm.APIServer, error) {
 		old, err := kubeadm.RestartAPIServer(ctx, t.host())
 		return old, permanentIfItRan(err)
 	})
-	if err != nil {
-		return err
-	}
 	t.Reconnect() // A kept connection still shows the certificate that it began with.
-	err = t.awaitStartup(ctx)
 	if errors.Is(err, kubeadm.ErrCrashLoop) {
 		t.op.Status.MarkDone(plan.RestartFailed, t.target.Name)
 	}

@@ -39,6 +39,7 @@ func (in Inspector) NewNode(ctx context.Context, t plan.Target, config *kubeadm.
 	input.Cluster = config.Cluster()
 	input.Joiner = nodetemplate.Host{Name: t.Name, Address: t.Address, Addresses: facts.Addresses}
 	input.InitialCluster = in.initialCluster(t)
+	input.KeepsKubelet = t.Worker
 	input.Patches, err = in.readPatches(ctx, t)
 	if err != nil {
 		return nil, err
@@ -56,6 +57,7 @@ func (in Inspector) NewNode(ctx context.Context, t plan.Target, config *kubeadm.
 		APIPort:  in.Snapshot.Node(model.Name).APIPort,
 		NodeIP:   nodeIP(input.Joiner, model),
 		PKILink:  model.PKILink,
+		Worker:   t.Worker,
 	}
 	for _, member := range in.Snapshot.Etcd.Endpoints {
 		node.DatabaseSize = max(node.DatabaseSize, member.DBSize)

@@ -38,6 +38,10 @@ func (in Inspector) Registration(ctx context.Context, t plan.Target, nodes []cor
 		})
 	}
 	registration := &plan.Registration{Like: in.Like}
+	if t.Worker {
+		registration.Labels = promotionLabels(named(t.Name))
+		return registration, nil
+	}
 	input := nodetemplate.NodeInput{Name: t.Name, Models: named(plan.Names(in.Targets.Staying)...)}
 	if in.Like != "" {
 		input.Models = named(in.Like)
@@ -67,6 +71,19 @@ func (in Inspector) Registration(ctx context.Context, t plan.Target, nodes []cor
 		registration.Taints = append(registration.Taints, recorded)
 	}
 	return registration, nil
+}
+
+// promotionLabels add the role to a worker's Node, which keeps its own labels and taints.
+func promotionLabels(own []corev1.Node) map[string]string {
+	labels := map[string]string{kube.ControlPlaneRole: ""}
+	for _, node := range own {
+		// A join takes this label off unless it is asked for.
+		value, has := node.Labels[corev1.LabelNodeExcludeBalancers]
+		if has {
+			labels[corev1.LabelNodeExcludeBalancers] = value
+		}
+	}
+	return labels
 }
 
 func (in Inspector) topologyKeys(ctx context.Context, node string) ([]string, error) {

@@ -67,8 +67,16 @@ const (
 	HandOver   Action = "hand-over"
 	DrainNode  Action = "drain"
 	DeleteNode Action = "delete-node"
+	// RemoveRole takes the control plane's label and taint off a Node that stays as a worker.
+	RemoveRole Action = "remove-role"
 	// VerifyKubelets waits until every other node has renewed its Lease while the target's apiserver is stopped.
 	VerifyKubelets Action = "verify-kubelets"
+)
+
+// The actions on the clients that name apiservers one by one, such as the workers' proxies.
+const (
+	UpdateClients  Action = "update-clients"
+	RestoreClients Action = "restore-clients"
 )
 
 // The actions on hosts.
@@ -121,7 +129,11 @@ func (a Action) undoes() []Action {
 	case AddDisabled:
 		return []Action{RemoveBackend, EnableBackend}
 	case Join:
-		return []Action{StopAPIServer, RemoveMember, Reset, DeleteNode}
+		return []Action{StopAPIServer, RemoveMember, Reset, DeleteNode, RemoveRole}
+	case UpdateClients:
+		return []Action{RestoreClients}
+	case RestoreClients:
+		return []Action{UpdateClients}
 	case InstallEtcd:
 		return []Action{StartEtcd, UninstallEtcd}
 	case UninstallEtcd:

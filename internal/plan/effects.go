@@ -34,6 +34,8 @@ const (
 	DeletesMachines
 	// ReleasesMachine lets a controller go on with a deletion that one of our hooks has held up.
 	ReleasesMachine
+	// RedirectsClients has the clients that list apiservers use those in the step's [ClientsParams].
+	RedirectsClients
 
 	// ChangesBackend is either of the effects on a backend.
 	ChangesBackend = DisablesBackend | EnablesBackend
@@ -70,12 +72,14 @@ func (a Action) Effects() (effects Effects, known bool) {
 		return DeletesMachines, true
 	case RemovePreDrainHook, RemovePreTerminateHook:
 		return ReleasesMachine, true
+	case UpdateClients, RestoreClients:
+		return RedirectsClients, true
 	case Wait,
 		MarkForDeletion, UnmarkForDeletion, AddPreDrainHook, AddPreTerminateHook,
 		StartSurge, CancelRemediation, SkipDrain, RestoreDrain,
 		ClearDrained, SetMonitor,
 		SaveSnapshot, Compact, Disarm,
-		Uncordon, DeleteNode, VerifyKubelets,
+		Uncordon, DeleteNode, RemoveRole, VerifyKubelets,
 		PullImages, MoveStaleFiles, StartAPIServer, SetKubeadmEndpoints, RenewCertificates, EndRenewal,
 		InstallEtcd, StartEtcd:
 		return 0, true

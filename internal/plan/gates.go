@@ -154,6 +154,8 @@ func (s *State) GateBackends(step Step) error {
 	switch {
 	case step.Has(DeclaresReady) && !s.Ready(*step.Target):
 		return Refuse("See why: "+s.Hints.CommandLine("health"), "the apiserver on %s is not ready", step.Target.Name)
+	case step.Has(RedirectsClients) && len(step.Params.(ClientsParams).Serving) == 0:
+		return Refuse("See why: "+s.Hints.CommandLine("health"), "no apiserver that stays is ready")
 	case step.Has(DisablesBackend) && s.BackendEnabled(*step.Target):
 		own := s.BackendOf(*step.Target)
 		servingOther := func(e lb.Entry) bool {

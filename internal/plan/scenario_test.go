@@ -28,6 +28,7 @@ import (
 //	lb VERB [NODE|FLAG]     or that of cp-lb
 //	renew NODE...           or that of a renewal of certificates
 //	stale-files HOST        the checks found some on that joining host
+//	clients                 the checks found clients that list the apiservers
 //	done KEY..., begun KEY...   those steps succeeded, or were started
 //	steps                   what remains, and the first step's gate if it is closed
 //	gate KEY                the gate of a later step
@@ -49,6 +50,8 @@ func TestScenarios(t *testing.T) {
 			op, err = certs.Renew(c.Snapshot(), renewal(30, args...), health.Options{})
 		case "stale-files":
 			op.Spec.Scope().Find(args[0]).StaleFiles = []string{"/var/lib/etcd"}
+		case "clients":
+			op.Spec.(*scalenodes.Spec).Clients.Needed = true
 		case "done", "begun":
 			record(&op.Status, args, verb == "done")
 		case "rollback":

@@ -17,6 +17,9 @@ type Target struct {
 	// Unhealthy is true if it was confirmed as unhealthy. Its faults then hold no step up.
 	Unhealthy bool `json:"unhealthy,omitempty"`
 
+	// Worker is true if it is a worker before it joins, or after it leaves. Its Node, kubelet and pods then stay.
+	Worker bool `json:"worker,omitempty"`
+
 	// Host is its name in the inventory, and MachineID that host's /etc/machine-id.
 	Host      string `json:"host,omitempty"`
 	MachineID string `json:"machineID,omitempty"`

@@ -1,157 +1,89 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
-	_ "embed" // For the script.
-	"errors"
 	"fmt"
 	"maps"
-	"net/url"
+	"net"
 	"slices"
-	"strings"
-	"sync"
-	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kubectlcp/kubectl-cp/internal/distro/kubeadm"
-	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/nodelocal"
 	"github.com/kubectlcp/kubectl-cp/internal/inspect"
-	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/prose"
 )
 
-// This file finds the clients that reach the API only through nodes that leave.
-
-//go:embed apiclients.sh
-var apiClientsScript string
-
-const (
-	nodesAskedAtOnce = 32
-	askNodeLimit     = 20 * time.Second
-)
-
-var errNotInInventory = errors.New("not in the inventory")
-
-// dependency is one way in which nodes would be cut off from the API.
-type dependency struct{ what, hint string }
-
-// leavers knows the names and addresses of the control plane, and which of them go.
-type leavers struct {
-	// leaving maps each name and address of a node that leaves to the node.
-	leaving map[string]string
-	staying []string
-}
-
-func (c *checker) leavers() leavers {
-	identities := func(t plan.Target) []string {
-		all := []string{t.Name, t.Address}
-		node := c.Snapshot.Node(t.Name)
-		if node != nil {
-			all = append(all, node.Addresses...)
-		}
-		return all
+// checkAPIClients puts in the plan what has to change so that every client of the API follows the control plane.
+// It refuses a removal if a node that needs such a change cannot be read, or cannot be changed.
+func (c *checker) checkAPIClients(ctx context.Context, nodes []corev1.Node, config *kubeadm.Config) error {
+	change, err := c.ClientChange(ctx, slices.Concat(c.Targets.Joining, c.Targets.Staying), c.Targets.Leaving)
+	if err != nil {
+		return err
 	}
-	l := leavers{leaving: map[string]string{}}
-	for _, t := range c.Targets.Leaving {
-		for _, identity := range identities(t) {
-			l.leaving[identity] = t.Name
-		}
+	err = c.checkConfigMaps(ctx, change)
+	if err != nil {
+		return err
 	}
-	for _, t := range slices.Concat(c.Targets.Staying, c.Targets.Joining) {
-		l.staying = append(l.staying, identities(t)...)
-	}
-	return l
-}
-
-// onlyLeaver returns a leaving node if all of the addresses belong to such nodes, and otherwise "".
-func (l leavers) onlyLeaver(addresses ...string) string {
-	if len(addresses) == 0 || slices.ContainsFunc(addresses, func(a string) bool { return l.leaving[a] == "" }) {
-		return ""
-	}
-	return l.leaving[addresses[0]]
-}
-
-// dependencies reads a node's answers. It returns them by the leaver that each is on.
-func (l leavers) dependencies(found inspect.Answers, kubeProxyHost string) map[dependency]string {
-	all := map[dependency]string{}
-	leaver := l.onlyLeaver(found["kubelet"]...)
-	if leaver != "" {
-		all[dependency{
-			what: "the kubelet's server " + found.One("kubelet-server") + " leads only to " + leaver,
-			hint: "Point that name (in /etc/hosts or DNS) or kubelet.conf at a load balancer or a node that stays, " +
-				"and restart the kubelet and kube-proxy there.",
-		}] = leaver
-	}
-	ofKubeProxy := kubeadm.HostsAddresses(strings.Join(found["kube-proxy-hosts"], "\n"), kubeProxyHost)
-	if len(ofKubeProxy) == 0 {
-		ofKubeProxy = found["kube-proxy"]
-	}
-	leaver = l.onlyLeaver(ofKubeProxy...)
-	if leaver != "" && len(all) == 0 {
-		all[dependency{
-			what: "kube-proxy's server " + kubeProxyHost + " leads only to " + leaver,
-			hint: "Point that name at a load balancer or a node that stays, and then delete the kube-proxy pods there.",
-		}] = leaver
-	}
-	for question, backends := range found {
-		config, isProxy := strings.CutPrefix(question, "proxy=")
-		usesProxy := slices.ContainsFunc(slices.Concat(found["kubelet"], ofKubeProxy), inspect.IsLoopback)
-		listsStayer := slices.ContainsFunc(backends, func(a string) bool { return slices.Contains(l.staying, a) })
-		at := slices.IndexFunc(backends, func(a string) bool { return l.leaving[a] != "" })
-		if isProxy && usesProxy && !listsStayer && at >= 0 {
-			all[dependency{
-				what: "the local proxy (" + config + ") lists no apiserver that stays",
-				hint: "Add the nodes that stay to that file, or have Kubespray or KubeKey write it again, " +
-					"and restart the proxy.",
-			}] = l.leaving[backends[at]]
-		}
-	}
-	return all
-}
-
-func (c *checker) checkAPIClients(ctx context.Context, nodes []corev1.Node, config *kubeadm.Config) {
-	l := c.leavers()
-	leaver := l.onlyLeaver(config.EndpointHost())
-	if leaver != "" {
-		c.fail("endpoint", leaver, "Point the endpoint at a load balancer, or let another node leave with --remove.",
-			"the cluster's endpoint %s is this node's own address", config.Endpoint())
-	}
-	c.checkKubeconfigIn(ctx, l, metav1.NamespacePublic, "cluster-info", "kubeconfig")
-	kubeProxyHost := c.checkKubeconfigIn(ctx, l, metav1.NamespaceSystem, "kube-proxy", "kubeconfig.conf")
-
-	var remaining []corev1.Node
 	for _, node := range nodes {
-		if !inspect.IsReady(&node) {
+		if len(c.Targets.Leaving) > 0 && !inspect.IsReady(&node) {
 			c.notReady = append(c.notReady, node.Name)
 		}
-		if !plan.Includes(c.Targets.Leaving, node.Name) {
-			remaining = append(remaining, node)
-		}
 	}
-	replies, unasked := c.askNodes(ctx, remaining, kubeProxyHost)
+	// A worker that joins the control plane gets its peers' settings.
+	others := plan.Filter(nodes, func(n corev1.Node) bool { return !plan.Includes(c.Targets.Joining, n.Name) })
+	clients := c.InspectClients(ctx, change, others)
+	c.reportClients(clients)
 
-	type key struct {
-		dependency
-		leaver string
+	hasProxy := slices.ContainsFunc(clients, func(client inspect.Client) bool { return client.HasProxy })
+	c.clients.EveryNode = hasProxy || c.workerProxy != "" || c.endpointIsLocal(ctx, config)
+	c.checkUnread(plan.Filter(clients, func(client inspect.Client) bool {
+		return client.Err != nil && client.Node.Ready && client.Node.Role != nodelocal.Leaving
+	}))
+	return nil
+}
+
+func (c *checker) checkConfigMaps(ctx context.Context, change nodelocal.Change) error {
+	ctx, cancel := context.WithTimeout(ctx, timeLimit)
+	defer cancel()
+	edits, err := kube.Read(ctx, c.Clients.API, func(ctx context.Context, conn *kube.Conn) ([]string, error) {
+		return nodelocal.InspectConfigMaps(ctx, conn, change)
+	})
+	for _, edit := range edits {
+		c.note("%s", edit)
+		c.clients.Needed = true
 	}
-	dependents := map[key][]string{}
-	for _, node := range slices.Sorted(maps.Keys(replies)) {
-		for found, leaver := range l.dependencies(replies[node], kubeProxyHost) {
-			dependents[key{found, leaver}] = append(dependents[key{found, leaver}], node)
+	return err
+}
+
+// reportClients gives one line to all nodes that share an edit or a problem.
+func (c *checker) reportClients(clients []inspect.Client) {
+	edits := map[string][]string{}
+	problems := map[nodelocal.Problem][]string{}
+	slices.SortFunc(clients, func(a, b inspect.Client) int { return cmp.Compare(a.Node.Name, b.Node.Name) })
+	for _, client := range clients {
+		for _, edit := range client.Edits {
+			edits[edit.Description] = append(edits[edit.Description], client.Node.Name)
+		}
+		for _, problem := range client.Problems {
+			problems[problem] = append(problems[problem], client.Node.Name)
 		}
 	}
-	for key, names := range dependents {
-		c.depends("endpoint", key.leaver, key.hint, fmt.Sprintf("on %s, %s", prose.ShortList(names), key.what))
+	for description, names := range edits {
+		c.note("On %s, %s.", prose.ShortList(slices.Compact(names)), description)
+		c.clients.Needed = true
 	}
-	if len(unasked) > 0 {
-		c.checkUnasked(ctx, unasked, config)
+	for problem, names := range problems {
+		fact := fmt.Sprintf("%s, %s", prose.ShortList(names), problem.Fact)
+		if problem.DependsOn == "" {
+			c.note("On %s. %s", fact, problem.Hint)
+		} else {
+			c.depends("endpoint", problem.DependsOn, problem.Hint, "on "+fact)
+		}
 	}
 }
 
@@ -171,132 +103,36 @@ func (c *checker) depends(check, leaver, hint, fact string) {
 	c.nextSteps = append(c.nextSteps, text)
 }
 
-// checkKubeconfigIn returns the host that the kubeconfig in a ConfigMap names, or "" if there is none.
-func (c *checker) checkKubeconfigIn(ctx context.Context, l leavers, namespace, name, key string) string {
-	ctx, cancel := context.WithTimeout(ctx, timeLimit)
-	defer cancel()
-	text, err := kube.Read(ctx, c.Clients.API, func(ctx context.Context, conn *kube.Conn) (string, error) {
-		stored, err := conn.CoreV1().ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			return "", nil
-		}
-		if err != nil {
-			return "", err
-		}
-		return stored.Data[key], nil
-	})
-	if err != nil {
-		c.fail("endpoint", "control-plane", "Run it again.",
-			"could not read the ConfigMap %s/%s: %v", namespace, name, err)
-		return ""
-	}
-	host := serverHost(text)
-	leaver := l.onlyLeaver(host)
-	if leaver != "" {
-		hint := fmt.Sprintf("Put the cluster's endpoint there: kubectl edit configmap -n %s %s", namespace, name)
-		c.depends("endpoint", leaver, hint,
-			fmt.Sprintf("the ConfigMap %s/%s has it as the API's server", namespace, name))
-	}
-	return host
-}
-
-func serverHost(kubeconfig string) string {
-	config, err := clientcmd.Load([]byte(kubeconfig))
-	if err != nil {
-		return ""
-	}
-	for _, cluster := range config.Clusters {
-		server, err := url.Parse(cluster.Server)
-		if err == nil {
-			return server.Hostname()
-		}
-	}
-	return ""
-}
-
-// askNodes returns each node's answers, and why the Ready ones among the rest could not be asked.
-func (c *checker) askNodes(
-	ctx context.Context, nodes []corev1.Node, kubeProxyHost string,
-) (replies map[string]inspect.Answers, unasked map[string]error) {
-	replies, unasked = map[string]inspect.Answers{}, map[string]error{}
-	var mu sync.Mutex
-	var all errgroup.Group
-	all.SetLimit(nodesAskedAtOnce)
-	hosts := hostsByAddress(c.Clients.Hosts.Inventory)
-	for _, node := range nodes {
-		all.Go(func() error {
-			found, err := c.askNode(ctx, &node, hosts, kubeProxyHost)
-			mu.Lock()
-			defer mu.Unlock()
-			if err == nil {
-				replies[node.Name] = found
-			} else if inspect.IsReady(&node) {
-				unasked[node.Name] = err
-			}
-			return nil
-		})
-	}
-	_ = all.Wait()
-	return replies, unasked
-}
-
-// hostsByAddress finds the inventory's name for a host by any name or address that the inventory gives it.
-func hostsByAddress(hosts *inventory.Inventory) map[string]string {
-	names := map[string]string{}
-	for _, host := range hosts.Hosts {
-		names[host.Name], names[host.SSH.Address] = host.Name, host.Name
-		for _, address := range host.InternalAddresses {
-			names[address.String()] = host.Name
-		}
-	}
-	return names
-}
-
-// askNode logs in only where the inventory says. A Node's own addresses merely choose among those hosts.
-func (c *checker) askNode(
-	ctx context.Context, node *corev1.Node, hosts map[string]string, kubeProxyHost string,
-) (inspect.Answers, error) {
-	name := hosts[node.Name]
-	for _, address := range node.Status.Addresses {
-		if name == "" {
-			name = hosts[address.Address]
-		}
-	}
-	if name == "" {
-		return nil, errNotInInventory
-	}
-	ctx, cancel := context.WithTimeout(ctx, askNodeLimit)
-	defer cancel()
-	out, err := c.Clients.Hosts.SSH(name).Run(ctx, host.Command{
-		Script: apiClientsScript, Args: []string{kubeProxyHost},
-	})
-	found := inspect.ParseAnswers(out)
-	if err == nil && len(found["kubelet"]) == 0 {
-		err = fmt.Errorf("%s: the server in /etc/kubernetes/kubelet.conf is missing, or does not resolve", name)
-	}
-	return found, err
-}
-
-// checkUnasked refuses where the cluster's layout gives each node a way of its own to the API.
+// checkUnread refuses a removal where each node has its own route to the API.
 // Otherwise the nodes' heartbeats are left to show a dependency, before the point of no return.
-func (c *checker) checkUnasked(ctx context.Context, unasked map[string]error, config *kubeadm.Config) {
-	ctx, cancel := context.WithTimeout(ctx, timeLimit)
-	defer cancel()
-	names := slices.Sorted(maps.Keys(unasked))
-	fact := fmt.Sprintf("%s could not be asked how they reach the API (%v)", prose.ShortList(names), unasked[names[0]])
-	if !c.endpointIsLocal(ctx, config) {
-		c.note("%s. Their heartbeats are checked before any member is removed.", fact)
+func (c *checker) checkUnread(unread []inspect.Client) {
+	if len(unread) == 0 {
 		return
 	}
-	for _, t := range c.Targets.Leaving {
-		c.depends("endpoint", t.Name, "List them in the inventory, with SSH access.",
-			fmt.Sprintf("each node has its own address for %s, and %s", config.EndpointHost(), fact))
+	causes := map[string]error{}
+	for _, client := range unread {
+		causes[client.Node.Name] = client.Err
+	}
+	names := slices.Sorted(maps.Keys(causes))
+	fact := fmt.Sprintf("%s could not be asked how they reach the API (%v)", prose.ShortList(names), causes[names[0]])
+	switch {
+	case c.clients.EveryNode && len(c.Targets.Leaving) == 0:
+		c.note("%s, so they may not use the new nodes.", fact)
+	case c.clients.EveryNode:
+		for _, t := range c.Targets.Leaving {
+			c.depends("endpoint", t.Name, "List them in the inventory, with SSH access.",
+				"each node has its own list of apiservers, and "+fact)
+		}
+	case len(c.Targets.Leaving) > 0:
+		c.note("%s. Their heartbeats are checked before any member is removed.", fact)
 	}
 }
 
 // endpointIsLocal reports whether the endpoint is loopback on the control plane, so that it must be something else on
 // workers.
 func (c *checker) endpointIsLocal(ctx context.Context, config *kubeadm.Config) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeLimit)
+	defer cancel()
 	question := "resolve=" + config.EndpointHost()
 	for _, peer := range c.Readable(c.Targets.Staying, c.Targets.Leaving) {
 		found, err := inspect.Ask(ctx, c.SSH(peer), question)
@@ -305,4 +141,25 @@ func (c *checker) endpointIsLocal(ctx context.Context, config *kubeadm.Config) b
 		}
 	}
 	return false
+}
+
+// noteWorkerProxies is for an operation that restarts apiservers, and leaves their list as it is.
+func (c *checker) noteWorkerProxies(ctx context.Context) {
+	program, err := c.WorkerProxy(ctx)
+	c.clients.EveryNode = err == nil && program != "" && len(c.Snapshot.Nodes) > 1
+	if c.clients.EveryNode {
+		c.note("While an apiserver restarts, its host rejects new connections to it, "+
+			"so that %s on each worker uses the others.", program)
+	}
+}
+
+// joinRoute returns the host:port through which a host will join. That is the given one, unless it belongs to an
+// unhealthy node, which the plan takes out of every setting first.
+func (c *checker) joinRoute(hostPort string, peer plan.Target) string {
+	for _, t := range c.Targets.Leaving {
+		if t.Unhealthy && slices.Contains(c.addressesOf(t), hostOf(hostPort)) {
+			return net.JoinHostPort(peer.Address, portOf(hostPort))
+		}
+	}
+	return hostPort
 }

@@ -13,38 +13,6 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-func TestWhoReachesTheAPIOnlyThroughALeaver(t *testing.T) {
-	const cp1, cp2, cp3, balancer = "10.0.0.2", "10.0.0.21", "10.0.0.22", "10.0.0.10"
-	l := leavers{leaving: map[string]string{cp1: "cp1", cp2: "cp2"}, staying: []string{cp3}}
-	for name, c := range map[string]struct {
-		found inspect.Answers
-		want  string
-	}{
-		"a balancer":           {inspect.Answers{"kubelet": {balancer}}, ""},
-		"a pinned kubelet":     {inspect.Answers{"kubelet": {cp1}}, "the kubelet's server"},
-		"DNS with a survivor":  {inspect.Answers{"kubelet": {cp1, cp3}}, ""},
-		"DNS with two leavers": {inspect.Answers{"kubelet": {cp1, cp2}}, "the kubelet's server"},
-		"kube-proxy's old copy of /etc/hosts": {
-			inspect.Answers{"kubelet": {balancer}, "kube-proxy": {balancer}, "kube-proxy-hosts": {cp1 + " api.local"}},
-			"kube-proxy's server api.local leads only to cp1",
-		},
-		"a stale local proxy": {
-			inspect.Answers{"kubelet": {"127.0.0.1"}, "proxy=/etc/nginx/nginx.conf": {"10.0.0.99", cp2}}, "local proxy",
-		},
-		"a proxy with a survivor": {
-			inspect.Answers{"kubelet": {"127.0.0.1"}, "proxy=/etc/nginx/nginx.conf": {cp1, cp3}}, "",
-		},
-		"a proxy for something else": {
-			inspect.Answers{"kubelet": {balancer}, "proxy=/etc/nginx/nginx.conf": {cp1}}, "",
-		},
-	} {
-		got := l.dependencies(c.found, "api.local")
-		if (len(got) > 0) != (c.want != "") || !strings.Contains(fmt.Sprint(got), c.want) {
-			t.Errorf("%s: %v", name, got)
-		}
-	}
-}
-
 func TestANodeThatIsDownIsRemovedWhoeverNeededIt(t *testing.T) {
 	for state, refused := range map[cluster.State]bool{cluster.OK: true, cluster.NoResponse: false} {
 		node := cluster.Node{Name: "cp1", APIServer: cluster.Component{Probe: cluster.ProbeResult{State: state}}}

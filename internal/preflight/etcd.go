@@ -35,6 +35,7 @@ func Etcd(ctx context.Context, in inspect.Inspector) (Result, error) {
 			c.fail("ssh", t.Name, "Run it again.", "could not inspect the hosts: %v", err)
 		}
 	}
+	c.noteWorkerProxies(ctx)
 	result := c.result()
 	result.ClientURLs = clientURLs
 	return result, c.verdict()

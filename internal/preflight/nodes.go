@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -63,7 +64,7 @@ func (c *checker) checkNodes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = c.register(ctx, nodes)
+	err = cmp.Or(c.register(ctx, nodes), c.checkWorkers(ctx, nodes))
 	if err != nil {
 		return err
 	}
@@ -78,9 +79,9 @@ func (c *checker) checkNodes(ctx context.Context) error {
 	if len(c.Targets.Leaving) > 0 {
 		c.checkEtcdOverrides(false)
 		c.checkPinned(ctx, nodes)
-		c.checkAPIClients(clientsCtx, nodes, config)
 	}
-	return c.verdict()
+	err = c.checkAPIClients(clientsCtx, nodes, config)
+	return cmp.Or(c.verdict(), err)
 }
 
 func (c *checker) checkLeaver(ctx context.Context, t plan.Target, config *kubeadm.Config) {
@@ -88,7 +89,10 @@ func (c *checker) checkLeaver(ctx context.Context, t plan.Target, config *kubead
 	if facts == nil {
 		return
 	}
-	_, err := (&handover.Runner{API: c.Clients.API}).ListPods(ctx, t.Name, c.Drain)
+	var err error
+	if !t.Worker {
+		_, err = (&handover.Runner{API: c.Clients.API}).ListPods(ctx, t.Name, c.Drain)
+	}
 	if errors.Is(err, kube.ErrUndrainable) {
 		c.fail("drain", t.Name, "Move those pods, or add the flag that is named.", "%v", err)
 	} else if err != nil {
@@ -142,7 +146,12 @@ func (c *checker) checkJoiner(ctx context.Context, t *plan.Target, peer plan.Tar
 		return
 	}
 	c.checkVersions(*t, found, config)
-	c.checkStaleFiles(t, found, stale)
+	if t.Worker {
+		c.checkPromotion(*t, node, found, stale)
+	} else {
+		c.checkStaleFiles(t, found, stale)
+		c.checkPorts(*t, found, strconv.Itoa(node.APIPort), "10250", "10257", "10259")
+	}
 	c.checkTemplate(*t, node, found, config)
 	c.checkLocalProxies(*t, facts, c.Clients.Facts(peer.Name))
 	t.MissingImages = slices.DeleteFunc(images, func(image string) bool { return found.One("image="+image) != "" })
@@ -150,8 +159,7 @@ func (c *checker) checkJoiner(ctx context.Context, t *plan.Target, peer plan.Tar
 		c.note("%s lacks %s. If it reaches no registry, load them there first.", t.Name,
 			strings.Join(t.MissingImages, ", "))
 	}
-	c.checkPorts(*t, found, strconv.Itoa(node.APIPort), "10250", "10257", "10259")
-	c.checkEndpoint(ctx, *t, node.HostsEntry, found, config)
+	c.checkEndpoint(ctx, *t, peer, node.HostsEntry, found, config)
 	c.checkEtcdRoutes(ctx, *t, peer, found, config)
 	c.checkClock(ctx, *t, peer)
 }
@@ -184,17 +192,18 @@ func stalePaths(config *kubeadm.Config, template *nodetemplate.Template) []strin
 }
 
 func (c *checker) checkEndpoint(
-	ctx context.Context, t plan.Target, entry kubeadm.HostsEntry, found inspect.Answers, config *kubeadm.Config,
+	ctx context.Context, t, peer plan.Target, entry kubeadm.HostsEntry, found inspect.Answers, config *kubeadm.Config,
 ) {
 	name := config.EndpointHost()
 	switch {
 	case len(entry.WhileJoining) > 0:
-		c.checkRoute(ctx, t.Name, t, net.JoinHostPort(entry.WhileJoining[0], portOf(config.Endpoint())), true)
+		listed := net.JoinHostPort(entry.WhileJoining[0], portOf(config.Endpoint()))
+		c.checkRoute(ctx, t.Name, t, c.joinRoute(listed, peer), true)
 	case len(found["resolve="+name]) == 0 && net.ParseIP(name) == nil:
 		c.fail("endpoint", t.Name, "Add it to DNS, or to /etc/hosts there.",
 			"the endpoint %s does not resolve there", name)
 	default:
-		c.checkRoute(ctx, t.Name, t, config.Endpoint(), true)
+		c.checkRoute(ctx, t.Name, t, c.joinRoute(config.Endpoint(), peer), true)
 	}
 }
 

@@ -33,7 +33,7 @@ func (c *checker) checkPinned(ctx context.Context, nodes []corev1.Node) {
 	}
 	afterwards := nodesAfterwards(nodes, c.Targets)
 	for _, leaver := range nodes {
-		if !plan.Includes(c.Targets.Leaving, leaver.Name) {
+		if !losesNode(c.Targets, leaver.Name) {
 			continue
 		}
 		pods, err := kube.Read(ctx, c.Clients.API, func(ctx context.Context, conn *kube.Conn) (*corev1.PodList, error) {
@@ -66,12 +66,16 @@ func (c *checker) reportPinned(leaver, what string, names []string) {
 	}
 }
 
+func losesNode(targets plan.Targets, name string) bool {
+	return plan.Includes(targets.Leaving, name) && !targets.Find(name).Worker
+}
+
 // nodesAfterwards returns the Nodes that the cluster will have once the operation is done.
 func nodesAfterwards(nodes []corev1.Node, targets plan.Targets) []corev1.Node {
 	var afterwards []corev1.Node
 	platform := map[string]string{}
 	for _, node := range nodes {
-		if !plan.Includes(targets.Leaving, node.Name) {
+		if !losesNode(targets, node.Name) {
 			afterwards = append(afterwards, node)
 			continue
 		}
@@ -80,6 +84,9 @@ func nodesAfterwards(nodes []corev1.Node, targets plan.Targets) []corev1.Node {
 		}
 	}
 	for _, t := range targets.Joining {
+		if t.Worker {
+			continue
+		}
 		labels := map[string]string{corev1.LabelHostname: t.Name}
 		maps.Copy(labels, platform)
 		maps.Copy(labels, t.Registration.Labels)

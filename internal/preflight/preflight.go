@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/proxy"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/inspect"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
@@ -33,6 +34,8 @@ type Result struct {
 	Targets plan.Targets
 	// NotReady names the Nodes that are not ready, if a node leaves.
 	NotReady []string
+	// Clients says whether the API's clients must follow a change of the nodes.
+	Clients plan.ClientUpdate
 	// ClientURLs has one URL for each etcd host that joins.
 	ClientURLs []string
 	// Notes go with the plan, and NextSteps with the result.
@@ -43,6 +46,9 @@ type Result struct {
 type checker struct {
 	inspect.Inspector
 	notReady []string
+	clients  plan.ClientUpdate
+	// workerProxy is empty unless an installer runs a proxy on each worker.
+	workerProxy proxy.Program
 
 	mu               sync.Mutex
 	findings         []health.Finding
@@ -51,11 +57,12 @@ type checker struct {
 
 func newChecker(in inspect.Inspector) *checker {
 	in.Targets.Joining = slices.Clone(in.Targets.Joining)
+	in.Targets.Leaving = slices.Clone(in.Targets.Leaving)
 	return &checker{Inspector: in}
 }
 
 func (c *checker) result() Result {
-	return Result{Targets: c.Targets, NotReady: c.notReady, Notes: c.notes, NextSteps: c.nextSteps}
+	return Result{Targets: c.Targets, NotReady: c.notReady, Clients: c.clients, Notes: c.notes, NextSteps: c.nextSteps}
 }
 
 func (c *checker) fail(check, subject, hint, format string, args ...any) {

@@ -51,6 +51,7 @@ func (d *decider) nodes() (Decision, error) {
 		}
 		decision.Notes = append(decision.Notes, d.lostRolesNote(name))
 	}
+	decision.Workers = d.convertedWorkers(decision)
 	if !d.Etcd.External {
 		decision.noteVoters()
 	} else if decision.To == 1 && decision.From > 1 {
@@ -105,7 +106,7 @@ func (d *Decision) noteVoters() {
 
 // checkSpareNode reports whether a host is a spare, and why it cannot join if it cannot.
 func (d *decider) checkSpareNode(host cluster.Host) (spare bool, why string) {
-	if host.Joined {
+	if host.Joined && !d.canPromote(host) {
 		why = "it already is a Node of some cluster; drain it and run kubeadm reset there"
 	}
 	return host.ControlPlaneGroup && d.Node(host.Name) == nil, why
@@ -138,6 +139,9 @@ func (d *decider) spares(n int, group string, check func(cluster.Host) (bool, st
 			withOthers(reason))
 	}
 	slices.Sort(usable)
+	if !d.request.ExternalEtcd {
+		usable = d.workersLast(usable)
+	}
 	return usable[:max(n, 0)], nil
 }
 
@@ -179,7 +183,7 @@ func (d *decider) lostRolesNote(name string) string {
 		roles = append(roles, "etcd member")
 	}
 	host := d.Host(name)
-	if host != nil && host.WorkerGroup {
+	if host != nil && host.WorkerGroup && !d.canDemote(name) {
 		roles = append(roles, "worker")
 	}
 	if d.Unreachable(name) {

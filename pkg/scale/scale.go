@@ -45,6 +45,8 @@ type Request struct {
 	// ExternalEtcd scales an external etcd rather than the nodes. Replicas may then be 0, which leaves the
 	// replicas to Remove, or else to the inventory's etcd group.
 	ExternalEtcd bool
+	// ConvertWorkers lets a host of the workers' group join or leave the control plane without leaving the cluster.
+	ConvertWorkers bool
 }
 
 // Decision says which hosts leave, stay and join.
@@ -58,6 +60,8 @@ type Decision struct {
 	Staying   []string
 	// Joining names the inventory hosts that join. Under Cluster API the controller makes them.
 	Joining []string
+	// Workers are those of Joining that are workers now, and those of Leaving that stay as workers.
+	Workers []string
 	// ToleranceBefore and ToleranceAfter are the failures that the control plane can take.
 	ToleranceBefore, ToleranceAfter int
 	// Notes are what the operator should know before agreeing.

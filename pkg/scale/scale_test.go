@@ -23,6 +23,9 @@ func TestScenarios(t *testing.T) {
 		if len(d.Joining) > 0 {
 			text += fmt.Sprintf(", joining %v", d.Joining)
 		}
+		if len(d.Workers) > 0 {
+			text += fmt.Sprintf(", workers %v", d.Workers)
+		}
 		for _, note := range d.Notes {
 			text += "\n  " + note
 		}

@@ -78,7 +78,9 @@ func (t task) take() error {
 		return t.changePool()
 	case plan.AddLearner, plan.PromoteLearner, plan.RemoveMember, plan.MoveLeaderFrom, plan.MoveLeaderTo:
 		return t.changeMembers()
-	case plan.DrainNode, plan.VerifyKubelets, plan.Uncordon, plan.DeleteNode, plan.SetKubeadmEndpoints:
+	case plan.UpdateClients, plan.RestoreClients:
+		return t.changeClients()
+	case plan.DrainNode, plan.VerifyKubelets, plan.Uncordon, plan.DeleteNode, plan.RemoveRole, plan.SetKubeadmEndpoints:
 		return t.changeObjects()
 	}
 	return t.changeHost()
@@ -195,8 +197,9 @@ func (t task) changeObjects() error {
 		t.require(t.on.stopped || !t.on.joined, "the kubelets are verified while the apiserver on %s runs", t.on.name)
 	case t.Action == plan.SetKubeadmEndpoints:
 		t.kubeadmServers = t.Params.(plan.EtcdServersParams).URLs
-	case t.Action == plan.DeleteNode:
+	case t.Action == plan.DeleteNode, t.Action == plan.RemoveRole:
 		t.on.node = nil
+		t.on.worker = t.Action == plan.RemoveRole
 		t.on.writtenOff = t.on.writtenOff || t.on.failure == off // The user is told to wipe it.
 	case t.Action == plan.Uncordon:
 		t.on.editNode(func(n *node) { n.cordoned = false })

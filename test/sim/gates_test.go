@@ -62,6 +62,8 @@ func mutations() []mutation {
 		{"plan/machines/scale.go", "gateStayingServe", "nil", planners},
 		{"plan/machines/scale.go", "mark", "nil", seeds},
 		{"plan/machines/scale.go", "staged", "false", seeds},
+		{"plan/scalenodes/clients.go", "updateClients", "nil", seeds},
+		{"plan/scalenodes/clients.go", "restoreClients", "nil", planners},
 		{"plan/workers/planner.go", "gateCapacity", "nil", planners},
 		{"plan/workers/planner.go", "gateForeignMarks", "nil", planners},
 		{"plan/workers/planner.go", "awaitCapacity", "nil", seeds},

@@ -75,6 +75,7 @@ func (t task) watch() (after func()) {
 	if t.informed() {
 		t.checkSurvivors()
 		t.checkTraffic()
+		t.checkClients()
 	}
 	quorum, apiServers, serving := t.etcd.Leader != nil, t.hostsWhere(t.ready), slices.ContainsFunc(t.hosts, t.serves)
 	return func() {
@@ -209,6 +210,7 @@ func (w *world) strays() bool { return w.abandoned && w.plane != nil }
 
 // requireInSync is for an operation that has succeeded.
 func (w *world) requireInSync() {
+	w.requireClientsInSync()
 	for _, h := range w.hosts {
 		// Only a monitor keeps requests from a slot that has no host.
 		w.require(h.joined || !w.enabled(h) || w.pool.monitored || !w.apiUp(), "the backend of %s is left", h.name)

@@ -41,9 +41,11 @@ func (w *world) buildKubeadm() {
 	}
 	w.populate(pick(w, []int{1, 1, 2, 3, 3, 4, 5}), members)
 	w.addSpares(func(h *host) { h.forNodes = true })
-	r := scale.Request{Replicas: 1 + w.random.IntN(5), AllowEven: true}
+	w.addClients()
+	r := scale.Request{Replicas: 1 + w.random.IntN(5), AllowEven: true, ConvertWorkers: true}
 	w.request(r, func(s *cluster.Snapshot, d scale.Decision) (*plan.Operation, error) {
 		options := scalenodes.Options{SaveSnapshot: true, DrainTimeout: 2 * time.Minute}
+		options.Clients.Needed = len(w.clients) > 0
 		return scalenodes.New(s, d, w.inspect(scalenodes.Bind(s, d), false), nil, options), nil
 	})
 }

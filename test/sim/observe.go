@@ -96,7 +96,11 @@ func (w *world) listing(h *host) cluster.Host {
 		return seen
 	}
 	seen.MachineID, seen.Joined = h.machineID, h.joined
-	if h.keys {
+	if h.worker {
+		seen.WorkerGroup = true
+		seen.Joined = true
+	}
+	if h.keys || h.worker {
 		seen.CA = authority
 	}
 	if h.joined && !h.stopped {

@@ -38,6 +38,8 @@ type world struct {
 	// kubeadmServers are the external members in kubeadm's configuration.
 	kubeadmServers []string
 	made           int
+	// clients holds each worker's list of apiservers. It is empty if the workers have none.
+	clients [][]*host
 
 	// The Lease.
 	record  *store.Record
@@ -88,6 +90,8 @@ type host struct {
 	name, address, machineID string
 	forNodes, forEtcd        bool
 	created                  time.Time
+	// worker is true if it is a worker, whether or not it is a control-plane node too.
+	worker bool
 
 	failure string
 	// recoversAt is when the failure ends, and zero if it never does.

@@ -42,6 +42,8 @@ type NewNode struct {
 	HostsEntry HostsEntry
 	// DatabaseSize is how much a stacked member must fetch before it can be promoted.
 	DatabaseSize int64
+	// Worker is true if the host already is a Node. kubeadm then leaves its kubelet alone.
+	Worker bool
 }
 
 // Join joins one host to the control plane.

@@ -34,6 +34,9 @@ func (j Join) inputs(token string) (map[string][]byte, error) {
 	if inputs["discovery.conf"], err = clientcmd.Write(j.discoveryKubeconfig(token)); err != nil {
 		return nil, err
 	}
+	if j.Node.Worker {
+		inputs["kubelet-runs"] = nil // This tells joinstatus.sh.
+	}
 	if len(j.Node.Template.ServingNames) > 0 {
 		inputs["certificate.yaml"], err = j.certificateConfiguration()
 	}
@@ -67,6 +70,9 @@ func (j Join) joinConfiguration(token string) fields {
 		},
 		"controlPlane": fields{"localAPIEndpoint": j.localAPIEndpoint()},
 		"patches":      fields{"directory": joinDir + "/patches"},
+	}
+	if j.Node.Worker {
+		config["skipPhases"] = []string{"kubelet-start"}
 	}
 	if !j.Config.isV1beta3() {
 		// kubeadm's own two minutes are too short for a learner to fetch a large database.
@@ -112,7 +118,12 @@ func (j Join) ignoredPreflightErrors() []string {
 	if slices.Contains(j.IgnorePreflightErrors, "all") {
 		return j.IgnorePreflightErrors
 	}
-	return append(slices.Clone(j.IgnorePreflightErrors), "DirAvailable--etc-kubernetes-manifests")
+	ignored := append(slices.Clone(j.IgnorePreflightErrors), "DirAvailable--etc-kubernetes-manifests")
+	if j.Node.Worker {
+		ignored = append(ignored, "Port-10250",
+			"FileAvailable--etc-kubernetes-kubelet.conf", "FileAvailable--etc-kubernetes-bootstrap-kubelet.conf")
+	}
+	return ignored
 }
 
 // certificateConfiguration is the cluster's configuration plus the extra names in the peers' certificates.

@@ -6,7 +6,7 @@ log=/var/lib/kubectl-cp/join.log
 printf 'kubeadm\t%s\n' "$(grep '^\[' "$log" | tail -n 1)"
 
 # Until kubeadm has configured it, the kubelet is expected to fail.
-grep -q 'Starting the kubelet' "$log" || exit 0
+[ -f "$inputs/kubelet-runs" ] || grep -q 'Starting the kubelet' "$log" || exit 0
 error=$(journalctl --quiet --no-pager -o cat -u kubelet --since "@$(cat "$inputs/started")" -n 200 |
 	grep -E '^([EF][0-9]{4} |Error)' | tail -n 1)
 printf 'kubelet\t%s\t%s\n' "$(systemctl show kubelet -p NRestarts --value)" "$error"

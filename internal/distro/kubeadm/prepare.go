@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -52,6 +54,13 @@ done`
 	esac
 done`
 
+	// awaitReadyScript gives up after half a minute, or at once without curl. The plan has its own wait for health.
+	awaitReadyScript = `command -v curl >/dev/null || exit 0
+for _ in $(seq 30); do
+	curl -fsgk --noproxy '*' --max-time 2 --cert /var/lib/kubelet/pki/kubelet-client-current.pem "$1" && exit 0
+	sleep 1
+done`
+
 	// commitScript starts the timers, keeps the replaced files for the operator, and prints their paths.
 	commitScript = `undo=` + undoDir + ` backup_dir=$1
 shift
@@ -81,6 +90,9 @@ func (j Join) prepare(ctx context.Context, token string) error {
 		return err
 	}
 	maps.Copy(files, j.Node.Template.Files)
+	if err := j.addMissing(ctx, files); err != nil {
+		return err
+	}
 	if err := j.install(ctx, files); err != nil {
 		return err
 	}
@@ -105,6 +117,19 @@ func (j Join) prepare(ctx context.Context, token string) error {
 		}
 	}
 	return nil
+}
+
+// addMissing adds those of the template's optional files that the host lacks.
+func (j Join) addMissing(ctx context.Context, files map[string]nodetemplate.File) error {
+	optional := j.Node.Template.FilesIfMissing
+	present, err := ReadFiles(ctx, j.Host.Host, slices.Collect(maps.Keys(optional)))
+	for name, file := range optional {
+		_, has := present[name]
+		if !has {
+			files[name] = file
+		}
+	}
+	return err
 }
 
 func (j Join) change(ctx context.Context, script string, args ...string) error {
@@ -171,6 +196,13 @@ func (j Join) finish(ctx context.Context) (replaced []string, err error) {
 		return nil, err
 	}
 	entry := j.Node.HostsEntry
+	if j.Node.Worker && len(entry.Joined) > 0 {
+		// The worker's pods are about to be sent to its own apiserver.
+		readyz := "https://" + net.JoinHostPort(j.Node.Address, strconv.Itoa(j.Node.APIPort)) + "/readyz"
+		if err := j.change(ctx, awaitReadyScript, readyz); err != nil {
+			return nil, err
+		}
+	}
 	if err := entry.write(ctx, j.Host, j.Config.EndpointHost(), entry.Joined); err != nil {
 		return nil, err
 	}

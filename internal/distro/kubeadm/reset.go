@@ -13,23 +13,25 @@ import (
 //go:embed reset.sh
 var resetScript string
 
-func reset(ctx context.Context, h host.Verified, config *Config, dataDir, call string, args ...string) ([]byte, error) {
+func reset(
+	ctx context.Context, h host.Verified, config *Config, removal Removal, call string, args ...string,
+) ([]byte, error) {
 	return h.Change(ctx, host.Command{
 		Script: systemd.WithTimerFunctions(resetScript + call + ` "$@"`),
-		Args:   append([]string{config.PKI(), dataDir}, args...),
+		Args:   append([]string{config.PKI(), removal.DataDir, strconv.FormatBool(removal.KeepNode)}, args...),
 	})
 }
 
 // MoveStaleFiles moves what an earlier cluster left on a host into backupDir, and resets the host.
 func MoveStaleFiles(ctx context.Context, h host.Verified, config *Config, backupDir string) error {
-	_, err := reset(ctx, h, config, config.DataDir(), "move_stale_files", backupDir)
+	_, err := reset(ctx, h, config, Removal{DataDir: config.DataDir()}, "move_stale_files", backupDir)
 	return err
 }
 
 // UndoJoin resets a host whose join failed, and gives it back the files that it had before.
-// dataDir is empty when etcd is external.
-func UndoJoin(ctx context.Context, h host.Verified, config *Config, dataDir string) error {
-	_, err := reset(ctx, h, config, dataDir, "undo_join", undoDir, joinDir)
+// dataDir is empty when etcd is external. keepNode is for a host that was a worker before.
+func UndoJoin(ctx context.Context, h host.Verified, config *Config, dataDir string, keepNode bool) error {
+	_, err := reset(ctx, h, config, Removal{DataDir: dataDir, KeepNode: keepNode}, "undo_join", undoDir, joinDir)
 	return err
 }
 
@@ -38,6 +40,8 @@ type Removal struct {
 	// DataDir is that of its stacked member, and empty when etcd is external.
 	DataDir  string
 	KeepData bool
+	// KeepNode leaves the host a worker, with its kubelet and its pods.
+	KeepNode bool
 	// FilesInUse are the files that its components read. A path that ends in a slash is a directory of them.
 	// The ones that hold secrets are deleted.
 	FilesInUse []string
@@ -48,7 +52,7 @@ type Removal struct {
 // Remove resets a host that has left, and deletes the cluster's keys and data from it.
 // It returns the paths that are left in the data directory.
 func Remove(ctx context.Context, h host.Verified, config *Config, removal Removal) ([]string, error) {
-	out, err := reset(ctx, h, config, removal.DataDir, "remove_node",
+	out, err := reset(ctx, h, config, removal, "remove_node",
 		strconv.FormatBool(removal.KeepData),
 		config.timerPattern(),
 		strings.Join(removal.FilesInUse, "\n"),

@@ -2,9 +2,10 @@
 # Three functions reset a host: move_stale_files, undo_join and remove_node. Each can be retried after a failure.
 # $1 is the directory of the certificates. $2 is the data directory of a stacked etcd, and is empty for
 # an external one, whose data must survive.
+# $3 is true if the host stays a worker, so that its kubelet and its pods must run on.
 set -e
-pki=$1 data=$2
-shift 2
+pki=$1 data=$2 keep_node=$3
+shift 3
 state=/var/lib/kubectl-cp
 manifests=/etc/kubernetes/manifests
 
@@ -21,8 +22,44 @@ cri_socket() {
 	echo "$socket" | tee "$state/cri-socket"
 }
 
+# runs_on_host ignores the processes of tenants' pods, which have their own network.
+runs_on_host() {
+	grep -lsx "$1" /proc/[0-9]*/comm | while read -r comm; do
+		if [ "$(readlink "${comm%/comm}/ns/net")" = "$(readlink /proc/self/ns/net)" ]; then echo "$comm"; fi
+	done | grep -q .
+}
+
+# stop_node keeps the kubelet from starting the control plane's components again.
+stop_node() {
+	if ! $keep_node; then
+		systemctl stop kubelet
+		return
+	fi
+	rm -f "$manifests"/kube-apiserver.yaml "$manifests"/kube-controller-manager.yaml "$manifests"/kube-scheduler.yaml \
+		"$manifests"/*kube-vip*
+	if [ -n "$data" ]; then rm -f "$manifests/etcd.yaml"; fi
+	# The first pause lets the kubelet notice, in case it is about to restart a component that has exited.
+	for _ in $(seq 60); do
+		sleep 2
+		if ! runs_on_host kube-apiserver && { [ -z "$data" ] || ! runs_on_host etcd; }; then return; fi
+	done
+	echo "the kubelet has not stopped the control plane's pods; read journalctl -u kubelet" >&2
+	exit 1
+}
+
+# delete_control_plane_files takes the place of kubeadm reset on a host that stays a worker.
+delete_control_plane_files() {
+	(cd /etc/kubernetes && rm -rf admin.conf super-admin.conf controller-manager.conf scheduler.conf kubectl-cp-stopped)
+	(cd "$pki" && rm -rf ca.key sa.key sa.pub apiserver* front-proxy-* etcd)
+	rm -f "$state/join" "$state/cri-socket"
+}
+
 reset_node() {
 	(umask 077 && mkdir -p "$state")
+	if $keep_node; then
+		delete_control_plane_files
+		return
+	fi
 	# With no kubeconfig, kubeadm does not spend a minute on asking the cluster about this node.
 	rm -rf /etc/kubernetes/admin.conf /etc/kubernetes/kubectl-cp-stopped
 	# That phase empties /var/lib/etcd even where etcd is not kubeadm's.
@@ -79,7 +116,7 @@ move_stale_files() {
 
 undo_join() {
 	undo=$1 inputs=$2
-	systemctl stop kubelet
+	stop_node
 	reset_keeping_own_files
 	if [ -n "$data" ]; then rm -rf "${data:?}/member"; fi
 	if [ -f "$undo/written" ]; then
@@ -91,11 +128,17 @@ undo_join() {
 	rm -rf "$undo" "$inputs"
 }
 
+is_used_by_kubelet() {
+	[ "$1" = /etc/kubernetes/kubelet.conf ] || grep -qsF -e "$1" /etc/kubernetes/kubelet.conf \
+		/var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env /etc/default/kubelet /etc/sysconfig/kubelet
+}
+
 # delete_secrets reads paths, and deletes the files that hold a key, other than under the directories $1.
 delete_secrets() {
 	while IFS= read -r file; do
 		[ -f "$file" ] || continue
 		if [ -n "$1" ] && echo "$1" | grep -qxF -e "${file%/*}"; then continue; fi
+		if $keep_node && is_used_by_kubelet "$file"; then continue; fi
 		if grep -qIE 'PRIVATE KEY|EncryptionConfig|client-key-data|certificateKey|^[ -]*token: ' "$file"; then
 			rm -f "$(readlink -f "$file")" "$file"
 		fi
@@ -114,7 +157,7 @@ delete_data() {
 
 remove_node() {
 	keep_data=$1 timer_pattern=$2 in_use=$3 keep_dirs=$4
-	systemctl stop kubelet
+	stop_node
 	cluster_timers "$timer_pattern" | cut -d' ' -f1 | uniq | xargs -r systemctl --quiet disable --now
 
 	# Installers copy the administrator's kubeconfig into home directories.

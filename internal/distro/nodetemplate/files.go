@@ -11,6 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
 )
 
 // Pods returns every static pod of the template.
@@ -244,9 +246,22 @@ func (t *Template) requireOwnFiles(in Input) error {
 	}
 	found, err := in.ReadFiles(in.Models[0].Name, slices.Sorted(maps.Keys(counterparts)))
 	for _, ofModel := range slices.Sorted(maps.Keys(found)) {
-		t.Required = append(t.Required, counterparts[ofModel])
+		file := counterparts[ofModel]
+		if t.isEtcdClientPair(file) {
+			t.FilesIfMissing[file] = found[ofModel]
+		} else {
+			t.Required = append(t.Required, file)
+		}
 	}
 	return err
+}
+
+// isEtcdClientPair recognises the files that Kubespray and KubeKey v3 give each apiserver for etcd. They are named
+// after the host, but etcd accepts any of them from anywhere, and kubeadm gives the first node's to those that join.
+func (t *Template) isEtcdClientPair(file string) bool {
+	apiServer := t.Components[kube.APIServer]
+	isPair := file == kube.Flag(apiServer, "etcd-certfile") || file == kube.Flag(apiServer, "etcd-keyfile")
+	return isPair && strings.HasPrefix(path.Base(file), "node-")
 }
 
 // FilesInUse returns the paths on the host that its control-plane components are told to read.

@@ -13,6 +13,10 @@ import (
 // addKubelet gives the joiner its predecessor's kubelet settings, or else those that most peers have.
 // Peers may differ here without harm to the cluster, as they do when their hardware differs.
 func (t *Template) addKubelet(in Input) error {
+	if in.KeepsKubelet {
+		t.KubeletArgs = map[string]string{}
+		return nil
+	}
 	sources := in.Models
 	if in.Predecessor != nil {
 		sources = []Peer{*in.Predecessor}

@@ -53,6 +53,8 @@ type Input struct {
 	Others []Peer
 	// Predecessor is the node that the new one replaces. It is nil if there is none, or it cannot be read.
 	Predecessor *Peer
+	// KeepsKubelet is true for a worker, whose kubelet is left as it is.
+	KeepsKubelet bool
 	// InitialCluster lists etcd's members as NAME=URL, without the new one.
 	InitialCluster []string
 	// Patches holds the files of the operator's kubeadm patches, by base name.
@@ -72,6 +74,8 @@ type Template struct {
 	Files       map[string]File
 	Directories []string
 	EmptyFiles  []string
+	// FilesIfMissing are copied unless the host has its own.
+	FilesIfMissing map[string]File
 	// Required are the paths that cannot be copied, and that the host must have already.
 	Required []string
 
@@ -93,9 +97,10 @@ type Template struct {
 // Build returns the template for one joining host.
 func Build(in Input) (*Template, error) {
 	t := &Template{
-		Components: map[string]*corev1.Pod{},
-		StaticPods: map[string]*corev1.Pod{},
-		Files:      map[string]File{},
+		Components:     map[string]*corev1.Pod{},
+		StaticPods:     map[string]*corev1.Pod{},
+		Files:          map[string]File{},
+		FilesIfMissing: map[string]File{},
 	}
 	parts := []func(Input) error{t.addPods, t.applyPatches, t.addKubelet, t.addFiles, t.addTimers}
 	for _, add := range parts {

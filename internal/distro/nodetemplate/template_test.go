@@ -325,3 +325,16 @@ func TestLabelsAndTaints(t *testing.T) {
 		equal(t, "labels and taints", fmt.Sprint(Labels(in), taints), want)
 	}
 }
+
+func TestKubespraysClientPairForEtcdIsCopiedUnderTheNewName(t *testing.T) {
+	f := newFixture(2)
+	for i, name := range []string{"cp1", "cp2"} {
+		file := "/etc/kubernetes/pki/node-" + name + ".pem"
+		f.files[name][file] = "the certificate of " + name
+		f.edit(i, "kube-apiserver.yaml", "--event-ttl=2h", "--etcd-certfile="+file)
+	}
+	template := f.build(t)
+	copied := template.FilesIfMissing["/etc/kubernetes/pki/node-cp9.pem"]
+	equal(t, "the copy", string(copied.Content), "the certificate of cp1")
+	equal(t, "required", template.Required, "[/sys/class/net/bond0]")
+}

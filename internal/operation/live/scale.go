@@ -29,6 +29,8 @@ type ScaleOptions struct {
 
 // Scale is the request of cp-scale.
 func (c *Cluster) Scale(request scale.Request, o ScaleOptions) operation.Request {
+	// A rollout does not ask for this, since it is there to replace Nodes with new ones.
+	request.ConvertWorkers = true
 	return operation.Request{Decide: func(ctx context.Context, s *cluster.Snapshot) (*plan.Operation, error) {
 		decision, err := scale.Decide(s, request, c.Hints())
 		switch {
@@ -69,6 +71,7 @@ func (c *Cluster) ScaleNodes(
 		DeleteData:        !o.KeepData,
 		DrainTimeout:      o.DrainTimeout,
 		DrainTimeoutGrows: o.DrainTimeoutGrows,
+		Clients:           found.Clients,
 	})
 	op.AddNote(found.Notes...)
 	op.NextSteps = append(op.NextSteps, found.NextSteps...)
@@ -90,6 +93,7 @@ func (c *Cluster) scaleEtcd(
 		return nil, err
 	}
 	options := scaleetcd.Options{SaveSnapshot: !o.NoSnapshot, DeleteData: !o.KeepData}
+	options.WorkerProxies = found.Clients.EveryNode
 	op, err := scaleetcd.New(s, d, found.Targets, found.ClientURLs, options, c.Hints())
 	if err != nil {
 		return nil, err

@@ -17,6 +17,8 @@ type Options struct {
 	SaveSnapshot bool `json:"saveSnapshot,omitempty"`
 	// DeleteData deletes the data of a member once it has been removed.
 	DeleteData bool `json:"deleteData,omitempty"`
+	// WorkerProxies is true if each worker has a proxy in place of a load balancer. It affects only the plan's notes.
+	WorkerProxies bool `json:"-"`
 }
 
 // Spec is a confirmed change to the members of an external etcd.
@@ -93,7 +95,7 @@ func New(
 	if restarts && len(ready) < 2 {
 		op.AddNote(plan.SingleAPIServerNote)
 	} else {
-		op.UseLoadBalancer(s, restarts)
+		op.UseLoadBalancer(s, restarts && !o.WorkerProxies)
 	}
 	return op, nil
 }

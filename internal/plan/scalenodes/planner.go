@@ -3,6 +3,7 @@ package scalenodes
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
@@ -35,8 +36,10 @@ func (p planner) Remaining() ([]plan.Step, error) {
 	steps := slices.Concat(
 		plan.ForEach(p.spec.Joining, p.pullImages),
 		p.SnapshotFirst(p.spec.SaveSnapshot),
+		p.dropUnhealthy(slices.Concat(down, unhealthy)),
 		plan.ForEach(slices.Concat(down, unhealthy), p.leave),
 		plan.ForEach(p.spec.Joining, p.join),
+		p.updateClients(),
 		plan.ForEach(healthy, p.leave),
 	)
 	// A dead host's external member is still dead afterwards, and another operation has to remove it.
@@ -102,7 +105,7 @@ func (p planner) leave(t plan.Target) []plan.Step {
 func (p planner) teardown(t plan.Target) []plan.Step { return append(p.stopServing(t), p.remove(t)...) }
 
 func (p planner) drain(t plan.Target) []plan.Step {
-	if p.node(t) == nil || !p.Reachable(t) || p.Done(plan.DrainNode, t.Name) {
+	if t.Worker || p.node(t) == nil || !p.Reachable(t) || p.Done(plan.DrainNode, t.Name) {
 		return nil
 	}
 	timeout := p.spec.DrainTimeout
@@ -132,7 +135,8 @@ func (p planner) verifyKubelets(t plan.Target) []plan.Step {
 	if !wanted || p.pastReturn(t) || p.Done(plan.VerifyKubelets, t.Name) {
 		return nil
 	}
-	params := plan.KubeletsParams{Exempt: slices.Concat(p.spec.NotReady, plan.Names(p.spec.Leaving))}
+	gone := plan.Filter(p.spec.Leaving, func(t plan.Target) bool { return !t.Worker })
+	params := plan.KubeletsParams{Exempt: slices.Concat(p.spec.NotReady, plan.Names(gone))}
 	step := plan.Do(plan.VerifyKubelets, t, "Verify that the other nodes reach the API without %s")
 	return []plan.Step{step.With(params).Within(kubeletTimeout)}
 }
@@ -148,11 +152,18 @@ func (p planner) remove(t plan.Target) []plan.Step {
 		if p.spec.DeleteData && !p.Etcd.External {
 			title = "Reset %s, and delete the cluster's keys and data from it"
 		}
+		if t.Worker {
+			title = strings.Replace(title, "Reset", "Take the control plane off", 1)
+		}
 		reset := plan.Do(plan.Reset, t, title).With(plan.WipeParams{KeepData: !p.spec.DeleteData})
 		reset.Irreversible = p.Etcd.External // With stacked etcd, the removal of the member is the point of no return.
 		steps = append(steps, reset)
 	}
-	if p.node(t) != nil {
+	switch {
+	case p.node(t) == nil:
+	case t.Worker:
+		steps = append(steps, plan.Do(plan.RemoveRole, t, "Remove the control-plane role from the Node %s"))
+	default:
 		steps = append(steps, plan.Do(plan.DeleteNode, t, "Delete the Node %s"))
 	}
 	return steps

@@ -17,7 +17,7 @@ func (p planner) Rollback() []plan.Step {
 	joining := plan.Filter(p.StillConfirmed(p.spec.Joining), p.sameNode)
 	leaving := plan.Filter(p.StillConfirmed(p.spec.Leaving), p.sameNode)
 	steps := slices.Concat(plan.ForEach(joining, p.rollBackJoin), plan.ForEach(leaving, p.rollBackRemoval))
-	return p.UntilBalancerKnown(steps)
+	return p.UntilBalancerKnown(append(steps, p.restoreClients(leaving, steps)...))
 }
 
 func (p planner) rollBackJoin(t plan.Target) []plan.Step {
@@ -67,7 +67,7 @@ func (p planner) halfJoined(t plan.Target) bool {
 
 // rollingBackJoin is true once the rollback of a join has begun. It must end before the next attempt.
 func (p planner) rollingBackJoin(t plan.Target) bool {
-	return p.Begun(t, plan.StopAPIServer, plan.RemoveMember, plan.Reset, plan.DeleteNode)
+	return p.Begun(t, plan.StopAPIServer, plan.RemoveMember, plan.Reset, plan.DeleteNode, plan.RemoveRole)
 }
 
 // pastReturn is true once a leaving node is past the point of no return. That is the removal of its member or, if it
@@ -97,10 +97,13 @@ func (p planner) Incomplete() string {
 		}
 	}
 	for _, t := range p.spec.Leaving {
-		if !p.inCluster(t) {
+		switch {
+		case !p.inCluster(t):
 			facts = append(facts, t.Name+" has left")
-		} else if p.pastReturn(t) || p.StoppedByUs(t) || len(p.restore(t)) > 0 {
+		case p.pastReturn(t), p.StoppedByUs(t), len(p.restore(t)) > 0:
 			facts = append(facts, t.Name+" has half left")
+		case p.missingFromClients(t):
+			facts = append(facts, t.Name+" is missing from the nodes' lists of apiservers")
 		}
 	}
 	return strings.Join(facts, "; ")

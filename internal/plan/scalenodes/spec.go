@@ -20,6 +20,8 @@ type Options struct {
 	DrainTimeout time.Duration `json:"drainTimeout,omitempty"`
 	// DrainTimeoutGrows lets each handover add the deadlines of its policy to DrainTimeout.
 	DrainTimeoutGrows bool `json:"drainTimeoutGrows,omitempty"`
+	// Clients comes from the preflight checks.
+	Clients plan.ClientUpdate `json:"clients,omitzero"`
 }
 
 // Spec is a confirmed change to the set of control-plane nodes.
@@ -36,6 +38,9 @@ type Spec struct {
 // Bind returns the hosts, Nodes and members that a decision means. The preflight checks complete the joining ones.
 func Bind(s *cluster.Snapshot, d scale.Decision) plan.Targets {
 	targets := plan.BindDecision(s, d)
+	for _, name := range d.Workers {
+		targets.Find(name).Worker = true
+	}
 	if !s.Etcd.External {
 		return targets
 	}
@@ -54,10 +59,10 @@ func New(s *cluster.Snapshot, d scale.Decision, targets plan.Targets, notReady [
 	o.SaveSnapshot = o.SaveSnapshot && !s.Etcd.External
 	op := plan.ScaleHosts(s, d, "")
 	op.Spec = &Spec{Targets: targets, Options: o, Size: plan.SizeOf(d), VerifyKubelets: true, NotReady: notReady}
-	op.UseLoadBalancer(s, len(d.Leaving) > 0)
+	op.UseLoadBalancer(s, len(d.Leaving) > 0 && !o.Clients.EveryNode)
 	for _, t := range targets.Leaving {
 		host := s.Host(t.Name)
-		if host != nil && host.WorkerGroup {
+		if host != nil && host.WorkerGroup && !t.Worker {
 			op.NextSteps = append(op.NextSteps,
 				t.Name+" is no longer a Node. To keep it as a worker, join it again as one.")
 		}

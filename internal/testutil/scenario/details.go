@@ -156,6 +156,13 @@ func details() map[string]func(lineContext) {
 			v.Host(v.args[0]).ControlPlaneGroup, v.Host(v.args[0]).EtcdGroup = false, false
 		},
 		"worker": func(v lineContext) { v.Host(v.args[0]).WorkerGroup = true },
+		// joined-worker HOST: the spare is a worker of this cluster.
+		"joined-worker": func(v lineContext) {
+			h := v.Host(v.args[0])
+			h.WorkerGroup = true
+			h.Joined = true
+			h.CA = v.API.CAs[0]
+		},
 		// in-use HOST: the spare runs a kubelet and an etcd of some other cluster.
 		"in-use": func(v lineContext) {
 			v.Host(v.args[0]).Joined, v.Host(v.args[0]).EtcdService = true, &cluster.EtcdService{Active: true}

@@ -90,6 +90,7 @@ func Request(t *testing.T, words []string) scale.Request {
 	flags.BoolVar(&request.IgnoreGitOps, "ignore-gitops", false, "")
 	flags.BoolVar(&request.AllowEven, "allow-even", false, "")
 	flags.BoolVar(&request.ExternalEtcd, "etcd", false, "")
+	flags.BoolVar(&request.ConvertWorkers, "convert-workers", false, "")
 	if err := flags.Parse(words[1:]); err != nil {
 		t.Fatal(err)
 	}
