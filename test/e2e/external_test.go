@@ -119,6 +119,9 @@ func TestExternalEtcd(t *testing.T) {
 		scale(r, "--replicas 2 --remove cp2").exits(0, "Its etcd member and data stay").logged()
 		load.settled().noneDropped(apiServerStop)
 		r.equal("Nodes", r.nodes(), "cp1 cp3")
+		r.resolvesEndpointTo("w1", "cp1 cp3")
+		// The later steps expect w1 to know only cp1.
+		r.must(r.lab.Host("w1").Repoint(r.Context(), r.lab.Host("cp1").Address))
 		r.on("cp2", "test -s /var/lib/etcd/member/snap/db")
 		r.backsUp("cp2")
 		r.usersAreWell()

@@ -21,4 +21,5 @@ func TestKubeKey(t *testing.T) {
 		r.writeFromWorkers(lab.EndpointName + ":6443").awaitAllWriters().stop().noneFailed()
 		workers.stayedReady()
 	})
+	growsFromWorkersAndShrinksBack(r)
 }

@@ -16,6 +16,7 @@ func TestKubespray(t *testing.T) {
 	r.step("the layout is in place", hasKubespraysLayout)
 	r.step("the control: a worker whose proxy lists no running apiserver is cut off", aStaleProxyCutsAWorkerOff)
 	r.step("the control: a worker that was briefly NotReady is noticed", aBriefNotReadyIsNoticed)
+	replacesEveryNode(r)
 }
 
 // ssh runs a script on a host with the system's ssh and the lab's ssh_config.

@@ -49,7 +49,8 @@ func refusesToRemoveWhatOthersNeed(r rig, hosts string) {
 	swap := func(node string) *process {
 		return r.scale(hosts, "--replicas 3 --set-aside-leftovers --dry-run --remove "+node)
 	}
-	swap("cp1").says(1, "on w1, the kubelet's server https://"+lab.EndpointName+":6443 leads only to cp1").logged()
+	swap("cp1").says(0, "On w1, the entry for "+lab.EndpointName+" in /etc/hosts is rewritten",
+		"Point the API's clients at cp2, cp3, cp4").logged()
 	swap("cp2").says(1, "data-cp2 (claim shop/data) can be on no other node", "--abandon-pinned").logged()
 	r.on("w1", "systemctl stop ssh")
 	swap("cp3").says(1, "w1 could not be asked", "List them in the inventory")
@@ -62,7 +63,7 @@ func refusesToRemoveWhatOthersNeed(r rig, hosts string) {
 				sed 's#//%s:#//%s:#' | kubectl replace -f -`, old, replacement))
 	}
 	replaceServer(lab.EndpointName, cp3)
-	swap("cp3").says(1, "the ConfigMap kube-system/kube-proxy has it as the API's server")
+	swap("cp3").says(0, "The ConfigMap kube-system/kube-proxy gets "+lab.EndpointName+":6443 as the API's server")
 	replaceServer(cp3, lab.EndpointName)
 
 	r.must(r.lab.Host("w2").Repoint(r.Context(), "127.0.0.1"))
@@ -178,6 +179,8 @@ func growsToFive(r rig, hosts string) {
 	r.diagnoses(hosts, "Healthy")
 	r.equal("pool", r.pool(), "cp1 cp2 cp3 cp4 cp5")
 	r.usersAreWell()
+	r.resolvesEndpointTo("w1", "cp1 cp2 cp3 cp4 cp5")
+	r.resolvesEndpointTo("w2", "lb")
 	r.isLikeItsPeers("cp4")
 	r.isLikeItsPeers("cp5")
 	r.leavesNothingBehind()

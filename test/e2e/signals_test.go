@@ -62,6 +62,9 @@ func stopsOnSignals(r rig, hosts string) {
 		})
 		r.leavesNothingBehind()
 	})
+	// Each run took cp3 out of the list on w1, and each rollback put it in. The later steps expect only cp1 there.
+	r.resolvesEndpointTo("w1", "cp1 cp2 cp3")
+	r.must(r.lab.Host("w1").Repoint(r.Context(), r.lab.Host("cp1").Address))
 }
 
 // closePipeAt starts kubectl with both its outputs on one pipe, and closes the pipe once the phrase has come.

@@ -47,6 +47,7 @@ func (l *Lab) Init(ctx context.Context, h *Host, options InitOptions) (string, e
 		"CertificatesDir":  options.certificatesDir,
 		"CertSANs":         options.certSANs,
 		"EncryptionConfig": EncryptionConfig,
+		"LogsShutdown":     l.Profile() == KubesprayCluster || l.Profile() == KubeKey,
 	})
 	if err != nil {
 		return "", err
