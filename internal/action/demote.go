@@ -2,16 +2,27 @@ package action
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
+	"github.com/kubectlcp/kubectl-cp/pkg/scale"
 )
+
+// markAsFormerWorker lets a later removal from the control plane leave the Node in the cluster.
+func (t task) markAsFormerWorker(ctx context.Context) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true"}}}`, scale.WasWorkerAnnotation)
+	options := metav1.PatchOptions{FieldManager: kube.FieldManager}
+	_, err := t.API.Conn().CoreV1().Nodes().Patch(ctx, t.target.Name, types.MergePatchType, patch, options)
+	return err
+}
 
 // removeRole leaves the target's Node as a worker's.
 func (t task) removeRole(ctx context.Context) error {
@@ -33,6 +44,7 @@ func (t task) removeRole(ctx context.Context) error {
 	}
 	delete(node.Labels, kube.ControlPlaneRole)
 	delete(node.Annotations, lb.DrainedAnnotation)
+	delete(node.Annotations, scale.WasWorkerAnnotation)
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
 		return taint.Key == kube.ControlPlaneRole
 	})

@@ -53,6 +53,9 @@ func (t task) pullImages(ctx context.Context) error {
 
 func (t task) join(ctx context.Context) error {
 	node, config, err := t.newNode(ctx)
+	if err == nil && t.target.Worker {
+		err = t.markAsFormerWorker(ctx)
+	}
 	if err != nil {
 		return err
 	}

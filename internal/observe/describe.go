@@ -14,6 +14,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 	"github.com/kubectlcp/kubectl-cp/pkg/rollout"
+	"github.com/kubectlcp/kubectl-cp/pkg/scale"
 )
 
 // peersAPIPort is the port that a node will have once its apiserver's pod is there: that of its peers.
@@ -52,6 +53,7 @@ func (h *hostInfo) describe(apiPort int) cluster.Node {
 		node.MachineID = h.object.Status.NodeInfo.MachineID
 		node.Cordoned, node.MaxAge = h.object.Spec.Unschedulable, h.object.Annotations[rollout.MaxAgeAnnotation]
 		_, node.BackendDrained = h.object.Annotations[lb.DrainedAnnotation]
+		_, node.WasWorker = h.object.Annotations[scale.WasWorkerAnnotation]
 		node.NotReady, node.Pressure = conditions(h.object)
 	}
 	if h.machine != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/distro/nodetemplate"
 	"github.com/kubectlcp/kubectl-cp/internal/inspect"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/pkg/scale"
 )
 
 // checkWorkers checks the workers that join the control plane, and decides which leaving nodes can stay as workers.
@@ -57,8 +58,8 @@ func (c *checker) checkDemotion(ctx context.Context, t *plan.Target) error {
 		t.Worker = false
 		c.note("%s stops being a worker too, since its proxy would have to be set up or taken down.", t.Name)
 	} else {
-		c.note("%s stays a worker, and its pods run on. To remove it altogether, take it out of the workers' group.",
-			t.Name)
+		c.note("%[1]s stays a worker, as it was before, and its pods run on. "+
+			"To remove it altogether, first run: kubectl annotate node %[1]s %[2]s-", t.Name, scale.WasWorkerAnnotation)
 	}
 	return nil
 }

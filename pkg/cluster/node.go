@@ -23,6 +23,8 @@ type Node struct {
 	Cordoned bool `json:"cordoned,omitempty"`
 	// BackendDrained is true when the node is recorded as being out of the load balancer on purpose.
 	BackendDrained bool `json:"drained,omitempty"`
+	// WasWorker is true when kubectl-cp made a control-plane node of a worker.
+	WasWorker bool `json:"wasWorker,omitempty"`
 
 	// MaxAge is the Node's kubectl-cp/max-age annotation.
 	MaxAge string `json:"maxAge,omitempty"`

@@ -6,6 +6,9 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
+// WasWorkerAnnotation marks a Node that was a worker before it joined the control plane.
+const WasWorkerAnnotation = "kubectl-cp/was-worker"
+
 // canPromote reports whether a host is a worker of this cluster, which can join the control plane as it is.
 func (d *decider) canPromote(host cluster.Host) bool {
 	ofThisCluster := host.Joined && d.API != nil && slices.Contains(d.API.CAs, host.CA)
@@ -13,10 +16,12 @@ func (d *decider) canPromote(host cluster.Host) bool {
 	return d.request.ConvertWorkers && host.WorkerGroup && ofThisCluster && !wasControlPlane
 }
 
-// canDemote reports whether a leaving node can stay as a worker. An unhealthy one is removed altogether.
+// canDemote reports whether a leaving node goes back to being a worker. Any other leaves the cluster, even if it runs
+// workloads, since whoever removes a node usually means to turn its host off. So does an unhealthy one.
 func (d *decider) canDemote(name string) bool {
-	host := d.Host(name)
-	return d.request.ConvertWorkers && host != nil && host.WorkerGroup && host.SSH.OK() && !d.isUnhealthy(name)
+	host, node := d.Host(name), d.Node(name)
+	wasWorker := host != nil && host.WorkerGroup && node != nil && node.WasWorker
+	return d.request.ConvertWorkers && wasWorker && host.SSH.OK() && !d.isUnhealthy(name)
 }
 
 func (d *decider) convertedWorkers(decision Decision) []string {

@@ -135,6 +135,7 @@ func (w *world) describe(h *host, object *node) cluster.Node {
 	if object != nil {
 		seen.UID, seen.MachineID, seen.Cordoned, seen.BackendDrained = object.uid, object.machineID, object.cordoned,
 			object.drained
+		seen.WasWorker = h.worker
 	}
 	if h.machine != nil {
 		seen.BackendDrained = h.node != nil && h.node.drained // The record is on the Machine.

@@ -156,6 +156,11 @@ func details() map[string]func(lineContext) {
 			v.Host(v.args[0]).ControlPlaneGroup, v.Host(v.args[0]).EtcdGroup = false, false
 		},
 		"worker": func(v lineContext) { v.Host(v.args[0]).WorkerGroup = true },
+		// was-worker HOST: the node was a worker before it joined the control plane.
+		"was-worker": func(v lineContext) {
+			v.Host(v.args[0]).WorkerGroup = true
+			v.node.WasWorker = true
+		},
 		// joined-worker HOST: the spare is a worker of this cluster.
 		"joined-worker": func(v lineContext) {
 			h := v.Host(v.args[0])
