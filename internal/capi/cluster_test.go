@@ -128,8 +128,8 @@ func TestGitOpsOwner(t *testing.T) {
 func TestAKubeconfigSecretMustBeSelfContained(t *testing.T) {
 	for user, want := range map[string]string{
 		"token: s3cret": "<nil>",
-		"exec: {apiVersion: client.authentication.k8s.io/v1, command: login}": "runs a program",
-		"auth-provider: {name: oidc}":                                         "runs a program",
+		"exec: {apiVersion: client.authentication.k8s.io/v1, command: login}": "runs a command",
+		"auth-provider: {name: oidc}":                                         "runs a command",
 		"tokenFile: token":                                                    "refers to files",
 		"client-key: key.pem":                                                 "refers to files",
 		"client-key-data: [s3cret]":                                           "no valid kubeconfig",

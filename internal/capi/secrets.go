@@ -43,7 +43,7 @@ func selfContainedKubeconfig(data []byte) (*rest.Config, error) {
 	}
 	for _, user := range config.AuthInfos {
 		if user.Exec != nil || user.AuthProvider != nil {
-			return nil, errors.New("its kubeconfig runs a program to log in; save it, read it, " +
+			return nil, errors.New("its kubeconfig runs a command to log in; save it, read it, " +
 				"and pass it with --kubeconfig")
 		}
 	}

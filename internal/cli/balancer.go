@@ -154,7 +154,7 @@ func (s *session) findBalancer(ctx context.Context, c *capi.Cluster) (found lb.B
 		}
 		found, err = s.haproxy(settings)
 	case kind == "exec" && settings["lb-exec"] == "":
-		err = errors.New("the load balancer is driven by a program; name it with --lb-exec")
+		err = errors.New("the load balancer is driven by an executable; name it with --lb-exec")
 	case kind == "exec":
 		found, err = execlb.New(settings["lb-exec"])
 	default:
