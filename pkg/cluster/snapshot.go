@@ -22,6 +22,8 @@ type Snapshot struct {
 	Hosts []Host `json:"hosts,omitempty"`
 	// Balancer is nil when none is known.
 	Balancer *Balancer `json:"balancer,omitempty"`
+	// VirtualIP is nil unless keepalived or kube-vip was found on the control-plane nodes.
+	VirtualIP *VirtualIP `json:"virtualIP,omitempty"`
 	// Leases are the leader-election Leases of the controller manager and the scheduler.
 	Leases []Lease `json:"leases,omitempty"`
 	// ControlPlane is nil unless a KubeadmControlPlane manages the nodes.

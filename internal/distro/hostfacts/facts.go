@@ -45,6 +45,7 @@ type Facts struct {
 	// HAProxyConfigs outlines, by path, the files of an HAProxy that is a static pod or an enabled or running
 	// service. An outline has only the names of sections, and the names and addresses of servers.
 	HAProxyConfigs map[string]string
+	VIP            VIPFacts
 	// Record is the content of [RecordFile], if the host has one.
 	Record string
 	// RenewalNote is the word that older versions left in place of a record.
@@ -58,7 +59,7 @@ func (f *Facts) HasRecord() bool { return f.Record != "" || f.RenewalNote != "" 
 
 // Gather reads the facts in one round trip.
 func Gather(ctx context.Context, h *host.Host) (*Facts, error) {
-	out, err := h.Run(ctx, host.Command{Script: factsScript})
+	out, err := h.Run(ctx, host.Command{Script: "(\n" + vipScript + ")\n" + factsScript})
 	if err != nil {
 		return nil, err
 	}
@@ -89,6 +90,7 @@ func parseFacts(output string) *Facts {
 		}
 	}
 	f.readCertificates(values)
+	f.VIP = parseVIPFacts(values)
 	f.Record = trimmed(RecordFile)
 	f.RenewalNote = trimmed("/var/lib/kubectl-cp/renewal")
 	f.APIServerStopped = trimmed("apiserver-stopped") != ""
