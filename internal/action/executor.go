@@ -117,6 +117,13 @@ func handlers() map[plan.Action]handler {
 		plan.RemoveBackend:    {long, task.removeBackend},
 		plan.SetMonitor:       {bulk, task.setMonitor},
 
+		plan.MoveVIP:       {long, task.moveVIP},
+		plan.StopStandby:   {long, task.stopStandby},
+		plan.ResumeVIP:     {long, task.resumeVIP},
+		plan.InstallVIP:    {bulk, task.installVIP},
+		plan.RemoveVIP:     {long, task.removeVIP},
+		plan.RemoveVIPPeer: {long, task.removeVIPPeer},
+
 		plan.SaveSnapshot:   {day, task.saveSnapshot},
 		plan.AddLearner:     {call, task.addLearner},
 		plan.PromoteLearner: {call, task.promoteLearner},

@@ -72,7 +72,8 @@ type Set struct {
 	// balancerFound is true once FindBalancer has succeeded.
 	balancerFound bool
 	// hostsFound is true once [Set.FindHosts] has succeeded.
-	hostsFound bool
+	hostsFound  bool
+	nodeProxies nodeProxies
 }
 
 // Member returns the client for an etcd member, or nil if it did not respond in the latest observation.

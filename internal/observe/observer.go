@@ -11,7 +11,6 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
 	"github.com/kubectlcp/kubectl-cp/internal/clients"
-	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
@@ -115,10 +114,7 @@ func (o *Observer) Observe(ctx context.Context, options Options) *cluster.Snapsh
 		ob.hashData(ctx)
 	}
 	o.Clients.Members = ob.members
-	o.Clients.HostFacts = map[string]*hostfacts.Facts{}
-	for _, h := range ob.allHosts {
-		o.Clients.HostFacts[h.name] = h.facts
-	}
+	o.Clients.HostFacts = ob.hostFacts()
 	return ob.snapshot
 }
 
@@ -158,13 +154,16 @@ func (ob *observation) collect(ctx context.Context) {
 		machines = ob.readMachines(ctx)
 	}
 
-	background.Go(func() { ob.readBalancer(ctx) })
 	ob.merge(ctx, objects, machines, hosts)
+	ob.findVirtualIP()
+	nodeProxies := ob.nodeProxies()
+	background.Go(func() { ob.readBalancer(ctx, nodeProxies) })
 	ob.findCredentials(ctx)
 	background.Go(func() { ob.readOperation(ctx) })
 	background.Go(func() { ob.readKubeadmConfig(ctx) })
 	ob.probeHosts(ctx, machines.ExternalEtcd)
 	background.Wait()
+	ob.requireAllProxies()
 	lb.FillAddresses(ob.snapshot)
 
 	ob.snapshot.Time = ob.Now()

@@ -19,6 +19,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
 const (
@@ -209,7 +210,7 @@ func (ob *observation) readKubeadmConfig(ctx context.Context) {
 	}
 }
 
-func (ob *observation) readBalancer(ctx context.Context) {
+func (ob *observation) readBalancer(ctx context.Context, nodeProxies lb.Balancer) {
 	if ob.options.SkipBalancer {
 		return
 	}
@@ -217,6 +218,7 @@ func (ob *observation) readBalancer(ctx context.Context) {
 	defer cancel()
 	var balancer *cluster.Balancer
 	err := ob.ConnectBalancer(ctx)
+	ob.UseNodeProxies(nodeProxies)
 	if err == nil && ob.Balancer == nil {
 		return
 	}

@@ -47,6 +47,18 @@ const (
 	SetMonitor    Action = "lb-monitor"
 )
 
+// The actions on a virtual IP.
+const (
+	// MoveVIP stops the manager on the holder, and StopStandby that on another host. ResumeVIP undoes either.
+	MoveVIP     Action = "vip-move"
+	StopStandby Action = "vip-stop-standby"
+	ResumeVIP   Action = "vip-resume"
+	// InstallVIP gives a new node keepalived, and the proxy behind it. RemoveVIP disables them on one that has left.
+	InstallVIP    Action = "vip-install"
+	RemoveVIP     Action = "vip-remove"
+	RemoveVIPPeer Action = "vip-remove-peer"
+)
+
 // The actions on etcd.
 const (
 	SaveSnapshot   Action = "snapshot"
@@ -122,6 +134,8 @@ func (a Action) undoes() []Action {
 		return []Action{StopAPIServer, VerifyKubelets}
 	case RestartControlPlane:
 		return []Action{RestartFailed}
+	case ResumeVIP:
+		return []Action{MoveVIP, StopStandby}
 	case Reset:
 		return []Action{JoinFailed}
 	case DrainBackend:

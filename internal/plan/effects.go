@@ -28,6 +28,8 @@ const (
 	EnablesBackend
 	// DeclaresReady tells the load balancer, and other commands, that an apiserver is fit for traffic.
 	DeclaresReady
+	// MovesVIP takes the virtual IP away, and with it every connection to that address.
+	MovesVIP
 	// MovesPods keeps pods off a Node, or moves them away.
 	MovesPods
 	// DeletesMachines tells a Cluster API controller that it may delete Machines, the target's or others.
@@ -66,6 +68,10 @@ func (a Action) Effects() (effects Effects, known bool) {
 		return EnablesBackend, true
 	case PromoteBackend:
 		return EnablesBackend | DeclaresReady, true
+	case MoveVIP:
+		return MovesVIP, true
+	case InstallVIP:
+		return DeclaresReady, true
 	case Cordon, HandOver, DrainNode:
 		return MovesPods, true
 	case SetReplicas, SetRolloutAfter, FinishSurge, CancelSurge, DeleteMachine, Remediate:
@@ -78,6 +84,7 @@ func (a Action) Effects() (effects Effects, known bool) {
 		MarkForDeletion, UnmarkForDeletion, AddPreDrainHook, AddPreTerminateHook,
 		StartSurge, CancelRemediation, SkipDrain, RestoreDrain,
 		ClearDrained, SetMonitor,
+		StopStandby, ResumeVIP, RemoveVIP, RemoveVIPPeer,
 		SaveSnapshot, Compact, Disarm,
 		Uncordon, DeleteNode, RemoveRole, VerifyKubelets,
 		PullImages, MoveStaleFiles, StartAPIServer, SetKubeadmEndpoints, RenewCertificates, EndRenewal,

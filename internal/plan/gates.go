@@ -36,7 +36,7 @@ func (s *State) RefuseUnknown(why string) error {
 
 // CheckEffects applies every gate that the step's effects call for.
 func (s *State) CheckEffects(step Step) error {
-	return cmp.Or(s.GateQuorum(step), s.GateAPIServers(step), s.GateBackends(step))
+	return cmp.Or(s.GateQuorum(step), s.GateAPIServers(step), s.GateBackends(step), s.GateVIP(step))
 }
 
 // GateQuorum keeps a majority of etcd's voters healthy. No flag overrides it.
@@ -178,7 +178,7 @@ func (s *State) GateRollback(steps []Step) []Step {
 		}
 	}
 	// The later steps are judged when they come first, since the earlier ones change what they would do.
-	if len(steps) > 0 && cmp.Or(s.GateAPIServers(steps[0]), s.GateBackends(steps[0])) != nil {
+	if len(steps) > 0 && cmp.Or(s.GateAPIServers(steps[0]), s.GateBackends(steps[0]), s.GateVIP(steps[0])) != nil {
 		return nil
 	}
 	return steps

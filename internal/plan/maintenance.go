@@ -1,5 +1,7 @@
 package plan
 
+import "slices"
+
 // SingleAPIServerNote is for a plan that restarts a cluster's only apiserver.
 const SingleAPIServerNote = "There is only one apiserver, so the API is down for some seconds while it restarts."
 
@@ -15,16 +17,18 @@ type Maintenance struct {
 }
 
 // OutOfService is the one sequence that takes a node out of service and puts it back: disable its backend,
-// do the work, wait until the node has recovered, and enable the backend again.
+// move the virtual IP if need be, do the work, wait until the node has recovered, and undo the first two.
 func (s *State) OutOfService(m Maintenance) []Step {
 	var steps []Step
 	if m.Pending {
 		steps = s.BeforeStop(m.Target)
 	}
-	steps = append(steps, m.Work...)
+	move := s.moveVIPBefore(m)
+	steps = slices.Concat(steps, move, m.Work)
 	if m.Pending || m.Recovery.Waiting != "" {
 		steps = append(steps, m.Recovery.Within(HealthTimeout))
 	}
+	steps = append(steps, s.ResumeStandby(m.Target, len(move) > 0)...)
 	if s.RestoresBackend(m.Target) {
 		steps = append(steps, s.AfterReady(m.Target, m.Pending)...)
 	}
@@ -42,9 +46,13 @@ func (s *State) StoppedByUs(t Target) bool {
 	return s.Begun(t, StopAPIServer, StartAPIServer) && !s.Done(StartAPIServer, t.Name)
 }
 
-// BackInService is the rollback of [State.BeforeStop].
+// BackInService is the rollback of [State.BeforeStop] and [State.MoveVIPOff].
 // willStart is true if an earlier step of the rollback has yet to bring the node back.
 func (s *State) BackInService(t Target, willStart bool) []Step {
+	return append(s.ResumeStandby(t, false), s.restoreBackend(t, willStart)...)
+}
+
+func (s *State) restoreBackend(t Target, willStart bool) []Step {
 	node := s.Node(t.Name)
 	if node == nil || !s.UsesBalancer(t) || !t.Backend.Enabled || !s.DisabledByUs(t) {
 		return nil

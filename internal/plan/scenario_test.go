@@ -32,6 +32,7 @@ import (
 //	done KEY..., begun KEY...   those steps succeeded, or were started
 //	steps                   what remains, and the first step's gate if it is closed
 //	gate KEY                the gate of a later step
+//	notes                   what is shown with the plan
 //	rollback                what a stop does
 //
 // [askOfMachines] has more, for Cluster API.
@@ -54,6 +55,8 @@ func TestScenarios(t *testing.T) {
 			op.Spec.(*scalenodes.Spec).Clients.Needed = true
 		case "done", "begun":
 			record(&op.Status, args, verb == "done")
+		case "notes":
+			return strings.Join(op.Notes, "\n")
 		case "rollback":
 			p := planner(op, c)
 			return fmt.Sprintf("rollback %v, in flight: %t", keys(p.Rollback()), p.Incomplete() != "")

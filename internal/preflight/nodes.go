@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/version"
 
@@ -78,6 +79,7 @@ func (c *checker) checkNodes(ctx context.Context) error {
 	all.Wait()
 	if len(c.Targets.Leaving) > 0 {
 		c.checkEtcdOverrides(false)
+		c.checkVIPSurvives()
 		c.checkPinned(ctx, nodes)
 	}
 	err = c.checkAPIClients(clientsCtx, nodes, config)
@@ -131,7 +133,8 @@ func (c *checker) checkJoiner(ctx context.Context, t *plan.Target, peer plan.Tar
 		c.fail("files", t.Name, "Fix that, and run it again.", "could not make it like its peers: %v", err)
 		return
 	}
-	images, stale := imagesOf(node.Template), stalePaths(config, node.Template)
+	vipPods := c.checkVIPSetup(ctx, *t).StaticPods()
+	images, stale := imagesOf(node.Template, vipPods), stalePaths(config, node.Template)
 	found, err := inspect.Ask(ctx, c.SSH(*t), slices.Concat(
 		[]string{
 			"kubeadm", "kubelet", "runtime", "ports", "resolve=" + config.EndpointHost(), "source=" + peer.Address,
@@ -153,7 +156,7 @@ func (c *checker) checkJoiner(ctx context.Context, t *plan.Target, peer plan.Tar
 		c.checkPorts(*t, found, strconv.Itoa(node.APIPort), "10250", "10257", "10259")
 	}
 	c.checkTemplate(*t, node, found, config)
-	c.checkLocalProxies(*t, facts, c.Clients.Facts(peer.Name))
+	c.checkLocalProxies(*t, facts, c.Clients.Facts(peer.Name), vipPods)
 	t.MissingImages = slices.DeleteFunc(images, func(image string) bool { return found.One("image="+image) != "" })
 	if len(t.MissingImages) > 0 {
 		c.note("%s lacks %s. If it reaches no registry, load them there first.", t.Name,
@@ -164,9 +167,9 @@ func (c *checker) checkJoiner(ctx context.Context, t *plan.Target, peer plan.Tar
 	c.checkClock(ctx, *t, peer)
 }
 
-func imagesOf(template *nodetemplate.Template) []string {
+func imagesOf(template *nodetemplate.Template, others map[string]*corev1.Pod) []string {
 	var images []string
-	for _, pod := range template.Pods() {
+	for _, pod := range slices.AppendSeq(template.Pods(), maps.Values(others)) {
 		for _, container := range pod.Spec.Containers {
 			images = append(images, container.Image)
 		}
@@ -264,10 +267,10 @@ func (c *checker) checkVersions(t plan.Target, found inspect.Answers, config *ku
 }
 
 // checkLocalProxies demands the static pods of a peer that cannot be copied.
-func (c *checker) checkLocalProxies(t plan.Target, own, peer *hostfacts.Facts) {
+func (c *checker) checkLocalProxies(t plan.Target, own, peer *hostfacts.Facts, copied map[string]*corev1.Pod) {
 	for _, file := range slices.Sorted(maps.Keys(peer.Manifests)) {
 		_, has := own.Manifests[file]
-		if !has && nodetemplate.IsLocalProxy(file) {
+		if !has && copied[file] == nil && nodetemplate.IsLocalProxy(file) {
 			c.fail("static-pod", t.Name, "Put its manifest and its configuration there first.",
 				"its peers run the static pod %s, whose configuration is their own and cannot be copied", file)
 		}

@@ -36,7 +36,7 @@ func TestALocalProxyMustBeOnTheJoinerAlready(t *testing.T) {
 	for own, refused := range map[*hostfacts.Facts]bool{{}: true,
 		{Manifests: map[string]string{"haproxy.yaml": "{}"}}: false} {
 		check := &checker{}
-		check.checkLocalProxies(plan.Target{Name: "cp4"}, own, peer)
+		check.checkLocalProxies(plan.Target{Name: "cp4"}, own, peer, nil)
 		if (check.verdict() != nil) != refused {
 			t.Errorf("with %v: %s", own.Manifests, check.said())
 		}

@@ -57,6 +57,8 @@ const (
 	CheckNodePressure       = "node.pressure"
 	CheckNodeUnseen         = "node.unseen"
 	CheckOperation          = "operation.unfinished"
+	CheckVIPHolder          = "vip.holder"
+	CheckVIPStandby         = "vip.standby"
 )
 
 // The subjects of findings that concern no single host.

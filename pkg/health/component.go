@@ -34,7 +34,7 @@ func (f Finding) Component() Component {
 		return ComponentStaticPod
 	case "node", "kubelet", "host":
 		return ComponentNode
-	case "lb":
+	case "lb", "vip":
 		return ComponentBalancer
 	case "machine":
 		return ComponentMachine

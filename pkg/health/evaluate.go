@@ -60,6 +60,7 @@ func Evaluate(s *cluster.Snapshot, options Options) Report {
 	e.checkTopology()
 	e.checkVersions()
 	e.checkBalancer()
+	e.checkVirtualIP()
 	e.checkHooks()
 	e.checkOperation()
 	return e.report()
@@ -106,6 +107,7 @@ func (e *evaluator) report() Report {
 		Time:       e.Time,
 		Status:     Healthy,
 		API:        e.API,
+		VirtualIP:  e.VirtualIP,
 		Operation:  e.Operation,
 		Findings:   []Finding{},
 		Etcd:       e.etcdReport(),

@@ -52,6 +52,8 @@ type Report struct {
 	// API is nil when no Kubernetes API was configured.
 	API       *cluster.API       `json:"api,omitempty"`
 	Operation *cluster.Operation `json:"operation,omitempty"`
+	// VirtualIP is nil unless keepalived or kube-vip was found on the nodes.
+	VirtualIP *cluster.VirtualIP `json:"virtualIP,omitempty"`
 	// NotRead lists the certificates whose expiry this report does not cover.
 	NotRead []string `json:"notRead,omitempty"`
 }

@@ -15,8 +15,10 @@ import (
 func TestKeepalived(t *testing.T) {
 	r := up(t, lab.Keepalived)
 	r.step("the layout is in place", hasTheGuidesLayout)
+	var byHand int
 	r.step("the control: stopping keepalived on the VIP's holder fails writes", func(r rig) {
-		if r.failuresFromStoppingKeepalived() == 0 {
+		byHand = r.failuresFromStoppingKeepalived()
+		if byHand == 0 {
 			r.Error("no write failed, so the VIP's move cannot be measured")
 		}
 	})
@@ -27,6 +29,10 @@ func TestKeepalived(t *testing.T) {
 		}
 	})
 	r.step("the stand-in for kube-vip hands its Lease and its address over", kubeVIPHandsOver)
+	workers := r.watchWorkers()
+	r.step("the holder is replaced", func(r rig) { replacesTheHolder(r, byHand) })
+	r.step("the other two are replaced", replacesTheOthers)
+	workers.stayedReady()
 }
 
 func hasTheGuidesLayout(r rig) {

@@ -39,10 +39,11 @@ func (p *process) Do(_ context.Context, op *plan.Operation, step plan.Step, s *c
 	if err != nil {
 		return err
 	}
-	check := t.watch()
+	check, checkVIP := t.watch(), t.watchVirtualIP()
 	err = t.take()
 	p.settle()
 	check()
+	checkVIP()
 	if err == nil {
 		p.pause = 0
 	} else {
@@ -78,6 +79,8 @@ func (t task) take() error {
 		return t.changePool()
 	case plan.AddLearner, plan.PromoteLearner, plan.RemoveMember, plan.MoveLeaderFrom, plan.MoveLeaderTo:
 		return t.changeMembers()
+	case plan.MoveVIP, plan.StopStandby, plan.ResumeVIP, plan.InstallVIP, plan.RemoveVIP, plan.RemoveVIPPeer:
+		return t.changeManager()
 	case plan.UpdateClients, plan.RestoreClients:
 		return t.changeClients()
 	case plan.DrainNode, plan.VerifyKubelets, plan.Uncordon, plan.DeleteNode, plan.RemoveRole, plan.SetKubeadmEndpoints:

@@ -193,6 +193,7 @@ func (p *process) edit(moment) bool {
 		p.edits |= editedHosts
 		p.logf("someone reinstalls %s", h.name)
 		h.wipe()
+		h.manager = noManager
 		h.machineID, h.installed, h.runsAs, h.writtenOff = p.unique("id-"), false, 0, true
 	default:
 		_, err := p.etcd.AddLearner(h.peerURL(), p.now)

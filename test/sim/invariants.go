@@ -183,7 +183,7 @@ func (w *world) checkVictim(victim *host) {
 
 // excused reports whether a refusal can be true. A host that was confirmed as unhealthy is no reason to stop midway.
 func (w *world) excused(midway bool) bool {
-	if w.edits != 0 || !w.apiUp() {
+	if w.edits != 0 || !w.apiUp() || w.abortLeftNoStandby() {
 		return true
 	}
 	if !midway && slices.ContainsFunc(w.command.remove,
@@ -260,6 +260,8 @@ func (w *world) traceOnHealthy(h *host) string {
 		return "a token"
 	case m != nil && m.Learner && w.plane == nil && w.latest != nil && w.latest.members[m.ID]:
 		return "a learner"
+	case w.vipTraceOn(h) != "":
+		return w.vipTraceOn(h)
 	case h.stopped:
 		return "its apiserver stopped"
 	case h.node != nil && (h.node.cordoned || h.node.drained && !h.node.drainedByUser):

@@ -117,6 +117,7 @@ func (w *world) populate(nodes, members int) {
 		h.servers = w.kubeadmServers
 	}
 	w.etcd.Leader = pick(w, w.etcd.Members)
+	w.addVirtualIP()
 }
 
 func (w *world) addSpares(group func(*host)) {

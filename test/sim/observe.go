@@ -43,6 +43,7 @@ func (w *world) snapshot() *cluster.Snapshot {
 		Time: w.now, API: &cluster.API{Answer: answer(cluster.OK), CAs: []string{authority}}, Balancer: w.readPool(),
 	}
 	s.Etcd.External = w.external
+	s.VirtualIP = w.observeVirtualIP()
 	api, stale, list := w.apiInReach(), w.staleReads > 0, w.memberList()
 	w.staleReads = max(w.staleReads-1, 0)
 	if api {

@@ -30,6 +30,8 @@ type world struct {
 	// plane is nil unless Cluster API manages the nodes, and pool unless there is a load balancer.
 	plane *cluster.ControlPlane
 	pool  *pool
+	// vip is nil unless the nodes have a virtual IP.
+	vip *virtualIP
 	// rolloutAfter outdates the Machines that are older, and remediates is true if a MachineHealthCheck selects them.
 	rolloutAfter time.Time
 	remediates   bool
@@ -112,6 +114,7 @@ type host struct {
 	machine      *cluster.Machine
 	join         join
 	token        bool
+	manager      managerState
 
 	// installed is true while it has an etcd service, and runsAs is the member whose data it holds.
 	installed bool
@@ -235,4 +238,5 @@ func (w *world) settle() {
 	if w.pool != nil {
 		w.monitor()
 	}
+	w.electHolder()
 }

@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -88,10 +89,18 @@ func nodeTable(r *health.Report, wide bool) string {
 
 func provenance(width int, r *health.Report) string {
 	text := paragraph(width, "etcd access: ", orDash(r.Etcd.Access))
+	if r.VirtualIP != nil {
+		text += paragraph(width, "Virtual IP:  ", Clean(describeVIP(r.VirtualIP)))
+	}
 	if len(r.NotRead) > 0 {
 		text += paragraph(width, "Not read:    ", Clean(strings.Join(r.NotRead, "; ")))
 	}
 	return text
+}
+
+func describeVIP(v *cluster.VirtualIP) string {
+	holders := cmp.Or(strings.Join(v.Holders, ", "), "no host that could be read")
+	return fmt.Sprintf("%s (%s) is on %s", v.Address, v.Manager, holders)
 }
 
 func severity(s health.Severity) string {

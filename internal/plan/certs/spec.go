@@ -82,6 +82,8 @@ func Renew(s *cluster.Snapshot, r Request, hints health.Options) (*plan.Operatio
 		return nil, cannotRenew(s.Node(r.Nodes[0]), due)
 	}
 	op.Summary = "renew the certificates of " + strings.Join(plan.Names(spec.Scope().Restarting), ", ")
+	spec.Renewing = plan.HolderLast(s, spec.Renewing, func(n Node) string { return n.Target.Name })
+	op.NoteVIP(s, nil, spec.Scope().Restarting)
 	slices.SortStableFunc(spec.Renewing, func(a, b Node) int { return cmp.Compare(a.rank(), b.rank()) })
 	if len(s.Nodes) == 1 {
 		op.AddNote(plan.SingleAPIServerNote)

@@ -74,6 +74,7 @@ func Defragment(s *cluster.Snapshot, hints health.Options) (*plan.Operation, err
 		spec.Members = append(spec.Members, m)
 	}
 	e.noteClients(spec, immovable, keptRunning)
+	e.orderAroundVIP(spec)
 	if longest > livenessTimeout/2 && !s.Etcd.External && len(s.Nodes) > 0 && len(s.Hosts) == 0 {
 		e.Op.AddNote(fmt.Sprintf("The kubelet restarts an etcd that has not answered for %s, "+
 			"and the work is then lost. With --ssh or -i INVENTORY that is prevented.", livenessTimeout))
@@ -105,6 +106,24 @@ func (e etcd) defragOrder() []cluster.MemberStatus {
 		}
 	}
 	return slices.Concat(first, followers, last)
+}
+
+// orderAroundVIP puts the holder of the virtual IP after the leader, if the address has to move.
+func (e etcd) orderAroundVIP(spec *DefragSpec) {
+	var stopping []plan.Target
+	for _, m := range spec.Members {
+		if m.StopAPIServer && !e.leftStopped(m.Step.Target.Name) {
+			stopping = append(stopping, *m.Step.Target)
+		}
+	}
+	holds := func(t plan.Target) bool { return e.VirtualIP.HeldBy(t.Name) }
+	if slices.ContainsFunc(stopping, holds) && !e.VirtualIP.Proxied {
+		name := func(m DefragMember) string { return m.Step.Target.Name }
+		spec.Members = plan.HolderLast(e.Snapshot, spec.Members, name)
+	}
+	if len(stopping) > 0 {
+		e.Op.NoteVIP(e.Snapshot, nil, stopping)
+	}
 }
 
 func (e etcd) defragStep(member cluster.MemberStatus) plan.Step {

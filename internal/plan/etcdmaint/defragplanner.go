@@ -28,7 +28,8 @@ func (p defragPlanner) Remaining() ([]plan.Step, error) {
 }
 
 func (p defragPlanner) hasBegun(m DefragMember) bool {
-	return p.Begun(*m.Step.Target, plan.DrainBackend, plan.StopAPIServer, plan.StartAPIServer, plan.MoveLeaderFrom) ||
+	t := *m.Step.Target
+	return p.Begun(t, plan.DrainBackend, plan.MoveVIP, plan.StopAPIServer, plan.StartAPIServer, plan.MoveLeaderFrom) ||
 		p.Op.Status.HasBegun(m.Step.Subject, plan.Defragment)
 }
 
@@ -45,7 +46,7 @@ func (p defragPlanner) defragment(m DefragMember) []plan.Step {
 		work = append(work, startAPIServer(t))
 	}
 	if t.Unhealthy || !leavesBalancer && !m.StopAPIServer {
-		return work
+		return append(work, p.ResumeStandby(t, false)...)
 	}
 	ready := plan.WaitUntilReady(t, p.apiServerProblem(t))
 	return p.OutOfService(plan.Maintenance{Target: t, Pending: pending, Work: work, Recovery: ready})
@@ -95,7 +96,7 @@ func (p defragPlanner) Gate(step plan.Step) error {
 	switch {
 	case step.Action == plan.Compact:
 		return p.checkSameQuorum()
-	case step.Has(plan.PausesMember | plan.DisablesBackend | plan.StopsAPIServer | plan.MovesLeader):
+	case step.Has(plan.PausesMember | plan.DisablesBackend | plan.StopsAPIServer | plan.MovesLeader | plan.MovesVIP):
 		return cmp.Or(p.checkSameQuorum(), p.GateMemberPause(), p.CheckEffects(step))
 	}
 	return p.CheckEffects(step)

@@ -88,7 +88,7 @@ func (p planner) awaitCatchUp(t plan.Target) []plan.Step {
 // updateClients gives the new list of members to each apiserver in turn, and then to kubeadm.
 func (p planner) updateClients() []plan.Step {
 	params := plan.EtcdServersParams{URLs: p.spec.EtcdServers}
-	hasBegun := func(t plan.Target) bool { return p.Begun(t, plan.DrainBackend, plan.SetEtcdServers) }
+	hasBegun := func(t plan.Target) bool { return p.Begun(t, plan.DrainBackend, plan.MoveVIP, plan.SetEtcdServers) }
 	var steps []plan.Step
 	for i, t := range p.spec.Restarting {
 		node := p.Node(t.Name)
@@ -177,7 +177,7 @@ func (p planner) Gate(step plan.Step) error {
 // blockers leaves out the faults that the step is there to fix. A host's member and its apiserver are
 // separate roles, so being a target in one excuses no fault of the other.
 func (p planner) blockers(step plan.Step) []health.Finding {
-	stepIsOnNode := step.Action == plan.Wait || step.Has(plan.RestartsAPIServer|plan.ChangesBackend)
+	stepIsOnNode := step.Action == plan.Wait || step.Has(plan.RestartsAPIServer|plan.ChangesBackend|plan.MovesVIP)
 	return slices.DeleteFunc(p.Report.Blockers(), func(f health.Finding) bool {
 		ofMember := f.Component() == health.ComponentEtcd
 		ofStep := step.Target != nil && step.Target.Name == f.Subject && ofMember != stepIsOnNode

@@ -85,6 +85,8 @@ func New(
 		}
 	}
 
+	spec.Restarting = plan.HolderLastOf(s, spec.Restarting)
+	op.NoteVIP(s, nil, spec.Restarting)
 	restarts := len(spec.Restarting) > 0
 	kubeadmInSync := len(s.Etcd.KubeadmEndpoints) == 0 || sameSet(s.Etcd.KubeadmEndpoints, spec.EtcdServers)
 	if d.Empty() && !restarts && kubeadmInSync {

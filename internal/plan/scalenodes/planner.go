@@ -69,7 +69,7 @@ func (p planner) join(t plan.Target) []plan.Step {
 	if !joined || problem != "" {
 		steps = append(steps, plan.WaitOn("healthy", t, "Wait until %s is healthy", problem).Within(p.healthTimeout(t)))
 	}
-	return append(steps, p.AfterReady(t, !joined)...)
+	return slices.Concat(steps, p.AfterReady(t, !joined), p.installVIP(t))
 }
 
 // healthTimeout is short for a node on which a component keeps crashing, since it will not become healthy.
@@ -122,6 +122,7 @@ func (p planner) stopServing(t plan.Target) []plan.Step {
 	if p.awaitsReset(t) || p.inCluster(t) {
 		steps = p.BeforeStop(t)
 	}
+	steps = append(steps, p.releaseVIP(t)...)
 	if p.awaitsReset(t) && !p.Done(plan.StopAPIServer, t.Name) {
 		steps = append(steps, plan.Do(plan.StopAPIServer, t, "Stop the apiserver on %s gracefully"))
 	}
@@ -159,6 +160,7 @@ func (p planner) remove(t plan.Target) []plan.Step {
 		reset.Irreversible = p.Etcd.External // With stacked etcd, the removal of the member is the point of no return.
 		steps = append(steps, reset)
 	}
+	steps = append(steps, p.removeVIP(t)...)
 	switch {
 	case p.node(t) == nil:
 	case t.Worker:

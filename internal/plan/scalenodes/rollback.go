@@ -91,7 +91,7 @@ func (p planner) Incomplete() string {
 	var facts []string
 	for _, t := range p.spec.Joining {
 		if p.Done(plan.Join, t.Name) {
-			facts = append(facts, t.Name+" has joined")
+			facts = append(facts, t.Name+" has joined"+p.missingStandby(t))
 		} else if p.halfJoined(t) {
 			facts = append(facts, t.Name+" has half joined")
 		}

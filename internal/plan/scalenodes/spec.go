@@ -41,6 +41,7 @@ func Bind(s *cluster.Snapshot, d scale.Decision) plan.Targets {
 	for _, name := range d.Workers {
 		targets.Find(name).Worker = true
 	}
+	targets.Leaving = plan.HolderLastOf(s, targets.Leaving)
 	if !s.Etcd.External {
 		return targets
 	}
@@ -60,6 +61,7 @@ func New(s *cluster.Snapshot, d scale.Decision, targets plan.Targets, notReady [
 	op := plan.ScaleHosts(s, d, "")
 	op.Spec = &Spec{Targets: targets, Options: o, Size: plan.SizeOf(d), VerifyKubelets: true, NotReady: notReady}
 	op.UseLoadBalancer(s, len(d.Leaving) > 0 && !o.Clients.EveryNode)
+	noteVIP(op, s, targets.Leaving)
 	for _, t := range targets.Leaving {
 		host := s.Host(t.Name)
 		if host != nil && host.WorkerGroup && !t.Worker {

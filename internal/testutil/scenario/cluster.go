@@ -26,6 +26,8 @@ type Cluster struct {
 	Leader string
 	// Pool is nil unless a load balancer is known.
 	Pool *cluster.Balancer
+	// VIP is nil unless the nodes have a virtual IP.
+	VIP *VIP
 
 	unstarted []cluster.Member
 	details   []func(*cluster.Snapshot)
@@ -47,6 +49,7 @@ type Host struct {
 	Alone cluster.ID
 	// Faults holds stop, remove-pod, crash or unseen, by process.
 	Faults map[string]string
+	VIP    VIPHost
 }
 
 // Stacked returns a healthy kubeadm cluster with etcd on its nodes.

@@ -55,5 +55,12 @@
 //	monitor TCP|none
 //	balancer-unread
 //
+// A virtual IP, which shows only with an inventory:
+//
+//	keepalived HOLDER [proxied] [unicast], kube-vip HOLDER [daemonset]
+//	vip-manager HOST STATE running, stopped, released or none
+//	vip-priority HOST N, proxy-down HOST
+//	vip-rival HOST         it has the address too
+//
 // The remaining lines change one detail of the Snapshot each; details.go lists them.
 package scenario

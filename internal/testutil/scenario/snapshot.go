@@ -53,6 +53,7 @@ func (c *Cluster) Snapshot() *cluster.Snapshot {
 		pool.Backends, s.Balancer = slices.Clone(pool.Backends), &pool
 	}
 	c.observeAPI(s)
+	c.observeVIP(s)
 	for _, h := range c.Hosts {
 		listed := c.Inventory && !h.Vanished
 		if listed {
