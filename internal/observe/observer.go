@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
 	"github.com/kubectlcp/kubectl-cp/internal/clients"
+	"github.com/kubectlcp/kubectl-cp/internal/endpoint/vip"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
@@ -155,9 +156,10 @@ func (ob *observation) collect(ctx context.Context) {
 	}
 
 	ob.merge(ctx, objects, machines, hosts)
-	ob.findVirtualIP()
+	ob.snapshot.VirtualIP = vip.Discover(ob.snapshot, ob.hostFacts())
 	nodeProxies := ob.nodeProxies()
 	background.Go(func() { ob.readBalancer(ctx, nodeProxies) })
+	background.Go(func() { ob.readVIPLease(ctx) })
 	ob.findCredentials(ctx)
 	background.Go(func() { ob.readOperation(ctx) })
 	background.Go(func() { ob.readKubeadmConfig(ctx) })

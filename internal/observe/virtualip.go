@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -9,7 +10,6 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/haproxy"
 	"github.com/kubectlcp/kubectl-cp/internal/endpoint/vip"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
-	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
@@ -21,12 +21,14 @@ func (ob *observation) hostFacts() map[string]*hostfacts.Facts {
 	return facts
 }
 
-// findVirtualIP leaves kube-vip out, which therefore stops with its node's apiserver, in no step of its own.
-func (ob *observation) findVirtualIP() {
-	v := vip.Discover(ob.snapshot, ob.hostFacts())
-	if v != nil && v.Manager == cluster.Keepalived {
-		ob.snapshot.VirtualIP = v
+// readVIPLease finds kube-vip where no host can be asked.
+func (ob *observation) readVIPLease(ctx context.Context) {
+	if ob.Hosts != nil || ob.conn == nil {
+		return
 	}
+	ctx, cancel := context.WithTimeout(ctx, ob.deadline)
+	defer cancel()
+	ob.snapshot.VirtualIP = vip.FromLease(ctx, ob.conn, ob.API.Now())
 }
 
 // nodeProxies returns the HAProxies behind the virtual IP as one load balancer, or nil. They are found anew in each

@@ -33,6 +33,9 @@ func TestKeepalived(t *testing.T) {
 	r.step("the holder is replaced", func(r rig) { replacesTheHolder(r, byHand) })
 	r.step("the other two are replaced", replacesTheOthers)
 	workers.stayedReady()
+	r.step("a killed move is rolled back", survivesAKillAndRollsBack)
+	r.step("kube-vip is moved", movesKubeVIP)
+	r.step("a dead node is removed", removesADeadNode)
 }
 
 func hasTheGuidesLayout(r rig) {

@@ -5,11 +5,17 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
+	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
@@ -174,5 +180,154 @@ func replacesTheOthers(r rig) {
 			listed := r.on(node, "sed -n '/unicast_peer/,/}/p' "+keepalivedConf+" | grep -o '10[.0-9]*' | sort")
 			r.equal("the peers of "+node, strings.Fields(listed), peersOf(node))
 		}
+	}
+}
+
+// removesADeadNode must not wait for that node's HAProxy.
+func removesADeadNode(r rig) {
+	soakOnly(r)
+	r.dumpVIPOnFailure()
+	holder := r.holderOf(lab.VIP, "")
+	dead := slices.DeleteFunc(strings.Fields(r.nodes()), func(node string) bool { return node == holder })[0]
+	r.must(r.lab.Host(dead).Stop())
+	r.awaitOutput(2*time.Minute, "cp-health"+r.sshFlags(), "[node.down]")
+	r.kubectl("cp-scale --yes --replicas 2 --remove "+dead+r.sshFlags()).logged().
+		says(0, "Remove "+dead+" from the load balancer", "its keepalived may take the virtual IP")
+	r.holds(holder, "! grep -w "+r.lab.Host(dead).Address+" /etc/haproxy/haproxy.cfg "+keepalivedConf)
+}
+
+// startRemoval returns once the removal of the virtual IP's holder has begun to move the address.
+func (r rig) startRemoval(holder, flags string) *process {
+	r.Helper()
+	return r.start("cp-scale --yes --no-snapshot --replicas 2 --allow-even --remove " + holder + r.sshFlags() + flags).
+		reaches("closing its connections")
+}
+
+// survivesAKillAndRollsBack moves the address off the node of the highest priority, and then leaves it where it is.
+func survivesAKillAndRollsBack(r rig) {
+	soakOnly(r)
+	r.dumpVIPOnFailure()
+	holder := r.holderOf(lab.VIP, "")
+	r.on(holder, "sed -i 's/priority .*/priority 101/' "+keepalivedConf+"; systemctl reload keepalived")
+	before := r.on(holder, "sha256sum "+keepalivedConf)
+	killed := r.startRemoval(holder, "")
+	r.eventually(time.Minute, func() error {
+		_, err := r.lab.Host(holder).Shell(r.Context(), "test -d /var/lib/kubectl-cp/vip-released.v1")
+		return err
+	})
+	killed.signal(os.Kill).logged()
+	r.freeLocks(killed.line)
+	successor := r.holderOf(lab.VIP, holder)
+	r.awaitOutput(time.Minute, "cp-health"+r.sshFlags(), "[vip.standby]")
+
+	r.kubectl("cp-scale --abort --yes"+r.sshFlags()).logged().says(0, "runs with the priority 100")
+	r.equal("the file", r.on(holder, "sha256sum "+keepalivedConf), before)
+	r.holds(holder, "systemctl is-active keepalived && ! iptables -S INPUT | grep 8443")
+	// A higher priority would take the address after three advertisements.
+	time.Sleep(5 * time.Second)
+	r.equal("the holder", r.holderOf(lab.VIP, ""), successor)
+	r.diagnoses(r.sshFlags(), "Healthy")
+	r.leavesNothingBehind()
+}
+
+// kubeconfigAt returns a copy of the lab's kubeconfig with another server, which no certificate need name.
+func (r rig) kubeconfigAt(endpoint string) string {
+	r.Helper()
+	path := filepath.Join(r.TempDir(), "kubeconfig")
+	r.must(os.WriteFile(path, []byte(r.get("config view --raw --minify")), 0o600))
+	r.get("config set-cluster kubernetes --tls-server-name kubernetes --server https://" + endpoint +
+		" --kubeconfig " + path)
+	return path
+}
+
+// movesKubeVIP uses the stand-in: as a static pod in a renewal, and as a DaemonSet in a removal that is interrupted.
+func movesKubeVIP(r rig) {
+	soakOnly(r)
+	r.dumpVIPOnFailure()
+	nodes := strings.Fields(r.nodes())
+	kubeconfig := r.kubeconfigAt(lab.KubeVIP + ":6443")
+	through := " --kubeconfig " + kubeconfig
+	r.must(r.lab.StartKubeVIP(r.Context(), nodes...))
+	holder := r.holderOf(lab.KubeVIP, "")
+	r.awaitOutput(time.Minute, "cp-health -o wide"+through, "(kube-vip) is on "+holder)
+
+	r.shortenCertificate(holder, "/etc/kubernetes/pki/apiserver.crt", 48*time.Hour)
+	load := r.write(kubeconfig).awaitAllWriters()
+	gap := r.watchGap(lab.KubeVIP + ":6443")
+	r.kubectl("cp-rollout --expired --certs-within 30d --yes"+r.sshFlags()+through).logged().
+		says(0, moveStep+holder, "Start kube-vip on "+holder+" again")
+	r.Logf("no new connection opened for %s", gap())
+	load.settled().noneDropped(vipMove)
+	r.holderOf(lab.KubeVIP, holder)
+	r.holds(holder, "pgrep -x kube-vip && test -e /etc/kubernetes/manifests/kube-vip.yaml")
+
+	r.makeKubeVIPADaemonSet(nodes)
+	holder = r.holderOf(lab.KubeVIP, "")
+	load = r.write(kubeconfig).awaitAllWriters()
+	r.startRemoval(holder, through).signal(os.Interrupt).logged().says(1, "done "+moveStep+holder)
+	load.settled().noneDropped(vipMove)
+	r.holderOf(lab.KubeVIP, holder)
+	r.get("delete daemonset kube-vip-ds -n kube-system")
+}
+
+func (r rig) makeKubeVIPADaemonSet(nodes []string) {
+	r.Helper()
+	const manifest = "/etc/kubernetes/manifests/kube-vip.yaml"
+	var pod corev1.Pod
+	r.must(yaml.Unmarshal([]byte(r.on(nodes[0], "cat "+manifest)), &pod))
+	for _, node := range nodes {
+		r.on(node, "rm "+manifest+"; while pgrep -x kube-vip; do sleep 0.2; done")
+	}
+	pod.Spec.NodeSelector = map[string]string{"node-role.kubernetes.io/control-plane": ""}
+	pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	type object = map[string]any
+	labels := object{"app": "kube-vip"}
+	text, err := yaml.Marshal(object{
+		"apiVersion": "apps/v1",
+		"kind":       "DaemonSet",
+		"metadata":   object{"name": "kube-vip-ds", "namespace": "kube-system"},
+		"spec": object{
+			"selector": object{"matchLabels": labels},
+			"template": object{"metadata": object{"labels": labels}, "spec": pod.Spec},
+		},
+	})
+	r.must(err)
+	path := filepath.Join(r.TempDir(), "daemonset.yaml")
+	r.must(os.WriteFile(path, text, 0o600))
+	r.get("create -f " + path)
+	r.get("rollout status daemonset/kube-vip-ds -n kube-system --timeout 2m")
+}
+
+// BenchmarkVIPMove compares stopping keepalived on the holder with cp-scale's move, after which it is interrupted.
+func BenchmarkVIPMove(tb *testing.B) {
+	b := newBench(tb, up(tb, lab.Keepalived).lab)
+	const runs = 3
+	for _, side := range []struct {
+		name string
+		move func(holder string)
+	}{
+		{"plugin", func(holder string) { b.startRemoval(holder, "").signal(os.Interrupt).exits(1) }},
+		{"by-hand", func(holder string) {
+			b.on(holder, "systemctl stop keepalived")
+			b.holderOf(lab.VIP, holder)
+		}},
+	} {
+		var failed int
+		var longestGap, slowest time.Duration
+		for range runs {
+			holder := b.holderOf(lab.VIP, "")
+			load := b.writeThroughVIP().awaitAllWriters()
+			gap := b.watchGap(lab.VIPEndpoint)
+			side.move(holder)
+			failed += len(load.awaitAllWriters().stop().failures)
+			longestGap = max(longestGap, gap())
+			slowest = max(slowest, load.slowest)
+			// With equal priorities the address stays where it is.
+			b.on(holder, "sed -i 's/priority .*/priority 100/; s/MASTER/BACKUP/' "+keepalivedConf+
+				"; systemctl start keepalived")
+		}
+		b.metric(float64(failed)/float64(runs), side.name+"-failed/move")
+		b.milliseconds(side.name+"-gap", longestGap)
+		b.milliseconds(side.name+"-slowest", slowest)
 	}
 }
