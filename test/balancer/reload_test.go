@@ -148,8 +148,8 @@ func startDaemon(t *testing.T, n *node) {
 	})
 }
 
-func newKubeadmNode(t *testing.T, name string, first *apiserver, run func(*testing.T, *node)) *node {
-	n := newNode(t, name)
+func newKubeadmNode(t *testing.T, first *apiserver, run func(*testing.T, *node)) *node {
+	n := newNode(t, "cp1")
 	must(t, os.WriteFile(n.file, fmt.Appendf(nil, kubeadmConfig, n.port, first.Port), 0o644))
 	run(t, n)
 	n.waitUntilServing(t)
@@ -175,7 +175,7 @@ func TestHAProxyWithoutSocket(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			first, second := newAPIServer(t, "cp1"), newAPIServer(t, "cp2")
-			n := newKubeadmNode(t, "cp1", first, run)
+			n := newKubeadmNode(t, first, run)
 			b := driverFor(t, n)
 			kept, err := n.connect()
 			must(t, err)
@@ -199,7 +199,7 @@ func TestHAProxyWithoutSocket(t *testing.T) {
 
 func TestHAProxyReloadsFailNoRequest(t *testing.T) {
 	first, second := newAPIServer(t, "cp1"), newAPIServer(t, "cp2")
-	n := newKubeadmNode(t, "cp1", first, startStaticPod)
+	n := newKubeadmNode(t, first, startStaticPod)
 	b := driverFor(t, n)
 	done := make(chan error, 1)
 	go func() {
@@ -222,7 +222,7 @@ func TestHAProxyGroupOfBalancers(t *testing.T) {
 	lbconformance.Run(t, func(t *testing.T) lbconformance.Subject {
 		first := newAPIServer(t, "cp1")
 		group := balancer.Group{
-			driverFor(t, newKubeadmNode(t, "cp1", first, startStaticPod)),
+			driverFor(t, newKubeadmNode(t, first, startStaticPod)),
 			driverFor(t, newHAProxy(t, first)),
 		}
 		spare := [2]cluster.Backend{newAPIServer(t, "cp2").Backend, newAPIServer(t, "cp3").Backend}
@@ -232,7 +232,7 @@ func TestHAProxyGroupOfBalancers(t *testing.T) {
 
 func TestHAProxyOfADeadHostIsLeftOut(t *testing.T) {
 	first, second := newAPIServer(t, "cp1"), newAPIServer(t, "cp2")
-	live, dead := newKubeadmNode(t, "cp1", first, startService), newNode(t, "cp2")
+	live, dead := newKubeadmNode(t, first, startService), newNode(t, "cp2")
 	must(t, os.WriteFile(dead.file, fmt.Appendf(nil, kubeadmConfig, dead.port, first.Port), 0o644))
 	both := driverFor(t, live, dead)
 	_, err := both.Read(t.Context())
@@ -250,7 +250,7 @@ func TestHAProxyOfADeadHostIsLeftOut(t *testing.T) {
 
 func TestHAProxyPodWithoutMasterIsRefused(t *testing.T) {
 	first := newAPIServer(t, "cp1")
-	n := newKubeadmNode(t, "cp1", first, func(t *testing.T, n *node) {
+	n := newKubeadmNode(t, first, func(t *testing.T, n *node) {
 		startPod(t, n.file, "haproxy", "99", "-db", "-f", "/mnt/config")
 	})
 	mustFail(t, driverFor(t, n).Set(t.Context(), first.Backend, lb.Down), "master-worker mode")
@@ -259,7 +259,7 @@ func TestHAProxyPodWithoutMasterIsRefused(t *testing.T) {
 
 func TestHAProxyKeepsItsFileWhenAChangeFails(t *testing.T) {
 	first := newAPIServer(t, "cp1")
-	n := newKubeadmNode(t, "cp1", first, startStaticPod)
+	n := newKubeadmNode(t, first, startStaticPod)
 	p := proxy.Proxy{Host: n, Program: proxy.HAProxy, File: n.file}
 	before, err := p.Read(t.Context())
 	must(t, err)
