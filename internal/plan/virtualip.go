@@ -56,7 +56,9 @@ func followsAPIServer(s *cluster.Snapshot, t Target) bool {
 	return slices.ContainsFunc(s.Nodes, func(node cluster.Node) bool {
 		host := s.Host(node.Name)
 		mayHaveManager := s.VirtualIP.Candidate(node.Name) != nil || host == nil || !host.SSH.OK()
-		return node.Name != t.Name && (mayHaveManager || own.RunsAs == cluster.AsDaemonSet)
+		// Waiting for a host that is down would lock out the repair that removes it.
+		isUp := !s.Unreachable(node.Name)
+		return node.Name != t.Name && isUp && (mayHaveManager || own.RunsAs == cluster.AsDaemonSet)
 	})
 }
 
