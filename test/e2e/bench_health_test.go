@@ -35,7 +35,7 @@ func BenchmarkHealth(b *testing.B) {
 	measure := func(name string, benchmark func(bench)) {
 		b.Run(name, func(b *testing.B) { benchmark(newBench(b, r.lab)) })
 	}
-	withCertificates := func(b bench) {
+	measure("certificates", func(b bench) {
 		times := interleave(101, b.timed("cp-health"+w.certificates), b.timed("get nodes"), b.timed("cp-health --help"))
 		b.milliseconds("health", times[0])
 		b.milliseconds("get-nodes", times[1])
@@ -43,8 +43,7 @@ func BenchmarkHealth(b *testing.B) {
 		b.ratio("x-get-nodes", times[0], times[1])
 		b.metric(healthTarget, "x-get-nodes-target")
 		b.Logf("within %d times kubectl get nodes: %t", healthTarget, times[0] <= healthTarget*times[1])
-	}
-	measure("certificates", withCertificates)
+	})
 	measure("help", func(b bench) {
 		itself := func() time.Duration {
 			began := time.Now()
@@ -56,16 +55,11 @@ func BenchmarkHealth(b *testing.B) {
 		b.milliseconds("kubectl-version", times[1])
 		b.ratio("x-kubectl-version", times[0], times[1])
 	})
-	withKubeconfig := func(b bench) {
+	measure("kubeconfig", func(b bench) {
 		times := interleave(21, b.timed("cp-health"), b.timed(checksByHand("cp1", "cp2", "cp3")...))
 		b.milliseconds("health", times[0])
 		b.milliseconds("by-hand", times[1])
 		b.ratio("x-faster", times[1], times[0])
-	}
-	measure("kubeconfig", withKubeconfig)
-	r.fenced(func() {
-		measure("no-route/certificates", withCertificates)
-		measure("no-route/kubeconfig", withKubeconfig)
 	})
 	// The lab's long election timeout would be most of what is timed, so etcd's default is restored.
 	for _, host := range []string{"cp1", "cp2", "cp3"} {
