@@ -226,7 +226,7 @@ func shrinksToThree(r rig, hosts string) {
 		"cp1 loses its roles: control plane, etcd member", "leadership away from cp1",
 		"cp2 leaves, although the bound volumes data-cp2",
 	).logged()
-	load.settled().noneDropped(leaderMove)
+	load.settled().noneDropped(leaderMove, apiServerStop)
 	r.equal("Nodes", r.nodes(), "cp3 cp4 cp5")
 	r.equal("pool", r.pool(), "cp3 cp4 cp5")
 	r.diagnoses(hosts, "Healthy")
@@ -241,7 +241,7 @@ func swapsTheLastOriginalNode(r rig, hosts string) {
 	load := r.writeEverywhere()
 	r.scale(hosts, "--replicas 3 --remove cp3 --keep-data").
 		says(0, "Replace cp3 with cp1", "cp3 keeps /var/lib/etcd/member.removed-").logged()
-	load.settled().noneDropped(leaderMove)
+	load.settled().noneDropped(leaderMove, apiServerStop)
 	r.equal("Nodes", r.nodes(), "cp1 cp4 cp5")
 	zone := r.get(`get node cp1 -o jsonpath={.metadata.labels.topology\.kubernetes\.io/zone}`)
 	r.equal("the zone of cp3's successor", zone, "zone-3")
