@@ -264,7 +264,8 @@ func movesKubeVIP(r rig) {
 	r.makeKubeVIPADaemonSet(nodes)
 	holder = r.holderOf(lab.KubeVIP, "")
 	load = r.write(kubeconfig).awaitAllWriters()
-	r.startRemoval(holder, through).signal(os.Interrupt).logged().says(1, "done "+moveStep+holder)
+	// The move finishes although the run stops in it, which holderOf shows below.
+	r.startRemoval(holder, through).signal(os.Interrupt).logged().says(1, "Nothing is left in flight")
 	load.settled().noneDropped(vipMove)
 	r.holderOf(lab.KubeVIP, holder)
 	r.get("delete daemonset kube-vip-ds -n kube-system")
