@@ -1,5 +1,6 @@
-# Every build shares one Go cache, so all of them use the same settings.
+# Every build and every checkout shares one Go cache, so all of them use the same settings.
 export CGO_ENABLED := 0
+export GOFLAGS := $(sort $(GOFLAGS) -trimpath)
 
 BIN   ?= bin
 VERBS := health scale rollout drain etcd lb
