@@ -42,7 +42,12 @@ func run(m *testing.M) int {
 		fmt.Println(err)
 		return 1
 	}
-	return m.Run()
+	code := m.Run()
+	if err := dropSharedLab(); err != nil {
+		fmt.Println("take the lab down:", err)
+		return 1
+	}
+	return code
 }
 
 func buildPlugin() error {
@@ -98,41 +103,6 @@ type rig struct {
 }
 
 func newRig(t testing.TB, l *lab.Lab) rig { return rig{TB: t, lab: l, timeline: &timeline{}} }
-
-func up(t testing.TB, profile lab.Profile) rig {
-	t.Helper()
-	keep := os.Getenv("LAB_KEEP") != ""
-	if keep {
-		if l, err := lab.Attach(); err == nil {
-			if l.Profile() == profile {
-				t.Cleanup(func() { _ = l.Close() })
-				return newRig(t, l)
-			}
-			_ = l.Close()
-		}
-	}
-	l, err := lab.Up(context.Background(), profile, t.Output())
-	if err != nil {
-		t.Fatalf("bring up the lab: %v", err)
-	}
-	t.Cleanup(func() {
-		finish := l.Down
-		if keep {
-			finish = l.Close
-		}
-		if err := finish(); err != nil {
-			t.Errorf("take the lab down: %v", err)
-		}
-	})
-	r := newRig(t, l)
-	switch profile {
-	case lab.Kubeadm:
-		kubeadmIsLivedIn(r)
-	case lab.ExternalEtcd:
-		externalEtcdIsLivedIn(r)
-	}
-	return r
-}
 
 // step runs a subtest on the cluster as the steps before it left it, so a failure ends the story.
 func (r rig) step(name string, test func(rig)) {
