@@ -67,7 +67,11 @@ func (r rig) dumpOnFailure() {
 }
 
 // kubesprayStory replaces nodes together with their etcd members. Each host that has left is the next one's spare.
-type kubesprayStory struct{ hosts string }
+type kubesprayStory struct {
+	hosts string
+	// add names the spare, where no inventory does.
+	add string
+}
 
 func replacesEveryNode(r rig) {
 	s := kubesprayStory{hosts: " -i " + r.lab.Inventory()}
@@ -77,12 +81,13 @@ func replacesEveryNode(r rig) {
 	r.step("replaces the first node and its member", s.replacesTheFirstNode)
 	r.step("replaces the second, although killed among the workers", s.replacesTheSecondNode)
 	r.step("replaces the third, after an interruption has given it back to the workers", s.replacesTheThirdNode)
+	r.step("replaces a node and its member with no inventory", replacesANodeWithNoInventory)
 	r.equal("nginx's master process", r.on("w1", nginxProcesses), before)
 	workers.stayedReady()
 }
 
 func (s kubesprayStory) swap(r rig, node string) *process {
-	return r.start("cp-scale --yes --replicas 3 --remove " + node + s.hosts + joinFlags)
+	return r.start("cp-scale --yes --replicas 3 --remove " + node + s.hosts + s.add + joinFlags)
 }
 
 // replace runs swap, which exchanges the node, and then exchanges its member, with writers behind the proxies.
@@ -93,7 +98,7 @@ func (s kubesprayStory) replace(r rig, node, afterwards string, swap func()) {
 	load := r.writeFromWorkers(lab.LocalProxyEndpoint).awaitAllWriters()
 	swap()
 	r.proxiesList(afterwards)
-	r.kubectl("cp-scale --yes --etcd --replicas 3 --remove "+node+s.hosts).says(0, "Done").logged()
+	r.kubectl("cp-scale --yes --etcd --replicas 3 --remove "+node+s.hosts+s.add).says(0, "Done").logged()
 	load.awaitAllWriters().stop().noneDropped(leaderMove, apiServerStop, proxyReload)
 
 	r.equal("Nodes", r.nodes(), afterwards)
@@ -162,6 +167,12 @@ func (s kubesprayStory) replacesTheThirdNode(r rig) {
 		r.proxiesList("cp1 cp2 cp3 cp4")
 		s.swap(r, "cp3").says(0, "Point the API's clients").logged()
 	})
+}
+
+func replacesANodeWithNoInventory(r rig) {
+	soakOnly(r)
+	s := kubesprayStory{hosts: r.sshFlags(), add: " --add " + r.lab.Host("cp3").Address}
+	s.replace(r, "cp4", "cp1 cp2 cp3", func() { s.swap(r, "cp4").says(0, "Point the API's clients").logged() })
 }
 
 // nodesAfterSwap relies on the profile's four hosts, of which one is always spare.
