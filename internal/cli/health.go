@@ -91,6 +91,8 @@ func (o *healthOptions) validate(args []string) error {
 	return nil
 }
 
+func (o *healthOptions) view() operation.View { return operation.View{Thorough: true, Deep: o.deep} }
+
 // checkResult is one round of checking, ready to be printed.
 type checkResult struct {
 	status health.Status
@@ -154,16 +156,16 @@ func (o *healthOptions) checkUntilHealthy(
 }
 
 func (o *healthOptions) checkOne(ctx context.Context, s *session) (checkResult, error) {
-	report, err := s.report(ctx, operation.View{Deep: o.deep})
+	report, err := s.report(ctx, o.view())
 	if err != nil {
 		return checkResult{}, err
 	}
-	return checkResult{status: report.Status, fault: plan.Problem(report.Blockers()),
+	return checkResult{status: report.Status, fault: plan.Problem(report.Faults()),
 		print: func() error { return o.PrintReport(o.format, report) }}, nil
 }
 
 func (o *healthOptions) keepWatching(ctx context.Context, s *session) error {
-	first, err := s.report(ctx, operation.View{Deep: o.deep})
+	first, err := s.report(ctx, o.view())
 	if err != nil {
 		return err
 	}
@@ -172,7 +174,7 @@ func (o *healthOptions) keepWatching(ctx context.Context, s *session) error {
 	go func() {
 		defer close(reports)
 		for report := first; report != nil &&
-			ctx.Err() == nil; report, _ = s.report(ctx, operation.View{Deep: o.deep}) {
+			ctx.Err() == nil; report, _ = s.report(ctx, o.view()) {
 			reports <- report
 			clock.Sleep(ctx, checkEvery)
 		}

@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
-	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
@@ -39,7 +38,7 @@ func (o *healthOptions) checkMany(ctx context.Context, s *session) (checkResult,
 			defer advance()
 			one := s.Workload(c)
 			defer one.Close()
-			reports[i] = health.Evaluate(one.Observe(ctx, operation.View{Deep: o.deep}), one.Hints())
+			reports[i] = health.Evaluate(one.Observe(ctx, o.view()), one.Hints())
 			return nil
 		})
 	}
@@ -49,7 +48,7 @@ func (o *healthOptions) checkMany(ctx context.Context, s *session) (checkResult,
 		status: list.Status, fault: "no Clusters found", print: func() error { return o.PrintReports(o.format, list) },
 	}
 	for i := range slices.Backward(reports) {
-		fault := plan.Problem(reports[i].Blockers())
+		fault := plan.Problem(reports[i].Faults())
 		if fault != "" {
 			v.fault = fmt.Sprintf("%s/%s: %s", clusters[i].Namespace, clusters[i].Name, fault)
 		}

@@ -38,8 +38,10 @@ type Observer struct {
 	denials atomic.Int32
 }
 
-// Options say what one observation covers. The zero value is an ordinary health check.
+// Options say what one observation covers. The zero value is what the gates of every step need.
 type Options struct {
+	// Thorough also looks at whether the control plane does its job, as cp-health does.
+	Thorough bool
 	// Deep has the etcd members hash their data.
 	Deep bool
 	// Fresh reads the Nodes from etcd and not from the apiserver's cache, so that a step sees the one before it.
@@ -163,6 +165,9 @@ func (ob *observation) collect(ctx context.Context) {
 	ob.findCredentials(ctx)
 	background.Go(func() { ob.readOperation(ctx) })
 	background.Go(func() { ob.readKubeadmConfig(ctx) })
+	for _, look := range ob.thoroughProbes() {
+		background.Go(func() { look(ctx) })
+	}
 	ob.probeHosts(ctx, machines.ExternalEtcd)
 	background.Wait()
 	ob.requireAllProxies()
@@ -170,6 +175,7 @@ func (ob *observation) collect(ctx context.Context) {
 
 	ob.snapshot.Time = ob.Now()
 	slices.SortFunc(ob.snapshot.ReadErrors, bySource)
+	slices.SortFunc(ob.snapshot.NotChecked, byWhat)
 }
 
 // addReadError records that a source could not be read, unless err is nil.

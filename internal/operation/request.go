@@ -72,8 +72,10 @@ type Confirmation struct {
 	TimeoutGrows bool
 }
 
-// View says what an observation has to cover. The zero value is an ordinary health check.
+// View says what an observation has to cover. The zero value is what the gates of every step need.
 type View struct {
+	// Thorough also looks at whether the control plane does its job, as cp-health does.
+	Thorough bool
 	// Fresh bypasses the apiserver's cache, so that a step sees the one before it.
 	Fresh bool
 	// Groups reads the workers' Machines too.

@@ -34,6 +34,14 @@ type Snapshot struct {
 	Operation *Operation `json:"operation,omitempty"`
 	// ReadErrors lists the objects that could not be read.
 	ReadErrors []ReadError `json:"gaps,omitempty"`
+	// NotChecked lists what a thorough observation was not allowed to look at, or got no answer about.
+	NotChecked []NotChecked `json:"notChecked,omitempty"`
+}
+
+// NotChecked is a check that was left out.
+type NotChecked struct {
+	What string `json:"what"`
+	Why  string `json:"why"`
 }
 
 // Target names the cluster that was observed.

@@ -27,6 +27,9 @@ type evaluator struct {
 	outage *Finding
 	// alarm is the first etcd alarm, which explains whatever fails because etcd refuses writes.
 	alarm *Finding
+	// explanations are the causes that are known of single duties' failures.
+	explanations []explanation
+	skipped      []cluster.NotChecked
 }
 
 // Evaluate runs every check. The order matters: a check reports its fault as a symptom when an
@@ -112,6 +115,7 @@ func (e *evaluator) report() Report {
 		Findings:   []Finding{},
 		Etcd:       e.etcdReport(),
 		NotRead:    e.certificatesNotRead(),
+		NotChecked: slices.Concat(e.NotChecked, e.skipped),
 	}
 	r.Nodes = e.nodeReports(r.Etcd.Members)
 	r.FaultTolerance = e.faultTolerance()

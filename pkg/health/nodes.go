@@ -117,7 +117,10 @@ func (e *evaluator) checkComponent(node *cluster.Node, name string, c cluster.Co
 	}
 	pod := c.Pod
 	restarting := pod != nil && (crashLooping(pod) || c.Probe.OK() && e.keepsRestarting(pod))
+	cause := e.causeOf(topic(name), node.Name)
 	switch {
+	case cause != nil && (restarting || c.Probe.Unhealthy()):
+		cause.Symptoms = append(cause.Symptoms, name+" on "+node.Name+" does not stay up")
 	case e.alarm != nil && !isAPIServer && restarting:
 		// It exits when it cannot renew its Lease.
 		e.alarm.Symptoms = append(e.alarm.Symptoms, name+" on "+node.Name+" keeps restarting")
@@ -190,7 +193,7 @@ func (e *evaluator) checkLeases() {
 		}
 		message := fmt.Sprintf("no %s is active: its Lease was last renewed %s ago, by %s", lease.Component,
 			age.Round(time.Second), cmp.Or(lease.Holder, "nobody"))
-		cause := cmp.Or(e.outage, e.alarm)
+		cause := cmp.Or(e.outage, e.alarm, e.causeOf(topic(lease.Component), ""))
 		if cause != nil {
 			cause.Symptoms = append(cause.Symptoms, message)
 			continue

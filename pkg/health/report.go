@@ -56,6 +56,8 @@ type Report struct {
 	VirtualIP *cluster.VirtualIP `json:"virtualIP,omitempty"`
 	// NotRead lists the certificates whose expiry this report does not cover.
 	NotRead []string `json:"notRead,omitempty"`
+	// NotChecked lists the checks that were left out, and why. They do not count towards the verdict.
+	NotChecked []cluster.NotChecked `json:"notChecked,omitempty"`
 }
 
 // Finding is one fault.
@@ -66,10 +68,17 @@ type Finding struct {
 	// Subject is a node, a host or a member, or else "etcd", "api" or "control-plane".
 	Subject string `json:"subject"`
 	Message string `json:"message"`
+	// Effect is what the cluster's users notice.
+	Effect string `json:"effect,omitempty"`
 	// Hint is the next step.
 	Hint string `json:"hint"`
 	// Symptoms are what else is wrong because of this fault, and has no finding of its own.
 	Symptoms []string `json:"symptoms,omitempty"`
+	// Nodes are the nodes at fault, if Subject is not the one.
+	Nodes []string `json:"nodes,omitempty"`
+	// Narrow is true for a finding that forbids only the changes in Blocks. Any other error forbids them all.
+	Narrow bool     `json:"narrow,omitempty"`
+	Blocks []Change `json:"blocks,omitempty"`
 }
 
 // Result is the outcome of one check on one node.

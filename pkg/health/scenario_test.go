@@ -13,7 +13,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
-// The question is "> health", followed by any of messages, hints and symptoms.
+// The question is "> health", followed by any of messages, effects, hints, symptoms, blocks and skipped.
 func TestScenarios(t *testing.T) {
 	scenario.Run(t, "testdata/*.txt", func(t *testing.T, c *scenario.Cluster, words []string) string {
 		report := health.Evaluate(c.Snapshot(), health.Options{})
@@ -23,11 +23,22 @@ func TestScenarios(t *testing.T) {
 				t.Errorf("%s lacks a message or a next step: %+v", f.Check, f)
 			}
 			text += fmt.Sprintf("%s %s %s\n", f.Severity, f.Check, f.Subject)
-			details := map[string][]string{"messages": {f.Message}, "hints": {f.Hint}, "symptoms": f.Symptoms}
+			details := map[string][]string{
+				"messages": {f.Message},
+				"effects":  {f.Effect},
+				"hints":    {f.Hint},
+				"symptoms": f.Symptoms,
+				"blocks":   {fmt.Sprint("blocks ", f.Blocks)},
+			}
 			for _, word := range words {
 				for _, line := range details[word] {
 					text += "  " + line + "\n"
 				}
+			}
+		}
+		if slices.Contains(words, "skipped") {
+			for _, gap := range report.NotChecked {
+				text += fmt.Sprintf("not checked: %s (%s)\n", gap.What, gap.Why)
 			}
 		}
 		return text
@@ -60,7 +71,7 @@ func matches(t *testing.T, expression, path string) []string {
 	return found
 }
 
-func checks(t *testing.T) []string { return matches(t, `Check\w+\s+= "(.+)"`, "checks.go") }
+func checks(t *testing.T) []string { return matches(t, `Check\w+\s+= "(.+)"`, "checks*.go") }
 
 func TestEveryCheckHasAScenario(t *testing.T) {
 	scenarios := read(t, "testdata/*.txt")
@@ -72,7 +83,7 @@ func TestEveryCheckHasAScenario(t *testing.T) {
 }
 
 func TestEveryCheckIsInTheManual(t *testing.T) {
-	entries, checks := matches(t, `(?m)^### (\S+)$`, "../../docs/checks.md"), checks(t)
+	entries, checks := matches(t, `(?m)^### (\S+)$`, "../../docs/checks*.md"), checks(t)
 	for _, check := range checks {
 		if !slices.Contains(entries, check) {
 			t.Errorf("docs/checks.md has no entry for %s", check)

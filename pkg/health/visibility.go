@@ -193,7 +193,7 @@ func (e *evaluator) checkUnprobedNodes() {
 
 func (e *evaluator) hasError(subject string) bool {
 	return slices.ContainsFunc(e.findings, func(f *Finding) bool {
-		return f.Subject == subject && f.Severity == SeverityError
+		return f.Subject == subject && f.Severity == SeverityError && !f.Narrow
 	})
 }
 

@@ -42,7 +42,27 @@ func drawReport(width int, r *health.Report, wide bool) string {
 	for _, finding := range r.Findings {
 		sections = append(sections, drawFinding(width, finding, wide))
 	}
+	if len(r.NotChecked) > 0 {
+		sections = append(sections, notChecked(width, r.NotChecked))
+	}
 	return strings.Join(append(sections, verdict(width, r)), "\n")
+}
+
+// notChecked gives each reason once, after all that it kept from being checked.
+func notChecked(width int, gaps []cluster.NotChecked) string {
+	var reasons []string
+	checks := map[string][]string{}
+	for _, gap := range gaps {
+		if checks[gap.Why] == nil {
+			reasons = append(reasons, gap.Why)
+		}
+		checks[gap.Why] = append(checks[gap.Why], gap.What)
+	}
+	text := ""
+	for _, why := range reasons {
+		text += paragraph(width, "Not checked: ", Clean(strings.Join(checks[why], "; ")+" ("+why+")"))
+	}
+	return text
 }
 
 func result(r health.Result) string {
@@ -115,6 +135,9 @@ func severity(s health.Severity) string {
 
 func drawFinding(width int, f health.Finding, wide bool) string {
 	text := paragraph(width, severity(f.Severity)+" ", strong(Clean(f.Subject))+": "+Clean(f.Message)+" ["+f.Check+"]")
+	if f.Effect != "" {
+		text += paragraph(width, "  Effect: ", Clean(f.Effect))
+	}
 	if wide {
 		for _, symptom := range f.Symptoms {
 			text += paragraph(width, "  Hence: ", Clean(symptom))

@@ -67,6 +67,7 @@ func (c *Cluster) Observe(ctx context.Context, view operation.View) *cluster.Sna
 		c.prepareHosts(ctx, view.ExtraHosts)
 	}
 	return c.Observer.Observe(ctx, observe.Options{
+		Thorough:     view.Thorough,
 		Deep:         view.Deep,
 		Fresh:        view.Fresh,
 		Groups:       view.Groups,
