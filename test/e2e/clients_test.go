@@ -190,8 +190,6 @@ func growsFromWorkersAndShrinksBack(r rig) {
 	controlPlane := func(r rig) string {
 		return r.get("get nodes -l node-role.kubernetes.io/control-plane -o jsonpath={.items[*].metadata.name}")
 	}
-	// A restart of the only apiserver can cost the controller manager its Lease, and changes are refused till then.
-	awaitHealth := func(r rig) { r.succeedsWithin(2*time.Minute, "cp-health"+hosts) }
 	r.get("run resident --image "+r.pauseImage("cp1"), "--overrides", `{"spec":{"nodeName":"w1","hostNetwork":true}}`)
 	r.get("wait pod resident --for condition=Ready --timeout 1m")
 	identities := func() string {
@@ -204,7 +202,6 @@ func growsFromWorkersAndShrinksBack(r rig) {
 	r.step("grows to three members and three nodes", func(r rig) {
 		defer r.dumpOnFailure()
 		scale(r, "--etcd").says(0, "Scale etcd from 1 to 3").logged()
-		awaitHealth(r)
 		load := r.writeFromWorkers(endpoint).awaitAllWriters()
 		scale(r, "--replicas 3"+joinFlags).says(0, "w1 is a worker. It keeps its Node").logged()
 		load.awaitAllWriters().stop().noneFailed()
@@ -227,7 +224,6 @@ func growsFromWorkersAndShrinksBack(r rig) {
 	r.step("a worker whose promotion fails is left as it was", func(r rig) {
 		defer r.dumpOnFailure()
 		const patch = `[{"op": "add", "path": "/spec/containers/0/command/-", "value": "--no-such-flag"}]`
-		awaitHealth(r)
 		r.on("w1", "mkdir /root/patches; echo '"+patch+"' >/root/patches/kube-apiserver+json.json")
 		scale(r, "--replicas 2 --ignore-preflight-errors SystemVerification --patches /root/patches").
 			says(1, "unknown flag: --no-such-flag", "Nothing is left in flight").logged()

@@ -84,6 +84,7 @@ func (p planner) problem(t plan.Target) string {
 		componentProblem("kube-apiserver", node.APIServer),
 		componentProblem("kube-controller-manager", node.ControllerManager),
 		componentProblem("kube-scheduler", node.Scheduler),
+		p.LapsedLease(),
 	)
 	if problem != "" {
 		return problem

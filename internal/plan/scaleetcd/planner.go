@@ -42,7 +42,7 @@ func (p planner) Remaining() ([]plan.Step, error) {
 		plan.ForEach(voting, p.leave),
 		plan.ForEach(p.spec.Leaving, p.awaitLostHost),
 	)
-	problem := plan.Problem(p.blockers(plan.Step{}))
+	problem := cmp.Or(plan.Problem(p.blockers(plan.Step{})), p.LapsedLease())
 	return plan.ThenVerify(steps, "Verify that the members and apiservers are healthy", problem), nil
 }
 

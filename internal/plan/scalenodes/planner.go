@@ -44,7 +44,7 @@ func (p planner) Remaining() ([]plan.Step, error) {
 	)
 	// A dead host's external member is still dead afterwards, and another operation has to remove it.
 	stillDown := plan.Filter(p.spec.Leaving, func(t plan.Target) bool { return t.Unhealthy && p.Etcd.External })
-	problem := plan.Problem(p.Report.Blockers(plan.Names(stillDown)...))
+	problem := cmp.Or(plan.Problem(p.Report.Blockers(plan.Names(stillDown)...)), p.LapsedLease())
 	return plan.ThenVerify(steps, "Verify that Nodes and members agree and are healthy", problem), nil
 }
 
