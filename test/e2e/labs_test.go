@@ -68,7 +68,7 @@ func reusableLab(profile lab.Profile) *lab.Lab {
 	if err != nil {
 		return nil
 	}
-	if l.Profile() != profile {
+	if !l.Is(profile) {
 		_ = l.Close()
 		return nil
 	}

@@ -80,7 +80,7 @@ func (h *Host) createDisk(ctx context.Context) error {
 			return err
 		}
 	}
-	base := h.lab.record.Built.Host
+	base := h.base()
 	if err := mountOverlay(filepath.Join(base, "root"), h.path("upper"), h.path("work"), h.path("rootfs")); err != nil {
 		return err
 	}

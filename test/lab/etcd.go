@@ -91,7 +91,7 @@ func (l *Lab) startMember(ctx context.Context, layout EtcdLayout, h *Host, initi
 	}
 	for _, program := range []string{"etcd", "etcdctl"} {
 		target := h.path("rootfs", "usr/local/bin", program)
-		if err := copyFile(filepath.Join(l.record.Built.Etcd, program), target, 0o755); err != nil {
+		if err := copyFile(filepath.Join(l.record.installed().Etcd, program), target, 0o755); err != nil {
 			return err
 		}
 	}

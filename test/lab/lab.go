@@ -30,6 +30,8 @@ type Lab struct {
 type record struct {
 	Profile Profile
 	Built   artifacts
+	// Previous is set while the clusters have the previous release.
+	Previous *artifacts
 	// Version is that of Kubernetes.
 	Version, CAPIVersion string
 	Ready                bool
@@ -46,7 +48,11 @@ func Up(ctx context.Context, profile Profile, log io.Writer) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	built, err := b.build(ctx, profile == CAPI)
+	built, err := b.build(ctx, profile.current() == CAPI)
+	if err != nil {
+		return nil, err
+	}
+	previous, err := b.previous(ctx, profile, built)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +60,7 @@ func Up(ctx context.Context, profile Profile, log io.Writer) (*Lab, error) {
 		dir:        b.dir,
 		repository: b.repository,
 		log:        b.log,
-		record:     record{Profile: profile, Built: built, CAPIVersion: capiAPIVersion()},
+		record:     record{Profile: profile.current(), Built: built, Previous: previous, CAPIVersion: capiAPIVersion()},
 	}
 	if err := l.takeLock(ctx); err != nil {
 		return nil, err
@@ -76,7 +82,7 @@ func (l *Lab) up(ctx context.Context) (err error) {
 		return fmt.Errorf("clear the previous lab: %w", err)
 	}
 	built := l.record.Built
-	if l.record.Version, err = kubeadmVersion(ctx, built.Kubernetes); err != nil {
+	if l.record.Version, err = kubeadmVersion(ctx, l.record.installed().Kubernetes); err != nil {
 		return err
 	}
 	if err := errors.Join(

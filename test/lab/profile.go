@@ -44,6 +44,7 @@ func Profiles() []Profile {
 	return []Profile{
 		Kubeadm, FreshKubeadm, ExternalEtcd, ExternalEtcdV4, ExternalEtcdV3, Workers, CAPI,
 		KubesprayCluster, Keepalived, KubeKey,
+		PreviousKubeadm, PreviousExternalEtcd, PreviousCAPI,
 	}
 }
 
@@ -129,13 +130,17 @@ func (l *Lab) bootLivedInExternalEtcd(ctx context.Context) error {
 		return err
 	}
 	member := l.Host("e1")
-	if err := l.LayOutEtcd(ctx, Kubespray, member); err != nil {
+	members := []*Host{member}
+	if l.Is(PreviousExternalEtcd) {
+		members = l.named(etcd)
+	}
+	if err := l.LayOutEtcd(ctx, Kubespray, members...); err != nil {
 		return err
 	}
 	if err := member.scheduleBackups(ctx, Kubespray); err != nil {
 		return err
 	}
-	options := InitOptions{Etcd: []*Host{member}, EtcdLayout: Kubespray}
+	options := InitOptions{Etcd: members, EtcdLayout: Kubespray}
 	if err := l.formLivedInCluster(ctx, options, joined, spare); err != nil {
 		return err
 	}

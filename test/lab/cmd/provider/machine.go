@@ -123,10 +123,11 @@ func (p *provider) bootstrapData(ctx context.Context, machine *item) (cloudConfi
 func (p *provider) provision(ctx context.Context, cluster, machine, labMachine *item, config cloudConfig) (err error) {
 	var host *lab.Host
 	_, controlPlane := machine.GetLabels()["cluster.x-k8s.io/control-plane"]
+	hosts := p.lab.ForVersion(text(machine, "spec", "version"))
 	if controlPlane {
-		host, err = p.lab.BootBehind(ctx, labMachine.GetName(), endpointPort(cluster))
+		host, err = hosts.BootBehind(ctx, labMachine.GetName(), endpointPort(cluster))
 	} else {
-		host, err = p.lab.Boot(ctx, labMachine.GetName())
+		host, err = hosts.Boot(ctx, labMachine.GetName())
 	}
 	if err != nil {
 		return err
