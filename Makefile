@@ -6,6 +6,7 @@ BIN   ?= bin
 VERBS := health scale rollout drain etcd lb
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kubectl-cp/tools
 LINT  := $(TOOLS)/golangci-lint
+SETUP := lint unit lab e2e
 RUN   ?= .
 SEEDS ?= 1000000
 
@@ -15,7 +16,7 @@ IMAGE    ?= localhost/kubectl-cp:dev
 BASE_URL ?= https://example.invalid/kubectl-cp
 RELEASE  := go -C tools/release run . -out $(abspath $(DIST))
 
-.PHONY: build install uninstall dist image demo test lint unit soak e2e bench docs pictures clean
+.PHONY: build install uninstall dist image setup $(SETUP:%=setup-%) demo test lint unit soak e2e bench docs pictures clean
 
 # No file is named kubectl-cp: kubectl could never reach it, and `kubectl plugin list` would fail.
 build:
@@ -36,12 +37,19 @@ image: PLATFORMS ?= linux/amd64 linux/arm64
 image:
 	$(RELEASE) -platforms '$(PLATFORMS)' -image '$(IMAGE)'
 
-demo: build
+# Tests install nothing. tools/setup/packages.txt lists what these targets do.
+setup:
+	@tools/setup/setup.sh $(SETUP)
+
+$(SETUP:%=setup-%): setup-%:
+	@tools/setup/setup.sh $*
+
+demo: build setup-lab
 	go -C test run ./demo $(abspath $(BIN))
 
-test: lint unit e2e
+test: setup lint unit e2e
 
-lint:
+lint: setup-lint
 	go -C tools/lint build -o $(LINT) github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 	go vet ./...
 	go -C test vet -tags e2e,soak ./...
@@ -50,7 +58,7 @@ lint:
 	cd tools/release && go vet . && $(LINT) run .
 	tools/lint/scripts.sh
 
-unit:
+unit: setup-unit
 	go test ./...
 	go -C test test ./...
 
@@ -59,10 +67,10 @@ soak:
 	LAB_SOAK=1 $(MAKE) e2e
 
 # One package at a time: the lab needs the whole machine.
-e2e:
+e2e: setup-e2e setup-lab
 	go -C test test -tags e2e -count=1 -p 1 -timeout 3h -v -run '$(RUN)' ./e2e ./balancer
 
-bench:
+bench: setup-e2e setup-lab
 	go -C test test -tags e2e -count=1 -timeout 3h -run '^$$' -bench '$(RUN)' -benchtime 1x ./e2e
 
 # The command reference, and the listing of what scripts may rest on.

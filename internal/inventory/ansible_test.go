@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/programs"
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/sshtest"
 )
 
@@ -40,7 +41,7 @@ func logins(inv *Inventory) []string {
 }
 
 func needAnsible(t *testing.T) {
-	sshtest.Need(t, "ansible-inventory", "ansible-core")
+	programs.Need(t, "ansible-inventory")
 	t.Setenv("ANSIBLE_HOME", t.TempDir())
 	t.Setenv("LC_ALL", "C.UTF-8")
 }

@@ -12,8 +12,8 @@ import (
 )
 
 func TestNginxExample(t *testing.T) {
-	need(t, "/usr/bin/jq", "jq")
-	need(t, "/usr/lib/nginx/modules/ngx_stream_module.so", "nginx", "libnginx-mod-stream")
+	need(t, "/usr/bin/jq")
+	need(t, "/usr/lib/nginx/modules/ngx_stream_module.so", "/usr/sbin/nginx")
 	dir := t.TempDir()
 	t.Setenv("LB_UPSTREAM_FILE", dir+"/list")
 	t.Setenv("LB_NGINX_CONF", dir+"/conf")

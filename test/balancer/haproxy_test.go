@@ -86,8 +86,8 @@ func (p *haproxyHost) DialContext(ctx context.Context, network, address string) 
 }
 
 func newHAProxy(t *testing.T, first *apiserver) *haproxyHost {
-	need(t, "/usr/sbin/haproxy", "haproxy")
-	need(t, "/usr/bin/socat", "socat")
+	need(t, "/usr/sbin/haproxy")
+	need(t, "/usr/bin/socat")
 	p := &haproxyHost{dir: t.TempDir(), port: freePort(t)}
 	p.Host = host.NewPool(host.Options{LockFile: p.dir + "/lock"}).Host(host.Target{Name: "lb", Local: true})
 	must(t, os.WriteFile(p.dir+"/cfg", fmt.Appendf(nil, `global

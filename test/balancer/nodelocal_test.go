@@ -74,7 +74,7 @@ type worker struct {
 }
 
 func startWorker(t *testing.T, file, config string, first nodelocal.Server) worker {
-	need(t, "/usr/lib/nginx/modules/ngx_stream_module.so", "nginx", "libnginx-mod-stream")
+	need(t, "/usr/lib/nginx/modules/ngx_stream_module.so", "/usr/sbin/nginx")
 	n := newNode(t, "w1")
 	for path, content := range map[string]string{
 		file:                           fmt.Sprintf(config, n.port, fmt.Sprint(first.Address, ":", first.Port)),

@@ -34,8 +34,8 @@ import (
 // startCloud returns the cloud's directory, and the ID of a balancer with an empty pool.
 // While loseReply is set, the reply to the next POST becomes a 502.
 func startCloud(t *testing.T, loseReply *atomic.Bool) (dir, id string) {
-	need(t, "/usr/lib/python3/dist-packages/octavia", "python3-octavia", "curl", "openssl")
-	need(t, "/usr/bin/keystone-manage", "python3-keystone")
+	need(t, "/usr/lib/python3/dist-packages/octavia", "curl", "openssl")
+	need(t, "/usr/bin/keystone-manage")
 	dir = t.TempDir() + "/cloud"
 	t.Setenv("OCTAVIA_PORT", strconv.Itoa(freePort(t)))
 	t.Setenv("KEYSTONE_PORT", strconv.Itoa(freePort(t)))

@@ -74,7 +74,7 @@ type node struct {
 }
 
 func newNode(t *testing.T, name string) *node {
-	need(t, "/usr/sbin/haproxy", "haproxy")
+	need(t, "/usr/sbin/haproxy")
 	n := &node{dir: t.TempDir(), port: freePort(t)}
 	n.file = n.dir + "/proxy.cfg"
 	n.Host = host.NewPool(host.Options{LockFile: n.dir + "/lock"}).Host(host.Target{Name: name, Local: true})
@@ -280,7 +280,7 @@ func TestHAProxyKeepsItsFileWhenAChangeFails(t *testing.T) {
 
 // Kubespray mounts the directory of nginx.conf into a static pod on each worker.
 func TestNginxPodIsReloaded(t *testing.T) {
-	need(t, "/usr/lib/nginx/modules/ngx_stream_module.so", "nginx", "libnginx-mod-stream")
+	need(t, "/usr/lib/nginx/modules/ngx_stream_module.so", "/usr/sbin/nginx")
 	first, second := newAPIServer(t, "cp1"), newAPIServer(t, "cp2")
 	n := newNode(t, "worker")
 	config := func(server *apiserver) string {

@@ -12,30 +12,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/programs"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// installScript forbids services to start while it installs.
-const installScript = `policy=/usr/sbin/policy-rc.d
-if [ ! -e $policy ]; then printf '#!/bin/sh\nexit 101\n' >$policy; chmod +x $policy; trap 'rm $policy' EXIT; fi
-apt-get update &&
-	DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "$@"`
-
-func need(t *testing.T, file string, packages ...string) {
+// need skips a test unless it runs as root, on a machine that has these files.
+func need(t *testing.T, files ...string) {
 	t.Helper()
-	abort := t.Skipf
-	if os.Getenv("CI") == "true" {
-		abort = t.Fatalf
-	}
 	if os.Geteuid() != 0 {
-		abort("NOT TESTED: needs root")
+		programs.Unavailable(t, "it needs root")
 	}
-	if _, err := os.Stat(file); err == nil {
-		return
-	}
-	args := append([]string{"-c", installScript, "sh"}, packages...)
-	if out, err := exec.CommandContext(t.Context(), "sh", args...).CombinedOutput(); err != nil {
-		abort("NOT TESTED: cannot install %v: %v\n%s", packages, err, out)
+	for _, file := range files {
+		programs.Need(t, file)
 	}
 }
 

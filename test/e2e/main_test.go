@@ -72,14 +72,8 @@ func setEnvironment() error {
 }
 
 func requireTmux() error {
-	if _, err := exec.LookPath("tmux"); err == nil {
-		return nil
-	}
-	const install = "apt-get update -qq && " +
-		"DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends tmux"
-	out, err := exec.Command("sh", "-c", install).CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("tmux is missing and could not be installed: %w\n%s", err, out)
+	if _, err := exec.LookPath("tmux"); err != nil {
+		return errors.New("tmux is missing: run make setup")
 	}
 	return nil
 }

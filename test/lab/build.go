@@ -35,8 +35,27 @@ func Build(ctx context.Context, log io.Writer) error {
 	if err != nil {
 		return err
 	}
-	_, err = b.build(ctx, true)
+	if _, err := b.build(ctx, true); err != nil {
+		return err
+	}
+	if condaClient() == "" { // Kubernetes came from LAB_KUBERNETES_DIR, and only one test needs Valkey.
+		return nil
+	}
+	_, err = b.valkey(ctx)
 	return err
+}
+
+// Binaries returns the directories that hold Kubernetes' and etcd's programs, for a test that runs them on loopback.
+func Binaries(ctx context.Context, log io.Writer) (kubernetes, etcd string, err error) {
+	b, err := newBuilder(log)
+	if err != nil {
+		return "", "", err
+	}
+	if kubernetes, err = b.kubernetes(ctx); err != nil {
+		return "", "", err
+	}
+	etcd, err = b.etcd(ctx)
+	return kubernetes, etcd, err
 }
 
 func newBuilder(log io.Writer) (*builder, error) {
@@ -59,9 +78,6 @@ func newBuilder(log io.Writer) (*builder, error) {
 
 func (b *builder) build(ctx context.Context, withCAPI bool) (artifacts, error) {
 	var built artifacts
-	if err := installPackages(ctx, b.log); err != nil {
-		return built, err
-	}
 	all, ctx := errgroup.WithContext(ctx)
 	all.Go(func() (err error) {
 		var debian string

@@ -2,10 +2,8 @@ package lab
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,9 +17,9 @@ func Unavailable() error {
 	if err := requireRoot(); err != nil {
 		return err
 	}
-	missing := missingPackages()
-	if len(missing) > 0 && !onPath("apt-get") {
-		return fmt.Errorf("the lab needs programs that are not on PATH: install %s", strings.Join(missing, ", "))
+	missing := missingPrograms()
+	if len(missing) > 0 {
+		return fmt.Errorf("the lab needs %s on PATH: run make setup", strings.Join(missing, ", "))
 	}
 	given := os.Getenv("LAB_KUBERNETES_DIR")
 	if given != "" {
@@ -78,33 +76,8 @@ func onPath(program string) bool {
 	return err == nil
 }
 
-func missingPackages() []string {
-	var missing []string
-	for program, name := range map[string]string{
-		"mmdebstrap": "mmdebstrap", "runc": "runc", "ip": "iproute2", "nft": "nftables",
-		"ssh-keygen": "openssh-client", "nsenter": "util-linux",
-	} {
-		if !onPath(program) {
-			missing = append(missing, name)
-		}
-	}
-	slices.Sort(missing)
-	return missing
-}
-
-func installPackages(ctx context.Context, log io.Writer) error {
-	missing := missingPackages()
-	if len(missing) == 0 {
-		return nil
-	}
-	logf(log, "installing %s with apt-get", strings.Join(missing, ", "))
-	if err := run(ctx, "apt-get", "update", "-qq"); err != nil {
-		return err
-	}
-	return run(ctx, "env", append([]string{
-		"DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-y", "-qq",
-		"-o", "DPkg::Lock::Timeout=300", "--no-install-recommends",
-	}, missing...)...)
+func missingPrograms() []string {
+	return slices.DeleteFunc([]string{"ip", "mmdebstrap", "nft", "nsenter", "runc", "ssh-keygen"}, onPath)
 }
 
 // labDir holds the cache, the lock and the state of the running lab.

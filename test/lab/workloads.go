@@ -48,12 +48,20 @@ func (h *Host) importArchive(ctx context.Context, archive []byte) error {
 
 // ImportValkey gives the host an image with conda-forge's Valkey, and the shell and sleep that upstream's have too.
 func (h *Host) ImportValkey(ctx context.Context) error {
-	const shell, sleep = "/bin/sh", "/bin/sleep"
 	b, err := newBuilder(h.lab.log)
 	if err != nil {
 		return err
 	}
-	dir, err := b.cached(ctx, "valkey", []string{valkeyVersion, shell, sleep}, func(dir string) error {
+	dir, err := b.valkey(ctx)
+	if err != nil {
+		return err
+	}
+	return h.ImportImage(ctx, filepath.Join(dir, "image.tar"))
+}
+
+func (b *builder) valkey(ctx context.Context) (string, error) {
+	const shell, sleep = "/bin/sh", "/bin/sleep"
+	return b.cached(ctx, "valkey", []string{valkeyVersion, shell, sleep}, func(dir string) error {
 		prefix := filepath.Join(dir, "environment")
 		if err := condaInstall(ctx, prefix, "valkey-server="+valkeyVersion); err != nil {
 			return err
@@ -65,10 +73,6 @@ func (h *Host) ImportValkey(ctx context.Context) error {
 		archive, err := imageOf(ValkeyImage, imageConfig{Entrypoint: []string{"valkey-server"}}, entries)
 		return errors.Join(err, writeFile(filepath.Join(dir, "image.tar"), archive, 0o644), os.RemoveAll(prefix))
 	})
-	if err != nil {
-		return err
-	}
-	return h.ImportImage(ctx, filepath.Join(dir, "image.tar"))
 }
 
 var libraryPath = regexp.MustCompile(`(/\S+) \(0x`)

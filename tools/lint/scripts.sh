@@ -1,16 +1,11 @@
 #!/bin/bash
-# Checks the shell and Python files. As root on Debian it installs the checkers; elsewhere a
-# missing one is skipped loudly, which under CI=true is a failure.
+# Checks the shell and Python files. A missing checker is skipped loudly, which under CI=true is a failure.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 have() {
 	command -v "$1" >/dev/null && return
-	if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-		apt-get update -qq
-		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1" >/dev/null && return
-	fi
-	echo "*** SKIPPED: $1 is not installed ***" >&2
+	echo "*** SKIPPED: $1 is not installed: run make setup ***" >&2
 	[ "${CI:-}" != true ] || exit 1
 	return 1
 }

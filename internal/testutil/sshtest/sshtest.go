@@ -23,30 +23,9 @@ import (
 	"testing"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/programs"
 )
-
-// installScript forbids services to start while it installs. The lock is for packages that are tested in parallel.
-const installScript = `exec 9>/run/lock/kubectl-cp-apt.lock; flock 9
-policy=/usr/sbin/policy-rc.d
-if [ ! -e $policy ]; then printf '#!/bin/sh\nexit 101\n' >$policy; chmod +x $policy; trap 'rm $policy' EXIT; fi
-export DEBIAN_FRONTEND=noninteractive
-apt-get update && apt-get -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "$@"`
-
-// Need installs a Debian package unless the command exists. If it cannot, the test is skipped, or fails in CI.
-func Need(t testing.TB, command, debianPackage string) {
-	t.Helper()
-	if _, err := exec.LookPath(command); err == nil {
-		return
-	}
-	out, err := exec.CommandContext(t.Context(), "sh", "-c", installScript, "sh", debianPackage).CombinedOutput()
-	if err == nil {
-		return
-	}
-	if os.Getenv("CI") == "true" {
-		t.Fatalf("cannot install %s: %v\n%s", debianPackage, err, out)
-	}
-	t.Skipf("NOT TESTED: cannot install %s: %v\n%s", debianPackage, err, out)
-}
 
 // SudoPassword is what the server's sudo asks for, unless the file nopasswd exists in its Home.
 const SudoPassword = `p a$s'w"0rd`
@@ -98,7 +77,7 @@ type Server struct {
 // Start serves until the test ends. The settings are lines of sshd_config.
 func Start(t testing.TB, settings ...string) *Server {
 	t.Helper()
-	Need(t, "/usr/sbin/sshd", "openssh-server")
+	programs.Need(t, "/usr/sbin/sshd")
 	// As root, sshd insists on this empty directory, which its service would create.
 	_ = os.MkdirAll("/run/sshd", 0o755)
 	s := &Server{Home: t.TempDir(), User: Must(user.Current()).Username, Key: NewKey()}

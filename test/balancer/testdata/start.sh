@@ -1,7 +1,7 @@
 #!/bin/bash
 # Start Debian 12's Keystone and Octavia on 127.0.0.1 for tests.
 #
-#   apt-get install --no-install-recommends python3-octavia python3-keystone
+#   make setup                       # installs them
 #   start.sh NEW_DIR                 # prints "ready"; credentials in NEW_DIR/clouds.yaml
 #   kill $(cat NEW_DIR/*.pid)        # stop
 #

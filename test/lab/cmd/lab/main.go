@@ -16,6 +16,7 @@ import (
 
 const usage = `Usage: lab COMMAND
 
+  check               say why the lab cannot run here, if it cannot
   build               fill the cache for every profile
   up PROFILE          boot kubeadm, external-etcd, workers, capi or another profile in docs/lab.md
   down                remove the lab
@@ -57,6 +58,8 @@ func dispatch(ctx context.Context, args []string) error {
 	}
 	verb, args := args[0], args[1:]
 	switch {
+	case verb == "check" && len(args) == 0:
+		return lab.Unavailable()
 	case verb == "build" && len(args) == 0:
 		return lab.Build(ctx, os.Stderr)
 	case verb == "up" && len(args) == 1:
