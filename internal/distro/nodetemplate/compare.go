@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 // setting is the value of one flag, variable, image or mount of a pod.
@@ -22,29 +24,18 @@ func settingsOf(pod *corev1.Pod) map[string]setting {
 	settings := map[string]setting{}
 	for i := range pod.Spec.Containers {
 		container := &pod.Spec.Containers[i]
-		add := func(name, value string, secret bool) {
+		for _, s := range containerSettings(pod, container) {
+			name := s.Label()
+			switch s.Kind {
+			case cluster.SettingVariable:
+				name = "the variable " + s.Name
+			case cluster.SettingMount:
+				name = "the mount at " + s.Name
+			}
 			if i > 0 {
 				name += " of the container " + container.Name
 			}
-			// A flag may be repeated, and its values then add up.
-			earlier := settings[name].value
-			settings[name] = setting{value: strings.TrimSpace(earlier + " " + value), secret: secret}
-		}
-		add("the image", container.Image, false)
-		for _, arg := range argumentsOf(container) {
-			if arg.flag == "" {
-				add("the command", arg.value, true)
-			} else {
-				add("--"+arg.flag, arg.value, mayBeSecret(arg))
-			}
-		}
-		for _, env := range container.Env {
-			add("the variable "+env.Name, env.String(), true)
-		}
-		for _, mount := range container.VolumeMounts {
-			if !isSystemCADir(mount.MountPath) {
-				add("the mount at "+mount.MountPath, hostPath(pod, container, mount.MountPath), false)
-			}
+			settings[name] = setting{value: strings.Join(s.Values, " "), secret: s.Secret}
 		}
 	}
 	return settings
