@@ -25,6 +25,9 @@ func (t task) stopAPIServer(ctx context.Context) error {
 }
 
 func (t task) startAPIServer(ctx context.Context) error {
+	if t.step.Params != nil {
+		return t.startInOrder(ctx)
+	}
 	return kubeadm.StartControlPlane(ctx, t.host())
 }
 

@@ -153,7 +153,17 @@ func (t task) restartAPIServer(ctx context.Context, restart func() (kubeadm.APIS
 
 // beginHold returns nil if no hold is needed or possible. The restart goes ahead in either case.
 func (t task) beginHold(ctx context.Context) (hold *nodelocal.Hold, readmission time.Duration) {
-	if len(t.snapshot.Nodes) < 2 || !t.apiServerServes() {
+	if !t.apiServerServes() {
+		return nil, 0
+	}
+	return t.holdFor(ctx, nodelocal.Hold.Begin)
+}
+
+// holdFor begins a hold in the given way, if each worker has a proxy.
+func (t task) holdFor(
+	ctx context.Context, begin func(nodelocal.Hold, context.Context) error,
+) (hold *nodelocal.Hold, readmission time.Duration) {
+	if len(t.snapshot.Nodes) < 2 {
 		return nil, 0
 	}
 	program, err := t.inspector().WorkerProxy(ctx)
@@ -161,7 +171,7 @@ func (t task) beginHold(ctx context.Context) (hold *nodelocal.Hold, readmission 
 		return nil, 0
 	}
 	hold = &nodelocal.Hold{Host: t.host(), Server: t.inspector().Servers(*t.target)[0]}
-	err = hold.Begin(ctx)
+	err = begin(*hold, ctx)
 	if err != nil && !errors.Is(err, context.Canceled) {
 		t.op.Status.Notef("The workers' proxies could not be kept away from %s while its apiserver restarted, "+
 			"so some requests may have failed: %v", t.target.Name, err)

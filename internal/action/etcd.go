@@ -73,6 +73,9 @@ func (t task) disarm(ctx context.Context) error {
 }
 
 func (t task) moveLeaderFrom(ctx context.Context) error {
+	if t.step.Params != nil {
+		return t.moveLeaderQuietly(ctx, params[plan.LeaderParams](t))
+	}
 	transferee := plan.Transferee(t.snapshot, append([]plan.Target{*t.target}, t.scope.Leaving...))
 	if transferee == nil {
 		return errors.New("no member that stays is healthy")

@@ -43,6 +43,10 @@ type Executor struct {
 	drains map[string]*nodeDrain
 	// heartbeatsAtStop holds the nodes' Leases as they were when a leaving node's apiserver had stopped.
 	heartbeatsAtStop map[string]heartbeats
+	// hostsCachedUntil is how long programs on the nodes may go by /etc/hosts as it was before a step changed it.
+	hostsCachedUntil time.Time
+	// nodeReadyAt holds when the Node that is being verified was first seen to be Ready.
+	nodeReadyAt map[string]time.Time
 }
 
 // New returns an Executor that holds the locks of handovers under the given identity.
@@ -152,6 +156,11 @@ func handlers() map[plan.Action]handler {
 		plan.UpdateClients:  {day, task.updateClients},
 		plan.RestoreClients: {day, task.updateClients},
 		plan.RemoveRole:     {call, task.removeRole},
+
+		plan.DivertClients: {day, task.divertClients},
+		plan.ReturnClients: {day, task.divertClients},
+		plan.VerifyNode:    {call, task.verifyNode},
+		plan.EndTurn:       {call, task.endTurn},
 
 		plan.InstallEtcd:   {bulk, task.installEtcd},
 		plan.StartEtcd:     {long, task.startEtcd},

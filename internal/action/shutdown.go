@@ -69,7 +69,9 @@ func (t task) prepareShutdown(ctx context.Context) error {
 	ctx, cancel := progress.Interruptible(ctx)
 	defer cancel()
 	t.haveShutdownLogged(ctx)
+	clock.Sleep(ctx, time.Until(t.hostsCachedUntil)-proxySyncTime)
 	err := t.leaveService(ctx)
+	clock.Sleep(ctx, time.Until(t.hostsCachedUntil))
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

@@ -81,9 +81,14 @@ func checkReady(ctx context.Context, conn *kube.Conn) (*kube.Conn, error) {
 
 // readyzOnVIPPort asks an address for /readyz from the target's host, on the port of the virtual IP.
 func (t task) readyzOnVIPPort(ctx context.Context, address string) cluster.ProbeResult {
+	return t.readyzAt(ctx, net.JoinHostPort(address, strconv.Itoa(t.snapshot.VirtualIP.Port)))
+}
+
+// readyzAt asks a host:port for /readyz from the target's host.
+func (t task) readyzAt(ctx context.Context, hostPort string) cluster.ProbeResult {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	dial := host.DialFrom(t.host().Host, net.JoinHostPort(address, strconv.Itoa(t.snapshot.VirtualIP.Port)))
+	dial := host.DialFrom(t.host().Host, hostPort)
 	probe := kube.AnonymousProbe("https://localhost/readyz", dial)
 	if t.API != nil {
 		if authenticated, err := t.API.APIServerProbe(dial); err == nil {

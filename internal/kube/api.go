@@ -45,6 +45,7 @@ type API struct {
 	// latency is how long the latest successful read took.
 	latency atomic.Int64
 	current atomic.Pointer[Conn]
+	detours atomic.Pointer[[]DirectEndpoint]
 	login   login
 	// probeTLS is shared by the probes, since reading a private key takes a millisecond.
 	probeTLS func() (*tls.Config, error)
@@ -97,6 +98,9 @@ func (a *API) Server() string { return a.config.Host }
 
 // Conn returns the connection that last worked. Writes use it, since they must not be raced.
 func (a *API) Conn() *Conn { return a.current.Load() }
+
+// SetDetours has each [Read] try these apiservers too, when the endpoint fails or hangs.
+func (a *API) SetDetours(detours []DirectEndpoint) { a.detours.Store(&detours) }
 
 // Now is the API server's clock, to within a second, as of its latest reply.
 func (a *API) Now() time.Time { return time.Now().Add(time.Duration(a.skew.Load())) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -26,7 +27,12 @@ const maxInconclusive = 3
 // The connection that answers becomes the current one. When all fail, it returns the result of
 // the attempt that got furthest.
 func Read[T any](ctx context.Context, a *API, read func(context.Context, *Conn) (T, error)) (T, error) {
-	return race(ctx, a, make([]DirectEndpoint, connections), read)
+	endpoints := make([]DirectEndpoint, connections)
+	detours := a.detours.Load()
+	if detours != nil { // A load balancer gets a second chance first.
+		endpoints = slices.Insert(endpoints, 2, *detours...)
+	}
+	return race(ctx, a, endpoints, read)
 }
 
 // ReadWithFallback is [Read] through single apiservers, for when the endpoint serves nothing. There must be at

@@ -80,6 +80,7 @@ func (e *engine) stop(ctx context.Context, cause error) error {
 		return &StoppedError{Cause: cause, Incomplete: "the operation is now the other run's"}
 	}
 	e.op.Status.Interrupted = ctx.Err() != nil && !abort
+	e.op.Status.Aborted = abort
 	ctx = context.WithoutCancel(ctx)
 	stopped := &StoppedError{Cause: cause}
 	deleteRecord := false

@@ -79,6 +79,7 @@ func Propose(op *plan.Operation, s *cluster.Snapshot, hints health.Options) (*Pr
 }
 
 func proposeAbort(op *plan.Operation, s *cluster.Snapshot, hints health.Options) *Proposal {
+	op.Status.Aborted = true
 	state := plan.NewState(op, s, hints)
 	planner := op.Spec.Planner(state)
 	p := newProposal(state, fmt.Sprintf("abort %q", op.Summary), planner.Rollback())

@@ -86,6 +86,9 @@ type View struct {
 	SkipBalancer bool
 	// ConnectOnly leaves the whole control plane out.
 	ConnectOnly bool
+	// Detours lets later requests go straight to the ready apiservers, over SSH, whenever the endpoint fails. It is
+	// for an operation that may stop the very apiserver that the kubeconfig names.
+	Detours bool
 	// ExtraHosts are read although they are in none of the inventory's groups.
 	ExtraHosts []plan.Target
 }
@@ -95,6 +98,7 @@ type View struct {
 func (v View) covering(op *plan.Operation) View {
 	scope := op.Spec.Scope()
 	v.Groups = v.Groups || scope.GroupUID != ""
+	v.Detours = v.Detours || len(scope.Restarting) > 0
 	for _, t := range scope.Changed() {
 		if t.Host != "" {
 			v.ExtraHosts = append(v.ExtraHosts, t)

@@ -99,6 +99,14 @@ func (r *run) withLeaseRecord(ctx context.Context) error {
 		return Usagef("changing a cluster needs its kubeconfig, since the lock is kept in the cluster")
 	}
 	seen, loadErr := lease.Load(ctx)
+	_, isUnavailable := errors.AsType[*store.UnavailableError](loadErr)
+	// An earlier run may have stopped the one apiserver that the kubeconfig names.
+	if isUnavailable && r.request.View.Detours {
+		s := r.Observer.Observe(ctx, r.request.View)
+		if s.API != nil && s.API.Answer.OK() {
+			seen, loadErr = lease.Load(ctx)
+		}
+	}
 	switch {
 	case isRefusal(loadErr):
 		return loadErr
@@ -308,7 +316,7 @@ func (r *run) execute(ctx context.Context, lock store.Lock, op *plan.Operation, 
 		return err
 	}
 	r.result.Notes = append(r.result.Notes, e.planner.NextSteps()...)
-	return ending{Done, fmt.Sprintf("%s, in %s", op.Summary, r.Clock.Now().Sub(began).Round(time.Second))}
+	return ending{Done, fmt.Sprintf("%s, in %s", e.planner.Summary(), r.Clock.Now().Sub(began).Round(time.Second))}
 }
 
 func (r *run) commandLine() string {

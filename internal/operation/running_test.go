@@ -55,6 +55,7 @@ func (*drainOnly) Kind() plan.Kind                    { return "Test" }
 func (*drainOnly) Scope() plan.Scope                  { return plan.Scope{} }
 func (d *drainOnly) Planner(*plan.State) plan.Planner { return d }
 func (*drainOnly) CheckAbort() error                  { return nil }
+func (*drainOnly) Summary() string                    { return "drain" }
 func (*drainOnly) NextSteps() []string                { return nil }
 func (*drainOnly) HandoverTime() time.Duration        { return 0 }
 

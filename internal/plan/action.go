@@ -109,6 +109,16 @@ const (
 	UninstallEtcd       Action = "retire-etcd"
 )
 
+// The actions of a [Turn].
+const (
+	// DivertClients takes a node out of the other nodes' own lists of apiservers, until ReturnClients.
+	DivertClients Action = "divert-clients"
+	ReturnClients Action = "return-clients"
+	VerifyNode    Action = "verify-node"
+	// EndTurn changes only the record, which then keeps no other step of the turn.
+	EndTurn Action = "end-turn"
+)
+
 // These are never steps. An action marks one as done to record a failure that the cluster does not show.
 const (
 	// JoinFailed has a join rolled back, however healthy the node looks.
@@ -144,6 +154,12 @@ func (a Action) undoes() []Action {
 		return []Action{RemoveBackend, EnableBackend}
 	case Join:
 		return []Action{StopAPIServer, RemoveMember, Reset, DeleteNode, RemoveRole}
+	case DivertClients:
+		return []Action{ReturnClients}
+	case ReturnClients:
+		return []Action{DivertClients}
+	case EndTurn:
+		return []Action{DrainNode, Cordon, Uncordon, VerifyNode}
 	case UpdateClients:
 		return []Action{RestoreClients}
 	case RestoreClients:

@@ -38,6 +38,10 @@ const (
 	ReleasesMachine
 	// RedirectsClients has the clients that list apiservers use those in the step's [ClientsParams].
 	RedirectsClients
+	// RestartsMember takes the vote of the target's member, if it has one, away until it has caught up again.
+	RestartsMember
+	// RestartsHost ends everything on a host, which then does not even refuse connections for a while.
+	RestartsHost
 
 	// ChangesBackend is either of the effects on a backend.
 	ChangesBackend = DisablesBackend | EnablesBackend
@@ -84,6 +88,7 @@ func (a Action) Effects() (effects Effects, known bool) {
 		MarkForDeletion, UnmarkForDeletion, AddPreDrainHook, AddPreTerminateHook,
 		StartSurge, CancelRemediation, SkipDrain, RestoreDrain,
 		ClearDrained, SetMonitor,
+		DivertClients, ReturnClients, VerifyNode, EndTurn,
 		StopStandby, ResumeVIP, RemoveVIP, RemoveVIPPeer,
 		SaveSnapshot, Compact, Disarm,
 		Uncordon, DeleteNode, RemoveRole, VerifyKubelets,

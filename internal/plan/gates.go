@@ -48,6 +48,8 @@ func (s *State) GateQuorum(step Step) error {
 		return s.GateMemberRemoval(*step.Target)
 	case step.Has(StopsMember):
 		return s.gateMemberStop(*step.Target)
+	case step.Has(RestartsMember):
+		return s.gateMemberRestart(*step.Target)
 	case step.Has(PausesMember):
 		return s.GateMemberPause()
 	}

@@ -26,7 +26,7 @@ type Spec interface {
 	Planner(*State) Planner
 }
 
-// Planner derives one operation's steps from one Snapshot. Embedding [State] supplies the last two methods.
+// Planner derives one operation's steps from one Snapshot. Embedding [State] supplies the last three methods.
 type Planner interface {
 	// Remaining returns the steps yet to take, and none when the operation is complete.
 	// An error means that the cluster is no longer the one for which the operation was confirmed.
@@ -43,6 +43,8 @@ type Planner interface {
 	CheckAbort() error
 	// NextSteps is what the user has to know or do once the operation is complete.
 	NextSteps() []string
+	// Summary says what the complete operation has done.
+	Summary() string
 }
 
 // Operation is a confirmed change to a cluster, and how far it has come.

@@ -55,6 +55,9 @@ func (*State) CheckAbort() error { return nil }
 // NextSteps is the default of [Planner.NextSteps].
 func (s *State) NextSteps() []string { return s.Op.NextSteps }
 
+// Summary is the default of [Planner.Summary].
+func (s *State) Summary() string { return s.Op.Summary }
+
 // Done reports whether the action was seen to succeed on the subject.
 func (s *State) Done(action Action, subject string) bool { return s.Op.Status.IsDone(action, subject) }
 

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -23,6 +24,8 @@ type Status struct {
 	HandoverTime time.Duration `json:"handoverTime,omitempty"`
 	// Interrupted is true when this run stops for a signal or its timeout, and not for a failure or an abort.
 	Interrupted bool `json:"-"`
+	// Aborted is true when this run rolls back for the last time, since the record is then deleted.
+	Aborted bool `json:"-"`
 }
 
 // Begin records that a step is about to be taken. The steps that it undoes are forgotten now: it may take
@@ -67,6 +70,12 @@ func (s *Status) IsInDoubt(action Action, subject string) bool {
 // HasBegun reports whether any of the actions may have had an effect on the subject.
 func (s *Status) HasBegun(subject string, actions ...Action) bool {
 	return slices.ContainsFunc(actions, func(a Action) bool { return s.IsDone(a, subject) || s.IsInDoubt(a, subject) })
+}
+
+// Touched reports whether any action may have had an effect on the subject.
+func (s *Status) Touched(subject string) bool {
+	isOn := func(key string) bool { return strings.HasSuffix(key, "/"+subject) }
+	return slices.ContainsFunc(s.Done, isOn) || slices.ContainsFunc(s.Begun, isOn)
 }
 
 // Notef adds to [Status.Notes], unless a retried step has said the same before.

@@ -38,6 +38,12 @@ type Target struct {
 	// OwnBackend is true when the backend has the host's name, and so was made for it.
 	OwnBackend bool `json:"ownBackend,omitempty"`
 
+	// The preflight checks find the following for a node that takes a [Turn].
+
+	// Pinned is true if another node's /etc/hosts names it, and InProxies if each worker's own proxy lists it.
+	Pinned    bool `json:"pinned,omitempty"`
+	InProxies bool `json:"inProxies,omitempty"`
+
 	// The preflight checks find the following for a host that joins.
 
 	// StaleFiles are from an earlier cluster, and are moved away first.

@@ -48,8 +48,13 @@ func (o *Operation) NoteVIP(s *cluster.Snapshot, leaving, interrupted []Target) 
 // followsAPIServer reports whether the virtual IP has to leave the target when its apiserver is interrupted, and may
 // have somewhere to go.
 func followsAPIServer(s *cluster.Snapshot, t Target) bool {
+	return hasStandby(s, t) && !s.VirtualIP.Proxied
+}
+
+// hasStandby reports whether the target manages the virtual IP, and another node may.
+func hasStandby(s *cluster.Snapshot, t Target) bool {
 	own := s.VirtualIP.Candidate(t.Name)
-	if own == nil || s.VirtualIP.Proxied {
+	if own == nil {
 		return false
 	}
 	// A DaemonSet's pod shows only while it runs.
@@ -74,8 +79,9 @@ func (s *State) MoveVIPOff(t Target) []Step {
 
 // moveVIPBefore is [State.MoveVIPOff] for a node that stays, if the work would leave the address with no apiserver.
 func (s *State) moveVIPBefore(m Maintenance) []Step {
-	interrupts := func(step Step) bool { return step.Has(StopsAPIServer | RestartsAPIServer) }
-	if !slices.ContainsFunc(m.Work, interrupts) || !followsAPIServer(s.Snapshot, m.Target) {
+	losesAPIServer := anyHas(m.Work, StopsAPIServer|RestartsAPIServer) && followsAPIServer(s.Snapshot, m.Target)
+	losesHost := anyHas(m.Work, RestartsHost) && hasStandby(s.Snapshot, m.Target)
+	if !losesAPIServer && !losesHost {
 		return nil
 	}
 	// With every certificate expired no node is ready, and the restart is the repair.

@@ -42,6 +42,8 @@ func mutations() []mutation {
 		{"plan/gates.go", "gateEtcdServers", "nil", planners},
 		{"plan/gates.go", "GateBackends", "nil", seeds},
 		{"plan/gates.go", "GateRollback", "steps", seeds},
+		{"plan/turngates.go", "GateTurns", "nil", planners},
+		{"plan/turngates.go", "gateMemberRestart", "nil", planners},
 		{"plan/virtualip.go", "GateVIP", "nil", planners},
 		{"plan/virtualip.go", "MoveVIPOff", "nil", seeds},
 		{"plan/virtualip.go", "ResumeStandby", "nil", seeds},

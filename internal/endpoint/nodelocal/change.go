@@ -52,6 +52,8 @@ type Change struct {
 	Endpoint string
 	// KubeProxyHost is the host in kube-proxy's kubeconfig. It may be empty.
 	KubeProxyHost string
+	// OnlyProxies leaves /etc/hosts and the kubeconfigs alone.
+	OnlyProxies bool
 }
 
 // endpointAfter is the cluster's endpoint once the change has been made.

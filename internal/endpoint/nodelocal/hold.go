@@ -57,6 +57,12 @@ func (h Hold) Begin(ctx context.Context) error {
 	return err
 }
 
+// BeginStopped is [Hold.Begin] for an apiserver that is stopped, and is about to be started.
+func (h Hold) BeginStopped(ctx context.Context) error {
+	_, err := h.Host.Change(ctx, h.command("begin-stopped", 0))
+	return err
+}
+
 // End waits up to limit for the apiserver to be ready, and then ends the hold. It also ends one that no restart
 // has followed.
 func (h Hold) End(ctx context.Context, limit time.Duration) error {

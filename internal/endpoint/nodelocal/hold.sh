@@ -1,7 +1,7 @@
 #!/bin/sh
 # Refuses new connections from other hosts to the apiserver at address $2 and port $3 while it restarts.
-# $1 is "begin", "end", or "watch", which a transient unit runs. That unit owns the firewall rule, so the rule goes
-# once the apiserver is ready or after five minutes, whatever becomes of kubectl-cp.
+# $1 is "begin", "begin-stopped", "end", or "watch", which a transient unit runs. That unit owns the firewall rule, so
+# the rule goes once the apiserver is ready or after five minutes, whatever becomes of kubectl-cp.
 action=$1 address=$2 port=$3
 unit=kubectl-cp-hold
 case $address in
@@ -27,10 +27,11 @@ within() {
 }
 
 case $action in
-begin)
+begin | begin-stopped)
 	if systemctl --quiet is-active "$unit"; then exit 0; fi
 	binary=$(command -v "$iptables") || { echo "$iptables is not installed" >&2 && exit 1; }
-	is_ready || { echo "curl is not installed, or cannot read /readyz" >&2 && exit 1; }
+	command -v curl >/dev/null || { echo "curl is not installed" >&2 && exit 1; }
+	[ "$action" != begin ] || is_ready || { echo "curl cannot read /readyz" >&2 && exit 1; }
 	rule="INPUT ! -i lo -p tcp --syn --dport $port -j REJECT --reject-with tcp-reset"
 	cat >"/run/$unit.sh"
 	systemd-run --quiet --collect --unit "$unit" -p RuntimeMaxSec=300 \

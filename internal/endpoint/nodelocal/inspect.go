@@ -47,9 +47,11 @@ func (n Node) Inspect(ctx context.Context, c Change) (Inspection, error) {
 	if n.Role == Leaving { // Its own apiserver serves it for as long as it needs one.
 		in.change.Removed = slices.DeleteFunc(slices.Clone(c.Removed), func(s Server) bool { return s.Name == n.Name })
 	}
-	in.inspectHostsFile()
-	in.inspectKubeconfigs()
-	in.inspectResolution()
+	if !c.OnlyProxies {
+		in.inspectHostsFile()
+		in.inspectKubeconfigs()
+		in.inspectResolution()
+	}
 	err = in.inspectProxies(ctx)
 	return in.result, err
 }

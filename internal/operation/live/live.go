@@ -7,8 +7,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/user"
+	"strconv"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/util/rand"
@@ -17,6 +19,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
 	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
+	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/internal/operation/store"
@@ -66,7 +70,7 @@ func (c *Cluster) Observe(ctx context.Context, view operation.View) *cluster.Sna
 	if c.Hosts != nil && !view.ConnectOnly {
 		c.prepareHosts(ctx, view.ExtraHosts)
 	}
-	return c.Observer.Observe(ctx, observe.Options{
+	s := c.Observer.Observe(ctx, observe.Options{
 		Thorough:     view.Thorough,
 		Deep:         view.Deep,
 		Fresh:        view.Fresh,
@@ -74,6 +78,24 @@ func (c *Cluster) Observe(ctx context.Context, view operation.View) *cluster.Sna
 		SkipBalancer: view.SkipBalancer,
 		ConnectOnly:  view.ConnectOnly,
 	})
+	if view.Detours && c.Hosts != nil && c.API != nil {
+		c.API.SetDetours(c.readyAPIServers(s))
+	}
+	return s
+}
+
+// readyAPIServers returns a route over SSH to each apiserver that is ready.
+func (c *Cluster) readyAPIServers(s *cluster.Snapshot) []kube.DirectEndpoint {
+	var routes []kube.DirectEndpoint
+	for _, node := range s.Nodes {
+		h := s.Host(node.Name)
+		if h != nil && h.SSH.OK() && node.APIServer.Probe.OK() && len(node.Addresses) > 0 {
+			address := net.JoinHostPort(node.Addresses[0], strconv.Itoa(node.APIPort))
+			dial := host.DialFrom(c.Hosts.SSH(h.InventoryName), address)
+			routes = append(routes, kube.DirectEndpoint{Node: node.Name, Address: address, Dial: dial})
+		}
+	}
+	return routes
 }
 
 // prepareHosts finds the hosts to read. It adds the recorded ones, which an unfinished operation is changing and
