@@ -30,7 +30,12 @@ func etcdCommands(r rig, hosts string) {
 	r.step("a snapshot over SSH", func(r rig) { snapshotOverSSH(r, hosts) })
 	r.step("a snapshot with only a kubeconfig", snapshotByKubeconfig)
 	r.step("short repairs", func(r rig) { shortRepairs(r, hosts) })
+	r.step("a large database", func(r rig) { largeDatabase(r, hosts) })
+	r.leavesNothingBehind()
+}
 
+func largeDatabase(r rig, hosts string) {
+	soakOnly(r)
 	filler := r.filler("cp1")
 	filler.fillTo(400 << 20)
 	r.step("--deep preloads a large database by either route", func(r rig) {
@@ -42,7 +47,6 @@ func etcdCommands(r rig, hosts string) {
 	r.step("a snapshot's pod lasts as long as its client", snapshotPodFollowsItsClient)
 	filler.clear()
 	r.kubectl("cp-etcd defrag --yes" + hosts).exits(0)
-	r.leavesNothingBehind()
 }
 
 func (r rig) restores(snapshot string) {
@@ -129,7 +133,6 @@ func longDefragmentation(r rig, hosts string) {
 // frozenDefragmentation stops the first member in the middle of its work, as a very slow disk would,
 // and then interrupts the run.
 func frozenDefragmentation(r rig, hosts string) {
-	soakOnly(r)
 	plan := r.kubectl("cp-etcd defrag --dry-run" + hosts).exits(0).stdout.String()
 	_, rest, _ := strings.Cut(plan, "Defragment ")
 	first := strings.Fields(rest)[0]
@@ -148,7 +151,6 @@ func frozenDefragmentation(r rig, hosts string) {
 }
 
 func snapshotPodFollowsItsClient(r rig) {
-	soakOnly(r)
 	begin := func() (io.Reader, func() error, *os.Process) {
 		cmd := r.command(r.Context(), "kubectl", "cp-etcd", "snapshot", "-")
 		cmd.Stderr = r.Output()

@@ -53,8 +53,9 @@ func (r rig) backsUp(host string) {
 }
 
 // TestExternalEtcd has Kubespray's layout and KubeKey's backup timer.
-// cp2 is a control-plane node and becomes a member too.
+// cp2 is a control-plane node and becomes a member too. In make test, TestKubespray adds and removes a member.
 func TestExternalEtcd(t *testing.T) {
+	soakOnly(t)
 	r := up(t, lab.ExternalEtcd)
 	hosts := r.hosts("cp1 cp2 cp3", "w1 w2", "e2 cp2 e1")
 	scale := func(r rig, args string) *process { return r.kubectl("cp-scale --yes " + args + hosts) }
@@ -97,7 +98,6 @@ func TestExternalEtcd(t *testing.T) {
 		r.leavesNothingBehind()
 	})
 	r.step("every apiserver survives the loss of the first member", func(r rig) {
-		soakOnly(r)
 		r.on("e1", "systemctl stop etcd")
 		for _, host := range []string{"cp1", "cp2"} {
 			r.eventually(time.Minute, func() error {
@@ -111,7 +111,6 @@ func TestExternalEtcd(t *testing.T) {
 		r.diagnoses(hosts, "Healthy")
 	})
 	r.step("the control plane grows, and loses a node whose member stays", func(r rig) {
-		soakOnly(r)
 		r.get("delete statefulset,pvc --all -n " + lab.WorkloadNamespace) // Its volume is on cp2.
 		r.get("delete pv --all")
 		load := r.writeEverywhere()
@@ -167,7 +166,6 @@ func TestExternalEtcd(t *testing.T) {
 		r.leavesNothingBehind()
 	})
 	r.step("NOSPACE is named, and fixed by the commands in its hint", func(r rig) {
-		soakOnly(r)
 		r.on("e2", "echo ETCD_QUOTA_BACKEND_BYTES=33554432 >>/etc/etcd.env; systemctl restart etcd")
 		const fill = "set -a; . /etc/etcd.env; " +
 			"for i in $(seq 99); do head -c 1000000 /dev/zero | etcdctl put filler; done"

@@ -24,6 +24,17 @@ func TestKubeadm(t *testing.T) {
 	step("refuses to remove a node that others need", refusesToRemoveWhatOthersNeed)
 	step("etcd's own commands", etcdCommands)
 	step("renews certificates, although killed, and drops no write", renewsCertificates)
+	step("swaps the leader for a spare, although killed, and drops no write", swapsTheLeader)
+}
+
+// TestKubeadmResizes has the other ways in which the same control plane gains and loses nodes.
+func TestKubeadmResizes(t *testing.T) {
+	soakOnly(t)
+	r := up(t, lab.Kubeadm)
+	hosts := r.hosts("cp5 cp4 cp3 cp2 cp1", "w1 w2", "")
+	step := func(name string, test func(rig, string)) { r.step(name, func(r rig) { test(r, hosts) }) }
+	r.get("cp-lb sync --yes --prune" + hosts)
+
 	step("ends a join that cannot succeed, and rolls it back", endsAJoinThatCannotSucceed)
 	step("aborts a join on Ctrl-C", abortsAJoinOnCtrlC)
 	step("grows to five, although killed during a join, and drops no write", growsToFive)

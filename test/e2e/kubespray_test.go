@@ -100,6 +100,7 @@ func aStaleProxyCutsAWorkerOff(r rig) {
 }
 
 func aBriefNotReadyIsNoticed(r rig) {
+	soakOnly(r) // It tests the tests, which seldom change.
 	workers := r.watchWorkers()
 	// The kubelet corrects this at its next update.
 	r.get("patch node w2 --subresource status -p", `{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`)

@@ -95,7 +95,6 @@ func endsARestartThatCannotSucceed(r rig, hosts string) {
 }
 
 func swapsTheOldest(r rig, hosts string) {
-	soakOnly(r)
 	oldest := byAge(r.diagnoses(hosts, "Healthy"))[0]
 	load := r.write(r.lab.Kubeconfig())
 	const replaceOne = "cp-rollout --expired --max-age 1m --allow-short-max-age --max-replacements 1 --yes"
@@ -110,7 +109,6 @@ func swapsTheOldest(r rig, hosts string) {
 
 // renewsTheExpired renews certificates while the API is down, so there is nowhere to keep a lock.
 func renewsTheExpired(r rig, hosts string) {
-	soakOnly(r)
 	for _, node := range strings.Fields(r.members(hosts)) {
 		r.shortenCertificate(node, pki+"apiserver.crt", -time.Second)
 	}

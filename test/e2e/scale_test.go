@@ -156,6 +156,22 @@ func (r rig) holdsNothingOfTheCluster(host string) {
 	r.holds(host, "! systemctl is-enabled k8s-certs-renew.timer")
 }
 
+func swapsTheLeader(r rig, hosts string) {
+	customizeForJoin(r)
+	r.kubectl("cp-etcd move-leader cp1 --yes" + hosts).exits(0)
+	load := r.writeEverywhere()
+	r.despiteKills("cp-scale --yes --replicas 3 --remove cp1 --set-aside-leftovers"+hosts+joinFlags).
+		says(0, "Replace cp1 with cp4", "verified snapshot", "leadership away from cp1").logged()
+	load.settled().noneDropped(leaderMove, apiServerStop)
+	r.equal("pool", r.pool(), "cp2 cp3 cp4")
+	r.diagnoses(hosts, "Healthy")
+	r.usersAreWell()
+	r.resolvesEndpointTo("w1", "cp2 cp3 cp4")
+	r.isLikeItsPeers("cp4")
+	r.holdsNothingOfTheCluster("cp1")
+	r.leavesNothingBehind()
+}
+
 func growsToFive(r rig, hosts string) {
 	customizeForJoin(r)
 	load := r.writeEverywhere()
@@ -254,7 +270,6 @@ func swapsTheLastOriginalNode(r rig, hosts string) {
 }
 
 func replacesAHostThatIsOff(r rig, hosts string) {
-	soakOnly(r)
 	r.must(r.lab.Host("cp4").Stop())
 	r.diagnoses(hosts, "Unhealthy node.down@cp4")
 	r.scale(hosts, "--replicas 3").says(1, "--remove cp4")
