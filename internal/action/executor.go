@@ -26,6 +26,7 @@ import (
 type Options struct {
 	inspect.Settings
 	Snapshots Snapshots
+	Backups   Backups
 	// AbortHandovers has unfinished handovers undone, and not finished.
 	AbortHandovers bool
 }
@@ -129,6 +130,7 @@ func handlers() map[plan.Action]handler {
 		plan.RemoveVIPPeer: {long, task.removeVIPPeer},
 
 		plan.SaveSnapshot:   {day, task.saveSnapshot},
+		plan.SaveBackup:     {day, task.saveBackup},
 		plan.AddLearner:     {call, task.addLearner},
 		plan.PromoteLearner: {call, task.promoteLearner},
 		plan.MoveLeaderFrom: {call, task.moveLeaderFrom},

@@ -33,18 +33,35 @@ type Snapshots struct {
 
 func size(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }
 
-func (t task) saveSnapshot(ctx context.Context) error {
+func (t task) snapshotSource() (*cluster.Endpoint, error) {
 	from := ""
 	if t.target != nil {
 		from = t.target.Name
 	}
 	source := plan.SnapshotSource(t.snapshot, from)
 	if source == nil {
-		return errors.New("no voting etcd member answers")
+		return nil, errors.New("no voting etcd member answers")
+	}
+	return source, nil
+}
+
+func (t task) saveSnapshot(ctx context.Context) error {
+	source, err := t.snapshotSource()
+	if err != nil {
+		return err
 	}
 	ctx, cancel := progress.Interruptible(ctx)
 	defer cancel()
+	return t.withTransfer(ctx, source, func(transfer etcd.Transfer) error {
+		if t.Snapshots.Stream != nil {
+			return t.streamSnapshot(ctx, transfer)
+		}
+		return t.saveToFile(ctx, transfer, "etcd-"+source.ClusterID.String()+"-")
+	})
+}
 
+// withTransfer prepares a download from a member, by the route on which it has answered.
+func (t task) withTransfer(ctx context.Context, source *cluster.Endpoint, use func(etcd.Transfer) error) error {
 	client := t.Member(source.ID)
 	transfer := etcd.Transfer{
 		StallLimit: snapshotStallLimit,
@@ -69,10 +86,7 @@ func (t task) saveSnapshot(ctx context.Context) error {
 		transfer.Source = pod
 		transfer.Interval = 3 * time.Second // Each question starts a process on the node.
 	}
-	if t.Snapshots.Stream != nil {
-		return t.streamSnapshot(ctx, transfer)
-	}
-	return t.saveToFile(ctx, transfer, "etcd-"+source.ClusterID.String()+"-")
+	return use(transfer)
 }
 
 func (t task) noPodForSnapshot(ctx context.Context, cause error) error {
@@ -80,7 +94,7 @@ func (t task) noPodForSnapshot(ctx context.Context, cause error) error {
 		return cause
 	}
 	ways := "give --ssh, -i INVENTORY, or etcd's certificates with --etcd-cacert, --etcd-cert and --etcd-key"
-	if t.target == nil { // The snapshot only precedes another change.
+	if t.target == nil && t.Backups.Store == nil { // The snapshot only precedes another change.
 		ways += "; or go on without one, with --no-snapshot"
 	}
 	return retry.Permanentf("with a kubeconfig alone a snapshot needs a pod: %w. Instead, %s", cause, ways)

@@ -94,6 +94,8 @@ type Host struct {
 	// ControlPlane is true if the files suffice to run an apiserver.
 	ControlPlane    bool   `json:"controlPlane,omitempty"`
 	CertificatesDir string `json:"certificatesDir,omitempty"`
+	// EncryptionConfig is the file that the apiserver's --encryption-provider-config names, if any.
+	EncryptionConfig string `json:"encryptionConfig,omitempty"`
 	// EtcdEnvFile is set where systemd runs etcd.
 	EtcdEnvFile string `json:"etcdEnvFile,omitempty"`
 	// Links holds the symbolic links to directories in /etc/kubernetes, with their absolute targets.
@@ -177,7 +179,8 @@ func (h *Host) validate() error {
 	if strings.Contains(h.Name, "/") || !ValidPath("/"+h.Name) {
 		return fmt.Errorf("%q cannot be the name of a host", h.Name)
 	}
-	paths := slices.DeleteFunc([]string{h.CertificatesDir, h.EtcdEnvFile}, func(path string) bool { return path == "" })
+	paths := []string{h.CertificatesDir, h.EncryptionConfig, h.EtcdEnvFile}
+	paths = slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 	for link, target := range h.Links {
 		paths = append(paths, link, target)
 	}

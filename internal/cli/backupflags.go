@@ -84,3 +84,12 @@ func (a *app) askPassphrase(file string) ([]byte, error) {
 	defer func() { _, _ = fmt.Fprintln(a.Err) }()
 	return term.ReadPassword(int(in.Fd()))
 }
+
+// open returns the directory or the bucket at a location, without contacting it.
+func (f *s3Flags) open(a *app, location string) (backup.Store, error) {
+	options, err := f.options(a)
+	if err != nil {
+		return nil, err
+	}
+	return backup.OpenStore(location, options)
+}

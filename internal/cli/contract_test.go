@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/kubectlcp/kubectl-cp/internal/backup/trial"
 	"github.com/kubectlcp/kubectl-cp/internal/cli/ui"
 	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/internal/operation/rollout"
@@ -28,7 +29,10 @@ func everyCommand() []*cobra.Command {
 	a := &app{prefix: "kubectl cp-"}
 	for _, verb := range a.verbs() {
 		root := a.rootCommand(verb)
-		all = append(append(all, root), root.Commands()...)
+		all = append(all, root)
+		for _, sub := range root.Commands() {
+			all = append(append(all, sub), sub.Commands()...)
+		}
 	}
 	install, _, _ := (&app{prefix: "clusterctl cp "}).rootCommand("").Find([]string{"install"})
 	return append(all, install)
@@ -66,6 +70,7 @@ func TestCommandsFlagsAndJSONFieldsOnlyGrow(t *testing.T) {
 	for kind, document := range map[string]any{
 		"HealthReport": health.Report{}, "HealthReportList": ui.ReportList{}, "Operation": operation.Result{},
 		"BalancerStatus": ui.PoolStatus{}, "MemberList": ui.MemberList{}, "RolloutReport": rollout.Report{},
+		"BackupList": ui.BackupList{}, "BackupReport": trial.Report{},
 	} {
 		have = append(have, jsonFields("json "+kind, reflect.TypeOf(document))...)
 	}

@@ -27,13 +27,14 @@ cp-etcd defrag
 cp-etcd disarm
 
 # A backup of a Cluster API cluster
-cp-etcd snapshot prod.db --capi-cluster prod
+cp-etcd backup --capi-cluster prod --to backups
 
-# A compressed backup, with no copy on any disk before it
+# A compressed snapshot, with no copy on any disk before it
 cp-etcd snapshot - | gzip > backup.db.gz`),
 	}
 	group.AddCommand(a.membersCommand(), a.snapshotCommand(), a.moveLeaderCommand(), a.removeCommand(),
 		a.defragCommand(), a.disarmCommand())
+	group.AddCommand(a.backupCommand())
 	requireSubcommand(group)
 	return group
 }

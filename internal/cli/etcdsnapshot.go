@@ -40,11 +40,15 @@ a short-lived pod in kube-system, which writes nothing to its node.`,
 		}
 		return c.run(ctx, c.SaveSnapshot(*from, notes...), action.Options{Snapshots: destination})
 	})
-	// A download ends when it stalls, so a slow link needs no other limit.
+	withoutTimeout(command)
+	return command
+}
+
+// withoutTimeout is for a download, which ends when it stalls, so that a slow link needs no other limit.
+func withoutTimeout(command *cobra.Command) {
 	timeout := command.Flags().Lookup("timeout")
 	timeout.DefValue = "0s"
 	_ = timeout.Value.Set(timeout.DefValue)
-	return command
 }
 
 // snapshotFile checks where the snapshot is to go, and reports whether that replaces one.

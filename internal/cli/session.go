@@ -87,7 +87,7 @@ func (s *session) loadFiles() (err error) {
 		return err
 	}
 	err = cmp.Or(s.loadKubeconfig(), s.checkBalancer())
-	hasHosts := s.Hosts != nil && len(s.Hosts.Inventory.Hosts) > 0
+	hasHosts := s.Hosts != nil && len(s.Hosts.Inventory.Hosts) > 0 || s.flags.Changed(hostRootFlag)
 	if err == nil && s.ContextAPI == nil && (s.capiCluster != "" || !hasHosts && len(s.EtcdEndpoints) == 0) {
 		return errNoKubeconfig
 	}

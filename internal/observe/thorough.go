@@ -14,7 +14,9 @@ func (ob *observation) thoroughProbes() []func(context.Context) {
 	if !ob.options.Thorough {
 		return nil
 	}
-	return []func(context.Context){}
+	return []func(context.Context){
+		ob.readBackups,
+	}
 }
 
 // notChecked records that a thorough probe was denied or got no answer, which is no fault of the cluster's.

@@ -39,6 +39,8 @@ type Result struct {
 	Notes []string  `json:"notes,omitempty"`
 	Hint  string    `json:"hint,omitempty"`
 	Plan  *Proposal `json:"plan,omitempty"`
+	// Location is the path or the URL of the backup that cp-etcd backup has made.
+	Location string `json:"location,omitempty"`
 	// PlanShown is true if the Prompter has shown the plan already.
 	PlanShown bool `json:"-"`
 	// Err is the error behind the status Refused or Stopped.

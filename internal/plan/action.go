@@ -62,6 +62,7 @@ const (
 // The actions on etcd.
 const (
 	SaveSnapshot   Action = "snapshot"
+	SaveBackup     Action = "backup"
 	AddLearner     Action = "add-learner"
 	PromoteLearner Action = "promote-member"
 	MoveLeaderFrom Action = "move-leader"

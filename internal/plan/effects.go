@@ -90,7 +90,7 @@ func (a Action) Effects() (effects Effects, known bool) {
 		ClearDrained, SetMonitor,
 		DivertClients, ReturnClients, VerifyNode, EndTurn,
 		StopStandby, ResumeVIP, RemoveVIP, RemoveVIPPeer,
-		SaveSnapshot, Compact, Disarm,
+		SaveSnapshot, SaveBackup, Compact, Disarm,
 		Uncordon, DeleteNode, RemoveRole, VerifyKubelets,
 		PullImages, MoveStaleFiles, StartAPIServer, SetKubeadmEndpoints, RenewCertificates, EndRenewal,
 		InstallEtcd, StartEtcd:

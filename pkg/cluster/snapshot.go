@@ -32,6 +32,8 @@ type Snapshot struct {
 	Groups []Group `json:"groups,omitempty"`
 	// Operation is the change that is running or was interrupted, if any.
 	Operation *Operation `json:"operation,omitempty"`
+	// Backups is nil if none is recorded, or the record was not read.
+	Backups *Backups `json:"backups,omitempty"`
 	// ReadErrors lists the objects that could not be read.
 	ReadErrors []ReadError `json:"gaps,omitempty"`
 	// NotChecked lists what a thorough observation was not allowed to look at, or got no answer about.

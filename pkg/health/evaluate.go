@@ -64,6 +64,7 @@ func Evaluate(s *cluster.Snapshot, options Options) Report {
 	e.checkVersions()
 	e.checkBalancer()
 	e.checkVirtualIP()
+	e.checkBackups()
 	e.checkHooks()
 	e.checkOperation()
 	return e.report()
@@ -112,6 +113,7 @@ func (e *evaluator) report() Report {
 		API:        e.API,
 		VirtualIP:  e.VirtualIP,
 		Operation:  e.Operation,
+		Backups:    e.Backups,
 		Findings:   []Finding{},
 		Etcd:       e.etcdReport(),
 		NotRead:    e.certificatesNotRead(),

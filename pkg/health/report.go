@@ -54,6 +54,8 @@ type Report struct {
 	Operation *cluster.Operation `json:"operation,omitempty"`
 	// VirtualIP is nil unless keepalived or kube-vip was found on the nodes.
 	VirtualIP *cluster.VirtualIP `json:"virtualIP,omitempty"`
+	// Backups is nil unless cp-etcd backup has recorded a run in the cluster.
+	Backups *cluster.Backups `json:"backups,omitempty"`
 	// NotRead lists the certificates whose expiry this report does not cover.
 	NotRead []string `json:"notRead,omitempty"`
 	// NotChecked lists the checks that were left out, and why. They do not count towards the verdict.

@@ -59,7 +59,7 @@ func (p *process) Do(_ context.Context, op *plan.Operation, step plan.Step, s *c
 
 func (t task) take() error {
 	switch t.Action {
-	case plan.SaveSnapshot, plan.PullImages:
+	case plan.SaveSnapshot, plan.SaveBackup, plan.PullImages:
 		return nil
 	case plan.MarkForDeletion, plan.UnmarkForDeletion, plan.AddPreDrainHook, plan.RemovePreDrainHook,
 		plan.AddPreTerminateHook, plan.RemovePreTerminateHook:

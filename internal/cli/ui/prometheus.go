@@ -59,6 +59,7 @@ func metrics(reports []health.Report) string {
 		member    = gauge("etcd_member_up", "Whether an etcd member answered well. Absent when it could not be asked.")
 		size      = gauge("etcd_db_size_bytes", "The size of a member's database.")
 		quota     = gauge("etcd_quota_bytes", "The size at which a member refuses writes.")
+		backedUp  = gauge("last_backup_timestamp_seconds", "When the last good backup was taken.")
 		expires   = gauge("certificate_expiry_timestamp_seconds",
 			"When the first of a node's certificates that were read expires.")
 	)
@@ -72,6 +73,9 @@ func metrics(reports []health.Report) string {
 		}
 		checked.add(r.Time.Unix(), with()...)
 		tolerance.add(int64(r.FaultTolerance), with()...)
+		if r.Backups != nil && r.Backups.Last != nil {
+			backedUp.add(r.Backups.Last.Time.Unix(), with()...)
+		}
 		for _, f := range r.Findings {
 			findings.add(1, with("check", f.Check, "severity", string(f.Severity), "subject", f.Subject)...)
 		}

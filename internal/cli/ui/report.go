@@ -45,7 +45,7 @@ func drawReport(width int, r *health.Report, wide bool) string {
 	if len(r.NotChecked) > 0 {
 		sections = append(sections, notChecked(width, r.NotChecked))
 	}
-	return strings.Join(append(sections, verdict(width, r)), "\n")
+	return strings.Join(append(sections, lastBackup(width, r)+verdict(width, r)), "\n")
 }
 
 // notChecked gives each reason once, after all that it kept from being checked.

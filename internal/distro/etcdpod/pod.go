@@ -4,6 +4,8 @@
 // a file, and etcd's gRPC proxy refuses kubeadm's certificates because they have a common name. So
 // a short-lived pod runs etcdctl from that image under the node's own shell. No key leaves the node,
 // and the snapshot never touches its disk.
+//
+// A backup needs the keys too, and reads them through a second pod of that kind.
 package etcdpod
 
 import (
@@ -31,7 +33,7 @@ const (
 	heartbeatInterval = 10 * time.Second
 )
 
-// Pod is a running pod that can stream one snapshot.
+// Pod is a running pod that can stream one snapshot, or read its node's files.
 type Pod struct {
 	api  *kube.API
 	name string
@@ -40,18 +42,23 @@ type Pod struct {
 
 // Start runs a pod beside the etcd pod of that name, for the member at url. The caller must delete it.
 func Start(ctx context.Context, api *kube.API, etcdPod, url string) (*Pod, error) {
+	return start(ctx, &Pod{api: api, url: url}, etcdPod, snapshotPod)
+}
+
+func start(
+	ctx context.Context, p *Pod, staticPod string, build func(*corev1.Pod, *corev1.Node) (*corev1.Pod, error),
+) (*Pod, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	p := &Pod{api: api, url: url}
-	model, err := p.pods().Get(ctx, etcdPod, metav1.GetOptions{})
+	model, err := p.pods().Get(ctx, staticPod, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
-	node, err := api.Conn().CoreV1().Nodes().Get(ctx, model.Spec.NodeName, metav1.GetOptions{})
+	node, err := p.api.Conn().CoreV1().Nodes().Get(ctx, model.Spec.NodeName, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
-	pod, err := snapshotPod(model, node)
+	pod, err := build(model, node)
 	if err != nil {
 		return nil, err
 	}

@@ -43,53 +43,61 @@ func snapshotPod(etcd *corev1.Pod, node *corev1.Node) (*corev1.Pod, error) {
 	security.AllowPrivilegeEscalation = new(false)
 	security.Privileged = nil
 
-	volumes := []corev1.Volume{{
-		Name:         "work",
-		VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}},
-	}}
-	mounts := []corev1.VolumeMount{{Name: "work", MountPath: "/work"}}
-	mount := func(name, from, to string, kind corev1.HostPathType) {
-		source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: from, Type: &kind}}
-		volumes = append(volumes, corev1.Volume{Name: name, VolumeSource: source})
-		mounts = append(mounts, corev1.VolumeMount{Name: name, MountPath: to, ReadOnly: true})
-	}
+	pod := podBeside(etcd, mainScript)
+	pod.Spec.SecurityContext = etcd.Spec.SecurityContext
+	pod.Spec.Containers[0].SecurityContext = security
 	for _, flag := range []string{"trusted-ca-file", "cert-file", "key-file"} {
 		file := pathOnNode(etcd, kube.Flag(etcd, flag))
 		if file == "" {
 			return nil, fmt.Errorf("the --%s of pod %s is not a file on its node", flag, etcd.Name)
 		}
-		mount(flag, file, "/tls/"+flag, corev1.HostPathFile)
+		mountFromNode(pod, flag, file, "/tls/"+flag, corev1.HostPathFile)
 	}
-	for _, dir := range shellDirs(node.Status.NodeInfo) {
-		mount("host"+strings.ReplaceAll(dir, "/", "-"), dir, dir, corev1.HostPathDirectory)
-	}
+	mountShell(pod, node)
+	return pod, nil
+}
 
+// podBeside returns a pod that runs a script on the model's node, in its image. It needs [mountShell].
+func podBeside(model *corev1.Pod, script string) *corev1.Pod {
+	inMemory := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			GenerateName: name + "-",
-			Namespace:    etcd.Namespace,
+			Namespace:    model.Namespace,
 			Labels:       map[string]string{labelKey: name},
 		},
 		Spec: corev1.PodSpec{
-			NodeName:                     node.Name,
+			NodeName:                     model.Spec.NodeName,
 			HostNetwork:                  true,
 			RestartPolicy:                corev1.RestartPolicyNever,
 			Tolerations:                  []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 			AutomountServiceAccountToken: new(false),
 			EnableServiceLinks:           new(false),
-			SecurityContext:              etcd.Spec.SecurityContext,
-			Volumes:                      volumes,
+			Volumes:                      []corev1.Volume{{Name: "work", VolumeSource: inMemory}},
 			Containers: []corev1.Container{{
 				Name:                     container,
-				Image:                    model.Image,
+				Image:                    model.Spec.Containers[0].Image,
 				ImagePullPolicy:          corev1.PullIfNotPresent,
-				Command:                  []string{"/bin/sh", "-c", mainScript},
-				SecurityContext:          security,
-				VolumeMounts:             mounts,
+				Command:                  []string{"/bin/sh", "-c", script},
+				VolumeMounts:             []corev1.VolumeMount{{Name: "work", MountPath: "/work"}},
 				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 			}},
 		},
-	}, nil
+	}
+}
+
+func mountShell(pod *corev1.Pod, node *corev1.Node) {
+	for _, dir := range shellDirs(node.Status.NodeInfo) {
+		mountFromNode(pod, "host"+strings.ReplaceAll(dir, "/", "-"), dir, dir, corev1.HostPathDirectory)
+	}
+}
+
+// mountFromNode adds a read-only mount.
+func mountFromNode(pod *corev1.Pod, name, from, to string, kind corev1.HostPathType) {
+	source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: from, Type: &kind}}
+	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
+	c := &pod.Spec.Containers[0]
+	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: to, ReadOnly: true})
 }
 
 // shellDirs are the node's directories that its shell needs. etcd's binaries are in none of them.

@@ -1,0 +1,7 @@
+package health
+
+// The checks on backups.
+const (
+	CheckBackupFailed  = "backup.failed"
+	CheckBackupOverdue = "backup.overdue"
+)
