@@ -170,8 +170,14 @@ func (s kubesprayStory) replacesTheThirdNode(r rig) {
 
 func replacesANodeWithNoInventory(r rig) {
 	soakOnly(r)
-	s := kubesprayStory{hosts: r.sshFlags(), add: " --add " + r.lab.Host("cp3").Address}
-	s.replace(r, "cp4", "cp1 cp2 cp3", func() { s.swap(r, "cp4").says(0, "Point the API's clients").logged() })
+	nodes := strings.Fields(r.nodes())
+	leaver := nodes[1]
+	afterwards := r.nodesAfterSwap(leaver)
+	spare := slices.DeleteFunc(strings.Fields(afterwards), func(name string) bool {
+		return slices.Contains(nodes, name)
+	})[0]
+	s := kubesprayStory{hosts: r.sshFlags(), add: " --add " + r.lab.Host(spare).Address}
+	s.replace(r, leaver, afterwards, func() { s.swap(r, leaver).says(0, "Point the API's clients").logged() })
 }
 
 // nodesAfterSwap relies on the profile's four hosts, of which one is always spare.
