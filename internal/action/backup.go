@@ -107,7 +107,7 @@ func doubtAbout(s *cluster.Snapshot, source *cluster.Endpoint) string {
 func classifyBackupError(err error) error {
 	lasting := []error{
 		backup.ErrUnfit, backup.ErrDamaged, backup.ErrNoSpace, backup.ErrRejected, backup.ErrNoCredentials,
-		etcd.ErrNearQuota,
+		backup.ErrUntrusted, etcd.ErrNearQuota,
 	}
 	localFault := errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError))
 	if localFault || slices.ContainsFunc(lasting, func(known error) bool { return errors.Is(err, known) }) {

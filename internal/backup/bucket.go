@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/md5" // S3 checks each part with it, and a bucket with Object Lock demands that.
+	"crypto/tls"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -56,13 +57,20 @@ func (b *bucket) String() string { return strings.TrimSuffix(b.locate(""), "/") 
 
 func (b *bucket) locate(name string) string { return "s3://" + b.name + "/" + b.prefix + name }
 
-// ErrRejected marks a request that the S3 server has understood and turned down.
-var ErrRejected = errors.New("the server refused")
+var (
+	// ErrRejected marks a request that the S3 server has understood and turned down.
+	ErrRejected = errors.New("the server refused")
+	// ErrUntrusted means that the server's certificate could not be verified.
+	ErrUntrusted = errors.New("the S3 server is not trusted")
+)
 
 // explain names the request, which the server's message does not.
 func (b *bucket) explain(verb, name string, err error) error {
 	if err == nil {
 		return nil
+	}
+	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Errorf("%w: %w; check its name, or give its CA with --s3-cacert", ErrUntrusted, untrusted.Err)
 	}
 	response, ok := errors.AsType[minio.ErrorResponse](err)
 	isTransient := response.StatusCode >= 500 || response.StatusCode == http.StatusTooManyRequests ||
@@ -101,7 +109,21 @@ func (b *bucket) stat(ctx context.Context) (size int64, found bool) {
 
 func (b *bucket) open(ctx context.Context, name string) (io.ReadCloser, error) {
 	body, _, _, err := b.core.GetObject(ctx, b.name, b.prefix+name, minio.GetObjectOptions{})
-	return body, b.explain("read", name, err)
+	if err != nil {
+		return nil, b.explain("read", name, err)
+	}
+	return download{body}, nil
+}
+
+// download keeps a lost connection from reading like an archive that ends early.
+type download struct{ io.ReadCloser }
+
+func (d download) Read(data []byte) (int, error) {
+	n, err := d.ReadCloser.Read(data)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = fmt.Errorf("the download broke off: %w", err)
+	}
+	return n, err
 }
 
 // remove deletes the mark first, so that what an interruption leaves does not count, and goes with the next pruning.

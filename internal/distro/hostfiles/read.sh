@@ -9,9 +9,9 @@ show='max=$1; shift
 for file; do
 	facts=$(stat -L -c "%a %u %g %s" "$file") || continue
 	if [ "${facts##* }" -gt "$max" ]; then printf "oversized\0%s\0\0" "$file"; continue; fi
-	printf "file\0%s\0%s\n" "$file" "$facts"
-	base64 "$file" || echo "!"
-	printf "\0"
+	# A file that has just been renamed away, as the temporary one of an editor is, must not fail the rest.
+	content=$(base64 "$file") || { [ -e "$file" ] || continue; content="!"; }
+	printf "file\0%s\0%s\n%s\0" "$file" "$facts" "$content"
 done'
 
 each_file() {

@@ -92,6 +92,9 @@ func (w *walk) read(name string, depth int) error {
 			continue
 		}
 		content, err := os.ReadFile(found.local)
+		if errors.Is(err, fs.ErrNotExist) { // It has just been renamed away.
+			continue
+		}
 		if err != nil {
 			return err
 		}
