@@ -3,6 +3,7 @@ package yamlfile
 import (
 	"regexp"
 	"strings"
+	"sync"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -149,11 +150,12 @@ func (r *Reader) addOnce(v *Value, e Entry) {
 	v.add(e)
 }
 
-var plainKey = regexp.MustCompile(`^[\w.][\w.-]{0,252}$`)
+// plainKey is compiled on demand, since that takes a millisecond and every command would pay for it.
+var plainKey = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.][\w.-]{0,252}$`) })
 
 // ShownKey returns a key for a message, unless it looks like something else.
 func ShownKey(key string) string {
-	if plainKey.MatchString(key) {
+	if plainKey().MatchString(key) {
 		return key
 	}
 	return "(not a valid name)"
