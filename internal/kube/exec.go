@@ -19,6 +19,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/internal/probe/hedge"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 // Command is a process to run in a container. No shell is involved.
@@ -45,6 +46,11 @@ func (a *API) Exec(ctx context.Context, command Command) ([]byte, error) {
 		}
 		var started atomic.Bool
 		stdout, err := a.Conn().exec(ctx, command, func() { started.Store(true); running.Add(1) })
+		// An apiserver accepts a WebSocket before it calls the kubelet, which may then turn it down and take another.
+		if started.Load() && err != nil && probe.Classify(err).Reason == cluster.ReasonKubeletRejected {
+			running.Add(-1)
+			return output{err: err}, false
+		}
 		return output{value: stdout, err: err}, started.Load()
 	}
 	best := hedge.Race(ctx, delay, func(o output) int { return probe.Rank(probe.Classify(o.err)) }, repeat(attempt)...)

@@ -84,7 +84,8 @@ func repeat[T any](attempt hedge.Attempt[outcome[T]]) []hedge.Attempt[outcome[T]
 		if result.err != nil && !settled {
 			cause := probe.Unknown(result.err)
 			rejected := cause.Denied != "" || cause.Reason == cluster.ReasonUnauthenticated
-			settled = cause.Reason == cluster.ReasonThrottled || rejected && rejections.Add(1) > 1
+			final := cause.Reason == cluster.ReasonThrottled || cause.Reason == cluster.ReasonDisabled
+			settled = final || rejected && rejections.Add(1) > 1
 		}
 		return result, settled
 	}

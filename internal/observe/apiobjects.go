@@ -166,6 +166,7 @@ func readLease(ctx context.Context, conn *kube.Conn, component string) (*cluster
 		Component: component,
 		Holder:    node,
 		Renewed:   lease.Spec.RenewTime.Time,
+		Acquired:  ptr.Deref(lease.Spec.AcquireTime, metav1.MicroTime{}).Time,
 		Duration:  time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second,
 	}, nil
 }

@@ -1,13 +1,12 @@
 package observe
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"slices"
 	"sync"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
@@ -35,7 +34,7 @@ func (ob *observation) probeHosts(ctx context.Context, externalEtcd []string) {
 		all.Go(func() { node.Kubelet = ob.probeKubelet(ctx, h) })
 		all.Go(func() {
 			reply := ob.probeAPIServer(ctx, h)
-			node.APIServer.Probe = reply.result
+			node.APIServer.Probe, h.apiServer = reply.result, reply.caller
 			if reply.served != nil {
 				node.Certificates = append(node.Certificates, cluster.Certificate{
 					Name:     kube.APIServer,
@@ -45,18 +44,24 @@ func (ob *observation) probeHosts(ctx context.Context, externalEtcd []string) {
 			}
 		})
 		all.Go(func() {
-			node.ControllerManager.Probe = ob.probeComponent(ctx, h, kube.ControllerManager, controllerManagerPort)
+			node.ControllerManager.Probe, h.controllerManager = ob.probeComponent(ctx, h, kube.ControllerManager)
 		})
-		all.Go(func() { node.Scheduler.Probe = ob.probeComponent(ctx, h, kube.Scheduler, schedulerPort) })
+		all.Go(func() { node.Scheduler.Probe, h.scheduler = ob.probeComponent(ctx, h, kube.Scheduler) })
 	}
+	go func() {
+		all.Wait()
+		close(ob.componentsProbed)
+	}()
 	ob.probeEtcd(ctx, externalEtcd)
-	all.Wait()
+	<-ob.componentsProbed
 	awaitPeerChecks()
 }
 
 type reply struct {
 	result cluster.ProbeResult
 	served *x509.Certificate
+	// caller reaches the process again with the probe's credentials, and anonymous does so without.
+	caller, anonymous *kube.Caller
 }
 
 func (ob *observation) race(ctx context.Context, h *hostInfo, attempts []hedge.Attempt[reply]) reply {
@@ -91,12 +96,14 @@ func (ob *observation) onLoopback(
 			}
 			began, late := time.Now(), ob.startsLate(ctx, h.name)
 			r.result, r.served = client.Ask(ctx)
+			r.caller = client.Caller()
 			ob.recordLatency(began, r.result)
 			if late {
 				r.result = ignoreTimeout(r.result)
 			}
 			if r.result.State == cluster.Refused && !listens {
-				r.result = cluster.ProbeResult{Cause: "it does not listen on the loopback interface"}
+				const cause = "it does not listen on the loopback interface"
+				r.result = cluster.ProbeResult{Reason: cluster.ReasonDisabled, Cause: cause}
 			}
 			return r, r.result.Responded()
 		})
@@ -108,10 +115,6 @@ type probeFactory func(probe.DialFunc) (*kube.Probe, error)
 
 func anonymous(url string) probeFactory {
 	return func(dial probe.DialFunc) (*kube.Probe, error) { return kube.AnonymousProbe(url, dial), nil }
-}
-
-func listensOnLoopback(pod *corev1.Pod) bool {
-	return slices.Contains([]string{"", "0.0.0.0", "::", "127.0.0.1"}, kube.Flag(pod, "bind-address"))
 }
 
 func (ob *observation) probeKubelet(ctx context.Context, h *hostInfo) cluster.ProbeResult {
@@ -129,34 +132,56 @@ func (ob *observation) probeKubelet(ctx context.Context, h *hostInfo) cluster.Pr
 			return reply{result: result}, result.OK()
 		})
 	}
-	return ob.race(ctx, h, attempts).result
+	result := ob.race(ctx, h, attempts).result
+	switch {
+	case result.State == cluster.Refused && h.ssh != nil && !byProxy && ob.kubeletListens(ctx, h):
+		return cluster.ProbeResult{State: cluster.OK}
+	case result.Reason == cluster.ReasonKubeletRejected:
+		// It has turned down our apiserver. A port-forward may have come through another.
+		attempts = ob.onLoopback(h, ob.tunnels(ctx, h), kubeletHealthPort, false, "kubelet",
+			anonymous("http://localhost/healthz"))
+		if forwarded := ob.race(ctx, h, attempts).result; kube.Replied(forwarded) {
+			return forwarded
+		}
+	}
+	return result
 }
 
 func (ob *observation) probeAPIServer(ctx context.Context, h *hostInfo) reply {
 	newProbe := anonymous("https://localhost/readyz")
 	if ob.API != nil {
-		newProbe = ob.API.APIServerProbe
+		newProbe = ob.apiServerProbe
 	}
-	listens := listensOnLoopback(h.spec(kube.APIServer))
-	attempts := ob.onLoopback(h, ob.tunnels(ctx, h), h.node.APIPort, listens, kube.APIServer, newProbe)
+	pod := h.spec(kube.APIServer)
+	attempts := ob.onLoopback(h, ob.tunnelsTo(ctx, h, pod), h.node.APIPort, refusalCounts(pod), kube.APIServer, newProbe)
+	var others []hedge.Attempt[reply]
 	if ob.conn != nil && h.object != nil {
-		attempts = append(attempts, func(ctx context.Context) (reply, bool) {
-			late := ob.startsLate(ctx, h.name)
-			result := ob.conn.NodeReadyz(ctx, h.name, h.node.APIPort)
-			if late {
-				result = ignoreTimeout(result)
-			}
-			return reply{result: result}, result.Responded()
-		})
+		others = []hedge.Attempt[reply]{ob.byNodeProxy(h, pod, h.node.APIPort, "/readyz"), ob.dialAPIServer(h)}
 	}
+	if boundAddress(pod) != "" { // No port-forward shows its certificate, and the proxy does not either.
+		slices.Reverse(others)
+	}
+	attempts = append(attempts, others...)
 	return ob.probeReadyz(ctx, probeKey{h.name, kindAPIServer}, func() reply { return ob.race(ctx, h, attempts) })
 }
 
+// probeComponent also returns a Caller for the process, or nil.
 func (ob *observation) probeComponent(
-	ctx context.Context, h *hostInfo, component string, port int,
-) cluster.ProbeResult {
+	ctx context.Context, h *hostInfo, component string,
+) (cluster.ProbeResult, *kube.Caller) {
 	pod := h.spec(component)
-	attempts := ob.onLoopback(h, ob.tunnels(ctx, h), portOf(pod, port), listensOnLoopback(pod), component,
+	port := portOf(pod, controllerManagerPort)
+	if component == kube.Scheduler {
+		port = portOf(pod, schedulerPort)
+	}
+	attempts := ob.onLoopback(h, ob.tunnelsTo(ctx, h, pod), port, refusalCounts(pod), component,
 		anonymous("https://localhost/healthz"))
-	return ob.race(ctx, h, attempts).result
+	if boundAddress(pod) != "" && ob.conn != nil && h.object != nil {
+		attempts = append(attempts, ob.byNodeProxy(h, pod, port, "/healthz"))
+	}
+	r := ob.race(ctx, h, attempts)
+	if r.result.Reason == cluster.ReasonDisabled && ob.askKubeletAbout(ctx, h, component) {
+		return cluster.ProbeResult{State: cluster.OK}, nil
+	}
+	return r.result, cmp.Or(r.caller, r.anonymous)
 }

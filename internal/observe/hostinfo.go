@@ -3,6 +3,7 @@ package observe
 import (
 	"cmp"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
 	"github.com/kubectlcp/kubectl-cp/internal/host"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -30,6 +32,11 @@ type hostInfo struct {
 	// up is set once anything on it has responded. unreachableFromPeer is true if a peer cannot connect to it.
 	up                  atomic.Bool
 	unreachableFromPeer bool
+	// These call the processes on the connections by which they answered. apiServer has the kubeconfig's credentials.
+	apiServer, controllerManager, scheduler *kube.Caller
+	// livePods are the pods as the kubelet lists them.
+	livePods     []corev1.Pod
+	readLivePods sync.Once
 }
 
 func (h *hostInfo) sshTimedOut() bool {

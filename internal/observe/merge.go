@@ -64,7 +64,8 @@ func (ob *observation) addAPIHosts(objects apiObjects, machines capi.State) {
 	}
 	for i := range objects.pods {
 		pod := &objects.pods[i]
-		if pod.Annotations[corev1.MirrorPodAnnotationKey] != "" && pod.Spec.NodeName != "" {
+		isStatic := pod.Annotations[corev1.MirrorPodAnnotationKey] != "" && pod.Spec.NodeName != ""
+		if isStatic && !holdsOverrides(pod, objects.pods) {
 			ob.ensureHost(pod.Spec.NodeName).pods[pod.Labels["component"]] = pod
 		}
 	}

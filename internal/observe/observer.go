@@ -69,6 +69,8 @@ type observation struct {
 	// deadline is how long a request may take in this observation.
 	deadline    time.Duration
 	statusBatch statusBatch
+	// componentsProbed is closed once the nodes have the results of their kubelets and components.
+	componentsProbed chan struct{}
 
 	// previous is the Snapshot of the previous observation, or nil.
 	previous *cluster.Snapshot
@@ -95,6 +97,8 @@ func (o *Observer) newObservation(options Options) *observation {
 		snapshot:    &cluster.Snapshot{Target: o.Clients.Target},
 		members:     map[cluster.ID]etcd.Client{},
 		deadline:    o.Clients.Timeout,
+
+		componentsProbed: make(chan struct{}),
 	}
 	if o.last != nil {
 		ob.previous = o.last.snapshot

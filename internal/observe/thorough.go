@@ -15,6 +15,7 @@ func (ob *observation) thoroughProbes() []func(context.Context) {
 		return nil
 	}
 	return []func(context.Context){
+		ob.probeServing,
 		ob.readBackups,
 	}
 }

@@ -135,6 +135,9 @@ func (r *run) confirm(ctx context.Context, record *store.Record, s *cluster.Snap
 	if isRefusal && resumed {
 		refusal.Hint = "Abort the unfinished operation: " + r.abortCommand()
 	}
+	if err == nil && !resumed && !r.request.Abort {
+		err = r.checkBearing(ctx, record.Operation, p.Steps)
+	}
 	if err != nil {
 		return err
 	}

@@ -67,6 +67,8 @@ type Runner struct {
 	Hints func() health.Options
 	// Actor names whoever runs this process.
 	Actor string
+	// Thorough is true if the Observer can make a thorough observation.
+	Thorough bool
 }
 
 // run is the state of one call of [Runner.Run].

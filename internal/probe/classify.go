@@ -87,6 +87,10 @@ func reasonFor(err error) cluster.Reason {
 		return cluster.ReasonUnauthenticated
 	case apierrors.IsTooManyRequests(err), mentions(err, "etcdserver: too many requests"):
 		return cluster.ReasonThrottled
+	case mentions(err, "forbidden (user=", "http 401: unauthorized", "unable to upgrade connection: unauthorized"):
+		return cluster.ReasonKubeletRejected
+	case mentions(err, "debug endpoints are disabled", "denied the request", "denied request", "executable file not found"):
+		return cluster.ReasonDisabled
 	case timedOut(err):
 		return cluster.ReasonTimeout
 	case mentions(err, "x509: ", "tls: "):

@@ -39,6 +39,12 @@ const (
 	ReasonCheckFailed Reason = "CheckFailed"
 	// ReasonEtcdCheckFailed is ReasonCheckFailed where one of those checks is of etcd.
 	ReasonEtcdCheckFailed Reason = "EtcdCheckFailed"
+	// ReasonDisabled means that the cluster is set up not to allow that way of asking, whoever asks.
+	ReasonDisabled Reason = "Disabled"
+	// ReasonKubeletRejected means that a kubelet turned down the apiserver that relayed the request.
+	ReasonKubeletRejected Reason = "KubeletRejected"
+	// ReasonUndecodable means that an apiserver cannot decrypt or decode an object in etcd.
+	ReasonUndecodable Reason = "Undecodable"
 )
 
 // ProbeResult is a State with its cause.

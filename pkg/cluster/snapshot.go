@@ -30,6 +30,8 @@ type Snapshot struct {
 	ControlPlane *ControlPlane `json:"controlPlane,omitempty"`
 	// Groups holds every Machine of a Cluster API cluster, workers too. It is read only for a rollout.
 	Groups []Group `json:"groups,omitempty"`
+	// Serving is nil unless the observation was thorough, and the API answered.
+	Serving *Serving `json:"serving,omitempty"`
 	// Operation is the change that is running or was interrupted, if any.
 	Operation *Operation `json:"operation,omitempty"`
 	// Backups is nil if none is recorded, or the record was not read.
@@ -78,6 +80,8 @@ type Lease struct {
 	Holder   string        `json:"holder,omitempty"`
 	Renewed  time.Time     `json:"renewed"`
 	Duration time.Duration `json:"duration"`
+	// Acquired is when the holder took it.
+	Acquired time.Time `json:"acquired,omitzero"`
 	// Read is when the Lease was read, if that was before [Snapshot.Time].
 	Read time.Time `json:"read,omitzero"`
 }

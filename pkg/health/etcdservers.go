@@ -41,6 +41,10 @@ func (e *evaluator) checkEtcdOverrides() {
 		return
 	}
 	slices.Sort(others)
+	if e.readsSeparateEtcd() {
+		e.skip("the members of the etcd for Events", "the apiservers can read from it; --etcd-endpoints would ask them")
+		return
+	}
 	message := "--etcd-servers-overrides names a separate etcd, which is neither checked nor scaled: " + list(others)
 	hint := "Check it alone, with its certificates: KUBECONFIG=/dev/null " +
 		Options{}.CommandLine("health", "--etcd-endpoints", strings.Join(others, ","))

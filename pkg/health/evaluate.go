@@ -47,8 +47,10 @@ func Evaluate(s *cluster.Snapshot, options Options) Report {
 	e.checkLeader()
 	e.checkAlarms()
 	e.checkData()
+	e.checkAdmission()
 	e.checkNodes()
 	e.checkAPI()
+	e.checkServing()
 	e.checkLeases()
 
 	e.checkLogin()

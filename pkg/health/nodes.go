@@ -16,6 +16,9 @@ const (
 	crashWindow   = 2 * time.Minute
 	// leaseGrace, on top of a Lease's duration, lets another node take it over.
 	leaseGrace = 10 * time.Second
+	// No leader asks for longer than longestLease, so such a Lease was set by hand, and only keeps the standbys out.
+	longestLease = 5 * time.Minute
+	usualLease   = 15 * time.Second
 )
 
 // podsVisible is false for a distribution that does not run its components as pods.
@@ -188,7 +191,11 @@ func (e *evaluator) checkEtcdPod(node *cluster.Node) {
 func (e *evaluator) checkLeases() {
 	for _, lease := range e.Leases {
 		age := cmp.Or(lease.Read, e.Time).Sub(lease.Renewed)
-		if age <= lease.Duration+leaseGrace {
+		allowed := lease.Duration
+		if allowed > longestLease {
+			allowed = usualLease
+		}
+		if age <= allowed+leaseGrace {
 			continue
 		}
 		message := fmt.Sprintf("no %s is active: its Lease was last renewed %s ago, by %s", lease.Component,
@@ -198,7 +205,10 @@ func (e *evaluator) checkLeases() {
 			cause.Symptoms = append(cause.Symptoms, message)
 			continue
 		}
-		e.add(SeverityError, CheckComponentLease, subjectControlPlane, message,
-			e.kubectl("-n kube-system logs -l component="+lease.Component))
+		hint := e.kubectl("-n kube-system logs -l component=" + lease.Component)
+		if age < lease.Duration {
+			hint = "Free it for the standbys: " + e.kubectl("-n kube-system delete lease "+lease.Component)
+		}
+		e.add(SeverityError, CheckComponentLease, subjectControlPlane, message, hint).Effect = leaderless(lease.Component)
 	}
 }

@@ -115,6 +115,8 @@ func (e *evaluator) nodeReports(members []MemberReport) []NodeReport {
 			r.Etcd = ResultUnknown
 			if len(e.members.Members) > 0 {
 				r.Etcd = ResultFailed
+			} else if e.etcdIsVouchedFor() {
+				r.Etcd = ResultOK
 			}
 		}
 		reports = append(reports, r)

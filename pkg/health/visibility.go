@@ -176,7 +176,7 @@ func (e *evaluator) checkUnprobedNodes() {
 	for _, node := range e.Nodes {
 		var unchecked grouped
 		note := func(component string, result cluster.ProbeResult) {
-			if result.State == cluster.Unknown && !accessProblem(result) {
+			if result.State == cluster.Unknown && !accessProblem(result) && !e.rejectedRelay(result) {
 				unchecked.add(cmp.Or(result.Cause, "not asked"), component)
 			}
 		}
@@ -204,6 +204,10 @@ func (e *evaluator) checkUnprobedMembers() {
 	if e.outage != nil {
 		return
 	}
+	if e.etcdIsVouchedFor() {
+		e.skip("etcd's member lists, alarms and size", "the cluster allows no etcdctl in its pods; --ssh would read them")
+		return
+	}
 	if len(e.members.Views) == 0 {
 		e.reportNoMemberList()
 		return
@@ -220,7 +224,7 @@ func (e *evaluator) checkUnprobedMembers() {
 		}
 		message := "could not ask its etcd member (" + cmp.Or(result.Cause, "no quorum read") + ")"
 		reportedAsDenied := result.Denied != "" && !member.Responded()
-		if !reportedAsDenied && !e.addSymptom(member.DisplayName(), message) {
+		if !reportedAsDenied && !e.rejectedRelay(result) && !e.addSymptom(member.DisplayName(), message) {
 			e.add(SeverityUnknown, CheckEtcdAccess, member.DisplayName(), message, etcdAccessHint)
 		}
 	}
@@ -229,7 +233,7 @@ func (e *evaluator) checkUnprobedMembers() {
 func (e *evaluator) reportNoMemberList() {
 	var causes grouped
 	for _, ep := range e.Etcd.Endpoints {
-		if ep.Answer.Denied == "" && !e.hasError(ep.Name()) {
+		if ep.Answer.Denied == "" && !e.rejectedRelay(ep.Answer) && !e.hasError(ep.Name()) {
 			causes.add(cmp.Or(ep.Answer.Cause, ep.Quorum.Cause, "no member list"), ep.Name())
 		}
 	}

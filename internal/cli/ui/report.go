@@ -162,6 +162,8 @@ func verdict(width int, r *health.Report) string {
 	switch {
 	case r.Status == health.Unknown && r.FaultTolerance == 0:
 		text = "nothing was found broken, but not everything could be seen."
+	case r.Etcd.Voters == 0 && len(r.Nodes) > 0 && r.Nodes[0].Etcd == health.ResultOK:
+		text = "every apiserver reads from etcd, whose members could not be asked."
 	case r.Etcd.Voters == 0 || r.Etcd.LiveVoters == 0:
 		text = "no working etcd quorum was seen."
 	case r.FaultTolerance == 0:

@@ -140,6 +140,7 @@ func (c *Cluster) Run(ctx context.Context, request operation.Request, options ac
 		Hosts:    hoststore.New(c.Set),
 		Hints:    c.Hints,
 		Actor:    actor(),
+		Thorough: true,
 		Lease: func() store.Exclusive {
 			lease := c.Lease()
 			if lease == nil {

@@ -25,6 +25,9 @@ type lineContext struct {
 func (c *Cluster) applyDetail(verb string, args []string) bool {
 	detail := details()[verb]
 	if detail == nil {
+		detail = servingDetails()[verb]
+	}
+	if detail == nil {
 		return false
 	}
 	c.Edit(func(s *cluster.Snapshot) {
