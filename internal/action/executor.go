@@ -29,6 +29,7 @@ type Options struct {
 	Backups   Backups
 	// AbortHandovers has unfinished handovers undone, and not finished.
 	AbortHandovers bool
+	Maintenance    Maintenance
 }
 
 // Executor takes the steps of one run.
@@ -158,6 +159,20 @@ func handlers() map[plan.Action]handler {
 		plan.UpdateClients:  {day, task.updateClients},
 		plan.RestoreClients: {day, task.updateClients},
 		plan.RemoveRole:     {call, task.removeRole},
+
+		plan.RestartEtcd:           {bulk, task.restartEtcd},
+		plan.RestartAPIServer:      {bulk, task.restartOnlyAPIServer},
+		plan.RestartControllers:    {bulk, task.restartControllers},
+		plan.BeginCommand:          {long, task.beginCommand},
+		plan.RunCommand:            {day, task.runCommand},
+		plan.BeginReboot:           {long, task.beginReboot},
+		plan.RebootHost:            {day, task.reboot},
+		plan.ReconfigureEtcd:       {bulk, task.reconfigure},
+		plan.ReconfigureAPIServer:  {bulk, task.reconfigure},
+		plan.ReconfigureController: {bulk, task.reconfigure},
+		plan.RevertFlags:           {bulk, task.revertFlags},
+		plan.KeepFlags:             {brief, task.keepFlags},
+		plan.RecordFlags:           {call, task.recordFlags},
 
 		plan.DivertClients: {day, task.divertClients},
 		plan.ReturnClients: {day, task.divertClients},

@@ -55,6 +55,9 @@ func (t task) setReplicas(ctx context.Context) error {
 
 func (t task) setRolloutAfter(ctx context.Context) error {
 	p := params[plan.RolloutParams](t)
+	if p.Config != nil {
+		return t.writeMachineConfig(ctx, p)
+	}
 	return t.Cluster.SetRolloutAfter(ctx, p.Field, p.After)
 }
 

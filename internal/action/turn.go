@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -29,7 +28,6 @@ const (
 	startLimit = 4 * time.Minute
 	// daemonLimit is how long after a Node has become Ready its DaemonSets' pods are waited for.
 	daemonLimit = 2 * time.Minute
-	bootIDFile  = "/proc/sys/kernel/random/boot_id"
 )
 
 func (task) endTurn(context.Context) error { return nil }
@@ -154,11 +152,11 @@ func (t task) verifyNode(ctx context.Context) error {
 	}
 	wanted, info := params[plan.NodeParams](t), node.Status.NodeInfo
 	if wanted.BootID {
-		bootID, err := t.host().ReadFile(ctx, bootIDFile)
+		bootID, err := kubeadm.BootID(ctx, t.host().Host)
 		if err != nil {
 			return err
 		}
-		if info.BootID != strings.TrimSpace(string(bootID)) {
+		if info.BootID != bootID {
 			return retry.InProgressError("its kubelet has not reported since the boot")
 		}
 	}

@@ -167,6 +167,9 @@ func leaverNames(ctx context.Context, s *session) []string {
 }
 
 func machineNamesOf(ctx context.Context, s *session) (names []string) {
+	if reboots, _ := s.flags.GetBool("reboot"); reboots {
+		return nodeNames(ctx, s)
+	}
 	if s.Hosts != nil {
 		return controlPlaneNames(ctx, s)
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -23,6 +24,7 @@ type rolloutOptions struct {
 	// policyFlags are spelled again in the command that finishes a run.
 	policyFlags         *pflag.FlagSet
 	hosts               hostFlags
+	maintain            maintainFlags
 	expired, all, abort bool
 	windows             []string
 	selector, asOf      string
@@ -34,23 +36,37 @@ type rolloutOptions struct {
 func (a *app) rolloutCommand() *cobra.Command {
 	o := &rolloutOptions{}
 	command := &cobra.Command{
-		Use:   "rollout [CLUSTER] --expired | --node NODE,...",
-		Short: "Replace the machines that are too old, or those that you name",
-		Long: `Replace the machines that are too old, or those that you name.
+		Use:   "rollout [CLUSTER] --restart | --reboot | --set COMPONENT.FLAG=VALUE | --expired | --node NODE,...",
+		Short: "Restart, reboot, reconfigure or replace the machines, one at a time",
+		Long: `Restart, reboot, reconfigure or replace the machines, one at a time.
 
-Only expired machines go: the control plane first, the oldest first, the new before the old, and
-each behind a health check. If it is interrupted, the same command finishes the job. With --expired
-it also finishes or undoes any abandoned change of a Cluster API control plane.
+--restart, --reboot and --set take each host out of service, do their work, verify the host and put
+it back. etcd's leader and the holder of a virtual IP go last. A host whose component does not come
+back with a new flag gets its old manifest again, and the run stops. Under Cluster API, --restart
+and --set replace the control plane's Machines.
 
-With no CLUSTER it covers every Cluster API Cluster of the namespace. The annotation
+With --expired, only expired machines go: the control plane first, the oldest first, the new before
+the old, and each behind a health check. That also finishes or undoes any abandoned change of a
+Cluster API control plane. If any run is interrupted, the same command finishes the job.
+
+With no CLUSTER, that covers every Cluster API Cluster of the namespace. The annotation
 kubectl-cp/max-age on a Machine, its group or its Cluster overrides --max-age; "never" opts out.
 
 With -i it covers a kubeadm control plane: an expired node is swapped for a spare host, and
 certificates that are due are renewed in place.
 
-Exit codes: 0 done or nothing to do, 1 a machine is overdue or a replacement failed, 2 wrong usage
-or no valid policy.`,
+Exit codes: 0 done or nothing to do, 1 refused, failed, or a machine is overdue, 2 wrong usage or
+no valid policy.`,
 		Example: a.examples(`
+# Restart the control plane
+cp-rollout --ssh --restart
+
+# Patch and reboot every host, three workers at a time
+cp-rollout --ssh --reboot --run unattended-upgrade --if-required --workers --max-unavailable 3
+
+# Change a flag, in kubeadm-config too
+cp-rollout --ssh --set apiserver.event-ttl=2h
+
 # Every machine with its age, and why it would or would not go
 cp-rollout --expired --max-age 30d --dry-run
 
@@ -69,8 +85,10 @@ cp-rollout -i inventory.yaml --expired --certs-within 30d --lb-host lb1,lb2`),
 		RunE: func(command *cobra.Command, args []string) error { return o.run(command.Context(), args) },
 	}
 	flags, policy := command.Flags(), pflag.NewFlagSet("", pflag.ContinueOnError)
+	o.maintain.addFlags(flags)
 	flags.BoolVar(&o.expired, "expired", false, "Replace the machines that have expired")
-	flags.StringSliceVar(&o.policy.Nodes, "node", nil, "Replace these `NODES` or Machines, whatever their age")
+	flags.StringSliceVar(&o.policy.Nodes, "node", nil,
+		"Take only these `NODES` or Machines; by itself, replace them whatever their age")
 	policy.SortFlags = false
 	policy.Var(ageFlag{&o.policy.MaxAge}, "max-age",
 		"The maximum age where no annotation sets one, such as 30d, 12h or 1d12h")
@@ -79,7 +97,7 @@ cp-rollout -i inventory.yaml --expired --certs-within 30d --lb-host lb1,lb2`),
 		"Also expire a control-plane machine whose certificates expire this soon")
 	policy.Var(ageFlag{&o.policy.LeadTime}, "lead-time", "Start this long before a machine expires")
 	policy.StringArrayVar(&o.windows, "window", nil,
-		"Start replacements only in this `WINDOW`: \"[DAYS] HH:MM-HH:MM [ZONE]\"; may be repeated")
+		"Start on a machine only in this `WINDOW`: \"[DAYS] HH:MM-HH:MM [ZONE]\"; may be repeated")
 	policy.IntVar(&o.policy.MaxReplacements, "max-replacements", 0,
 		"Replace at most `N` machines in this run; 0 is no limit")
 	policy.IntVar(&o.policy.MaxInFlight, "max-in-flight", 1,
@@ -103,15 +121,12 @@ cp-rollout -i inventory.yaml --expired --certs-within 30d --lb-host lb1,lb2`),
 	flags.Lookup("timeout").Usage = "Stop at the next safe point when one replacement has taken this long; " +
 		"0 is no limit"
 	o.connectionFlags = a.addConnectionFlags(command)
+	o.addMaintenanceCompletions(command)
 	return command
 }
 
 func (o *rolloutOptions) validate(args []string) error {
 	p, named := &o.policy, o.flags.Changed("node")
-	for i := range p.Nodes {
-		p.Nodes[i] = strings.TrimSpace(p.Nodes[i])
-	}
-	p.Nodes = slices.Compact(slices.Sorted(slices.Values(p.Nodes)))
 	switch {
 	case o.printRBAC && (o.expired || named || o.abort):
 		return usagef("--print-rbac takes no --expired, --node or --abort")
@@ -120,7 +135,7 @@ func (o *rolloutOptions) validate(args []string) error {
 	case o.abort && (o.expired || named || o.all || o.selector != ""):
 		return usagef("--abort is for one cluster, and takes no --expired and no --node")
 	case !o.abort && !o.printRBAC && o.expired == named:
-		return usagef("give either --expired or --node NODE")
+		return usagef("give either --expired or --node NODE, or one of --restart, --reboot and --set")
 	case named && (len(p.Nodes) == 0 || slices.Contains(p.Nodes, "")):
 		return usagef("--node has an empty name")
 	case named && (p.MaxAge > 0 || p.CertsWithin > 0 || p.LeadTime > 0 || o.asOf != ""):
@@ -185,7 +200,15 @@ func (o *rolloutOptions) arguments() []string {
 }
 
 func (o *rolloutOptions) run(ctx context.Context, args []string) error {
-	err := o.validate(args)
+	nodes := o.policy.Nodes
+	for i := range nodes {
+		nodes[i] = strings.TrimSpace(nodes[i])
+	}
+	o.policy.Nodes = slices.Compact(slices.Sorted(slices.Values(nodes)))
+	if len(o.jobs()) > 0 {
+		return o.runMaintenance(ctx, args, o.jobs())
+	}
+	err := cmp.Or(o.validateJobFlags(""), o.validate(args))
 	if err != nil {
 		return err
 	}

@@ -120,6 +120,27 @@ const (
 	EndTurn Action = "end-turn"
 )
 
+// The actions that restart, reboot and reconfigure.
+const (
+	RestartEtcd        Action = "restart-etcd"
+	RestartAPIServer   Action = "restart-apiserver"
+	RestartControllers Action = "restart-controllers"
+	// BeginCommand and BeginReboot only start what RunCommand and RebootHost would, so that hosts work side by side.
+	BeginCommand Action = "begin-command"
+	RunCommand   Action = "run-command"
+	BeginReboot  Action = "begin-reboot"
+	RebootHost   Action = "reboot"
+	// These three, and RevertFlags, have the subject COMPONENT/HOST.
+	ReconfigureEtcd       Action = "reconfigure-etcd"
+	ReconfigureAPIServer  Action = "reconfigure-apiserver"
+	ReconfigureController Action = "reconfigure-controller"
+	RevertFlags           Action = "revert-flags"
+	// KeepFlags deletes the copies from which RevertFlags works.
+	KeepFlags Action = "keep-flags"
+	// RecordFlags writes kubeadm-config.
+	RecordFlags Action = "record-flags"
+)
+
 // These are never steps. An action marks one as done to record a failure that the cluster does not show.
 const (
 	// JoinFailed has a join rolled back, however healthy the node looks.
@@ -155,12 +176,18 @@ func (a Action) undoes() []Action {
 		return []Action{RemoveBackend, EnableBackend}
 	case Join:
 		return []Action{StopAPIServer, RemoveMember, Reset, DeleteNode, RemoveRole}
+	case RestartAPIServer:
+		return []Action{RestartFailed}
+	case ReconfigureEtcd, ReconfigureAPIServer, ReconfigureController:
+		return []Action{RevertFlags}
+	case RevertFlags:
+		return []Action{ReconfigureEtcd, ReconfigureAPIServer, ReconfigureController}
 	case DivertClients:
 		return []Action{ReturnClients}
 	case ReturnClients:
 		return []Action{DivertClients}
 	case EndTurn:
-		return []Action{DrainNode, Cordon, Uncordon, VerifyNode}
+		return []Action{DrainNode, Cordon, Uncordon, VerifyNode, BeginCommand, RunCommand, BeginReboot, RebootHost}
 	case UpdateClients:
 		return []Action{RestoreClients}
 	case RestoreClients:

@@ -54,6 +54,12 @@ func (a Action) Effects() (effects Effects, known bool) {
 		return StopsAPIServer, true
 	case SetEtcdServers, RestartControlPlane:
 		return RestartsAPIServer, true
+	case RestartAPIServer, ReconfigureAPIServer:
+		return RestartsAPIServer, true
+	case RestartEtcd, ReconfigureEtcd:
+		return RestartsMember, true
+	case BeginReboot, RebootHost:
+		return RestartsHost | RestartsMember | RestartsAPIServer, true
 	case Join, AddLearner:
 		return AddsMember, true
 	case PromoteLearner:
@@ -88,6 +94,7 @@ func (a Action) Effects() (effects Effects, known bool) {
 		MarkForDeletion, UnmarkForDeletion, AddPreDrainHook, AddPreTerminateHook,
 		StartSurge, CancelRemediation, SkipDrain, RestoreDrain,
 		ClearDrained, SetMonitor,
+		RestartControllers, BeginCommand, RunCommand, ReconfigureController, RevertFlags, KeepFlags, RecordFlags,
 		DivertClients, ReturnClients, VerifyNode, EndTurn,
 		StopStandby, ResumeVIP, RemoveVIP, RemoveVIPPeer,
 		SaveSnapshot, SaveBackup, Compact, Disarm,

@@ -27,11 +27,16 @@ type RolloutParams struct {
 	After time.Time
 	// WholeGroup is true if the controller then replaces every Machine, and so would wait for no handover.
 	WholeGroup bool
+	// Config, if set, is written to a KubeadmControlPlane in the same request.
+	Config *ConfigChange
 }
 
 // Step makes the step that writes the field.
 func (p RolloutParams) Step(drains []cluster.Machine) Step {
 	title := setFieldTitle(p.Field, p.After.UTC().Format(time.RFC3339))
+	if p.Config != nil {
+		title = fmt.Sprintf("Give %s %s %s", p.Field.Kind, p.Field.Name, p.Config.Difference)
+	}
 	return Step{Action: SetRolloutAfter, Title: title, Params: p, Drains: drains, Irreversible: true}
 }
 

@@ -137,7 +137,7 @@ func (s *State) takeTurn(turn Turn, later []Turn) []Step {
 		Target:   t,
 		Pending:  pending,
 		Work:     append(s.work(turn, later), s.NotDone(turn.After)...),
-		Recovery: WaitOn("recovered", t, "Wait until %s is healthy", s.turnProblem(turn)),
+		Recovery: WaitOn("recovered", t, "Wait until %s is healthy", s.TurnProblem(turn)),
 	}
 	m.Pending = pending || len(m.Work) > 0
 	var work []Step
@@ -223,8 +223,8 @@ func (s *State) memberProblem(t Target) string {
 	return ""
 }
 
-// turnProblem says what keeps a host from having recovered. A fault that it had before need not be the turn's to fix.
-func (s *State) turnProblem(turn Turn) string {
+// TurnProblem says what keeps a host from having recovered. A fault that it had before need not be the turn's to fix.
+func (s *State) TurnProblem(turn Turn) string {
 	t := turn.Target
 	problem := turn.Problem
 	if turn.Has(RestartsMember) {

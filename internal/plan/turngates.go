@@ -118,7 +118,7 @@ func (s *State) staysOut(turn Turn) bool {
 		return false
 	}
 	t := turn.Target
-	isBack := len(s.NotDone(turn.Work)) == 0 && !t.Worker && s.turnProblem(turn) == ""
+	isBack := len(s.NotDone(turn.Work)) == 0 && !t.Worker && s.TurnProblem(turn) == ""
 	return !isBack && !s.Done(VerifyNode, t.Name)
 }
 

@@ -88,7 +88,13 @@ func (s *State) moveVIPBefore(m Maintenance) []Step {
 	if !s.Ready(m.Target) && len(s.standbysOf(m.Target)) == 0 {
 		return nil
 	}
-	return s.MoveVIPOff(m.Target)
+	// A standby that boots with the highest priority would take the address before it can serve it.
+	own := s.VirtualIP.Candidate(m.Target.Name)
+	move := s.MoveVIPOff(m.Target)
+	if len(move) == 0 && losesHost && s.VirtualIP.Manager == cluster.Keepalived && own.Running {
+		return []Step{Do(StopStandby, m.Target, "Stop keepalived on %s, until the host can serve again")}
+	}
+	return move
 }
 
 // ResumeStandby starts the manager of the virtual IP again where we have stopped it.

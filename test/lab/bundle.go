@@ -28,7 +28,7 @@ func (h *Host) writeBundle() error {
 		"hostname":   h.Name,
 		"root":       object{"path": "rootfs"},
 		"process": object{
-			"args":         []string{"/usr/local/bin/host-init"},
+			"args":         []string{"/bin/sh", "-ec", giveBootID, "/usr/local/bin/host-init"},
 			"cwd":          "/",
 			"user":         object{"uid": 0, "gid": 0},
 			"env":          []string{"container=lab", hostPath},

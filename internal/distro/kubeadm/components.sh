@@ -1,19 +1,50 @@
 #!/bin/sh
-# Functions that the scripts on static pods share.
+# Functions that the scripts on a host's components share.
 manifests=/etc/kubernetes/manifests
 stopped=/etc/kubernetes/kubectl-cp-stopped
-
-# pids_of prints the IDs of a component's processes. One in another network namespace is a tenant's pod.
-pids_of() {
-	# The kernel keeps 15 characters of a program's name.
-	grep -lsx "$(printf %.15s "$1")" /proc/[0-9]*/comm | while read -r comm; do
-		process=${comm%/comm}
-		# shellcheck disable=SC3013 # Every shell that a host may have supports "test -ef".
-		if [ "$process/ns/net" -ef /proc/self/ns/net ]; then echo "${process#/proc/}"; fi
-	done
-}
+units=/etc/systemd/system
 
 fail() {
 	echo "$*" >&2
 	exit 1
 }
+
+# pids_of prints the IDs of the processes of the program $1 that have the argument $2, if that is given. One in
+# another network namespace is a tenant's pod. For the name of a service it prints the ID of its main process.
+pids_of() {
+	case $1 in *.service)
+		systemctl show "$1" -p MainPID --value | grep -vx 0 || true
+		return
+		;;
+	esac
+	# The kernel keeps 15 characters of a program's name.
+	grep -lsx "$(printf %.15s "$1")" /proc/[0-9]*/comm | while read -r comm; do
+		process=${comm%/comm}
+		# shellcheck disable=SC3013 # Every shell that a host may have supports "test -ef".
+		[ "$process/ns/net" -ef /proc/self/ns/net ] || continue
+		if [ -z "$2" ] || grep -qszxF -e "$2" "$process/cmdline"; then echo "${process#/proc/}"; fi
+	done
+}
+
+# restart ends the processes that pids_of finds, which the kubelet or systemd then starts again.
+restart() {
+	case $1 in
+	*.service) systemctl restart --no-block "$1" ;;
+	*) for pid in $(pids_of "$@"); do kill -TERM "$pid" 2>/dev/null || true; done ;;
+	esac
+}
+
+require_kubelet() {
+	case $1 in *.service) return ;; esac
+	systemctl --quiet is-active kubelet || fail "its kubelet does not run, and would not start $1 again"
+}
+
+# at_boot has systemd run the command $2 when the host next boots, until cancel_at_boot is called for the name $1.
+# Nothing is to happen before then, so systemd need not be reloaded.
+at_boot() {
+	mkdir -p "$units/multi-user.target.wants"
+	printf '[Unit]\nDescription=%s\n\n[Service]\nExecStart=%s\n' "$1" "$2" >"$units/$1.service"
+	ln -sf "../$1.service" "$units/multi-user.target.wants/"
+	sync "$units/$1.service" "$units/multi-user.target.wants"
+}
+cancel_at_boot() { rm -f "$units/multi-user.target.wants/$1.service" "$units/$1.service"; }

@@ -125,6 +125,8 @@ stop_manager() {
 }
 
 start_manager() {
+	# A reboot leaves this note when it has kept the service from starting at the boot.
+	if [ -e "$released/enable" ]; then systemctl --quiet enable "$manager"; fi
 	if [ "$runs_as" = Service ]; then systemctl start "$manager"; fi
 	if [ -n "$manifest" ] && [ -e "$released/$manifest" ]; then mv "$released/$manifest" "$manifests/"; fi
 }

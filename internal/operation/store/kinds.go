@@ -6,6 +6,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/certs"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/machines"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/maint"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/scaleetcd"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/scalenodes"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/workers"
@@ -21,6 +22,9 @@ func newSpec(kind plan.Kind) (plan.Spec, error) {
 		&machines.RemoveHooksSpec{},
 		&workers.Spec{},
 		&certs.Spec{},
+		&maint.Spec{Job: maint.Restart},
+		&maint.Spec{Job: maint.Reboot},
+		&maint.Spec{Job: maint.Reconfigure},
 	} {
 		if spec.Kind() == kind {
 			return spec, nil

@@ -28,6 +28,8 @@ type ReplaceSpec struct {
 	Method   rollout.Method `json:"method"`
 	// CreatedBefore is what [rollout.RolloutAfter] sets: the controller replaces the Machines that are older.
 	CreatedBefore time.Time `json:"createdBefore,omitzero"`
+	// Config, if set, is written together with that time.
+	Config *plan.ConfigChange `json:"config,omitempty"`
 }
 
 // Replace returns the operation for a batch of verdicts on the control plane.
@@ -151,7 +153,7 @@ func (p replacePlanner) startRollout() []plan.Step {
 	if len(p.untold()) == 0 {
 		return nil
 	}
-	params := plan.RolloutParams{Field: p.group.Rollout.Field, After: p.spec.CreatedBefore}
+	params := plan.RolloutParams{Field: p.group.Rollout.Field, After: p.spec.CreatedBefore, Config: p.spec.Config}
 	return []plan.Step{params.Step(p.Scope.LeavingMachines(p.Snapshot))}
 }
 
