@@ -28,7 +28,11 @@ type tally struct {
 func (t *tally) under(b bench, kubeconfig string, procedure func()) {
 	load := b.write(kubeconfig)
 	procedure()
-	load.settled()
+	t.add(b, load.settled())
+}
+
+// add counts one run, whose writers have stopped.
+func (t *tally) add(b bench, load *writers) {
 	for _, failure := range load.failures {
 		b.Log(failure)
 	}
