@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(GOFLAGS) -trimpath)
 
 BIN   ?= bin
-VERBS := health scale rollout drain etcd lb
+VERBS := health scale rollout drain etcd lb upgrade
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kubectl-cp/tools
 LINT  := $(TOOLS)/golangci-lint
 SETUP := lint unit lab e2e

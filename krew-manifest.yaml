@@ -6,6 +6,7 @@ commands:
   drain: Drain a node, handing pods' data over first
   etcd: Snapshot, defragment and repair etcd
   lb: Keep the API load balancer in step
+  upgrade: Upgrade Kubernetes without failing a request
 spec:
   description: |
     Part of kubectl-cp, which checks and changes Kubernetes control planes:
@@ -14,4 +15,4 @@ spec:
     when you run the same command after a crash.
   caveats: |
     krew links one command at a time. The others, which hints may name, are
-    cp-health, cp-scale, cp-rollout, cp-drain, cp-etcd and cp-lb.
+    cp-health, cp-scale, cp-rollout, cp-drain, cp-etcd, cp-lb and cp-upgrade.

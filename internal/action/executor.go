@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -91,7 +92,7 @@ func handlers() map[plan.Action]handler {
 		// A handover's policy sets its own deadlines, and a snapshot ends when it stalls.
 		day = 24 * time.Hour
 	)
-	return map[plan.Action]handler{
+	all := map[plan.Action]handler{
 		plan.MarkForDeletion:        {brief, task.markForDeletion},
 		plan.UnmarkForDeletion:      {brief, task.unmarkForDeletion},
 		plan.AddPreDrainHook:        {brief, task.addPreDrainHook},
@@ -183,6 +184,8 @@ func handlers() map[plan.Action]handler {
 		plan.StartEtcd:     {long, task.startEtcd},
 		plan.UninstallEtcd: {bulk, task.uninstallEtcd},
 	}
+	maps.Copy(all, upgradeHandlers())
+	return all
 }
 
 // Do makes one attempt at a step. It records what it learns in the operation's Status.

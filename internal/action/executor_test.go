@@ -16,7 +16,8 @@ import (
 
 func TestEveryActionWithAHandlerDeclaresItsEffects(t *testing.T) {
 	source, err := os.ReadFile("../plan/action.go")
-	constants := regexp.MustCompile(`Action = "(.*)"`).FindAllStringSubmatch(string(source), -1)
+	ofUpgrades, _ := os.ReadFile("../plan/upgradeactions.go")
+	constants := regexp.MustCompile(`Action = "(.*)"`).FindAllStringSubmatch(string(source)+string(ofUpgrades), -1)
 	if len(constants) < len(handlers()) {
 		t.Fatalf("%d actions were found: %v", len(constants), err)
 	}

@@ -191,6 +191,7 @@ func describeMachine(o object) Machine {
 			Name:              o.GetName(),
 			UID:               string(o.GetUID()),
 			Phase:             o.text("status.phase"),
+			Version:           o.text("spec.version"),
 			Deleting:          o.GetDeletionTimestamp() != nil,
 			MarkedForDeletion: o.annotated(deleteAnnotation),
 			MarkedByUs:        o.GetAnnotations()[deleteAnnotation] == annotationValue,

@@ -99,6 +99,7 @@ func (a *app) commands() map[string]func() *cobra.Command {
 		"lb":      a.lbCommand,
 		"rollout": a.rolloutCommand,
 		"scale":   a.scaleCommand,
+		"upgrade": a.upgradeCommand,
 	}
 }
 

@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 	programs := map[string]func(){}
 	for _, name := range []string{
 		"kubectl-cp_health", "kubectl-cp_scale", "kubectl-cp_rollout", "kubectl-cp_drain", "kubectl-cp_etcd",
-		"kubectl-cp_lb", "clusterctl-cp", "clusterctl-cp_health",
+		"kubectl-cp_lb", "kubectl-cp_upgrade", "kubectl_complete-cp_upgrade", "clusterctl-cp", "clusterctl-cp_health",
 		"kubectl_complete-cp_health", "kubectl_complete-cp_scale", "kubectl_complete-cp_etcd", "kubectl_complete-cp_lb",
 	} {
 		programs[name] = func() {

@@ -24,8 +24,9 @@ var inspectScript string
 
 // Settings are the user's choices for work on hosts.
 type Settings struct {
-	Join  kubeadm.Options
-	Drain kube.DrainOptions
+	Join    kubeadm.Options
+	Drain   kube.DrainOptions
+	Upgrade UpgradeSettings
 	// Like names the one peer that new nodes are to resemble. If it is empty, all must agree.
 	Like string
 	// AbandonPinned lets a node leave although volumes or pods can run nowhere else.

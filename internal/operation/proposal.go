@@ -22,6 +22,7 @@ type Proposal struct {
 	Health         health.Status `json:"health,omitempty"`
 	FaultTolerance *Tolerance    `json:"faultTolerance,omitempty"`
 	Nodes          []NodeChange  `json:"nodes,omitempty"`
+	Readiness      []plan.Check  `json:"readiness,omitempty"`
 	Steps          []plan.Step   `json:"steps"`
 	Notes          []string      `json:"notes,omitempty"`
 	// Destructive asks for the cluster's name rather than for a y.
@@ -63,6 +64,7 @@ func Propose(op *plan.Operation, s *cluster.Snapshot, hints health.Options) (*Pr
 	}
 	p := newProposal(state, op.Summary, steps)
 	p.Notes = slices.Clone(op.Notes)
+	p.Readiness = op.Readiness
 	p.Destructive = len(state.Scope.Leaving) > 0
 	size := state.Scope.Size
 	if size == nil {

@@ -187,7 +187,7 @@ func (a Action) undoes() []Action {
 	case ReturnClients:
 		return []Action{DivertClients}
 	case EndTurn:
-		return []Action{DrainNode, Cordon, Uncordon, VerifyNode, BeginCommand, RunCommand, BeginReboot, RebootHost}
+		return []Action{DrainNode, Cordon, Uncordon, VerifyNode, RunKubeadm, UpgradeKubelet, BeginCommand, RunCommand, BeginReboot, RebootHost}
 	case UpdateClients:
 		return []Action{RestoreClients}
 	case RestoreClients:
@@ -197,5 +197,5 @@ func (a Action) undoes() []Action {
 	case UninstallEtcd:
 		return []Action{InstallEtcd, StartEtcd}
 	}
-	return nil
+	return a.upgradeUndoes()
 }

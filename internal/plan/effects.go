@@ -103,7 +103,7 @@ func (a Action) Effects() (effects Effects, known bool) {
 		InstallEtcd, StartEtcd:
 		return 0, true
 	}
-	return 0, false
+	return a.upgradeEffects()
 }
 
 // Has reports whether the step has any of the effects.

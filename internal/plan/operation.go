@@ -54,6 +54,8 @@ type Operation struct {
 	Summary string `json:"summary"`
 	// Notes are shown with the plan.
 	Notes []string `json:"notes,omitempty"`
+	// Readiness is shown with the plan of an upgrade, and is not recorded.
+	Readiness []Check `json:"-"`
 	// NextSteps are shown with the result.
 	NextSteps []string `json:"nextSteps,omitempty"`
 	// LoadBalancerKind is the kind of load balancer that the operation keeps in sync, if any.

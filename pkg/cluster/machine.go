@@ -50,6 +50,8 @@ type Machine struct {
 	// Progress is the controller's account of what its deletion waits for.
 	Progress string `json:"progress,omitempty"`
 
+	// Version is that of Kubernetes which it was made with.
+	Version string `json:"version,omitempty"`
 	// Node is empty until it has one.
 	Node    string    `json:"node,omitempty"`
 	Created time.Time `json:"created,omitzero"`

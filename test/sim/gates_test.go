@@ -69,6 +69,8 @@ func mutations() []mutation {
 		{"plan/machines/scale.go", "staged", "false", seeds},
 		{"plan/scalenodes/clients.go", "updateClients", "nil", seeds},
 		{"plan/scalenodes/clients.go", "restoreClients", "nil", planners},
+		{"plan/machines/upgrade.go", "gateNextMachine", "nil", planners},
+		{"plan/upgrade/planner.go", "gateSkew", "nil", "internal/plan/upgrade"},
 		{"plan/workers/planner.go", "gateCapacity", "nil", planners},
 		{"plan/workers/planner.go", "gateForeignMarks", "nil", planners},
 		{"plan/workers/planner.go", "awaitCapacity", "nil", seeds},

@@ -39,7 +39,7 @@ func drawProposal(p *operation.Proposal, width int) string {
 		steps.WriteString(drawCommands(step.Commands))
 	}
 	// Notes come first, so that a long list of steps cannot push them off the screen.
-	for _, section := range []string{notes.String(), steps.String()} {
+	for _, section := range []string{drawReadiness(p.Readiness, width), notes.String(), steps.String()} {
 		if section != "" {
 			sections = append(sections, section)
 		}

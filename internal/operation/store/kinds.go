@@ -9,6 +9,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/plan/maint"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/scaleetcd"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/scalenodes"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/upgrade"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/workers"
 )
 
@@ -22,6 +23,8 @@ func newSpec(kind plan.Kind) (plan.Spec, error) {
 		&machines.RemoveHooksSpec{},
 		&workers.Spec{},
 		&certs.Spec{},
+		&upgrade.Spec{},
+		&machines.UpgradeSpec{},
 		&maint.Spec{Job: maint.Restart},
 		&maint.Spec{Job: maint.Reboot},
 		&maint.Spec{Job: maint.Reconfigure},

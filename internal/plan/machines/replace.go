@@ -30,6 +30,8 @@ type ReplaceSpec struct {
 	CreatedBefore time.Time `json:"createdBefore,omitzero"`
 	// Config, if set, is written together with that time.
 	Config *plan.ConfigChange `json:"config,omitempty"`
+	// Edit, if set, takes the place of CreatedBefore. It outdates every Machine.
+	Edit *plan.Edit `json:"edit,omitempty"`
 }
 
 // Replace returns the operation for a batch of verdicts on the control plane.
@@ -109,6 +111,10 @@ func (p replacePlanner) told(t plan.Target) bool {
 		return true
 	case p.deletesFirst():
 		return p.machine(t).Remediating
+	case p.spec.Edit != nil:
+		subject := p.spec.Edit.Subject()
+		return p.Done(plan.EditOwner, subject) ||
+			p.Op.Status.IsInDoubt(plan.EditOwner, subject) && len(p.newNodes()) > 0
 	}
 	return p.group != nil && !p.group.Rollout.After.Before(p.spec.CreatedBefore)
 }
@@ -152,6 +158,9 @@ func (p replacePlanner) Remaining() ([]plan.Step, error) {
 func (p replacePlanner) startRollout() []plan.Step {
 	if len(p.untold()) == 0 {
 		return nil
+	}
+	if p.spec.Edit != nil {
+		return []plan.Step{p.spec.Edit.Step(p.Scope.LeavingMachines(p.Snapshot))}
 	}
 	params := plan.RolloutParams{Field: p.group.Rollout.Field, After: p.spec.CreatedBefore, Config: p.spec.Config}
 	return []plan.Step{params.Step(p.Scope.LeavingMachines(p.Snapshot))}

@@ -1,0 +1,28 @@
+#!/bin/sh
+# Replaces the manifests of the components in the arguments after $2: those in the directory $1 with those in $2.
+# A manifest stays among the stopped ones if it is there. If one is neither, it exits with 3, and changes nothing.
+set -e
+from=$1 to=$2
+shift 2
+live() {
+	stopped=/etc/kubernetes/kubectl-cp-stopped/$1.yaml
+	if [ -e "$stopped" ]; then echo "$stopped"; else echo "/etc/kubernetes/manifests/$1.yaml"; fi
+}
+same() { [ -f "$1" ] && [ -f "$2" ] && [ "$(cat "$1")" = "$(cat "$2")" ]; }
+
+for component; do
+	file=$(live "$component")
+	if ! same "$file" "$from/$component.yaml" && ! same "$file" "$to/$component.yaml"; then
+		echo "$file has been edited since the upgrade read it" >&2
+		exit 3
+	fi
+done
+for component; do
+	file=$(live "$component")
+	if same "$file" "$to/$component.yaml"; then continue; fi
+	# The kubelet ignores a name that begins with a dot.
+	install -m 600 "$to/$component.yaml" "${file%/*}/.kubectl-cp.new"
+	sync "${file%/*}/.kubectl-cp.new"
+	mv -f "${file%/*}/.kubectl-cp.new" "$file"
+	echo "$component"
+done

@@ -1,0 +1,131 @@
+package upgrade
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+)
+
+// manifestsTimeout is as long as kubeadm waits for a component.
+const manifestsTimeout = 5 * time.Minute
+
+func (p planner) do(action plan.Action, t plan.Target, title string) plan.Step {
+	// A step on one host needs no list of the others, which could be long.
+	params := plan.UpgradeParams{Version: p.spec.To, Etcd: p.spec.Etcd, Packages: p.spec.Packages, Lead: p.spec.Lead}
+	return plan.Do(action, t, title).With(params)
+}
+
+// memberTurn is that of a host of an external etcd.
+func (p planner) memberTurn(t plan.Target) plan.Turn {
+	turn := plan.Turn{
+		Target: t,
+		Work:   []plan.Step{p.do(plan.UpgradeMember, t, "Restart the etcd member of %s as "+p.spec.Etcd)},
+		Undo:   p.revertMember(t),
+	}
+	if running := memberVersion(p.MemberOf(t)); isOlder(running, p.spec.Etcd) {
+		turn.Problem = "its etcd member still runs " + running
+	}
+	return turn
+}
+
+// revertMember leaves a member that works as it is. Once all have the new release, the old one would not start.
+func (p planner) revertMember(t plan.Target) []plan.Step {
+	member := p.MemberOf(t)
+	isBroken := member != nil && member.Endpoint != nil && member.Endpoint.Answer.Unhealthy()
+	inDoubt := p.Op.Status.IsInDoubt(plan.RevertMember, t.Name)
+	// A member that has served since has not failed for its version.
+	hasServed := p.Done(plan.VerifyManifests, t.Name) || p.Op.Status.Interrupted
+	if !inDoubt && (!p.Begun(t, plan.UpgradeMember) || !isBroken || hasServed) {
+		return nil
+	}
+	return []plan.Step{p.do(plan.RevertMember, t, "Put the previous etcd back on %s")}
+}
+
+func (p planner) nodeTurn(node Node) plan.Turn {
+	t := node.Target
+	turn := plan.Turn{Target: t, Stop: node.Manifests}
+	if node.Manifests && p.spec.RenewCertificates {
+		renew := plan.Do(plan.RenewCertificates, t, "Renew the certificates on %s, as kubeadm upgrade does")
+		turn.Before = []plan.Step{renew.With(plan.RenewalParams{BackupID: p.Op.ID})}
+	}
+	if node.Member {
+		turn.Work = []plan.Step{p.do(plan.UpgradeMember, t, "Restart the etcd member of %s with its new manifest")}
+		turn.Undo = p.revertMember(t)
+		if running := memberVersion(p.MemberOf(t)); isOlder(running, p.spec.Etcd) {
+			turn.Problem = "its etcd member still runs " + running
+		}
+	}
+	if node.Manifests {
+		turn.Work = append(turn.Work, p.do(plan.InstallManifests, t, "Put the manifests of "+p.spec.To+" in place on %s"))
+		verify := p.do(plan.VerifyManifests, t, "Verify that the control plane on %s runs "+p.spec.To)
+		verify.Waiting = ManifestsProblem(p.Node(t.Name), p.spec.To)
+		turn.After = []plan.Step{verify.Within(manifestsTimeout)}
+		turn.Undo = append(turn.Undo, p.revertManifests(t)...)
+	}
+	if p.spec.To == "" {
+		return turn
+	}
+	if node.Kubelet && !node.KubeletLater {
+		return p.withKubelet(turn)
+	}
+	// The lead's kubeadm updates kubeadm-config. Any other has nothing to do before its kubelet's turn.
+	if t.Name == p.spec.Lead.Name || !node.KubeletLater {
+		turn.After = append(turn.After, p.runKubeadm(t))
+	}
+	return turn
+}
+
+// revertManifests goes back unless the new control plane is seen to work.
+func (p planner) revertManifests(t plan.Target) []plan.Step {
+	works := p.Done(plan.VerifyManifests, t.Name) || !p.StoppedByUs(t) && ManifestsProblem(p.Node(t.Name), p.spec.To) == ""
+	inDoubt := p.Op.Status.IsInDoubt(plan.RevertManifests, t.Name)
+	if !inDoubt && (!p.Begun(t, plan.InstallManifests) || works) {
+		return nil
+	}
+	return []plan.Step{p.do(plan.RevertManifests, t, "Put the previous manifests back on %s")}
+}
+
+func (p planner) runKubeadm(t plan.Target) plan.Step {
+	if t.Name == p.spec.Lead.Name {
+		return p.do(plan.RunKubeadm, t, "Run kubeadm upgrade apply on %s")
+	}
+	return p.do(plan.RunKubeadm, t, "Run kubeadm upgrade node on %s")
+}
+
+// withKubelet adds the replacement of the host's kubelet to a turn, and so a drain.
+func (p planner) withKubelet(turn plan.Turn) plan.Turn {
+	t := turn.Target
+	turn.Drain = &p.spec.Drain
+	turn.After = append(turn.After, p.runKubeadm(t), p.do(plan.UpgradeKubelet, t, "Replace the kubelet on %s"))
+	turn.Verify = &plan.NodeParams{KubeletVersion: p.spec.To}
+	unverified := p.Begun(t, plan.UpgradeKubelet) && !p.Done(plan.VerifyNode, t.Name) && !p.Op.Status.Interrupted
+	if unverified || p.Op.Status.IsInDoubt(plan.RevertKubelet, t.Name) {
+		turn.Undo = append(turn.Undo, p.do(plan.RevertKubelet, t, "Put the previous kubelet back on %s, unless it works"))
+	}
+	return turn
+}
+
+// ManifestsProblem says what keeps a node's control plane from working at the version. The node may be nil.
+func ManifestsProblem(node *cluster.Node, wanted string) string {
+	if node == nil {
+		return "it cannot be seen"
+	}
+	problem := func(name string, c cluster.Component) string {
+		switch {
+		case !c.Probe.OK() && c.Pod != nil && c.Pod.Waiting != "":
+			return name + " is not ready: " + c.Pod.Waiting
+		case !c.Probe.OK():
+			return name + " is not ready: " + c.Probe.Cause
+		case !isAt(tagOf(c), wanted):
+			return "the kubelet has yet to report the new " + name
+		}
+		return ""
+	}
+	return cmp.Or(
+		problem(apiServer, node.APIServer),
+		problem(controllerManager, node.ControllerManager),
+		problem(scheduler, node.Scheduler),
+	)
+}
