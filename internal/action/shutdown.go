@@ -69,7 +69,7 @@ func (t task) prepareShutdown(ctx context.Context) error {
 	ctx, cancel := progress.Interruptible(ctx)
 	defer cancel()
 	t.haveShutdownLogged(ctx)
-	clock.Sleep(ctx, time.Until(t.hostsCachedUntil)-proxySyncTime)
+	clock.Sleep(ctx, time.Until(t.hostsCachedUntil.Add(-proxySyncTime)))
 	err := t.leaveService(ctx)
 	clock.Sleep(ctx, time.Until(t.hostsCachedUntil))
 	if ctx.Err() != nil {
