@@ -12,6 +12,7 @@ import (
 
 // TestServing makes the states in which every process is up and users suffer, and those that only look wrong.
 func TestServing(t *testing.T) {
+	soakOnly(t)
 	r := shared(t, lab.Kubeadm)
 	r.step("a role without the optional rights", optionalRightsAreOptional)
 	r.tryStates(webhookForWorkloads(), staleEndpoint(), narrowWebhookDown(), urlWebhookDown(), policyWithoutParams(),
