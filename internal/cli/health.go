@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -105,6 +106,11 @@ func (o *healthOptions) run(ctx context.Context, args []string) error {
 	err := o.validate(args)
 	if err != nil {
 		return err
+	}
+	if !o.watch && !o.all && o.selector == "" {
+		// One check ends with a few megabytes, and collecting those would take a fifth of its processor time.
+		const rarely = 800
+		defer debug.SetGCPercent(debug.SetGCPercent(rarely))
 	}
 	s, err := o.open(args)
 	if err != nil {

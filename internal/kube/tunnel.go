@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -96,17 +97,16 @@ func repeat[T any](attempt hedge.Attempt[outcome[T]]) []hedge.Attempt[outcome[T]
 func (c *Conn) forward(namespace, pod string) (httpstream.Connection, error) {
 	url := c.CoreV1().RESTClient().Post().Namespace(namespace).Resource("pods").Name(pod).
 		SubResource("portforward").URL()
-	websocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, c.config)
-	if err != nil {
-		return nil, err
+	conn, err := c.forwardOverWebSocket(url)
+	if !needsSPDY(err) {
+		return conn, err
 	}
 	transport, upgrader, err := spdy.RoundTripperFor(c.config)
 	if err != nil {
 		return nil, err
 	}
 	legacy := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url)
-	dialer := portforward.NewFallbackDialerForStreaming(websocket, legacy, needsSPDY)
-	conn, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name)
+	conn, _, err = legacy.Dial(portforward.PortForwardProtocolV1Name)
 	return conn, err
 }
 
@@ -169,12 +169,17 @@ func (t *Tunnel) openStreams(port int) (errorStream, data httpstream.Stream, err
 		headers.Set(corev1.PortForwardRequestIDHeader, request)
 		return t.conn.CreateStream(headers)
 	}
-	if errorStream, err = open(corev1.StreamTypeError); err != nil {
+	// Each takes a round trip, and the other side pairs them in either order.
+	var dataErr error
+	var other sync.WaitGroup
+	other.Go(func() { data, dataErr = open(corev1.StreamTypeData) })
+	errorStream, err = open(corev1.StreamTypeError)
+	other.Wait()
+	if err := cmp.Or(err, dataErr); err != nil {
 		return nil, nil, err
 	}
 	_ = errorStream.Close() // Only our writing half.
-	data, err = open(corev1.StreamTypeData)
-	return errorStream, data, err
+	return errorStream, data, nil
 }
 
 // forwarded is a connection that reports the container runtime's reason when a forward fails,
