@@ -28,6 +28,8 @@ type Options struct {
 	inspect.Settings
 	Snapshots Snapshots
 	Backups   Backups
+	// Restore is set for a restore or a recovery.
+	Restore *RestoreInputs
 	// AbortHandovers has unfinished handovers undone, and not finished.
 	AbortHandovers bool
 	Maintenance    Maintenance
@@ -179,6 +181,23 @@ func handlers() map[plan.Action]handler {
 		plan.ReturnClients: {day, task.divertClients},
 		plan.VerifyNode:    {call, task.verifyNode},
 		plan.EndTurn:       {call, task.endTurn},
+
+		plan.PauseCluster:      {brief, task.pauseCluster},
+		plan.ResumeCluster:     {brief, task.resumeCluster},
+		plan.DeleteLostMachine: {brief, task.deleteLostMachine},
+		plan.RebuildNode:       {long, task.rebuildNode},
+		plan.RebuildMember:     {bulk, task.rebuildMember},
+		plan.StageData:         {day, task.stageData},
+		plan.SwapData:          {long, task.swapData},
+		plan.PutDataBack:       {long, task.putDataBack},
+		plan.StopAll:           {long, task.stopAll},
+		plan.StartAll:          {long, task.startAll},
+		plan.StartAgain:        {long, task.startAgain},
+		plan.RetireHost:        {bulk, task.retireHost},
+		plan.ReplaceBackends:   {long, task.replaceBackends},
+		plan.ReconcileNodes:    {brief, task.reconcileNodes},
+		plan.RestartKubelets:   {day, task.restartKubelets},
+		plan.VerifyRestore:     {long, task.verifyRestore},
 
 		plan.InstallEtcd:   {bulk, task.installEtcd},
 		plan.StartEtcd:     {long, task.startEtcd},

@@ -33,7 +33,7 @@ cp-etcd backup --capi-cluster prod --to backups
 cp-etcd snapshot - | gzip > backup.db.gz`),
 	}
 	group.AddCommand(a.membersCommand(), a.snapshotCommand(), a.moveLeaderCommand(), a.removeCommand(),
-		a.defragCommand(), a.disarmCommand())
+		a.defragCommand(), a.disarmCommand(), a.restoreCommand(), a.recoverCommand())
 	group.AddCommand(a.backupCommand())
 	requireSubcommand(group)
 	return group

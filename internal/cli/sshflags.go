@@ -52,7 +52,7 @@ func (x *connectionFlags) validateSSH() error {
 	switch {
 	case x.flags.Changed("ssh") && !x.ssh.enabled():
 		return usagef("--ssh= names no host")
-	case x.ssh.enabled() && x.capiCluster != "":
+	case x.ssh.enabled() && x.capiCluster != "" && x.flags.Lookup("ssh").Annotations[sshToMachines] == nil:
 		return usagef("--ssh does not go with the Cluster %q; to name hosts, write --ssh=HOST,...", x.capiCluster)
 	case x.ssh.enabled() && x.inventory != "":
 		return usagef("give --ssh or -i, not both")

@@ -89,6 +89,7 @@ func (h *hostInfo) describeHost(inv *inventory.Inventory) cluster.Host {
 	described.Joined = h.facts.KubeletServer != ""
 	described.StaticPods = slices.Sorted(maps.Keys(h.facts.Manifests))
 	described.OperationUnfinished = h.facts.HasRecord()
+	described.UnfinishedRestore, described.LostMembers = h.facts.UnfinishedRestore(), h.facts.LostMembers
 	described.APIServerStopped = h.facts.APIServerStopped
 	if h.facts.Etcd != nil {
 		described.EtcdService = &cluster.EtcdService{Active: h.facts.Etcd.Active, CreatedAt: h.facts.Etcd.CreatedAt}

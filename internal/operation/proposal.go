@@ -65,7 +65,7 @@ func Propose(op *plan.Operation, s *cluster.Snapshot, hints health.Options) (*Pr
 	p := newProposal(state, op.Summary, steps)
 	p.Notes = slices.Clone(op.Notes)
 	p.Readiness = op.Readiness
-	p.Destructive = len(state.Scope.Leaving) > 0
+	p.Destructive = state.Scope.Destructive || len(state.Scope.Leaving) > 0
 	size := state.Scope.Size
 	if size == nil {
 		return p, nil

@@ -41,7 +41,9 @@ type Request struct {
 	Lock   LockMode
 	// RecordOnHosts keeps a record on the hosts, for an operation that must work while the API is down.
 	RecordOnHosts bool
-	View          View
+	// Resumable is true if another run can take that record over, as it can one in the Lease.
+	Resumable bool
+	View      View
 	// Abort rolls the unfinished operation back, and deletes its record.
 	Abort bool
 	// WithoutBalancer lets an abort go on although it cannot enable the backends that the operation disabled.

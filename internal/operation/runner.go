@@ -296,7 +296,7 @@ func (r *run) execute(ctx context.Context, lock store.Lock, op *plan.Operation, 
 	view.Fresh = mode == Exclusive || mode == Transient
 	view.SkipBalancer = view.SkipBalancer || op.Spec.Scope().IgnoresBalancer
 	view.Deep = op.Spec.Scope().NeedsHashes
-	e := &engine{Runner: r.Runner, op: op, lock: lock, view: view, resumable: mode == Exclusive}
+	e := &engine{Runner: r.Runner, op: op, lock: lock, view: view, resumable: mode == Exclusive || r.request.Resumable}
 	began := r.Clock.Now()
 	err := r.Prompter.Follow(ctx, func(ctx context.Context, show func([]Progress)) error {
 		e.tracker = tracker{clock: r.Clock, show: show}

@@ -141,6 +141,28 @@ const (
 	RecordFlags Action = "record-flags"
 )
 
+// The actions of a restore or a recovery.
+const (
+	PauseCluster      Action = "pause-cluster"
+	ResumeCluster     Action = "resume-cluster"
+	DeleteLostMachine Action = "delete-lost-machine"
+	RebuildNode       Action = "rebuild-node"
+	RebuildMember     Action = "rebuild-member"
+	// StageData puts new data beside a member's own. SwapData makes it the member's, and PutDataBack undoes both.
+	StageData   Action = "stage-data"
+	SwapData    Action = "swap-data"
+	PutDataBack Action = "put-data-back"
+	// StopAll stops every apiserver and member. StartAll starts them on the new data, and StartAgain on the old.
+	StopAll         Action = "stop-all"
+	StartAll        Action = "start-all"
+	StartAgain      Action = "start-again"
+	RetireHost      Action = "retire-host"
+	ReplaceBackends Action = "lb-replace"
+	ReconcileNodes  Action = "reconcile-nodes"
+	RestartKubelets Action = "restart-kubelets"
+	VerifyRestore   Action = "verify-restore"
+)
+
 // These are never steps. An action marks one as done to record a failure that the cluster does not show.
 const (
 	// JoinFailed has a join rolled back, however healthy the node looks.
@@ -192,6 +214,12 @@ func (a Action) undoes() []Action {
 		return []Action{RestoreClients}
 	case RestoreClients:
 		return []Action{UpdateClients}
+	case StopAll:
+		return []Action{StartAgain}
+	case PauseCluster:
+		return []Action{ResumeCluster}
+	case ResumeCluster:
+		return []Action{PauseCluster}
 	case InstallEtcd:
 		return []Action{StartEtcd, UninstallEtcd}
 	case UninstallEtcd:

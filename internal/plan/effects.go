@@ -42,6 +42,8 @@ const (
 	RestartsMember
 	// RestartsHost ends everything on a host, which then does not even refuse connections for a while.
 	RestartsHost
+	// ReplacesCluster belongs to the steps between an old etcd cluster and a new one, when no quorum is left to keep.
+	ReplacesCluster
 
 	// ChangesBackend is either of the effects on a backend.
 	ChangesBackend = DisablesBackend | EnablesBackend
@@ -90,7 +92,11 @@ func (a Action) Effects() (effects Effects, known bool) {
 		return ReleasesMachine, true
 	case UpdateClients, RestoreClients:
 		return RedirectsClients, true
+	case StopAll, SwapData, PutDataBack, StartAll, StartAgain, RetireHost, ReplaceBackends, ReconcileNodes,
+		DeleteLostMachine:
+		return ReplacesCluster, true
 	case Wait,
+		PauseCluster, ResumeCluster, RebuildNode, RebuildMember, StageData, RestartKubelets, VerifyRestore,
 		MarkForDeletion, UnmarkForDeletion, AddPreDrainHook, AddPreTerminateHook,
 		StartSurge, CancelRemediation, SkipDrain, RestoreDrain,
 		ClearDrained, SetMonitor,

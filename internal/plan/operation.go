@@ -148,6 +148,8 @@ type Scope struct {
 	GroupUID string
 	// IgnoresBalancer is true if the planner does not need the load balancer to be read.
 	IgnoresBalancer bool
+	// Destructive is true if the operation discards data although no target may leave.
+	Destructive bool
 	// NeedsHashes is true if a gate compares the data of the etcd members.
 	NeedsHashes bool
 	// NeedsLock is true if the operation must not run beside another, even where its command usually may.

@@ -30,6 +30,12 @@ type Host struct {
 	EtcdService *EtcdService `json:"etcdService,omitempty"`
 	// OperationUnfinished is true while the host keeps the record of an operation, which only a renewal does.
 	OperationUnfinished bool `json:"operationUnfinished,omitempty"`
+	// UnfinishedRestore is the restore or recovery of which the host keeps a record, if any.
+	UnfinishedRestore *Operation `json:"unfinishedRestore,omitempty"`
+	// LostMembers are the peer URLs of the members that a restore or a recovery on this host has gone on without.
+	LostMembers []string `json:"lostMembers,omitempty"`
+	// Disk is nil unless the observation is for a restore or a recovery.
+	Disk *Disk `json:"disk,omitempty"`
 	// APIServerStopped is true if kubectl-cp has stopped its apiserver, and not started it again.
 	APIServerStopped bool `json:"apiServerStopped,omitempty"`
 }

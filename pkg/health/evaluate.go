@@ -38,6 +38,8 @@ func Evaluate(s *cluster.Snapshot, options Options) Report {
 	e := &evaluator{Snapshot: s, Options: options, members: s.Membership(), causes: map[string]*Finding{}}
 
 	e.checkInventory()
+	e.checkRestore()
+	e.checkOldMembers()
 	e.checkViews()
 	e.checkQuorum()
 	e.checkMachines()

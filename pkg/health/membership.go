@@ -29,7 +29,7 @@ func (e *evaluator) checkViews() {
 	}
 	e.outage = e.add(SeverityError, check, subjectEtcd, fact+" ("+strings.Join(groups, "; ")+")",
 		"Change nothing yet: each side may hold writes. Decide whose data to keep, "+
-			"take the other side's apiservers out of the load balancer, then follow "+restoreRunbook+".")
+			"and name the other side's hosts in "+e.withHosts("etcd recover")+" --fenced HOST,... ("+restoreRunbook+").")
 }
 
 func memberNames(members []cluster.Member) string {
@@ -82,7 +82,7 @@ func (e *evaluator) checkQuorum() {
 	}
 	e.outage = e.add(SeverityError, CheckEtcdQuorum, subjectEtcd, message,
 		"Bring the missing members back, or fix the network between them (port 2380). Remove no member. "+
-			"If they are gone for good, follow "+restoreRunbook+".")
+			"If they are gone for good, "+e.recoveryHint())
 }
 
 func (e *evaluator) checkMembers() {

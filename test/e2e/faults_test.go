@@ -252,7 +252,17 @@ func TestFaults(t *testing.T) {
 		r.diagnoses("", "Healthy")
 	})
 	r.step("lost quorum", func(r rig) { lostQuorum(r, w) })
-	r.step("the runbook", func(r rig) { followRunbook(r, w) })
+}
+
+func lostQuorum(r rig, w etcdAccess) {
+	r.get("create configmap before-the-loss")
+	r.must(r.lab.Host("cp2").Stop())
+	r.must(r.lab.Host("cp3").Stop())
+	r.diagnoses(w.inventory, "Unhealthy etcd.quorum@etcd node.down@cp2 node.down@cp3")
+	r.diagnoses(w.endpoints, "Unhealthy etcd.quorum@etcd etcd.unreachable@cp2 etcd.unreachable@cp3")
+	r.diagnoses("", "Unhealthy api.endpoint@api")
+	r.kubectl("cp-etcd remove cp2 --yes"+w.inventory).exits(1, "cannot confirm that etcd has quorum",
+		"docs/lost-quorum.md").logged()
 }
 
 func healthyByEachRoute(r rig, w etcdAccess) {

@@ -48,6 +48,11 @@ type Facts struct {
 	VIP            VIPFacts
 	// Record is the content of [RecordFile], if the host has one.
 	Record string
+	// RestoreRecord is that of [RestoreRecordFile], and LostMembers the lines of [LostMembersFile].
+	RestoreRecord string
+	LostMembers   []string
+	// StoppedManifests holds the files in [StoppedDir] by base name.
+	StoppedManifests map[string]string
 	// RenewalNote is the word that older versions left in place of a record.
 	RenewalNote string
 	// APIServerStopped is true while kubectl-cp has moved the apiserver's manifest out of [ManifestDir].
@@ -92,6 +97,7 @@ func parseFacts(output string) *Facts {
 	f.readCertificates(values)
 	f.VIP = parseVIPFacts(values)
 	f.Record = trimmed(RecordFile)
+	f.readRestore(values)
 	f.RenewalNote = trimmed("/var/lib/kubectl-cp/renewal")
 	f.APIServerStopped = trimmed("apiserver-stopped") != ""
 	f.KubeletServer = yamlValue(values["/etc/kubernetes/kubelet.conf"], "server")

@@ -7,6 +7,7 @@ files() { grep -sHZa '' "$@"; }
 fact hostname "$(uname -n)"
 ip -o addr show scope global 2>/dev/null | while read -r _ _ _ address _; do fact address "${address%/*}"; done
 files /etc/machine-id /var/lib/kubectl-cp/renewal /var/lib/kubectl-cp/operation.json /etc/kubernetes/manifests/*
+files /var/lib/kubectl-cp/restore.json /var/lib/kubectl-cp/lost-members.v1 /etc/kubernetes/kubectl-cp-stopped/*
 grep -sHZaE '^ *(client-certificate-data|certificate-authority-data|server):' /etc/kubernetes/*.conf
 if [ -e /etc/kubernetes/kubectl-cp-stopped/kube-apiserver.yaml ]; then fact apiserver-stopped yes; fi
 

@@ -131,8 +131,14 @@ func (c *Cluster) Lease() *leasestore.Store {
 
 // Run carries a request out.
 func (c *Cluster) Run(ctx context.Context, request operation.Request, options action.Options) operation.Result {
+	result := c.runner(options).Run(ctx, request)
+	result.Target = cmp.Or(result.Target, c.Target)
+	return result
+}
+
+func (c *Cluster) runner(options action.Options) *operation.Runner {
 	identity := Identity()
-	runner := &operation.Runner{
+	return &operation.Runner{
 		Observer: c,
 		Executor: action.New(c.Set, options, identity),
 		Prompter: c.Prompter,
@@ -150,9 +156,6 @@ func (c *Cluster) Run(ctx context.Context, request operation.Request, options ac
 			return lease
 		},
 	}
-	result := runner.Run(ctx, request)
-	result.Target = cmp.Or(result.Target, c.Target)
-	return result
 }
 
 // Identity names a holder of locks. Its suffix tells two runs apart that share a host and a process ID, as pods do.

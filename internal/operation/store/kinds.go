@@ -7,6 +7,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/plan/certs"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/machines"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/maint"
+	"github.com/kubectlcp/kubectl-cp/internal/plan/restore"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/scaleetcd"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/scalenodes"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/upgrade"
@@ -23,6 +24,7 @@ func newSpec(kind plan.Kind) (plan.Spec, error) {
 		&machines.RemoveHooksSpec{},
 		&workers.Spec{},
 		&certs.Spec{},
+		&restore.Spec{},
 		&upgrade.Spec{},
 		&machines.UpgradeSpec{},
 		&maint.Spec{Job: maint.Restart},

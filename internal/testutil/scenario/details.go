@@ -54,6 +54,22 @@ func details() map[string]func(lineContext) {
 				v.Etcd.Endpoints[i].Alarms = []cluster.Alarm{{Member: v.etcd.ID, Type: v.args[1]}}
 			}
 		},
+		// went-on-without HOST LOST: a recovery on HOST gave up the member of LOST, which still has its manifest
+		"went-on-without": func(v lineContext) {
+			lost := v.Host(v.args[1])
+			v.Host(v.args[0]).LostMembers = []string{"https://" + lost.Addresses[0] + ":2380"}
+			if lost.SSH.OK() {
+				lost.StaticPods = append(lost.StaticPods, "etcd.yaml")
+			}
+		},
+		// restoring HOST: a restore has stopped its apiserver
+		"restoring": func(v lineContext) {
+			host := v.Host(v.args[0])
+			host.APIServerStopped = true
+			host.UnfinishedRestore = &cluster.Operation{
+				Summary: "restore", Actor: "ana", Command: "kubectl cp-etcd restore /a",
+			}
+		},
 		// size HOST MIB MIB-IN-USE
 		"size": func(v lineContext) {
 			v.etcd.DBSize, v.etcd.DBInUse = int64(number(v.args[1]))<<20, int64(number(v.args[2]))<<20
