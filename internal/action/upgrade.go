@@ -195,7 +195,10 @@ func (t task) prepareManifests(
 func (t task) checkUpgrade(ctx context.Context) error {
 	p := params[plan.UpgradeParams](t)
 	err := t.onHosts(ctx, p.Hosts, func(ctx context.Context, target plan.Target) error {
-		return t.kubeadmOn(target).Preflight(ctx, target.Name == p.Lead.Name)
+		node := t.kubeadmOn(target)
+		// These checks fail on a cluster that has no CoreDNS, and mean nothing where kubeadm is not to change it.
+		node.IgnoreCoreDNS = !slices.Contains(p.Addons, kubeadm.CoreDNS)
+		return node.Preflight(ctx, target.Name == p.Lead.Name)
 	})
 	if errors.As(err, new(*host.ExitError)) {
 		return fmt.Errorf("%w. To overrule a check, name it in --ignore-preflight-errors", err)

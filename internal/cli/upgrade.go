@@ -159,6 +159,9 @@ func (o *upgradeOptions) completeVersions() error {
 
 func (o *upgradeOptions) validate() error {
 	given := slices.Concat(givenArgs(o.what), givenArgs(o.how))
+	if o.yes {
+		given = append(given, "--yes")
+	}
 	settings := o.options.Settings
 	info, err := os.Stat(string(settings.Upgrade.FromDir))
 	unknown := slices.IndexFunc(o.request.IgnoreChecks, func(name string) bool {

@@ -43,8 +43,12 @@ func BuildPrevious(ctx context.Context, log io.Writer) error {
 		return err
 	}
 	current, err := b.build(ctx, false)
+	if err != nil {
+		return err
+	}
+	previous, err := b.previous(ctx, PreviousKubeadm, current)
 	if err == nil {
-		_, err = b.previous(ctx, PreviousKubeadm, current)
+		_, err = b.packages(ctx, previous.Kubernetes, current.Kubernetes)
 	}
 	return err
 }

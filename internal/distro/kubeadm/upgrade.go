@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"slices"
 	"strings"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
@@ -79,6 +80,10 @@ func (u Upgrade) imageConfiguration(ctx context.Context, config *Config) (text [
 
 // Preflight runs the checks of kubeadm upgrade: those of the whole cluster if it is to be the first node.
 func (u Upgrade) Preflight(ctx context.Context, first bool) error {
+	// kubeadm refuses "all" beside any other name.
+	if u.IgnoreCoreDNS && !slices.Contains(u.IgnorePreflightErrors, "all") {
+		u.IgnorePreflightErrors = append([]string{"CoreDNSUnsupportedPlugins", "CoreDNSMigration"}, u.IgnorePreflightErrors...)
+	}
 	if first {
 		return u.run(ctx, nil, "upgrade", "apply", "phase", "preflight", "--yes")
 	}

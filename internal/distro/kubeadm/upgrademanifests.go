@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/yaml"
 
@@ -39,6 +38,8 @@ type Upgrade struct {
 	Version string
 	// EtcdTag is the tag of a stacked etcd's new image. If it is empty, kubeadm chooses.
 	EtcdTag string
+	// IgnoreCoreDNS overrules the preflight checks of the Corefile.
+	IgnoreCoreDNS bool
 	// Dir is on the host. It holds the new programs in bin, and what the upgrade leaves there.
 	Dir string
 }
@@ -179,17 +180,12 @@ func (u Upgrade) swap(ctx context.Context, from, to string, components []string)
 	return strings.Fields(string(out)), err
 }
 
-// Images returns the image of every container.
+// Images returns the image of each component. That of a sidecar does not change.
 func (m Manifests) Images() []string {
 	var images []string
 	for _, component := range Components() {
-		if m[component] == nil {
-			continue
-		}
-		for _, containers := range [][]corev1.Container{m[component].Spec.InitContainers, m[component].Spec.Containers} {
-			for _, container := range containers {
-				images = append(images, container.Image)
-			}
+		if m[component] != nil {
+			images = append(images, nodetemplate.MainContainer(m[component]).Image)
 		}
 	}
 	return images

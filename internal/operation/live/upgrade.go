@@ -83,9 +83,14 @@ func (c *Cluster) upgradeNodes(
 		return nil, err
 	}
 	hosts := upgrade.Hosts{Workers: survey.Upgraded(r, workers)}
-	nodes := in.NodeTargets(func(string) bool { return true })
+	// The pods of a node that is done need not be drainable.
+	isDone := func(name string) bool {
+		node := s.Node(name)
+		return r.Etcd == "" && node.KubeletVersion == r.To && upgrade.ManifestsProblem(node, r.To) == ""
+	}
+	nodes := in.NodeTargets(func(name string) bool { return !isDone(name) })
 	bound, notes, undrainable := preflight.Turns(ctx, in, slices.Concat(nodes, hosts.Workers), r.To != "")
-	hosts.Nodes = bound[:len(nodes)]
+	hosts.Nodes = slices.Concat(bound[:len(nodes)], in.NodeTargets(isDone))
 	if s.Etcd.External && r.Etcd != "" {
 		for _, member := range s.Membership().Members {
 			t := plan.BindMember(member)

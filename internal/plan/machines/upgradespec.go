@@ -65,7 +65,7 @@ func Upgrade(
 	}
 	if owners[0].Version != r.To {
 		spec.Backup = r.Backup
-		spec.ControlPlane = ReplaceAll(s, group, r.edit(owners[0]))
+		spec.ControlPlane = replaceAll(s, group, r.edit(owners[0]))
 		op.UseLoadBalancer(s, true)
 		op.AddNote("Once the controller has been told, Ctrl-C will not stop it.")
 	}
@@ -127,8 +127,8 @@ func (r UpgradeRequest) edit(owner cluster.VersionOwner) *plan.Edit {
 	return edit
 }
 
-// ReplaceAll returns the replacement of every Machine of the control plane, which the edit brings about.
-func ReplaceAll(s *cluster.Snapshot, group *cluster.Group, edit *plan.Edit) *ReplaceSpec {
+// replaceAll returns the replacement of every Machine of the control plane, which the edit brings about.
+func replaceAll(s *cluster.Snapshot, group *cluster.Group, edit *plan.Edit) *ReplaceSpec {
 	spec := &ReplaceSpec{
 		Size:     plan.Size{From: group.Replicas, To: group.Replicas, FaultTolerance: faultTolerance(s, group.Replicas)},
 		GroupUID: group.UID,

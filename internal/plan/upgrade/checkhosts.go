@@ -56,9 +56,8 @@ func (j *judge) programs() string {
 		for _, problem := range h.ProgramProblems {
 			unfit.add(h.Name, "%s", problem)
 		}
-		isNode := slices.ContainsFunc(j.survey.Nodes, func(n NodeInfo) bool { return n.Name == h.Name })
 		switch {
-		case j.To == "" || !isNode:
+		case !j.needsPrograms(h.Name):
 		case !j.FromDir && h.PackageManager == "":
 			unpackaged.add(h.Name, "its kubelet belongs to no package of apt or dnf")
 		case j.FromDir && h.PackageManager != "":
@@ -79,6 +78,13 @@ func (j *judge) programs() string {
 	}
 	return fmt.Sprintf("they come from %s, whose repository is switched to %s",
 		strings.Join(slices.Sorted(maps.Keys(managers)), " and "), minorOf(j.To))
+}
+
+// needsPrograms reports whether anything of Kubernetes on the host is behind.
+func (j *judge) needsPrograms(name string) bool {
+	i := slices.IndexFunc(j.hosts, func(h HostVersion) bool { return h.Name == name })
+	isBehind := func(running string) bool { return running != "" && !isAt(running, j.To) }
+	return j.To != "" && i >= 0 && slices.ContainsFunc(j.hosts[i].kubernetes(), isBehind)
 }
 
 func (j *judge) cgroups() string {

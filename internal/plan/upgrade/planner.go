@@ -271,7 +271,7 @@ func (p planner) partsDone(t plan.Target) string {
 			parts = append(parts, "perhaps "+part.text)
 		}
 	}
-	return strings.Join(parts, " and ")
+	return strings.Join(parts, ", ")
 }
 
 // running names the apiservers that serve.
