@@ -68,7 +68,7 @@ soak:
 
 # One package at a time: the lab needs the whole machine.
 e2e: setup-e2e setup-lab
-	go -C test test -tags e2e -count=1 -p 1 -timeout 3h -v -run '$(RUN)' ./e2e ./balancer
+	go -C test test -tags e2e -count=1 -p 1 -timeout 3h -v -run '$(RUN)' ./e2e ./distributions ./balancer
 
 bench: setup-e2e setup-lab
 	go -C test test -tags e2e -count=1 -timeout 3h -run '^$$' -bench '$(RUN)' -benchtime 1x ./e2e

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"runtime/debug"
 	"time"
@@ -26,7 +27,7 @@ type healthOptions struct {
 	*connectionFlags
 	all, watch, deep bool
 	noShortcuts      bool
-	selector         string
+	selector, bundle string
 	wait             time.Duration
 }
 
@@ -53,7 +54,10 @@ cp-health -A
 cp-health prod --wait 5m
 
 # When the API is down
-cp-health --ssh=cp1,cp2,cp3`),
+cp-health --ssh=cp1,cp2,cp3
+
+# One archive for a ticket, with manifests, metrics and logs
+cp-health --ssh --bundle incident.tar.gz`),
 		Args: optionalArgument,
 		RunE: func(command *cobra.Command, args []string) error { return o.run(command.Context(), args) },
 	}
@@ -65,6 +69,8 @@ cp-health --ssh=cp1,cp2,cp3`),
 	flags.DurationVar(&o.wait, "wait", 0, "Wait this long for it to be healthy twice in a row")
 	flags.BoolVar(&o.deep, "deep", false,
 		"Also compare the members' data, which stalls each in turn while it reads its database")
+	flags.StringVar(&o.bundle, "bundle", "",
+		"Also write the report, manifests, metrics and logs, without secrets, to this new tar.gz `FILE`")
 	flags.BoolVar(&o.noShortcuts, "no-shortcuts", false, "Do not dial a node's etcd directly when other routes fail")
 	o.connectionFlags = a.addConnectionFlags(command, ui.Prometheus)
 	return command
@@ -81,6 +87,9 @@ func (o *healthOptions) validate(args []string) error {
 		return usagef("--watch draws a dashboard or writes lines of JSON, not %s", o.format)
 	case many && (len(args) > 0 || o.capiCluster != ""):
 		return usagef("name one Cluster, or select several with -A or -l, not both")
+	}
+	if err := o.validateBundle(); err != nil {
+		return err
 	}
 	_, err := labels.Parse(o.selector)
 	if err != nil {
@@ -166,8 +175,15 @@ func (o *healthOptions) checkOne(ctx context.Context, s *session) (checkResult, 
 	if err != nil {
 		return checkResult{}, err
 	}
-	return checkResult{status: report.Status, fault: plan.Problem(report.Faults()),
-		print: func() error { return o.PrintReport(o.format, report) }}, nil
+	show := func() error {
+		err := o.PrintReport(o.format, report)
+		if o.bundle == "" {
+			return err
+		}
+		// The bundle is written even if whatever reads the report has gone.
+		return cmp.Or(o.writeBundle(ctx, s, report), err)
+	}
+	return checkResult{status: report.Status, fault: plan.Problem(report.Faults()), print: show}, nil
 }
 
 func (o *healthOptions) keepWatching(ctx context.Context, s *session) error {

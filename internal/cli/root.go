@@ -121,11 +121,16 @@ func (a *app) rootCommand(verb string) *cobra.Command {
 	}
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: name}
 	root.SilenceErrors, root.SilenceUsage, root.CompletionOptions.DisableDefaultCmd = true, true, true
-	info, ok := debug.ReadBuildInfo()
-	if ok {
-		root.Version = info.Main.Version
-	}
+	root.Version = toolVersion()
 	root.SetUsageFunc(a.usage)
 	root.SetFlagErrorFunc(explainFlagError)
 	return root
+}
+
+func toolVersion() string {
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		return ""
+	}
+	return info.Main.Version
 }

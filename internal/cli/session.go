@@ -59,7 +59,7 @@ func (s *session) listClusters(ctx context.Context, allNamespaces bool, selector
 func (s *session) resolveNamed(ctx context.Context) error { return s.Resolve(ctx, s.capiCluster) }
 
 func (s *session) resolveForChange(ctx context.Context) error {
-	return s.ResolveForChange(ctx, s.capiCluster)
+	return s.OrDistribution(ctx, s.ResolveForChange(ctx, s.capiCluster))
 }
 
 // open reads every local file, so that a bad one is reported before anything is contacted.

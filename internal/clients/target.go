@@ -69,7 +69,7 @@ func (s *Set) Management(ctx context.Context, name string) (*capi.Management, er
 	if name != "" {
 		hint = fmt.Sprintf("%q would be one of its Clusters, and --context chooses another context", name)
 	}
-	return nil, targetErrorf("context %s does not run Cluster API; %s", s.Target.Context, hint)
+	return nil, noClusterAPI{targetErrorf("context %s does not run Cluster API; %s", s.Target.Context, hint)}
 }
 
 // Resolve makes the Cluster of that name the target. With an empty name it does nothing.

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -59,7 +60,7 @@ func (ob *observation) readObjects(ctx context.Context, conn *kube.Conn) (apiObj
 	components := []string{kube.ControllerManager, kube.Scheduler}
 	leases, errs := make([]*cluster.Lease, len(components)), make([]error, len(components))
 	for i, component := range components {
-		all.Go(func() { leases[i], errs[i] = readLease(ctx, conn, component) })
+		all.Go(func() { leases[i], errs[i] = readLease(ctx, conn, metav1.NamespaceSystem, component) })
 	}
 	all.Wait()
 	objects.nodesErr = kube.ExplainTimeout(ctx, objects.nodesErr)
@@ -153,22 +154,30 @@ func (objects apiObjects) result() cluster.ProbeResult {
 	return result
 }
 
-func readLease(ctx context.Context, conn *kube.Conn, component string) (*cluster.Lease, error) {
-	lease, err := conn.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, component, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && lease.Spec.RenewTime == nil { // Leader election is off.
+func readLease(ctx context.Context, conn *kube.Conn, namespace, name string) (*cluster.Lease, error) {
+	lease, err := conn.CoordinationV1().Leases(namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) { // Leader election is off.
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
 	}
+	return describeLease(lease), nil
+}
+
+// describeLease returns nil for a Lease that was never held.
+func describeLease(lease *coordinationv1.Lease) *cluster.Lease {
+	if lease.Spec.RenewTime == nil {
+		return nil
+	}
 	node, _, _ := strings.Cut(ptr.Deref(lease.Spec.HolderIdentity, ""), "_")
 	return &cluster.Lease{
-		Component: component,
+		Component: lease.Name,
 		Holder:    node,
 		Renewed:   lease.Spec.RenewTime.Time,
 		Acquired:  ptr.Deref(lease.Spec.AcquireTime, metav1.MicroTime{}).Time,
 		Duration:  time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second,
-	}, nil
+	}
 }
 
 // listObjects reads through the API endpoint, and from single apiservers if the endpoint serves nothing.

@@ -161,6 +161,12 @@ func (ob *observation) collect(ctx context.Context) {
 		machines = ob.readMachines(ctx)
 	}
 
+	if name := ob.identify(ctx, objects, hosts); name != "" {
+		ob.startDistribution(ctx, &background, name, objects, hosts)
+		// What follows rests on kubeadm's layout, and so is given no host to look at.
+		objects.nodes, objects.pods, hosts = nil, nil, nil
+	}
+
 	ob.merge(ctx, objects, machines, hosts)
 	ob.snapshot.VirtualIP = vip.Discover(ob.snapshot, ob.hostFacts())
 	nodeProxies := ob.nodeProxies()

@@ -44,6 +44,8 @@ type Request struct {
 	// Resumable is true if another run can take that record over, as it can one in the Lease.
 	Resumable bool
 	View      View
+	// AnyDistribution is for a request that needs nothing of kubeadm's layout, and leaves the control plane alone.
+	AnyDistribution bool
 	// Abort rolls the unfinished operation back, and deletes its record.
 	Abort bool
 	// WithoutBalancer lets an abort go on although it cannot enable the backends that the operation disabled.

@@ -186,9 +186,14 @@ func (r *run) withoutLeaseRecord(ctx context.Context) error {
 	return r.execute(ctx, lock, record.Operation, r.request.View, mode)
 }
 
+// observe is the first look of every request, and so refuses the control planes that kubeadm did not make.
 func (r *run) observe(ctx context.Context, view View) (*cluster.Snapshot, error) {
 	s := r.Observer.Observe(ctx, view)
 	r.result.Target = s.Target
+	abortsWorkers := r.request.Abort && view.Groups
+	if s.Distribution != nil && !r.request.AnyDistribution && !abortsWorkers {
+		return s, health.RefuseDistribution(s.Distribution.Name)
+	}
 	return s, context.Cause(ctx)
 }
 

@@ -20,6 +20,8 @@ type Snapshot struct {
 	Etcd  Etcd   `json:"etcd"`
 	// Hosts is empty without an inventory, and keeps the file's order.
 	Hosts []Host `json:"hosts,omitempty"`
+	// Distribution is nil for kubeadm's layout, and where nothing shows another.
+	Distribution *Distribution `json:"distribution,omitempty"`
 	// Balancer is nil when none is known.
 	Balancer *Balancer `json:"balancer,omitempty"`
 	// VirtualIP is nil unless keepalived or kube-vip was found on the control-plane nodes.

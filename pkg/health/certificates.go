@@ -37,6 +37,10 @@ func (e *evaluator) checkCertificates() {
 				"Sign a new certificate with etcd's CA, and restart the member.")
 		}
 	}
+	e.checkKubeconfigExpiry()
+}
+
+func (e *evaluator) checkKubeconfigExpiry() {
 	if e.API != nil {
 		const hint = "Get a new kubeconfig. For admin.conf: kubeadm certs renew admin.conf"
 		finding := e.checkExpiry("kubeconfig", earliest(e.API.Certificates), hint)

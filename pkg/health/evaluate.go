@@ -36,6 +36,9 @@ type evaluator struct {
 // earlier one has found the cause.
 func Evaluate(s *cluster.Snapshot, options Options) Report {
 	e := &evaluator{Snapshot: s, Options: options, members: s.Membership(), causes: map[string]*Finding{}}
+	if s.Distribution != nil {
+		return e.evaluateDistribution()
+	}
 
 	e.checkInventory()
 	e.checkRestore()

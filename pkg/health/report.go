@@ -56,6 +56,8 @@ type Report struct {
 	VirtualIP *cluster.VirtualIP `json:"virtualIP,omitempty"`
 	// Backups is nil unless cp-etcd backup has recorded a run in the cluster.
 	Backups *cluster.Backups `json:"backups,omitempty"`
+	// Distribution is nil for a control plane that kubeadm made.
+	Distribution *DistributionReport `json:"distribution,omitempty"`
 	// NotRead lists the certificates whose expiry this report does not cover.
 	NotRead []string `json:"notRead,omitempty"`
 	// NotChecked lists the checks that were left out, and why. They do not count towards the verdict.

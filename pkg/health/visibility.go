@@ -120,15 +120,7 @@ func (e *evaluator) checkAccess() {
 // checkVisibility adds a finding for whatever could not be checked and has none yet, so that an incomplete check
 // is never Healthy.
 func (e *evaluator) checkVisibility() {
-	for _, readErr := range e.ReadErrors {
-		fromWorkloadAPI := readErr.Source != cluster.SourceMachines
-		reported := accessProblem(readErr.Answer) || e.outage != nil || fromWorkloadAPI && e.apiDown()
-		if !reported && readErr.Source != cluster.SourceOperation {
-			e.add(SeverityUnknown, CheckAPIObjects, subjectAPI,
-				"could not read the "+string(readErr.Source)+" ("+readErr.Answer.Cause+")",
-				"Run it again, with a longer --probe-timeout if the API is slow.")
-		}
-	}
+	e.checkReadErrors()
 	listed := e.API != nil && e.Observed(cluster.SourceNodes) && e.Observed(cluster.SourcePods)
 	if listed && !e.podsVisible() && !e.anyComponentAnswered() {
 		e.reportHidden()
@@ -141,6 +133,18 @@ func (e *evaluator) checkVisibility() {
 	e.checkUnprobedMembers()
 }
 
+func (e *evaluator) checkReadErrors() {
+	for _, readErr := range e.ReadErrors {
+		fromWorkloadAPI := readErr.Source != cluster.SourceMachines
+		reported := accessProblem(readErr.Answer) || e.outage != nil || fromWorkloadAPI && e.apiDown()
+		if !reported && readErr.Source != cluster.SourceOperation {
+			e.add(SeverityUnknown, CheckAPIObjects, subjectAPI,
+				"could not read the "+string(readErr.Source)+" ("+readErr.Answer.Cause+")",
+				"Run it again, with a longer --probe-timeout if the API is slow.")
+		}
+	}
+}
+
 func (e *evaluator) anyComponentAnswered() bool {
 	return slices.ContainsFunc(e.Nodes, func(n cluster.Node) bool {
 		return n.Scheduler.Probe.OK() || n.ControllerManager.Probe.OK()
@@ -149,13 +153,14 @@ func (e *evaluator) anyComponentAnswered() bool {
 
 func (e *evaluator) reportHidden() {
 	readyz := e.API.Readyz
-	message := "the control plane is not visible from the API, as on a managed cluster"
+	message := "the API shows no control-plane Node, and nothing shows that a provider hosts the control plane"
 	if len(e.Nodes) > 0 {
 		message = "the control-plane components do not run as pods"
 	}
 	message += "; /readyz: " + cmp.Or(readyz.Cause, "ok")
 	severity := SeverityUnknown
-	hint := "On a managed cluster the provider runs etcd and the apiservers; ask its status page."
+	hint := "If it had such Nodes, they were deleted or etcd has lost its data. To look at the hosts: " +
+		e.CommandLine("health", "--ssh=HOST,...")
 	if e.ControlPlane != nil {
 		severity = SeverityError
 		hint = "A KubeadmControlPlane should show its nodes. If it is new, wait; " +

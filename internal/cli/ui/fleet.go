@@ -63,10 +63,13 @@ func (t Terminal) PrintReports(format Format, list *ReportList) error {
 		}
 		var rows [][]string
 		for _, r := range list.Items {
+			voters, tolerance := fmt.Sprintf("%d/%d", r.Etcd.LiveVoters, r.Etcd.Voters), strconv.Itoa(r.FaultTolerance)
+			if toleranceIsHidden(&r) {
+				voters, tolerance = "-", "-"
+			}
 			rows = append(rows, []string{
 				Clean(r.Target.Namespace), Clean(r.Target.Name), status(r.Status), strconv.Itoa(len(r.Nodes)),
-				fmt.Sprintf("%d/%d", r.Etcd.LiveVoters, r.Etcd.Voters), strconv.Itoa(r.FaultTolerance),
-				firstFinding(r.Findings, format == Wide),
+				voters, tolerance, firstFinding(r.Findings, format == Wide),
 			})
 		}
 		counts := list.counts()

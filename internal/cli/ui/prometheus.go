@@ -60,6 +60,7 @@ func metrics(reports []health.Report) string {
 		size      = gauge("etcd_db_size_bytes", "The size of a member's database.")
 		quota     = gauge("etcd_quota_bytes", "The size at which a member refuses writes.")
 		backedUp  = gauge("last_backup_timestamp_seconds", "When the last good backup was taken.")
+		storage   = gauge("storage_size_bytes", "The size of the database according to the apiserver, if not kubeadm's.")
 		expires   = gauge("certificate_expiry_timestamp_seconds",
 			"When the first of a node's certificates that were read expires.")
 	)
@@ -72,7 +73,12 @@ func metrics(reports []health.Report) string {
 			verdicts.add(flag(r.Status == s), with("status", string(s))...)
 		}
 		checked.add(r.Time.Unix(), with()...)
-		tolerance.add(int64(r.FaultTolerance), with()...)
+		if !toleranceIsHidden(&r) {
+			tolerance.add(int64(r.FaultTolerance), with()...)
+		}
+		if r.Distribution != nil && r.Distribution.DBSize > 0 {
+			storage.add(r.Distribution.DBSize, with()...)
+		}
 		if r.Backups != nil && r.Backups.Last != nil {
 			backedUp.add(r.Backups.Last.Time.Unix(), with()...)
 		}

@@ -23,6 +23,9 @@ func (t Terminal) PrintReport(format Format, r *health.Report) error {
 
 func drawReport(width int, r *health.Report, wide bool) string {
 	sections := []string{heading(width, r.Target)}
+	if r.Distribution != nil {
+		sections[0] += describeDistribution(width, r.Distribution)
+	}
 	if len(r.Nodes) > 0 {
 		sections = append(sections, nodeTable(r, wide))
 	}
@@ -162,6 +165,8 @@ func verdict(width int, r *health.Report) string {
 	switch {
 	case r.Status == health.Unknown && r.FaultTolerance == 0:
 		text = "nothing was found broken, but not everything could be seen."
+	case toleranceIsHidden(r):
+		text = verdictFromAPI(r)
 	case r.Etcd.Voters == 0 && len(r.Nodes) > 0 && r.Nodes[0].Etcd == health.ResultOK:
 		text = "every apiserver reads from etcd, whose members could not be asked."
 	case r.Etcd.Voters == 0 || r.Etcd.LiveVoters == 0:

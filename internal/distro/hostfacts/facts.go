@@ -55,6 +55,8 @@ type Facts struct {
 	StoppedManifests map[string]string
 	// RenewalNote is the word that older versions left in place of a record.
 	RenewalNote string
+	// Service is the unit of a distribution other than kubeadm, if the host is one of its servers.
+	Service *cluster.Service
 	// APIServerStopped is true while kubectl-cp has moved the apiserver's manifest out of [ManifestDir].
 	APIServerStopped bool
 }
@@ -96,6 +98,9 @@ func parseFacts(output string) *Facts {
 	}
 	f.readCertificates(values)
 	f.VIP = parseVIPFacts(values)
+	if unit, state, found := strings.Cut(trimmed("service"), " "); found {
+		f.Service = &cluster.Service{Unit: unit, State: state}
+	}
 	f.Record = trimmed(RecordFile)
 	f.readRestore(values)
 	f.RenewalNote = trimmed("/var/lib/kubectl-cp/renewal")

@@ -11,6 +11,16 @@ files /var/lib/kubectl-cp/restore.json /var/lib/kubectl-cp/lost-members.v1 /etc/
 grep -sHZaE '^ *(client-certificate-data|certificate-authority-data|server):' /etc/kubernetes/*.conf
 if [ -e /etc/kubernetes/kubectl-cp-stopped/kube-apiserver.yaml ]; then fact apiserver-stopped yes; fi
 
+# The server of another distribution. Its directory alone may be left from an earlier life of the host.
+for server in k3s:/var/lib/rancher/k3s/server rke2-server:/var/lib/rancher/rke2/server k0scontroller:/var/lib/k0s/pki \
+	kubelet:/etc/kubernetes/static-pod-resources; do
+	unit=${server%%:*}
+	if [ -d "${server#*:}" ] && { systemctl -q is-enabled "$unit" || systemctl -q is-active "$unit"; } 2>/dev/null; then
+		fact service "$unit $(systemctl is-active "$unit")"
+		break
+	fi
+done
+
 # The manifests say where the certificates are, also while they are moved away for a stop.
 flags='client-ca-file|tls-cert-file|kubelet-client-certificate|proxy-client-cert-file|requestheader-client-ca-file'
 flags="$flags|etcd-cafile|etcd-certfile|cert-file|peer-cert-file|trusted-ca-file|peer-trusted-ca-file"

@@ -32,13 +32,15 @@ func (c *Cluster) RemoveMember(name string, saveSnapshot bool) operation.Request
 
 // SaveSnapshot is the request of cp-etcd snapshot. The notes are shown with its plan.
 func (c *Cluster) SaveSnapshot(from string, notes ...string) operation.Request {
-	return repair(operation.NoLock, func(_ context.Context, s *cluster.Snapshot) (*plan.Operation, error) {
+	request := repair(operation.NoLock, func(_ context.Context, s *cluster.Snapshot) (*plan.Operation, error) {
 		op, err := etcdmaint.Save(s, from, c.Hints())
 		if err == nil {
 			op.AddNote(notes...)
 		}
 		return op, err
 	})
+	request.AnyDistribution = len(c.EtcdEndpoints) > 0
+	return request
 }
 
 // Disarm is the request of cp-etcd disarm. Its gate needs the members' hashes if the alarm names none of them.

@@ -31,6 +31,9 @@ type UpgradeOptions struct {
 // Versions returns the version of everything, and what could come next.
 func (c *Cluster) Versions(ctx context.Context) (upgrade.Overview, error) {
 	s := c.Observe(ctx, operation.View{SkipBalancer: true})
+	if s.Distribution != nil {
+		return upgrade.Overview{}, health.RefuseDistribution(s.Distribution.Name)
+	}
 	if err := c.requireAPI(s); err != nil {
 		return upgrade.Overview{}, err
 	}

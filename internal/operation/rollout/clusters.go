@@ -110,7 +110,7 @@ func (s *series) listGroups(ctx context.Context, namespace string) ([]capi.Clust
 	management, err := s.root.Management(ctx, s.Cluster)
 	err = cmp.Or(err, s.root.Resolve(ctx, s.Cluster))
 	if err != nil {
-		return nil, err
+		return nil, s.root.OrDistribution(ctx, err)
 	}
 	if s.root.Cluster == nil {
 		return management.ListGroups(ctx, namespace, s.Selector)
@@ -164,6 +164,9 @@ func (s *series) readNodeAges(ctx context.Context) {
 
 func (s *series) readInventoryCluster(ctx context.Context) (time.Time, error) {
 	snapshot := s.root.Observe(ctx, operation.View{})
+	if snapshot.Distribution != nil {
+		return time.Time{}, health.RefuseDistribution(snapshot.Distribution.Name)
+	}
 	state := &clusterState{ClusterMachines: s.machinesOf(s.root, snapshot), snapshot: snapshot}
 	if len(snapshot.Nodes) == 0 {
 		return time.Time{}, &health.Refusal{Reason: "no control-plane node can be found", Findings: state.Blockers}

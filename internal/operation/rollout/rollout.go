@@ -224,7 +224,14 @@ func (s *series) runBatch(ctx context.Context, b batch, now time.Time) (expiry.A
 
 func (s *series) request(decide operation.Decide) operation.Request {
 	view := operation.View{Groups: s.root.Hosts == nil}
-	return operation.Request{Invocation: s.Invocation, Confirmation: s.Confirmation, View: view, Decide: decide}
+	return operation.Request{
+		Invocation:   s.Invocation,
+		Confirmation: s.Confirmation,
+		View:         view,
+		Decide:       decide,
+		// Without a KubeadmControlPlane the only groups are of workers, which Cluster API replaces on any cluster.
+		AnyDistribution: view.Groups,
+	}
 }
 
 // runOperation runs one operation. After a failure, its cluster is left alone.

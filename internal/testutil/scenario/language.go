@@ -36,7 +36,7 @@ func (c *Cluster) Apply(lines ...string) *Cluster {
 		words := strings.Fields(line)
 		verb, args := words[0], words[1:]
 		applied := c.applyToCluster(verb, args) || c.applyToPool(verb, args) || c.applyToVIP(verb, args) ||
-			c.applyDetail(verb, args)
+			c.applyToDistribution(verb, args) || c.applyDetail(verb, args)
 		applied = applied || c.applyToBackups(verb, args)
 		if !applied && (len(args) == 0 || !c.Host(args[0]).apply(verb, args[1:])) {
 			panic(fmt.Sprintf("scenario: cannot read %q", line))

@@ -1,0 +1,18 @@
+package guard
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/alerttest"
+)
+
+func TestTheAlertsNameOnlyMetricsThatAreEmitted(t *testing.T) {
+	m := newMetrics()
+	m.handovers.WithLabelValues("failed").Inc()
+	m.uncovered.WithLabelValues("shop").Set(1)
+	page := httptest.NewRecorder()
+	m.handler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	alerttest.Emitted(t, alerttest.Rules(t, "../../../deploy/alerts/rules.yaml")["kubectl-cp-guard"], page.Body.String())
+}

@@ -1,0 +1,4 @@
+package health
+
+// CheckAPILatency is explained in docs/checks.md.
+const CheckAPILatency = "api.latency"
