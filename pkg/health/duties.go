@@ -140,6 +140,9 @@ func (e *evaluator) checkKubeletAccess() {
 	// Kubelets that refuse connections are restarting, or about to be reported by their Leases.
 	general := failure.State != cluster.Refused && len(workers) > 1
 	rejectedByAll := failure.Reason == cluster.ReasonKubeletRejected && len(unreached) == len(kubelets)
+	if len(kubelets) == 1 && e.isSettling() { // For 30 s a kubelet keeps a denial by an apiserver that was starting.
+		rejectedByAll = false
+	}
 	if len(blamed) == 0 && (general || rejectedByAll) {
 		for _, server := range e.Serving.APIServers {
 			blamed = append(blamed, server.Node)

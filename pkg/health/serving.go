@@ -101,6 +101,9 @@ func (e *evaluator) lookCloser() string {
 
 // restartCommand restarts the control plane on some nodes, one at a time.
 func (e *evaluator) restartCommand(nodes []string) string {
+	if e.ControlPlane != nil {
+		return "replace the Machines, as Cluster API does when the KubeadmControlPlane changes"
+	}
 	args := []string{"--restart"}
 	if len(e.Hosts) == 0 {
 		args = append(args, "--ssh")
