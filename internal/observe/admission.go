@@ -262,7 +262,7 @@ func (p *admissionProbe) try(
 // dryRun returns a fault only if two tries have met one. The second does not wait for a first that hangs.
 func (p *admissionProbe) dryRun(ctx context.Context, s apiServer, w admission.Write, limit time.Duration) error {
 	after := func(pause time.Duration) hedge.Attempt[error] {
-		return func(ctx context.Context) (error, bool) { //nolint:staticcheck // The error is the attempt's result.
+		return func(ctx context.Context) (error, bool) {
 			clock.Sleep(ctx, pause)
 			err := within(ctx, limit, func(ctx context.Context) error { return s.Call(ctx, w.DryRun(), nil) })
 			_, isFault := p.faultIn(w, err)

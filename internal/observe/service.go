@@ -58,7 +58,8 @@ func (ob *observation) closedAt(ctx context.Context, port int) (nodes []string) 
 }
 
 func (ob *observation) readService(ctx context.Context) (*cluster.KubernetesService, error) {
-	slice, err := ob.conn.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
+	api := ob.conn.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault)
+	slice, err := api.Get(ctx, "kubernetes", metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +114,8 @@ func (ob *observation) unreachableAmong(ctx context.Context, service *cluster.Ku
 	doubtful := false
 	for _, h := range ob.allHosts {
 		address := kube.Flag(h.spec(kube.APIServer), "advertise-address")
-		if h.node == nil || h.object == nil || !h.node.APIServer.Probe.OK() || !slices.Contains(service.Addresses, address) {
+		ready := h.node != nil && h.object != nil && h.node.APIServer.Probe.OK()
+		if !ready || !slices.Contains(service.Addresses, address) {
 			continue
 		}
 		advertised = append(advertised, address)

@@ -78,7 +78,7 @@ func TestWhatAStandbySaysOfItsOwnRequestToTheAPI(t *testing.T) {
 		{internal("Unauthorized"), cluster.Failed},
 		{internal(noRole), cluster.Failed},
 		{internal(post + "dial tcp 10.0.0.11:6443: connect: connection refused"), cluster.Refused},
-		{internal(post + "tls: failed to verify certificate: x509: certificate signed by unknown authority"), cluster.Failed},
+		{internal(post + "tls: failed to verify certificate: x509: unknown authority"), cluster.Failed},
 		{internal(post + "context deadline exceeded"), cluster.Unknown},
 		{&kube.ReplyError{Code: http.StatusInternalServerError, Body: "a proxy's page"}, cluster.Unknown},
 		{context.DeadlineExceeded, cluster.Unknown},

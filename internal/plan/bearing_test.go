@@ -34,7 +34,7 @@ func TestANarrowFindingBlocksOnlyWhatItBearsOn(t *testing.T) {
 		"webhook a create:pods;only-from cp2":         "",
 		"webhook a create:configmaps":                 "",
 		"refuses cp1,cp2 cp3;refuses cp3 cp1,cp2":     "remove-cp1 grow",
-		"reads cp1,cp2 secrets undecodable":           "remove-cp1 remove-cp3 grow",
+		"reads cp1,cp2 secrets undecodable":           "remove-cp3 grow",
 		"candidate cp3 scheduler unauthorized":        "remove-cp1",
 		"aggregates cp1,cp2,cp3 refused":              "",
 		"endpoints 10.0.0.11 10.0.0.12 10.0.0.13 1.2": "",

@@ -89,7 +89,8 @@ func reasonFor(err error) cluster.Reason {
 		return cluster.ReasonThrottled
 	case mentions(err, "forbidden (user=", "http 401: unauthorized", "unable to upgrade connection: unauthorized"):
 		return cluster.ReasonKubeletRejected
-	case mentions(err, "debug endpoints are disabled", "denied the request", "denied request", "executable file not found"):
+	case mentions(err, "debug endpoints are disabled", "executable file not found"),
+		mentions(err, "denied the request", "denied request"): // Admission forbids it.
 		return cluster.ReasonDisabled
 	case timedOut(err):
 		return cluster.ReasonTimeout

@@ -56,7 +56,7 @@ func (e *evaluator) admissionFinding(fault cluster.AdmissionFault) Finding {
 		finding.Message = fmt.Sprintf("%s cannot call the webhook %s, which fails closed: %s",
 			apiServersOn(fault.Only), fault.Name, fault.Cause)
 		finding.Effect = admissionEffect(fault) + e.whenServedBy(fault.Only) + "."
-		finding.Hint = "Check the route from " + list(fault.Only) + " to the webhook: kube-proxy and the network plugin."
+		finding.Hint = "Check kube-proxy, the network plugin and the firewall on " + list(fault.Only) + "."
 		finding.Nodes = fault.Only
 	}
 	if len(fault.Stops) == 0 {
@@ -90,7 +90,8 @@ func (e *evaluator) admissionHint(fault cluster.AdmissionFault) string {
 	object := strings.ToLower(fault.Kind) + " " + ShellQuote(fault.Object)
 	if fault.Policy {
 		const warnOnly = ` --type merge -p '{"spec":{"validationActions":["Warn"]}}'`
-		return "Correct the policy or its parameters. To have it only warn meanwhile: " + e.kubectl("patch "+object+warnOnly)
+		return "Correct the policy or its parameters. To have it only warn meanwhile: " +
+			e.kubectl("patch "+object+warnOnly)
 	}
 	if fault.Denies {
 		return "Exempt leases from it: " + e.kubectl("edit "+object)

@@ -175,8 +175,8 @@ func (e *evaluator) reportKubeletAccess(nodes []string, failure cluster.ProbeRes
 	cause := e.brokenProcess()
 	if failure.Reason == cluster.ReasonKubeletRejected {
 		finding.Message = fmt.Sprintf("the kubelets reject %s (%s)", apiServersOn(nodes), failure.Cause)
-		finding.Hint = "Check the subject and the dates of its apiserver-kubelet-client.crt, and that the subject has " +
-			"the role system:kubelet-api-admin. With a new certificate in place: " + e.restartCommand(nodes) + "." +
+		finding.Hint = "Check the dates of its apiserver-kubelet-client.crt, and that its subject has the role " +
+			"system:kubelet-api-admin. With a new certificate in place: " + e.restartCommand(nodes) + "." +
 			e.lookCloser()
 		cause = e.causeOf(topicKubeletAccess, nodes[0])
 	}
@@ -210,7 +210,7 @@ func (e *evaluator) checkAggregated() {
 				Subject:  api.Name,
 				Message: fmt.Sprintf("the aggregated API %s is not served by %s (%s)",
 					api.Name, backend, cmp.Or(api.Unavailable, failure.Cause)),
-				Effect: "Requests for that API fail, discovery is incomplete, and no namespace can finish being deleted.",
+				Effect: "Its requests fail, discovery is incomplete, and no namespace can finish being deleted.",
 				Hint: "Bring its backend back: " + e.kubectl("-n "+ShellQuote(api.Namespace)+" get pods,services") +
 					". If it was uninstalled: " + e.kubectl("delete apiservice "+ShellQuote(api.Name)),
 			}, byBackend[backend])

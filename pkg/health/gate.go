@@ -24,8 +24,8 @@ func (r *Report) Faults() []Finding {
 	return slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return f.Severity == SeverityWarning })
 }
 
-// BlockersOf returns the narrow findings that bear on a change. One whose nodes are all leaving does not, since
-// their removal repairs it.
+// BlockersOf returns the narrow findings that bear on a change. None does while one of its nodes is leaving, since
+// replacing them one by one is a repair.
 func (r *Report) BlockersOf(change Change, leaving ...string) []Finding {
 	var blockers []Finding
 	for _, finding := range r.Findings {
@@ -33,8 +33,8 @@ func (r *Report) BlockersOf(change Change, leaving ...string) []Finding {
 		if len(atFault) == 0 {
 			atFault = []string{finding.Subject}
 		}
-		stays := func(node string) bool { return !slices.Contains(leaving, node) }
-		if slices.Contains(finding.Blocks, change) && slices.ContainsFunc(atFault, stays) {
+		leaves := func(node string) bool { return slices.Contains(leaving, node) }
+		if slices.Contains(finding.Blocks, change) && !slices.ContainsFunc(atFault, leaves) {
 			blockers = append(blockers, finding)
 		}
 	}

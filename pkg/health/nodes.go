@@ -209,6 +209,7 @@ func (e *evaluator) checkLeases() {
 		if age < lease.Duration {
 			hint = "Free it for the standbys: " + e.kubectl("-n kube-system delete lease "+lease.Component)
 		}
-		e.add(SeverityError, CheckComponentLease, subjectControlPlane, message, hint).Effect = leaderless(lease.Component)
+		finding := e.add(SeverityError, CheckComponentLease, subjectControlPlane, message, hint)
+		finding.Effect = leaderless(lease.Component)
 	}
 }

@@ -98,7 +98,8 @@ func (e *evaluator) checkAdvertised(node *cluster.Node) {
 	service := e.Serving.Service
 	for _, address := range service.Unreachable {
 		if slices.Contains(node.Addresses, address) {
-			e.reportService(node.Name, "lists "+address+" for "+node.Name+", and nothing answers there", e.shareFails(1),
+			fact := "lists " + address + " for " + node.Name + ", and nothing answers there"
+			e.reportService(node.Name, fact, e.shareFails(1),
 				"Correct --advertise-address in /etc/kubernetes/manifests/kube-apiserver.yaml on "+node.Name+".")
 			return
 		}

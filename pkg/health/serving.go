@@ -99,16 +99,16 @@ func (e *evaluator) lookCloser() string {
 	return " To compare the hosts' files: " + e.CommandLine("health", "--ssh")
 }
 
-// restartCommand restarts the control plane on some nodes, one at a time.
+// restartCommand restarts the control plane on some nodes, or under Cluster API replaces the first of them.
 func (e *evaluator) restartCommand(nodes []string) string {
-	if e.ControlPlane != nil {
-		return "replace the Machines, as Cluster API does when the KubeadmControlPlane changes"
+	if e.ControlPlane != nil && nodes[0] != "" {
+		return e.removal(nodes[0])
 	}
 	args := []string{"--restart"}
 	if len(e.Hosts) == 0 {
 		args = append(args, "--ssh")
 	}
-	if len(nodes) > 0 && nodes[0] != "" {
+	if nodes[0] != "" {
 		args = append(args, "--node", strings.Join(nodes, ","))
 	}
 	return e.CommandLine("rollout", args...)
@@ -133,7 +133,8 @@ func (e *evaluator) byDuty(result func(cluster.APIServerDuties) cluster.ProbeRes
 // apiserver beside it uses no other, and its /readyz makes a quorum read. That does for a verdict, not for a change.
 func (e *evaluator) etcdIsVouchedFor() bool {
 	closed := func(ep cluster.Endpoint) bool { return ep.Answer.Reason == cluster.ReasonDisabled }
-	if e.Serving == nil || e.Etcd.External || len(e.members.Views) > 0 || !slices.ContainsFunc(e.Etcd.Endpoints, closed) {
+	unasked := len(e.members.Views) == 0 && slices.ContainsFunc(e.Etcd.Endpoints, closed)
+	if e.Serving == nil || e.Etcd.External || !unasked {
 		return false
 	}
 	return !slices.ContainsFunc(e.Nodes, func(n cluster.Node) bool {

@@ -41,9 +41,11 @@ func TestWhatAWebhookStopsAndWhichDryRunCallsIt(t *testing.T) {
 	const notSystem = ", namespaceSelector: {matchExpressions: " +
 		"[{key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}]}"
 	for name, c := range map[string]struct{ webhook, stops, probe string }{
-		"all Pods":          {pods, "create pods", "/api/v1/namespaces/default/pods"},
-		"all but a few":     {pods + notSystem, "create pods", "/api/v1/namespaces/default/pods"},
-		"one that opted in": {pods + `, namespaceSelector: {matchLabels: {mesh: "on"}}`, "", "/api/v1/namespaces/shop/pods"},
+		"all Pods":      {pods, "create pods", "/api/v1/namespaces/default/pods"},
+		"all but a few": {pods + notSystem, "create pods", "/api/v1/namespaces/default/pods"},
+		"one that opted in": {
+			pods + `, namespaceSelector: {matchLabels: {mesh: "on"}}`, "", "/api/v1/namespaces/shop/pods",
+		},
 		"most opted in": {
 			pods + ", namespaceSelector: {matchLabels: {team: a}}", "create pods", "/api/v1/namespaces/shop/pods",
 		},

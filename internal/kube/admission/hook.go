@@ -94,7 +94,8 @@ func Policies(
 			continue
 		}
 		policy := &policies[at]
-		outer, inner := policy.Spec.MatchConstraints, ptr.Deref(binding.Spec.MatchResources, registration.MatchResources{})
+		outer := policy.Spec.MatchConstraints
+		inner := ptr.Deref(binding.Spec.MatchResources, registration.MatchResources{})
 		hook := Hook{
 			Kind:        "ValidatingAdmissionPolicyBinding",
 			Object:      binding.Name,
