@@ -18,7 +18,7 @@ rules:
       - validatingadmissionpolicies
       - validatingadmissionpolicybindings
     verbs: [list]
-  - {nonResourceURLs: [/readyz], verbs: [get]}
+  - {nonResourceURLs: [/readyz, /metrics, /debug/api_priority_and_fairness/dump_priority_levels], verbs: [get]}
 ---
 # The rest of what a verdict needs. Bind it with a RoleBinding.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -27,7 +27,7 @@ metadata: {name: kubectl-cp-health, namespace: kube-system}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [get, create]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config, kube-proxy], verbs: [get]}
 ---
 # Optional: the checks of admission, tokens and encryption. RBAC cannot limit these to dry runs and metadata.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -37,4 +37,5 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [create]}
   - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [default], verbs: [create]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - {apiGroups: [""], resources: [secrets, configmaps, events], verbs: [list]}

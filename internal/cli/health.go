@@ -68,7 +68,7 @@ cp-health --ssh --bundle incident.tar.gz`),
 		"Keep checking: a dashboard, or a line of JSON for each change when piped")
 	flags.DurationVar(&o.wait, "wait", 0, "Wait this long for it to be healthy twice in a row")
 	flags.BoolVar(&o.deep, "deep", false,
-		"Also compare the members' data, which stalls each in turn while it reads its database")
+		"Also sample metrics, and compare the members' data, which stalls each in turn while it reads its database")
 	flags.StringVar(&o.bundle, "bundle", "",
 		"Also write the report, manifests, metrics and logs, without secrets, to this new tar.gz `FILE`")
 	flags.BoolVar(&o.noShortcuts, "no-shortcuts", false, "Do not dial a node's etcd directly when other routes fail")
@@ -101,7 +101,9 @@ func (o *healthOptions) validate(args []string) error {
 	return nil
 }
 
-func (o *healthOptions) view() operation.View { return operation.View{Thorough: true, Deep: o.deep} }
+func (o *healthOptions) view() operation.View {
+	return operation.View{Thorough: true, Deep: o.deep, Watch: o.watch}
+}
 
 // checkResult is one round of checking, ready to be printed.
 type checkResult struct {

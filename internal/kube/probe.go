@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -64,6 +65,7 @@ type Probe struct {
 	client    *http.Client
 	transport *http.Transport
 	served    atomic.Pointer[x509.Certificate]
+	exchange  atomic.Pointer[Exchange]
 }
 
 // APIServerProbe asks /readyz of the apiserver at the end of dial, with the kubeconfig's
@@ -101,11 +103,13 @@ func newProbe(url string, tlsConfig *tls.Config, dial probe.DialFunc) *Probe {
 // Ask returns the process's answer, and the certificate that it serves if one was seen.
 func (p *Probe) Ask(ctx context.Context) (cluster.ProbeResult, *x509.Certificate) {
 	client := &http.Client{Transport: roundTripFunc(func(request *http.Request) (*http.Response, error) {
+		began := time.Now()
 		response, err := p.client.Transport.RoundTrip(request)
 		rejected := probe.RejectedCertificate(err)
 		if rejected != nil {
 			p.served.Store(rejected)
 		}
+		p.noteExchange(began, response, err)
 		return response, err
 	})}
 	result := getHealth(ctx, client, p.url)

@@ -96,6 +96,7 @@ func (ob *observation) onLoopback(
 			}
 			began, late := time.Now(), ob.startsLate(ctx, h.name)
 			r.result, r.served = client.Ask(ctx)
+			h.noteHandshake(name, client)
 			r.caller = client.Caller()
 			ob.recordLatency(began, r.result)
 			if late {

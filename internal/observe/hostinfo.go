@@ -32,6 +32,8 @@ type hostInfo struct {
 	// up is set once anything on it has responded. unreachableFromPeer is true if a peer cannot connect to it.
 	up                  atomic.Bool
 	unreachableFromPeer bool
+	// handshake is the probe that has seen its apiserver's certificate, if any has.
+	handshake atomic.Pointer[kube.Probe]
 	// These call the processes on the connections by which they answered. apiServer has the kubeconfig's credentials.
 	apiServer, controllerManager, scheduler *kube.Caller
 	// livePods are the pods as the kubelet lists them.

@@ -144,7 +144,7 @@ func (ob *observation) probeMember(ctx context.Context, ep etcdEndpoint) cluster
 	}
 	ob.mu.Lock()
 	defer ob.mu.Unlock()
-	ob.members[e.ID] = best.client
+	ob.members[e.ID], ob.metricsPages[e.ID] = best.client, best.metrics
 	return e
 }
 

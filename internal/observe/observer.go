@@ -36,13 +36,18 @@ type Observer struct {
 	last               *observation
 	// denials counts the 403s since the last complete listing. Only the first is checked with another apiserver.
 	denials atomic.Int32
+	// kubeletPages holds the latest of each node, by its name.
+	kubeletPages sync.Map
+	history      loadHistory
 }
 
 // Options say what one observation covers. The zero value is what the gates of every step need.
 type Options struct {
 	// Thorough also looks at whether the control plane does its job, as cp-health does.
 	Thorough bool
-	// Deep has the etcd members hash their data.
+	// Watch says that observations will follow for a long time, so that counters can be compared between them.
+	Watch bool
+	// Deep has the etcd members hash their data, and samples metrics for some seconds.
 	Deep bool
 	// Fresh reads the Nodes from etcd and not from the apiserver's cache, so that a step sees the one before it.
 	Fresh bool
@@ -86,6 +91,10 @@ type observation struct {
 	mu        sync.Mutex
 	members   map[cluster.ID]etcd.Client
 	latencies []time.Duration
+	// metricsPages holds the routes to the members that answered over gRPC.
+	metricsPages map[cluster.ID]*metricsPage
+	// throttlingSign is true if a brief observation has reason to look at the queues of every apiserver.
+	throttlingSign bool
 }
 
 func (o *Observer) newObservation(options Options) *observation {
@@ -97,6 +106,8 @@ func (o *Observer) newObservation(options Options) *observation {
 		snapshot:    &cluster.Snapshot{Target: o.Clients.Target},
 		members:     map[cluster.ID]etcd.Client{},
 		deadline:    o.Clients.Timeout,
+
+		metricsPages: map[cluster.ID]*metricsPage{},
 
 		componentsProbed: make(chan struct{}),
 	}
@@ -117,6 +128,7 @@ func (o *Observer) Observe(ctx context.Context, options Options) *cluster.Snapsh
 		return connectOnly(ctx, o.Clients)
 	}
 	ob := o.observeWithRetries(ctx, options)
+	ob.readLoad(ctx) // Before the hashes, which stall the members.
 	if options.Deep {
 		ob.hashData(ctx)
 	}
@@ -180,6 +192,7 @@ func (ob *observation) collect(ctx context.Context) {
 	}
 	ob.probeHosts(ctx, machines.ExternalEtcd)
 	background.Wait()
+	ob.addHandshakes()
 	ob.requireAllProxies()
 	lb.FillAddresses(ob.snapshot)
 

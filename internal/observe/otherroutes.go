@@ -93,6 +93,7 @@ func (ob *observation) dialAPIServer(h *hostInfo) hedge.Attempt[reply] {
 		if !kube.Replied(result) {
 			return none, false
 		}
+		h.noteHandshake(kube.APIServer, client)
 		return reply{result: result, served: served, caller: client.Caller()}, true
 	}
 }

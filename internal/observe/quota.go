@@ -1,21 +1,20 @@
 package observe
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
-	"io"
+	"errors"
 	"net"
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/metrics"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
@@ -23,14 +22,12 @@ import (
 const (
 	quotaVariable = "ETCD_QUOTA_BACKEND_BYTES"
 	quotaMetric   = "etcd_server_quota_backend_bytes"
-	// metricsLimit is far more than etcd's page of metrics.
-	metricsLimit = 16 << 20
 	// quotaTTL is how long a quota from the metrics is kept. Only a restart of the member changes it.
 	quotaTTL = 10 * time.Second
 )
 
 // findQuota is for a member whose status has no quota, as before etcd 3.6. It returns 0 if nothing tells.
-func (ob *observation) findQuota(ctx context.Context, ep etcdEndpoint, metrics *metricsPage) int64 {
+func (ob *observation) findQuota(ctx context.Context, ep etcdEndpoint, page *metricsPage) int64 {
 	if ep.host != nil && !ob.snapshot.Etcd.External {
 		quota := quotaOfPod(ep.host.spec(kube.Etcd))
 		if quota != 0 {
@@ -38,10 +35,10 @@ func (ob *observation) findQuota(ctx context.Context, ep etcdEndpoint, metrics *
 		}
 	}
 	// The metric comes before the service's file, which a flag in the unit or an edit since the start may contradict.
-	if metrics != nil {
+	if page != nil {
 		ctx, cancel := context.WithTimeout(ctx, ob.timeoutFor(ep.key())/3)
 		defer cancel()
-		quota := metrics.cachedQuota(ctx, ob.Conns.Host(ep.key()))
+		quota := page.cachedQuota(ctx, ob.Conns.Host(ep.key()))
 		if quota != 0 {
 			return quota
 		}
@@ -112,10 +109,15 @@ func (m *metricsPage) cachedQuota(ctx context.Context, conns *clients.HostConns)
 
 // quota returns 0 if the page cannot be read or lacks the metric.
 func (m *metricsPage) quota(ctx context.Context) int64 {
+	page, _ := m.read(ctx, quotaMetric)
+	return int64(page.First(quotaMetric).Value)
+}
+
+func (m *metricsPage) read(ctx context.Context, names ...string) (metrics.Page, error) {
 	address := url.URL{Scheme: m.member.Scheme, Host: m.member.Host, Path: "/metrics"}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), http.NoBody)
 	if err != nil {
-		return 0
+		return nil, err
 	}
 	transport := &http.Transport{
 		TLSClientConfig:   m.tls.Clone(),
@@ -124,14 +126,11 @@ func (m *metricsPage) quota(ctx context.Context) int64 {
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return 0
+		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
-	for lines := bufio.NewScanner(io.LimitReader(response.Body, metricsLimit)); lines.Scan(); {
-		if text, ok := strings.CutPrefix(lines.Text(), quotaMetric+" "); ok {
-			value, _ := strconv.ParseFloat(text, 64)
-			return int64(value)
-		}
+	if response.StatusCode != http.StatusOK {
+		return nil, errors.New("/metrics: " + response.Status)
 	}
-	return 0
+	return metrics.Parse(response.Body, names...)
 }

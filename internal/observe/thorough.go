@@ -15,6 +15,8 @@ func (ob *observation) thoroughProbes() []func(context.Context) {
 		return nil
 	}
 	return []func(context.Context){
+		ob.readSetup,
+		ob.lookForThrottling,
 		ob.probeServing,
 		ob.readBackups,
 	}

@@ -80,6 +80,8 @@ type Confirmation struct {
 type View struct {
 	// Thorough also looks at whether the control plane does its job, as cp-health does.
 	Thorough bool
+	// Watch says that observations will follow for a long time.
+	Watch bool
 	// Fresh bypasses the apiserver's cache, so that a step sees the one before it.
 	Fresh bool
 	// Groups reads the workers' Machines too.

@@ -15,6 +15,8 @@ const (
 	SettingCommand SettingKind = "Command"
 	// SettingField is a field of the kubelet's configuration.
 	SettingField SettingKind = "Field"
+	// SettingFile is the content of the file that a flag names. Its value is a digest.
+	SettingFile SettingKind = "File"
 )
 
 // Setting is one thing that decides how a component behaves.
@@ -37,6 +39,8 @@ func (s Setting) Label() string {
 		return "$" + s.Name
 	case SettingMount:
 		return "the mount " + s.Name
+	case SettingFile:
+		return "the file of --" + s.Name
 	case SettingImage:
 		return "the image"
 	case SettingCommand:

@@ -38,6 +38,9 @@ type Snapshot struct {
 	Operation *Operation `json:"operation,omitempty"`
 	// Backups is nil if none is recorded, or the record was not read.
 	Backups *Backups `json:"backups,omitempty"`
+	// Setup and Load are nil unless the observation was thorough.
+	Setup *Setup `json:"setup,omitempty"`
+	Load  *Load  `json:"load,omitempty"`
 	// ReadErrors lists the objects that could not be read.
 	ReadErrors []ReadError `json:"gaps,omitempty"`
 	// NotChecked lists what a thorough observation was not allowed to look at, or got no answer about.

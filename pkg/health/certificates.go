@@ -17,6 +17,9 @@ func (e *evaluator) checkCertificates() {
 	for i := range e.Nodes {
 		node := &e.Nodes[i]
 		first := e.firstToExpire(node)
+		if e.expiryReported(node.Name, first) {
+			continue
+		}
 		renew := e.CommandLine("rollout", "--expired", "--certs-within", "30d")
 		hint := "On " + node.Name + ": kubeadm certs renew all, then restart its control-plane pods."
 		if len(e.Hosts) > 0 {

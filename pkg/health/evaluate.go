@@ -48,6 +48,8 @@ func Evaluate(s *cluster.Snapshot, options Options) Report {
 	e.checkMachines()
 	e.checkHostsDown()
 	e.checkRegistration()
+	setup := e.newSetupChecker()
+	setup.checkCauses()
 	e.checkMembers()
 	e.checkLeader()
 	e.checkAlarms()
@@ -74,6 +76,8 @@ func Evaluate(s *cluster.Snapshot, options Options) Report {
 	e.checkBackups()
 	e.checkHooks()
 	e.checkOperation()
+	setup.checkOutlook()
+	e.checkLoad()
 	return e.report()
 }
 

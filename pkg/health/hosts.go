@@ -140,7 +140,7 @@ func (e *evaluator) checkInventory() {
 		}
 	}
 	onlySpares := !slices.ContainsFunc(others, func(name string) bool { return e.Node(name) != nil })
-	if len(others) == 0 || len(ours) > 0 && onlySpares {
+	if len(others) == 0 || len(ours) > 0 && (onlySpares || e.onlyCAsDiffer(others)) {
 		return // A reused spare is refused when it is about to join.
 	}
 	e.outage = e.add(SeverityUnknown, CheckInventory, subjectControlPlane,

@@ -122,6 +122,8 @@ type EtcdReport struct {
 	Voters     int            `json:"voters"`
 	LiveVoters int            `json:"liveVoters"`
 	Members    []MemberReport `json:"members"`
+	// Resources are the largest of those that it stores. They are read with --deep, and once it is half full.
+	Resources []cluster.ResourceUsage `json:"resources,omitempty"`
 	// Views holds each distinct member list, when there is more than one.
 	Views []cluster.View `json:"views,omitempty"`
 }

@@ -20,6 +20,9 @@ func resultOf(result cluster.ProbeResult) Result {
 func (e *evaluator) etcdReport() EtcdReport {
 	r := EtcdReport{External: e.Etcd.External, Access: e.Etcd.Access, Members: []MemberReport{}}
 	r.Voters, r.LiveVoters = e.members.Voters()
+	if e.Load != nil {
+		r.Resources = e.Load.Resources
+	}
 	if len(e.members.Views) > 1 {
 		r.Views = e.members.Views
 	}

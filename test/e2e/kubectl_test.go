@@ -225,7 +225,9 @@ func (p *process) report() health.Report {
 func summary(report health.Report) string {
 	var findings []string
 	for _, f := range report.Findings {
-		findings = append(findings, f.Check+"@"+f.Subject)
+		if !comesWithTheLab(f) {
+			findings = append(findings, f.Check+"@"+f.Subject)
+		}
 	}
 	slices.Sort(findings)
 	return strings.Join(append([]string{string(report.Status)}, findings...), " ")

@@ -67,7 +67,9 @@ func diagnoses(t *testing.T, cmd *exec.Cmd, code int, want ...string) health.Rep
 	}
 	var got []string
 	for _, f := range report.Findings {
-		got = append(got, f.Check+"@"+f.Subject)
+		if f.Check != health.CheckEtcdSlowDisk && f.Check != health.CheckEtcdSlowPeers { // Those are the machine's.
+			got = append(got, f.Check+"@"+f.Subject)
+		}
 	}
 	if cmd.ProcessState.ExitCode() != code || !slices.Equal(got, want) {
 		t.Fatalf("exit code %d with %q, want %d with %q:\n%s", cmd.ProcessState.ExitCode(), got, code, want, out)

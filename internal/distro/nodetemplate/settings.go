@@ -2,6 +2,7 @@ package nodetemplate
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -61,6 +62,10 @@ func HostPath(pod *corev1.Pod, file string) string {
 
 // Generic puts placeholders where text has the host's own name or addresses, so that its peers' can be compared.
 func (h Host) Generic(text string) string {
+	mentioned := func(own string) bool { return own != "" && strings.Contains(text, own) }
+	if !mentioned(h.Name) && !mentioned(h.Address) && !slices.ContainsFunc(h.Addresses, mentioned) {
+		return text
+	}
 	text = addressPattern.ReplaceAllStringFunc(text, func(address string) string {
 		if address == h.Address || slices.Contains(h.Addresses, address) {
 			return "<address>"

@@ -81,7 +81,10 @@ func (r reference) edit(text string, c Change) string {
 
 // KubeProxyHost returns the host that kube-proxy is told to connect to, or "" if it has no ConfigMap.
 func KubeProxyHost(ctx context.Context, client kubernetes.Interface) (string, error) {
-	r := kubeProxyReference()
+	return kubeProxyReference().host(ctx, client)
+}
+
+func (r reference) host(ctx context.Context, client kubernetes.Interface) (string, error) {
 	stored, err := r.get(ctx, client)
 	if err != nil {
 		return "", err

@@ -72,6 +72,7 @@ func (c *Cluster) Observe(ctx context.Context, view operation.View) *cluster.Sna
 	}
 	s := c.Observer.Observe(ctx, observe.Options{
 		Thorough:     view.Thorough,
+		Watch:        view.Watch,
 		Deep:         view.Deep,
 		Fresh:        view.Fresh,
 		Groups:       view.Groups,

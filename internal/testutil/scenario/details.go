@@ -28,6 +28,9 @@ func (c *Cluster) applyDetail(verb string, args []string) bool {
 		detail = servingDetails()[verb]
 	}
 	if detail == nil {
+		detail = setupDetails()[verb]
+	}
+	if detail == nil {
 		return false
 	}
 	c.Edit(func(s *cluster.Snapshot) {

@@ -63,4 +63,5 @@
 //	vip-rival HOST         it has the address too
 //
 // The remaining lines change one detail of the Snapshot each; details.go lists them.
+// setup.go lists those about flags, keys, credentials and load.
 package scenario
