@@ -38,11 +38,11 @@ func Build(ctx context.Context, log io.Writer) error {
 	if _, err := b.build(ctx, true); err != nil {
 		return err
 	}
-	if condaClient() == "" { // Kubernetes came from LAB_KUBERNETES_DIR, and only one test needs Valkey.
+	if condaClient() == "" { // Kubernetes came from LAB_KUBERNETES_DIR, and few tests need what follows.
 		return nil
 	}
 	_, err = b.valkey(ctx)
-	return err
+	return errors.Join(err, buildPrevious(ctx, log))
 }
 
 // Binaries returns the directories that hold Kubernetes' and etcd's programs, for a test that runs them on loopback.

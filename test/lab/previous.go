@@ -12,7 +12,7 @@ import (
 )
 
 // These profiles are others, one minor release of Kubernetes and of etcd back. Their hosts have the images of both
-// releases. What they need is built only when one of them is asked for.
+// releases. No other profile waits for what they need to be built.
 const (
 	// PreviousKubeadm is Kubeadm. Its spare hosts have the current release.
 	PreviousKubeadm = previousPrefix + Kubeadm
@@ -36,8 +36,8 @@ var jobPauseSource string
 // current returns the profile that p is the previous release of, or p itself.
 func (p Profile) current() Profile { return Profile(strings.TrimPrefix(string(p), previousPrefix)) }
 
-// BuildPrevious fills the cache for the profiles of the previous release. It may run while a lab is up.
-func BuildPrevious(ctx context.Context, log io.Writer) error {
+// buildPrevious fills the cache for the profiles of the previous release. It may run while a lab is up.
+func buildPrevious(ctx context.Context, log io.Writer) error {
 	b, err := newBuilder(log)
 	if err != nil {
 		return err
