@@ -70,7 +70,8 @@ func (ob *observation) probeAggregated(ctx context.Context, eachServer func() []
 }
 
 func (s apiService) describe() cluster.AggregatedAPI {
-	api := cluster.AggregatedAPI{Name: s.Metadata.Name, Namespace: s.Spec.Service.Namespace, Service: s.Spec.Service.Name}
+	service := s.Spec.Service
+	api := cluster.AggregatedAPI{Name: s.Metadata.Name, Namespace: service.Namespace, Service: service.Name}
 	for _, condition := range s.Status.Conditions {
 		if condition.Type == "Available" && condition.Status == metav1.ConditionFalse {
 			api.Unavailable = probe.Unknown(errors.New(cmp.Or(condition.Message, condition.Reason))).Cause

@@ -109,8 +109,8 @@ func (ob *observation) readIdentities(ctx context.Context) (renewed []time.Time,
 
 // unreachableAmong connects to the listed addresses that a ready apiserver advertises and its Node does not report.
 // Such an address is another interface's, or a mistake. It counts as unreachable only if the others can be reached.
-func (ob *observation) unreachableAmong(ctx context.Context, service *cluster.KubernetesService) (unreachable []string) {
-	var advertised []string
+func (ob *observation) unreachableAmong(ctx context.Context, service *cluster.KubernetesService) []string {
+	var advertised, unreachable []string
 	doubtful := false
 	for _, h := range ob.allHosts {
 		address := kube.Flag(h.spec(kube.APIServer), "advertise-address")

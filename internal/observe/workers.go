@@ -27,7 +27,8 @@ func (ob *observation) readHeartbeats(ctx context.Context) (heartbeats *cluster.
 	const what = "the workers' heartbeats"
 	asked := ob.Now() // A slow reply must not make the Leases seem older.
 	list, ok := read(ctx, ob, what, func(ctx context.Context) (*coordinationv1.LeaseList, error) {
-		return ob.conn.CoordinationV1().Leases(corev1.NamespaceNodeLease).List(ctx, metav1.ListOptions{Limit: sampleSize})
+		leases := ob.conn.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+		return leases.List(ctx, metav1.ListOptions{Limit: sampleSize})
 	})
 	if !ok {
 		return nil, nil

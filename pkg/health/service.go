@@ -144,7 +144,8 @@ func (e *evaluator) checkHeartbeats() {
 	most := len(beats.Silent) > 1 && float64(len(beats.Silent)) >= silentShare*float64(beats.Workers)
 	if most && !e.isSettling() {
 		finding.Severity = SeverityError
-		finding.Hint = "Check the endpoint that the workers' kubelet.conf names, and their certificates. " + finding.Hint
+		finding.Hint = "Check the endpoint that the workers' kubelet.conf names, and their certificates. " +
+			finding.Hint
 	}
 	e.raiseUnless(finding, e.alarm, e.causeOf(topicHeartbeats, ""), e.brokenProcess())
 }

@@ -40,7 +40,7 @@ func (e *evaluator) raiseUnless(finding Finding, causes ...*Finding) *Finding {
 // there, and what follows from that is no finding of its own.
 func (e *evaluator) brokenProcess() *Finding {
 	for _, f := range e.findings {
-		serves := f.Component() == ComponentEtcd || f.Component() == ComponentAPIServer || f.Component() == ComponentNode
+		serves := slices.Contains([]Component{ComponentEtcd, ComponentAPIServer, ComponentNode}, f.Component())
 		apiServerDown := f == e.causes[f.Subject]
 		if f.Severity == SeverityError && !f.Narrow && (serves || apiServerDown) {
 			return f

@@ -34,7 +34,8 @@ func TestNoFalseAlarm(t *testing.T) {
 		r.neverUnhealthy(6, w.each()...)
 	})
 	r.step("with 150 ms of delay", func(r rig) {
-		far := " --no-shortcuts --tls-server-name kubernetes --server https://" + r.delayed("lb:6443", 150*time.Millisecond)
+		address := r.delayed("lb:6443", 150*time.Millisecond)
+		far := " --no-shortcuts --tls-server-name kubernetes --server https://" + address
 		r.neverUnhealthy(8, far, far+w.certificates)
 	})
 }

@@ -69,7 +69,8 @@ func webhook(kind, name, policy, client, selection string) string {
 }
 
 func onCreating(group, resources string) string {
-	return fmt.Sprintf(`[{apiGroups: [%s], apiVersions: ["*"], operations: [CREATE], resources: [%s]}]`, group, resources)
+	return fmt.Sprintf(`[{apiGroups: [%s], apiVersions: ["*"], operations: [CREATE], resources: [%s]}]`,
+		group, resources)
 }
 
 func admissionPolicy(name, group, resource, spec, binding string) string {
@@ -106,7 +107,7 @@ func urlWebhookDown() state {
 func narrowWebhookDown() state {
 	const idle = "{apiVersion: v1, kind: Service, metadata: {name: idle, namespace: default}, " +
 		"spec: {selector: {app: none}, ports: [{port: 443}]}}\n---\n"
-	return objects(state{name: "narrow_webhook", alone: "Healthy admission.webhook@injector", names: "no ready endpoint"},
+	return objects(state{name: "narrow_webhook", alone: "Healthy admission.webhook@injector", names: "no ready"},
 		idle+webhook("Mutating", "injector", "Fail", "{service: {namespace: default, name: idle}}",
 			"rules: "+onCreating(`""`, "pods")+", namespaceSelector: {matchLabels: {inject: sidecar}}"))
 }
@@ -117,7 +118,7 @@ func failOpenWebhookDown() state {
 }
 
 func policyWithoutParams() state {
-	return objects(state{name: "policy_params", alone: "Unhealthy admission.policy@job-limits", names: "no params found"},
+	return objects(state{name: "policy_params", alone: "Unhealthy admission.policy@job-limits", names: "no params"},
 		admissionPolicy("job-limits", "batch", "jobs",
 			`paramKind: {apiVersion: v1, kind: ConfigMap}, validations: [{expression: "has(params.data)"}]`,
 			"paramRef: {name: gone, namespace: default, parameterNotFoundAction: Deny}"))

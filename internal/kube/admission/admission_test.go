@@ -131,7 +131,8 @@ func TestWhichDenialsOfAPolicyAreFaults(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			policy := parse[registration.ValidatingAdmissionPolicy](t, "metadata: {name: p}, spec: {matchConstraints: "+
-				"{resourceRules: "+rule("CREATE", "", "pods")+`}, validations: [{expression: "`+c.expression+`"}]}`+c.status)
+				"{resourceRules: "+rule("CREATE", "", "pods")+`}, validations: [{expression: "`+c.expression+`"}]}`+
+				c.status)
 			binding := parse[registration.ValidatingAdmissionPolicyBinding](t,
 				"metadata: {name: b}, spec: {policyName: p, validationActions: [Deny], "+c.binding+"}")
 			hook := admission.Policies([]registration.ValidatingAdmissionPolicy{policy},

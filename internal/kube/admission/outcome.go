@@ -84,9 +84,8 @@ func (o Objection) IsFault(w Write, h Hook, all Namespaces) bool {
 // namesUnknownField reports whether the policy's type check has failed for a kind.
 func namesUnknownField(policy *registration.ValidatingAdmissionPolicy, kind string) bool {
 	checked := policy.Status.TypeChecking
-	return checked != nil && slices.ContainsFunc(checked.ExpressionWarnings, func(w registration.ExpressionWarning) bool {
-		return strings.Contains(w.Warning, "Kind="+kind+":")
-	})
+	ofKind := func(w registration.ExpressionWarning) bool { return strings.Contains(w.Warning, "Kind="+kind+":") }
+	return checked != nil && slices.ContainsFunc(checked.ExpressionWarnings, ofKind)
 }
 
 // CAExpired reports whether every certificate in a webhook's caBundle has expired.
