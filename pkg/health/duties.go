@@ -105,6 +105,10 @@ func (e *evaluator) checkReads() {
 		}
 		finding.Hint += ", and then: " + e.restartCommand(failed) + "." + e.lookCloser()
 		undecodable = e.raiseUnless(finding, undecodable)
+		if undecodable.Narrow && undecodable.Check != CheckSecrets && len(passed) > 0 {
+			// The node whose key differs may be the only one that has it, so its removal is no repair.
+			undecodable.Nodes, undecodable.Blocks = failed, finding.Blocks
+		}
 	}
 }
 
