@@ -77,7 +77,8 @@ func (t task) restartEtcd(ctx context.Context) error {
 }
 
 func (t task) restartOnlyAPIServer(ctx context.Context) error {
-	if !t.snapshot.Node(t.target.Name).Kubelet.OK() {
+	node := t.snapshot.Node(t.target.Name)
+	if node == nil || !node.Kubelet.OK() {
 		return retry.Permanentf("its kubelet does not answer, and would not start it again")
 	}
 	err := t.restartAPIServer(ctx, func() (kubeadm.APIServer, error) {

@@ -152,7 +152,11 @@ func (t task) verifyNode(ctx context.Context) error {
 	}
 	wanted, info := params[plan.NodeParams](t), node.Status.NodeInfo
 	if wanted.BootID {
-		bootID, err := kubeadm.BootID(ctx, t.host().Host)
+		reboot, err := t.rebootOf()
+		if err != nil {
+			return err
+		}
+		bootID, err := kubeadm.BootID(ctx, reboot.Host.Host)
 		if err != nil {
 			return err
 		}

@@ -18,6 +18,7 @@ type Target struct {
 	Unhealthy bool `json:"unhealthy,omitempty"`
 
 	// Worker is true if it is a worker before it joins, or after it leaves. Its Node, kubelet and pods then stay.
+	// In a [Turn], it is true for a worker, which no Snapshot holds.
 	Worker bool `json:"worker,omitempty"`
 
 	// Host is its name in the inventory, and MachineID that host's /etc/machine-id.

@@ -177,7 +177,7 @@ func (s *State) TurnsLeftOut(turns []Turn) string {
 			states = append(states, "is not used by the nodes that named it")
 		}
 		if len(states) > 0 {
-			facts = append(facts, t.Name+" "+strings.Join(states, " and "))
+			facts = append(facts, t.Name+" "+strings.Join(states, ", "))
 		}
 	}
 	return strings.Join(facts, "; ")

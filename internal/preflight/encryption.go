@@ -2,78 +2,35 @@ package preflight
 
 import (
 	"bytes"
-	"errors"
+	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
-	"sigs.k8s.io/yaml"
-
+	"github.com/kubectlcp/kubectl-cp/internal/distro/hostsetup"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/prose"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 const encryptionFlag = "encryption-provider-config"
 
-// encryptionKey is a key of a provider. Its secret is only ever compared.
-type encryptionKey struct{ provider, name, secret string }
-
-func (k encryptionKey) String() string {
-	switch k.provider {
+func describeKey(key cluster.EncryptionKey) string {
+	switch key.Provider {
 	case "identity":
 		return "no key (identity)"
 	case "kms":
-		return "the KMS plugin " + k.name
+		return "the KMS plugin " + key.Name
 	}
-	return "the " + k.provider + " key " + k.name
+	return "the " + key.Provider + " key " + key.Name
 }
 
-// encryption holds the keys of each resource or wildcard. An apiserver writes with the first, and reads with any.
-type encryption map[string][]encryptionKey
-
-// parseEncryption reads an EncryptionConfiguration. An empty text stands for an apiserver that has none.
-func parseEncryption(text []byte) (encryption, error) {
-	var config struct {
-		Resources []struct {
-			Resources []string `json:"resources"`
-			Providers []map[string]struct {
-				Name string                          `json:"name"`
-				Keys []struct{ Name, Secret string } `json:"keys"`
-			} `json:"providers"`
-		} `json:"resources"`
+// parseEncryption takes an empty text for an apiserver that encrypts nothing. It returns nil for one that is not valid.
+func parseEncryption(text []byte) *cluster.Encryption {
+	if len(text) == 0 {
+		return &cluster.Encryption{}
 	}
-	if yaml.Unmarshal(text, &config) != nil || len(text) > 0 && len(config.Resources) == 0 {
-		return nil, errors.New("it is not a valid EncryptionConfiguration") // The parser's message could quote a key.
-	}
-	parsed := encryption{}
-	for _, entry := range config.Resources {
-		var keys []encryptionKey
-		for _, provider := range entry.Providers {
-			for kind, settings := range provider {
-				if len(settings.Keys) == 0 {
-					keys = append(keys, encryptionKey{provider: kind, name: settings.Name})
-				}
-				for _, key := range settings.Keys {
-					keys = append(keys, encryptionKey{kind, key.Name, strings.TrimSpace(key.Secret)})
-				}
-			}
-		}
-		for _, resource := range entry.Resources {
-			parsed[resource] = append(parsed[resource], keys...)
-		}
-	}
-	return parsed, nil
-}
-
-func (e encryption) keysFor(resource string) []encryptionKey {
-	_, group, _ := strings.Cut(resource, ".")
-	for _, entry := range []string{resource, "*." + group, "*.*"} {
-		if len(e[entry]) > 0 {
-			return e[entry]
-		}
-	}
-	return []encryptionKey{{provider: "identity"}}
+	return hostsetup.ParseEncryption(text)
 }
 
 // EncryptionChange is the text of one apiserver's encryption file, which is empty if it has none.
@@ -85,21 +42,19 @@ type EncryptionChange struct {
 // CheckEncryption refuses a change during which one apiserver could not read what another writes, or after which it
 // could not read what it has written. It returns the notes for the plan.
 func CheckEncryption(changes []EncryptionChange) ([]string, error) {
-	before, after := make([]encryption, len(changes)), make([]encryption, len(changes))
-	resources := map[string]bool{}
-	for i, change := range changes {
-		var beforeErr, afterErr error
-		before[i], beforeErr = parseEncryption(change.Before)
-		after[i], afterErr = parseEncryption(change.After)
-		if afterErr != nil {
-			return nil, plan.Refuse("Check the file.", "the encryption file for %s: %v", change.Node, afterErr)
+	var before, after []*cluster.Encryption
+	resources := map[string][]cluster.EncryptionKey{}
+	for _, change := range changes {
+		next := parseEncryption(change.After)
+		if next == nil {
+			return nil, plan.Refuse("Check the file.",
+				"the encryption file for %s is not a valid EncryptionConfiguration", change.Node)
 		}
-		if beforeErr != nil { // Its apiserver cannot have started with that, so the change is a repair.
-			before[i] = after[i]
-		}
-		for _, resource := range slices.Concat(slices.Collect(maps.Keys(before[i])), slices.Collect(maps.Keys(after[i]))) {
-			resources[resource] = true
-		}
+		// No apiserver can have started with a file that is not valid, so its replacement is a repair.
+		old := cmp.Or(parseEncryption(change.Before), next)
+		before, after = append(before, old), append(after, next)
+		maps.Copy(resources, old.Keys)
+		maps.Copy(resources, next.Keys)
 	}
 	var dropped []string
 	for _, resource := range slices.Sorted(maps.Keys(resources)) {
@@ -108,9 +63,9 @@ func CheckEncryption(changes []EncryptionChange) ([]string, error) {
 			if err != nil {
 				return nil, err
 			}
-			for _, key := range before[i].keysFor(resource) {
-				if !slices.Contains(after[i].keysFor(resource), key) {
-					dropped = append(dropped, resource+" that were written with "+key.String())
+			for _, key := range before[i].KeysFor(resource) {
+				if !slices.Contains(after[i].KeysFor(resource), key) {
+					dropped = append(dropped, resource+" that were written with "+describeKey(key))
 				}
 			}
 		}
@@ -124,22 +79,26 @@ func CheckEncryption(changes []EncryptionChange) ([]string, error) {
 }
 
 // checkKeys judges the new keys of the node at an index against the old ones of every node.
-func checkKeys(changes []EncryptionChange, before []encryption, after encryption, at int, resource string) error {
+func checkKeys(
+	changes []EncryptionChange, before []*cluster.Encryption, after *cluster.Encryption, at int, resource string,
+) error {
 	if bytes.Equal(changes[at].Before, changes[at].After) {
 		return nil
 	}
-	keys := after.keysFor(resource)
+	keys := after.KeysFor(resource)
+	// Another node may already write with that key, and the change then only adds to those that can read it.
+	isInUse := slices.ContainsFunc(before, func(e *cluster.Encryption) bool { return e.KeysFor(resource)[0] == keys[0] })
 	for i, other := range changes {
-		old := before[i].keysFor(resource)
-		// Another node may already write with that key, and the change then only adds to those that can read it.
-		isInUse := slices.ContainsFunc(before, func(e encryption) bool { return e.keysFor(resource)[0] == keys[0] })
+		old := before[i].KeysFor(resource)
 		switch {
 		case !slices.Contains(keys, old[0]):
 			return plan.Refuse("Keep that in the file, behind the first key, until everything has been written again.",
-				"%s writes %s with %s, which the new encryption file lacks", other.Node, resource, old[0])
+				"%s writes %s with %s, which the new encryption file lacks",
+				other.Node, resource, describeKey(old[0]))
 		case i != at && !isInUse && !slices.Contains(old, keys[0]):
 			return plan.Refuse("Add that key behind the present one first. Then put it in front, in a second run.",
-				"the new encryption file writes %s with %s, which %s cannot read yet", resource, keys[0], other.Node)
+				"the new encryption file writes %s with %s, which %s cannot read yet",
+				resource, describeKey(keys[0]), other.Node)
 		}
 	}
 	return nil

@@ -1,6 +1,9 @@
 package cluster
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // CredentialUse says who presents a certificate, and to whom.
 type CredentialUse string
@@ -102,6 +105,17 @@ type Encryption struct {
 	Keys map[string][]EncryptionKey `json:"keys,omitempty"`
 	// Pending is true if the apiserver may not have read the file as it is now.
 	Pending bool `json:"pending,omitempty"`
+}
+
+// KeysFor returns the keys for a resource such as secrets or widgets.example.com, as the apiserver chooses them.
+func (e *Encryption) KeysFor(resource string) []EncryptionKey {
+	_, group, _ := strings.Cut(resource, ".")
+	for _, entry := range []string{resource, "*." + group, "*.*"} {
+		if keys := e.Keys[entry]; len(keys) > 0 {
+			return keys
+		}
+	}
+	return []EncryptionKey{{Provider: "identity"}}
 }
 
 // EncryptionKey is one key of a provider.

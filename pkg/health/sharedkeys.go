@@ -133,17 +133,6 @@ func (c *setupChecker) checkSecretSigners(accepted []string) {
 	c.raise(finding)
 }
 
-// keysFor returns the keys for a resource such as secrets or widgets.example.com, as the apiserver chooses them.
-func keysFor(encryption *cluster.Encryption, resource string) []cluster.EncryptionKey {
-	_, group, _ := strings.Cut(resource, ".")
-	for _, entry := range []string{resource, "*." + group, "*.*"} {
-		if keys := encryption.Keys[entry]; len(keys) > 0 {
-			return keys
-		}
-	}
-	return []cluster.EncryptionKey{{Provider: "identity"}}
-}
-
 func (c *setupChecker) checkEncryption() {
 	resources := map[string]bool{}
 	for _, host := range c.hosts {
@@ -176,7 +165,7 @@ func (c *setupChecker) encryptionHolders(resource string) []keyHolder[cluster.En
 		if host.Encryption == nil {
 			continue
 		}
-		keys := keysFor(host.Encryption, resource)
+		keys := host.Encryption.KeysFor(resource)
 		holders = append(holders, keyHolder[cluster.EncryptionKey]{
 			host: host.Name, file: host.Encryption.File, writes: keys[0], reads: keys, pending: host.Encryption.Pending,
 		})

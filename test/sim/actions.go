@@ -58,6 +58,12 @@ func (p *process) Do(_ context.Context, op *plan.Operation, step plan.Step, s *c
 }
 
 func (t task) take() error {
+	for _, model := range []func() (bool, error){t.maintain, t.takeTurnStep} {
+		known, err := model()
+		if known {
+			return err
+		}
+	}
 	switch t.Action {
 	case plan.SaveSnapshot, plan.SaveBackup, plan.PullImages:
 		return nil

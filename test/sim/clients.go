@@ -48,7 +48,8 @@ func (t task) checkClients() {
 		return
 	}
 	endsPods := t.Action == plan.DrainNode || t.Action == plan.DeleteNode || t.Action == plan.MoveStaleFiles
-	t.require(!t.Target.Worker || !endsPods, "%s is taken on a worker that is to keep its pods", t.Key())
+	converts := t.Target.Worker && t.scope.Find(t.Target.Name) != nil
+	t.require(!converts || !endsPods, "%s is taken on a worker that is to keep its pods", t.Key())
 	if t.Action != plan.StopAPIServer || !plan.Includes(t.scope.Leaving, t.Target.Name) {
 		return
 	}

@@ -85,6 +85,9 @@ func (t task) watch() (after func()) {
 		if t.Action == plan.PromoteLearner && t.on.failure == cut {
 			return
 		}
+		if t.announcesOutage() && t.Has(plan.RestartsAPIServer|plan.RestartsMember) {
+			return
+		}
 		t.require(!quorum || t.etcd.Leader != nil, "%s took the quorum away", t.Key())
 		if t.Action == plan.SetEtcdServers && len(apiServers) == 1 &&
 			apiServers[0] == t.on { // The plan warns of this outage.
@@ -262,6 +265,8 @@ func (w *world) traceOnHealthy(h *host) string {
 		return "a learner"
 	case w.vipTraceOn(h) != "":
 		return w.vipTraceOn(h)
+	case h.diverted && !h.awaitsSync:
+		return "its clients diverted"
 	case h.stopped:
 		return "its apiserver stopped"
 	case h.node != nil && (h.node.cordoned || h.node.drained && !h.node.drainedByUser):

@@ -148,6 +148,9 @@ func (w *world) describe(h *host, object *node) cluster.Node {
 
 // etcdRuns is true also of a member that was removed while it was cut off: nobody has told it to exit.
 func (w *world) etcdRuns(h *host) bool {
+	if w.now.Before(h.etcdBackAt) {
+		return false
+	}
 	return h.runsAs != 0 && h.failure != etcdDown && (h.failure == cut || w.etcd.Member(h.runsAs) != nil)
 }
 

@@ -43,6 +43,9 @@ type world struct {
 	// clients holds each worker's list of apiservers. It is empty if the workers have none.
 	clients [][]*host
 
+	// maintenance is nil unless the command is a restart, a reboot or a change of flags.
+	maintenance *maintenance
+
 	// The Lease.
 	record  *store.Record
 	holder  *process
@@ -115,6 +118,7 @@ type host struct {
 	join         join
 	token        bool
 	manager      managerState
+	turnState
 
 	// installed is true while it has an etcd service, and runsAs is the member whose data it holds.
 	installed bool
@@ -232,7 +236,8 @@ func (w *world) advance(d time.Duration) {
 func (w *world) settle() {
 	for _, m := range w.etcd.Members {
 		h := w.hostWhere(func(h *host) bool { return h.runsAs == m.ID })
-		w.etcd.SetUp(m, h != nil && h.failure != off && h.failure != etcdDown && h.failure != cut, w.now)
+		restarts := h != nil && w.now.Before(h.etcdBackAt)
+		w.etcd.SetUp(m, h != nil && !restarts && h.failure != off && h.failure != etcdDown && h.failure != cut, w.now)
 		m.Behind = m.Learner && w.now.Before(w.lagging)
 	}
 	if w.pool != nil {

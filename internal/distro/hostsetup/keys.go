@@ -88,16 +88,26 @@ func (f *Files) encryption() *cluster.Encryption {
 		return &cluster.Encryption{Pending: f.pending(kube.APIServer)}
 	}
 	file := f.file(kube.APIServer, encryptionFlag)
-	var config encryptionConfig
-	if yaml.Unmarshal([]byte(f.sections["encryption:"+file]), &config) != nil || len(config.Resources) == 0 {
+	encryption := ParseEncryption([]byte(f.sections["encryption:"+file]))
+	if encryption == nil {
 		return nil
 	}
-	encryption := &cluster.Encryption{File: file, Keys: config.keys(), Pending: f.pending(kube.APIServer, file)}
+	encryption.File, encryption.Pending = file, f.pending(kube.APIServer, file)
 	_, changed, _ := f.times(file)
 	if f.reloadsEncryption() && f.timeIn("clock-after").Sub(changed) > reloadPeriod {
 		encryption.Pending = f.pending(kube.APIServer)
 	}
 	return encryption
+}
+
+// ParseEncryption reads an EncryptionConfiguration, and takes each secret for its key's digest. It returns nil if the
+// text is not one. It gives no error, since a parser's could quote a key.
+func ParseEncryption(text []byte) *cluster.Encryption {
+	var config encryptionConfig
+	if yaml.Unmarshal(text, &config) != nil || len(config.Resources) == 0 {
+		return nil
+	}
+	return &cluster.Encryption{Keys: config.keys()}
 }
 
 func (c encryptionConfig) keys() map[string][]cluster.EncryptionKey {

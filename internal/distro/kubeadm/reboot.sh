@@ -37,10 +37,12 @@ ask_red_hat() {
 	fi
 }
 
-# prepare has the next boot start the control plane that we have stopped, so that the host recovers without us.
+# prepare has the next boot start the control plane that we have stopped, so that the host recovers without us. That
+# waits for $1 seconds, in which we may start each component after the one that it needs.
 prepare() {
 	(umask 077 && mkdir -p "$dir")
 	cat >"$dir/at-boot" <<-END
+		for _ in \$(seq $1); do [ -d $stopped ] || break; sleep 1; done
 		find $stopped -mindepth 1 -maxdepth 1 -exec mv {} $manifests/ ';' 2>/dev/null && rmdir $stopped
 		rm -f $units/multi-user.target.wants/kubectl-cp-boot.service $units/kubectl-cp-boot.service $dir/at-boot
 	END
@@ -52,7 +54,7 @@ prepare() {
 begin_command() {
 	if [ "$(recorded status)" = 0 ] || [ -n "$(recorded command)" ]; then return; fi
 	if systemctl --quiet is-active "$unit"; then fail "the command of an earlier run is still running, as $unit"; fi
-	prepare
+	prepare 0
 	cat >"$dir/command.sh"
 	[ "$(wc -c <"$dir/command.sh")" -eq "$1" ] || fail "the command arrived incomplete"
 	cat >"$dir/run" <<-END
@@ -91,11 +93,12 @@ reboot_state() {
 	esac
 }
 
-# begin_reboot reboots after $2 seconds. If $1 is true, it does so only if that is required.
+# begin_reboot reboots after $2 seconds, which are for a caller that runs on this host.
+# If $1 is true, it does so only if that is required.
 begin_reboot() {
 	case $(reboot_state) in back | skipped) return ;; esac
 	if [ "$(systemctl is-system-running)" = stopping ]; then return; fi
-	prepare
+	if [ "$2" = 0 ]; then prepare 90; else prepare 0; fi
 	if [ "$1" = true ] && [ "$(required)" = no ]; then
 		cancel_at_boot kubectl-cp-boot
 		record reboot skipped

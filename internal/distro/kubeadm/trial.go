@@ -150,7 +150,7 @@ func (t Trial) command(args ...string) host.Command {
 	return host.Command{Script: componentsScript + trialScript, Args: append([]string{t.Component}, args...)}
 }
 
-// Begin replaces the files, and has the component restarted. The result is that of an apiserver's trial.
+// Begin has the host replace the files, and restart the component. The result is for an apiserver's trial.
 func (t Trial) Begin(ctx context.Context, s TrialSettings) (APIServer, error) {
 	loginURL := ""
 	if t.Component == kube.APIServer {

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Tries new files for the component $1, and puts the old ones back unless it becomes ready with them. $2 is the
-# function to run, with any arguments. It follows components.sh. The verdict is a transient unit's, so it needs
+# function to run, with any arguments. It follows components.sh. A transient unit does the work, and needs
 # neither kubectl-cp nor the API. If the host loses its power meanwhile, that unit runs again at the boot.
 #
 # A trial's directory holds this script, its settings, one file each, and for each file N that it replaces N.path,
@@ -27,15 +27,41 @@ put() {
 		mkdir -p "${file%/*}/"
 		# The kubelet ignores a name that begins with a dot.
 		temporary=${file%/*}/.kubectl-cp.trial
-		cp -p "$copy" "$temporary" && touch "$temporary" && sync "$temporary" && mv -f "$temporary" "$file"
+		cp -p "$copy" "$temporary" && touch "$temporary" && sync "$temporary" && mv -f "$temporary" "$file" ||
+			return
 	done
 }
 
-# install is put, and has the component restarted. The kubelet does that by itself for a manifest that has changed,
-# and a second SIGTERM would end an apiserver at once.
-install() {
-	put "$1"
-	if is_service || cmp -s "${entry%.path}.old" "${entry%.path}.new"; then
+# edits_manifest is false for a service, and if only other files change. It sets manifest to the last path.
+edits_manifest() {
+	for entry in "$dir"/*.path; do manifest=$(cat "$entry"); done
+	! is_service && ! cmp -s "${entry%.path}.old" "${entry%.path}.new"
+}
+
+# within runs the command $2 until it succeeds, for at most $1 seconds.
+within() {
+	deadline=$(($(now) + $1))
+	until "$2" || [ "$(now)" -ge "$deadline" ]; do sleep 0.2; done
+}
+has_ended() { [ -z "$(pids)" ]; }
+pod_is_gone() { ! ls -d /var/lib/kubelet/pods/*/containers/"$component" >/dev/null 2>&1; }
+
+# replace is put, and has the component restarted. With $2, that signal ends it at once.
+replace() {
+	if edits_manifest; then
+		# The kubelet lets a pod wait for 10 to 15 seconds if it finds another of that name that has yet to end.
+		rm -f "$manifest"
+		for pid in ${2:+$(pids)}; do kill -s "$2" "$pid" 2>/dev/null || true; done
+		within 360 has_ended
+		within 8 pod_is_gone
+		echo none >"$dir/old-logs"
+		touch "$dir/id"
+		put "$1"
+	elif ! put "$1"; then
+		return 1
+	elif [ -n "$2" ] && ! is_service; then
+		for pid in $(pids); do kill -s "$2" "$pid" 2>/dev/null || true; done
+	else
 		restart "$(setting program)" "$(setting argument)"
 	fi
 }
@@ -77,17 +103,16 @@ conclude() {
 
 # revert puts the old files back, for the reason $1.
 revert() {
-	doomed=$(pids)
-	if [ "$doomed" != "$(setting old-pids)" ]; then echo "$doomed" >"$dir/undone-pids"; fi
-	put old
-	if is_service; then
-		systemctl reset-failed "$(setting program)" || true
-		restart "$(setting program)"
-	elif [ "$doomed" != "$(setting old-pids)" ]; then
-		# An apiserver would take a minute over its watches, and the node is out of service. etcd has data to flush.
-		signal=KILL
-		if [ "$component" = etcd ]; then signal=TERM; fi
-		for pid in $doomed; do kill -s "$signal" "$pid" 2>/dev/null || true; done
+	pids >"$dir/undone-pids"
+	if is_service; then systemctl reset-failed "$(setting program)"; fi
+	# An apiserver would take a minute over its watches, and the node is out of service. etcd has data to flush.
+	signal=KILL
+	if [ "$component" = etcd ]; then signal=TERM; fi
+	if has_ended || [ "$(pids)" != "$(setting old-pids)" ]; then
+		replace old "$signal"
+	else
+		: >"$dir/undone-pids"
+		put old
 	fi
 	conclude reverted "$1"
 }
@@ -115,7 +140,7 @@ judge() {
 		current=$(pids)
 		if [ -n "$current" ] && [ "$current" = "$(setting old-pids)" ]; then
 			seen=$(now)
-			[ $((seen - began)) -lt 360 ] || { echo "the old process has not ended" && return; }
+			[ $((seen - began)) -lt 120 ] || { echo "the old process has not ended" && return; }
 			continue
 		fi
 		if [ "$current" != "$previous" ]; then previous=$current good=0 since=$(now); fi
@@ -151,10 +176,15 @@ judge_ready() {
 
 # watch is what the unit runs.
 watch() {
-	if is_open; then
+	is_open || return 0
+	# A manifest is missing if the power failed in the middle of a revert.
+	if [ -e "$dir/replaced" ] && put new || replace new; then
+		: >"$dir/replaced"
 		reason=$(judge)
-		if [ -n "$reason" ]; then revert "$reason"; else conclude kept; fi
+	else
+		reason="its files could not be written"
 	fi
+	if [ -n "$reason" ]; then revert "$reason"; else conclude kept; fi
 }
 
 start_watching() { systemd-run --quiet --collect --unit "$unit" /bin/sh "$dir/script" "$component" watch; }
@@ -195,7 +225,6 @@ begin() {
 	dir=$final
 	at_boot "$unit-boot" "/bin/sh $dir/script $component watch"
 	start_watching || { cancel_at_boot "$unit-boot" && rm -rf "$dir" && exit 1; }
-	install new
 	setting old-pids
 }
 
@@ -214,7 +243,9 @@ resume() { if is_open && ! is_watched; then start_watching; fi; }
 undo() {
 	[ "$(setting verdict)" = kept ] || return 0
 	pids >"$dir/undone-pids"
-	install old
+	put old
+	# The kubelet restarts a pod whose manifest has changed, and a second SIGTERM would end an apiserver at once.
+	edits_manifest || restart "$(setting program)" "$(setting argument)"
 	conclude reverted "the node did not recover"
 	setting undone-pids
 }
