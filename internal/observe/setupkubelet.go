@@ -41,8 +41,9 @@ func (r *setupReading) readKubelet(ctx context.Context, node string, all bool) k
 		r.notChecked("the kubelets' disks, settings and servers", cluster.ProbeResult{Cause: "needs --deep"})
 		return kubeletPages{}
 	}
-	if kept, found := r.observer.kubeletPages.Load(node); found && time.Since(kept.(kubeletPages).read) < kubeletPagesTTL {
-		return kept.(kubeletPages)
+	stored, _ := r.observer.kubeletPages.Load(node)
+	if kept, found := stored.(kubeletPages); found && time.Since(kept.read) < kubeletPagesTTL {
+		return kept
 	}
 	var pages kubeletPages
 	var disks []cluster.FileSystem
@@ -127,7 +128,10 @@ func (r *setupReading) readKubeletDisks(ctx context.Context, node string) []clus
 		}
 	}
 	// The summary has no paths. These are the usual ones of the kubelet's directory and of the runtime's images.
-	disks := []cluster.FileSystem{disk("/var/lib/kubelet", page.Node.Fs), disk("/var/lib/containerd", page.Node.Runtime.ImageFs)}
+	disks := []cluster.FileSystem{
+		disk("/var/lib/kubelet", page.Node.Fs),
+		disk("/var/lib/containerd", page.Node.Runtime.ImageFs),
+	}
 	return slices.CompactFunc(disks, func(a, b cluster.FileSystem) bool { return a.Size == b.Size })
 }
 

@@ -66,7 +66,9 @@ func (r *setupReading) sampleWorkers(ctx context.Context) []string {
 	switch {
 	case r.Hosts != nil:
 		names = slices.DeleteFunc(slices.Clone(r.Hosts.Inventory.Workers), func(name string) bool {
-			h := r.findHost(func(h *hostInfo) bool { return h.name == name || h.listed != nil && h.listed.Name == name })
+			h := r.findHost(func(h *hostInfo) bool {
+				return h.name == name || h.listed != nil && h.listed.Name == name
+			})
 			return h != nil && (h.node != nil || h.runsEtcdService())
 		})
 	case r.options.Deep:

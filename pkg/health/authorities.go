@@ -78,7 +78,8 @@ func (c *setupChecker) checkAuthorities() {
 			c.foreign = append(c.foreign, host.Name)
 			finding.Message = list(faults.other) + " is missing, or has none of the CAs that its peers have there"
 			finding.Effect = "Certificates that it signs or verifies will be refused."
-			finding.Hint = c.repairHint("Copy that file and its key from a peer, and issue again what it has signed.", hosts)
+			const repair = "Copy that file and its key from a peer, and issue again what it has signed."
+			finding.Hint = c.repairHint(repair, hosts)
 		case len(faults.fewer) > 0 && !c.changing():
 			finding.Message = list(faults.fewer) + " lacks a CA that most of its peers trust"
 			finding.Effect = "It refuses whatever that CA has signed."

@@ -93,7 +93,8 @@ func (c *setupChecker) apiServerBreakage(d difference, own, peer *cluster.Compon
 			"Creating a Service fails at random.",
 		},
 		"allow-privileged": {
-			lastOr(d.own.Values, "false") == "false" && differs("false"), "It refuses privileged pods, such as a CNI's.",
+			lastOr(d.own.Values, "false") == "false" && differs("false"),
+			"It refuses privileged pods, such as a CNI's.",
 		},
 	}
 	if rule, known := effects[d.own.Name]; known && rule.applies {

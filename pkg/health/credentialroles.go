@@ -24,6 +24,8 @@ type role struct {
 	topic  topic
 	// minor is true if the control plane serves without it.
 	minor bool
+	// probed is true if the ordinary probes fail when it is refused.
+	probed bool
 }
 
 func roleOf(use cluster.CredentialUse) role {
@@ -45,15 +47,15 @@ func roleOf(use cluster.CredentialUse) role {
 		},
 		cluster.UseEtcdClient: {
 			verifiedBy: cluster.TrustEtcdClients, verifier: "etcd", client: true, phase: "certs apiserver-etcd-client",
-			effect: "That apiserver cannot connect to etcd.",
+			effect: "That apiserver cannot connect to etcd.", probed: true,
 		},
 		cluster.UseEtcdServer: {
 			verifiedBy: cluster.TrustEtcdServers, verifier: apiServer, server: true, phase: "certs etcd-server",
-			effect: "No apiserver can connect to that etcd member.",
+			effect: "No apiserver can connect to that etcd member.", probed: true,
 		},
 		cluster.UseEtcdPeer: {
 			verifiedBy: cluster.TrustEtcdPeers, verifier: "etcd", server: true, client: true, phase: "certs etcd-peer",
-			effect: "That etcd member and its peers cannot connect.",
+			effect: "That etcd member and its peers cannot connect.", probed: true,
 		},
 		cluster.UseScheduler: {
 			verifiedBy: cluster.TrustClients, verifier: apiServer, client: true, user: "system:kube-scheduler",

@@ -16,6 +16,8 @@ type credentialFault struct {
 	severity          Severity
 	// usual is true if the credential has the identity that kubeadm gives it.
 	usual bool
+	// unusable is true if no process can start with it.
+	unusable bool
 }
 
 // checkCredentials reports the first fault of each credential that a process is told to use.
@@ -64,15 +66,23 @@ func (c *setupChecker) reportCredential(fault credentialFault, hosts []string) {
 		c.explains(raised, r.topic, hosts...)
 	}
 	for _, host := range hosts {
-		if c.processFails(host, fault.use) {
+		ownsHost := fault.use != cluster.UseScheduler && fault.use != cluster.UseControllerManager
+		if ownsHost && c.processFails(host, fault) {
 			c.makeCause(raised, host)
 		}
 	}
 }
 
 // processFails reports whether the process that depends on a credential is seen to be failing.
-func (c *setupChecker) processFails(host string, use cluster.CredentialUse) bool {
-	switch use {
+func (c *setupChecker) processFails(host string, fault credentialFault) bool {
+	node := c.Node(host)
+	switch fault.use {
+	case cluster.UseKubeletClient, cluster.UseFrontProxy:
+		return fault.unusable && c.apiServerFails(host)
+	case cluster.UseScheduler:
+		return node != nil && node.Scheduler.Probe.Unhealthy()
+	case cluster.UseControllerManager:
+		return node != nil && node.ControllerManager.Probe.Unhealthy()
 	case cluster.UseServing, cluster.UseEtcdClient:
 		return c.apiServerFails(host)
 	case cluster.UseEtcdServer:
@@ -80,7 +90,6 @@ func (c *setupChecker) processFails(host string, use cluster.CredentialUse) bool
 	case cluster.UseEtcdPeer:
 		return c.memberFails(host)
 	case cluster.UseKubelet:
-		node := c.Node(host)
 		return node != nil && (node.NotReady != "" || node.Kubelet.Unhealthy())
 	}
 	return false
@@ -89,12 +98,13 @@ func (c *setupChecker) processFails(host string, use cluster.CredentialUse) bool
 func (c *setupChecker) faultOf(host *cluster.HostSetup, credential cluster.Credential) credentialFault {
 	r := roleOf(credential.Use)
 	fault := credentialFault{check: CheckCredentialInvalid, file: credential.File, use: credential.Use}
-	// A process goes on with what it has read, and with the connections that it has.
-	certain := !credential.Pending
+	// A process goes on with what it has read, and with the connections that it has. Where the probes would show
+	// the effect, they decide.
+	certain := !credential.Pending && !r.probed
 	expired := !credential.NotAfter.IsZero() && credential.NotAfter.Before(c.Time)
 	switch {
 	case credential.Unusable != "":
-		fault.fact = credential.Unusable
+		fault.fact, fault.unusable, certain = credential.Unusable, true, false
 	case expired && r.minor: // The check of expiry reports it.
 	case expired:
 		fault.check, fault.fact, certain = CheckCertificate, "has expired", true
@@ -102,7 +112,9 @@ func (c *setupChecker) faultOf(host *cluster.HostSetup, credential cluster.Crede
 		fault.fact = c.whyRefused(host, credential)
 	}
 	// If the apiservers authorize differently, the answer of one of them says nothing about the credential.
-	disputed := slices.ContainsFunc(c.differences, func(d difference) bool { return d.own.Name == "authorization-mode" })
+	disputed := slices.ContainsFunc(c.differences, func(d difference) bool {
+		return d.own.Name == "authorization-mode"
+	})
 	if fault.fact == "" && !expired && !disputed && !slices.Contains(c.foreign, host.Name) {
 		var denied bool
 		fault.check = CheckCredentialForbidden
@@ -110,7 +122,7 @@ func (c *setupChecker) faultOf(host *cluster.HostSetup, credential cluster.Crede
 		fault.usual, certain = r.isUsual(credential, host.Name), certain && denied
 	}
 	fault.severity = SeverityWarning
-	if !r.minor && !host.Worker && (certain || c.processFails(host.Name, credential.Use)) {
+	if !r.minor && !host.Worker && (certain || c.processFails(host.Name, fault)) {
 		fault.severity = SeverityError
 	}
 	return fault
@@ -285,7 +297,8 @@ func (c *setupChecker) checkKubeletExpiry() {
 
 func (c *setupChecker) signsShortLived() bool {
 	return slices.ContainsFunc(c.hosts, func(h *cluster.HostSetup) bool {
-		duration, err := time.ParseDuration(lastOr(h.Component(nameControllerManager).Flag("cluster-signing-duration"), ""))
+		flag := h.Component(nameControllerManager).Flag("cluster-signing-duration")
+		duration, err := time.ParseDuration(lastOr(flag, ""))
 		return err == nil && duration/10 < certificateWarning
 	})
 }

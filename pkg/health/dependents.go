@@ -7,7 +7,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
-// checkDependents finds the clients that would lose the API with one node, and lists of apiservers that are out of date.
+// checkDependents finds the clients that would lose the API with one node, and outdated lists of apiservers.
 func (c *setupChecker) checkDependents() {
 	if !c.Observed(cluster.SourceNodes) {
 		return
@@ -62,7 +62,7 @@ func (c *setupChecker) checkConfigMapServers() {
 		Subject:  subjectAPI,
 		Message:  strings.Join(facts, "; "),
 		Effect:   "A node that joins, or a kube-proxy that starts, cannot reach the API.",
-		Hint:     "Put the control plane's endpoint there: kube-proxy is in kube-system, and cluster-info in kube-public.",
+		Hint:     "Put the endpoint there. kube-proxy is in the namespace kube-system, cluster-info in kube-public.",
 	})
 }
 
@@ -135,6 +135,6 @@ func (c *setupChecker) reportStaleLists(stale *grouped) {
 		Subject:  subjectControlPlane,
 		Message:  firstFew(facts, "; "),
 		Effect:   "Those hosts wait for dead addresses, and lose the API once the nodes that they list are gone.",
-		Hint:     "List the control-plane nodes in that file, or have the installer write it again, and reload its proxy.",
+		Hint:     "List the nodes in that file, or have the installer write it again, and reload its proxy.",
 	})
 }

@@ -49,6 +49,7 @@ func (e *evaluator) evaluateDistribution() Report {
 	e.checkReadErrors()
 	e.withHint("Get a new kubeconfig.", e.checkKubeconfigExpiry)
 	e.checkLatency(p)
+	e.checkLoad()
 	e.checkOperation()
 	e.skipWhatIsHidden(p)
 

@@ -42,7 +42,7 @@ func (c *setupChecker) checkKubeadmDrift() {
 		hints = append(hints, "Record what --set cannot: "+edit)
 	}
 	if len(args) > 0 {
-		hints = append(hints, "Record the flags: "+c.overSSH("rollout", args...))
+		hints = append(hints, "Record the flags: "+c.rolloutOnHosts(args...))
 	}
 	c.raise(Finding{
 		Check:    CheckKubeadmDrift,
@@ -138,7 +138,7 @@ func (c *setupChecker) checkManifests() {
 				Subject:  host.Name,
 				Message:  strings.Join(notLoaded, "; "),
 				Effect:   "The change takes effect, untested, whenever the process next restarts.",
-				Hint:     c.repairHint("If that lasts, check the files, and journalctl -u kubelet.", []string{host.Name}),
+				Hint:     c.repairHint("If that lasts, read journalctl -u kubelet.", []string{host.Name}),
 			})
 		}
 	}
@@ -225,7 +225,7 @@ func (c *setupChecker) checkQuotas() {
 	}
 	hint := "Give every member the same ETCD_QUOTA_BACKEND_BYTES, and restart them one at a time."
 	if !c.Etcd.External && c.ControlPlane == nil {
-		hint = "Make them alike: " + c.overSSH("rollout", "--set", "etcd.quota-backend-bytes="+decimal(largest))
+		hint = "Make them alike: " + c.rolloutOnHosts("--set", "etcd.quota-backend-bytes="+decimal(largest))
 	}
 	c.raise(Finding{
 		Check:    CheckEtcdQuota,

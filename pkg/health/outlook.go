@@ -110,7 +110,7 @@ func (c *setupChecker) checkClocks() {
 }
 
 func (c *setupChecker) reportClock(host, reference string, skew time.Duration) {
-	direction := "ahead of"
+	least, direction := skew.Abs().Truncate(time.Second), "ahead of"
 	if skew < 0 {
 		direction = "behind"
 	}
@@ -118,7 +118,7 @@ func (c *setupChecker) reportClock(host, reference string, skew time.Duration) {
 		Check:    CheckClock,
 		Severity: SeverityWarning,
 		Subject:  host,
-		Message:  fmt.Sprintf("its clock is at least %s %s that of %s", skew.Abs().Truncate(time.Second), direction, reference),
+		Message:  fmt.Sprintf("its clock is at least %s %s that of %s", least, direction, reference),
 		Effect:   "Timestamps disagree, and from a minute on, new tokens are refused.",
 		Hint:     "On " + host + ": timedatectl status; timedatectl set-ntp true",
 	}

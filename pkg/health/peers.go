@@ -242,7 +242,7 @@ func (c *setupChecker) alignHint(differences []difference) string {
 	if len(args) == 0 || c.Setup.Kubeadm == nil {
 		return "Make " + differences[0].host + " like its peers, in its own files or in the installer's settings."
 	}
-	hint := "Make them alike: " + c.overSSH("rollout", args...)
+	hint := "Make them alike: " + c.rolloutOnHosts(args...)
 	if rest {
 		hint = "Edit what --set cannot on " + differences[0].host + ". " + hint
 	}

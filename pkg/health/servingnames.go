@@ -96,7 +96,12 @@ func (c *setupChecker) wantedNames(host *cluster.HostSetup, all []served) []want
 	if apiServer.Flag("tls-sni-cert-key") == nil {
 		wanted = append(wanted, c.endpointNames(all)...)
 	}
-	wanted = append(wanted, wantedName{name: lastOr(apiServer.Flag("advertise-address"), ""), role: "its own address"})
+	// A wrong --advertise-address has a finding of its own, so any of the node's addresses will do.
+	isCovered := func(address string) bool { return covers(host.Handshake.Names, address) }
+	if node := c.Node(host.Name); node != nil && !slices.ContainsFunc(node.Addresses, isCovered) {
+		advertised := lastOr(apiServer.Flag("advertise-address"), "")
+		wanted = append(wanted, wantedName{name: advertised, role: "its own address"})
+	}
 	return slices.DeleteFunc(wanted, func(w wantedName) bool { return w.name == "" || w.name == "0.0.0.0" })
 }
 
@@ -215,7 +220,7 @@ func (c *setupChecker) checkTrust(host *cluster.HostSetup, all []served) (report
 		Blocks:   []Change{AddingNode, RemovingNode},
 	}
 	if host.Handshake.Untrusted {
-		finding.Message = "the certificate that kube-apiserver serves is not signed by the kubeconfig's CA, as its peers' are"
+		finding.Message = "the certificate that kube-apiserver serves is not signed by the kubeconfig's CA"
 		finding.Effect = "Connections to the API fail whenever they reach " + host.Name + "."
 		finding.Hint = c.reissueHint(roleOf(cluster.UseServing), "apiserver.crt", hosts)
 	}

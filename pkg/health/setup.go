@@ -127,12 +127,12 @@ func (e *evaluator) memberFails(host string) bool {
 	})
 }
 
-// overSSH returns the command line of a verb that needs the hosts.
-func (e *evaluator) overSSH(verb string, args ...string) string {
+// rolloutOnHosts returns a command line of cp-rollout, which needs the hosts.
+func (e *evaluator) rolloutOnHosts(args ...string) string {
 	if len(e.Hosts) == 0 {
 		args = slices.Insert(args, 0, "--ssh")
 	}
-	return e.CommandLine(verb, args...)
+	return e.CommandLine("rollout", args...)
 }
 
 // repairHint follows the repair of some hosts' files with their restart. Cluster API's hosts are replaced instead.
@@ -143,7 +143,7 @@ func (e *evaluator) repairHint(repair string, hosts []string) string {
 	case e.ControlPlane != nil:
 		return "Replace the Machine: " + e.CommandLine("rollout", "--node", hosts[0])
 	}
-	restart := e.overSSH("rollout", "--restart", "--node", strings.Join(hosts, ","))
+	restart := e.rolloutOnHosts("--restart", "--node", strings.Join(hosts, ","))
 	if repair == "" {
 		return restart
 	}

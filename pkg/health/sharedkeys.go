@@ -119,15 +119,16 @@ func (c *setupChecker) checkSecretSigners(accepted []string) {
 	var hosts []string
 	for _, host := range c.hosts {
 		keys := host.TokenKeys
-		if keys != nil && keys.SignsSecrets != "" && len(accepted) > 0 && !slices.Contains(accepted, keys.SignsSecrets) {
+		if keys != nil && keys.SignsSecrets != "" && !slices.Contains(accepted, keys.SignsSecrets) {
 			hosts = append(hosts, host.Name)
 		}
 	}
-	if len(hosts) == 0 {
+	if len(hosts) == 0 || len(accepted) == 0 {
 		return
 	}
 	finding := blame(CheckTokenKeys, hosts)
-	finding.Message = "no apiserver accepts the controller manager's --service-account-private-key-file" + onHosts(hosts)
+	finding.Message = "no apiserver accepts the controller manager's --service-account-private-key-file" +
+		onHosts(hosts)
 	finding.Effect = "A token that it puts in a Secret while it leads does not work."
 	finding.Hint = c.repairHint("Give it the key of the apiserver's --service-account-signing-key-file.", hosts)
 	c.raise(finding)
@@ -189,7 +190,7 @@ func (c *setupChecker) reportEncryption(conflict *keyConflict[cluster.Encryption
 		all = append(all, node.Name)
 	}
 	finding.Hint = "Delete no key. Give every node one --encryption-provider-config that has all the keys and " +
-		"identity, as in " + conflict.file + ". Then: " + c.overSSH("rollout", "--restart")
+		"identity, as in " + conflict.file + ". Then: " + c.rolloutOnHosts("--restart")
 	raised := c.raise(finding)
 	c.explains(raised, topicSecrets, all...)
 	// An apiserver that cannot list Secrets never becomes ready, and its peers may have written them.

@@ -86,7 +86,8 @@ func restoring(host string, processes ...string) func(rig) {
 func editedConfigMap(configMap, old, edited string) state {
 	replace := func(from, to string) func(rig) {
 		return func(r rig) {
-			r.onCP1(fmt.Sprintf("kubectl get configmap %s -o yaml | sed 's#%s#%s#' | kubectl replace -f -", configMap, from, to))
+			const script = "kubectl get configmap %s -o yaml | sed 's#%s#%s#' | kubectl replace -f -"
+			r.onCP1(fmt.Sprintf(script, configMap, from, to))
 		}
 	}
 	return state{make: replace(old, edited), mend: replace(edited, old)}
@@ -117,7 +118,8 @@ func staleHostsEntry() state {
 	return state{
 		name: "stale_list", alone: "Healthy", withSSH: "Healthy endpoint.stale-list@control-plane", names: "10.77.0.99",
 		make: func(r rig) {
-			r.editFile("w2", "/etc/hosts", `s/^[0-9.]+( `+lab.EndpointName+`)/10.77.0.11\1\n10.77.0.12\1\n10.77.0.99\1/`)
+			const entries = `10.77.0.11\1\n10.77.0.12\1\n10.77.0.99\1`
+			r.editFile("w2", "/etc/hosts", `s/^[0-9.]+( `+lab.EndpointName+`)/`+entries+"/")
 		},
 		mend: restoring("w2"),
 	}
@@ -252,8 +254,8 @@ func rotationsInOrder() state {
 			r.keepOriginals("cp2", pkiDir+"sa.pub", pkiDir+"front-proxy-ca.crt")
 			r.on("cp2", "openssl genrsa 2048 | openssl pkey -pubout >>"+pkiDir+"sa.pub")
 			r.on("cp2", newCA+" >>"+pkiDir+"front-proxy-ca.crt")
-			const addKey = `s|^( +)- identity:.*|&\n\1- aesgcm: {keys: [{name: next, secret: c2l4dGVlbiBieXRlcy4uLg==}]}|`
-			r.editFile("cp2", lab.EncryptionConfig, addKey)
+			const provider = "aesgcm: {keys: [{name: next, secret: c2l4dGVlbiBieXRlcy4uLg==}]}"
+			r.editFile("cp2", lab.EncryptionConfig, `s|^( +)- identity:.*|&\n\1- `+provider+"|")
 			r.on("cp2", "grep -q aesgcm "+lab.EncryptionConfig)
 			r.killAndRestart("cp2", "kube-apiserver")
 		},
@@ -304,7 +306,8 @@ func peerCertificateOfAnotherHost() state {
 func namesThrottling(r rig) {
 	const level = `{apiVersion: v1, kind: List, items: [
   {apiVersion: flowcontrol.apiserver.k8s.io/v1, kind: PriorityLevelConfiguration, metadata: {name: tight},
-   spec: {type: Limited, limited: {nominalConcurrencyShares: 0, borrowingLimitPercent: 0, limitResponse: {type: Reject}}}},
+   spec: {type: Limited,
+     limited: {nominalConcurrencyShares: 0, borrowingLimitPercent: 0, limitResponse: {type: Reject}}}},
   {apiVersion: flowcontrol.apiserver.k8s.io/v1, kind: FlowSchema, metadata: {name: tight},
    spec: {matchingPrecedence: 50, priorityLevelConfiguration: {name: tight}, rules: [{
      subjects: [{kind: User, user: {name: noisy}}],

@@ -36,6 +36,7 @@ function fields(file,    line, pair, key) {
 	while ((getline line <file) > 0) {
 		sub(/(^|[ \t])#.*/, "", line)
 		gsub(/["'\r]/, "", line)
+		if (line ~ /-data: *([|>].*)?$/) count["continued"]++
 		while (match(line, /[A-Za-z-]+: *[^ ,{}\t]+/)) {
 			pair = substr(line, RSTART, RLENGTH)
 			key = substr(pair, 1, index(pair, ":") - 1)
@@ -65,10 +66,12 @@ function field(kubeconfig, name, command,    file) {
 	}
 }
 
-# A kubeconfig with several clusters or users gets no section for its server, and is not judged.
+# A kubeconfig with several clusters or users, or with data on a line of its own, gets no section for its server,
+# and is not judged.
 function kubeconfig(file,    server) {
 	fields(file)
 	if (count["server"] != 1 || count["client-certificate"] + count["client-certificate-data"] != 1) return
+	if (count["continued"]) return
 	server = value["server"]
 	sub(/\/\/[^\/]*@/, "//", server)
 	section("server:" file)

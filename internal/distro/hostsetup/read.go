@@ -196,7 +196,7 @@ func (f *Files) otherDirs() []string {
 	return dirs
 }
 
-// disks returns each file system once. Read-only images, which are always full, have no free inodes to begin with.
+// disks returns each file system once. It leaves out a root that is a read-only image, and so always full.
 func (f *Files) disks() []cluster.FileSystem {
 	var disks []cluster.FileSystem
 	seen := map[string]bool{}

@@ -28,6 +28,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
+const mismatch = "does not match its private key"
+
 // disk is a directory that a component's pod has mounted at /pki. It runs the real script, and the real openssl.
 type disk struct {
 	*testing.T
@@ -74,8 +76,8 @@ func (d *disk) describe(component string, flags ...string) cluster.HostSetup {
 	facts := &hostfacts.Facts{Manifests: map[string]string{component + ".yaml": text}}
 	files, err := Read(d.Context(), d, facts, "salt")
 	d.must(err)
-	sources := Sources{Host: nodetemplate.Host{Name: "cp1"}, Facts: facts, Files: files, Authorities: files.Authorities()}
-	return sources.Describe()
+	self := nodetemplate.Host{Name: "cp1"}
+	return Sources{Host: self, Facts: facts, Files: files, Authorities: files.Authorities()}.Describe()
 }
 
 type keyPair struct {
@@ -133,7 +135,7 @@ func TestAPairIsHeldAgainstItsKeyAndItsCA(t *testing.T) {
 		"a BOM and CRLF":    {crt: edited(own.crt), key: edited(own.keyPEM), trusted: true},
 		"a chain":           {crt: chained.crt + intermediate.crt, key: chained.keyPEM, trusted: true},
 		"a CA of that name": {crt: other.crt, key: other.keyPEM},
-		"another key":       {crt: own.crt, key: other.keyPEM, trusted: true, unusable: "does not match its private key"},
+		"another key":       {crt: own.crt, key: other.keyPEM, trusted: true, unusable: mismatch},
 		"no key":            {crt: own.crt, trusted: true, unusable: "has no private key"},
 		"empty":             {key: own.keyPEM, unusable: "holds no certificate"},
 	} {
@@ -142,7 +144,8 @@ func TestAPairIsHeldAgainstItsKeyAndItsCA(t *testing.T) {
 		got := credentialFor(d.describe(kube.APIServer,
 			"--client-ca-file=/pki/ca.crt", "--tls-cert-file=/pki/a.crt", "--tls-private-key-file=/pki/a.key",
 		), cluster.UseServing)
-		if got.Unusable != test.unusable || slices.Contains(got.Issuers, hostfacts.Fingerprint(ca.certificate)) != test.trusted {
+		trusted := slices.Contains(got.Issuers, hostfacts.Fingerprint(ca.certificate))
+		if got.Unusable != test.unusable || trusted != test.trusted {
 			t.Errorf("%s: %+v", name, got)
 		}
 	}
@@ -157,13 +160,15 @@ func TestKubeconfigs(t *testing.T) {
 	clusters := "clusters:\n- cluster:\n    certificate-authority-data: " + encode(ca.crt) +
 		"\n    # server: https://old\n    server: https://me:hunter2@10.0.0.1:6443\n"
 	user := func(certificate, key string) string {
-		return "- user:\n    client-certificate-data: " + encode(certificate) + "\n    client-key-data: " + encode(key) + "\n"
+		return "- user:\n    client-certificate-data: " + encode(certificate) +
+			"\n    client-key-data: " + encode(key) + "\n"
 	}
 	for name, test := range map[string]struct{ users, unusable string }{
 		"embedded":       {users: user(own.crt+own.keyPEM, own.keyPEM)},
 		"a file":         {users: `- {user: {"client-certificate": "own.pem", client-key: 'own.pem'}}`},
 		"a missing file": {users: "- user: {client-certificate: /none}", unusable: "names /none, which is missing"},
-		"another key":    {users: user(own.crt, other.keyPEM), unusable: "does not match its private key"},
+		"another key":    {users: user(own.crt, other.keyPEM), unusable: mismatch},
+		"a block":        {users: "- user:\n    client-certificate-data: |\n      YQ==", unusable: "not judged"},
 		"a token":        {users: "- user: {token: hunter2}", unusable: "not judged"},
 		"two users":      {users: user(own.crt, own.keyPEM) + user(other.crt, other.keyPEM), unusable: "not judged"},
 	} {
@@ -188,13 +193,16 @@ func TestEncryptionKeysAreComparedWithoutBeingSeen(t *testing.T) {
 		}
 		return encryption.Keys
 	}
-	const flow = "{resources: [{resources: [secrets], providers: [{aescbc: {keys: [{name: a, secret: %s}]}}, {identity: {}}]}]}"
+	const flow = "{resources: [{resources: [secrets], " +
+		"providers: [{aescbc: {keys: [{name: a, secret: %s}]}}, {identity: {}}]}]}"
 	want := keysIn(fmt.Sprintf(flow, key))
 	if got := want["secrets"]; len(got) != 2 || got[0].Name != "a" || got[1].Provider != "identity" {
 		t.Fatalf("the keys are %+v", want)
 	}
-	block := "\ufeffkind: EncryptionConfiguration\r\n#" + other + "\r\nresources:\r\n- resources: [secrets]\r\n  providers:\r\n" +
-		"  - aescbc:\r\n      keys:\r\n      - name: a\r\n        secret: |\r\n          " + key + "\r\n  - identity: {}"
+	block := "\ufeffkind: EncryptionConfiguration\r\n#" + other +
+		"\r\nresources:\r\n- resources: [secrets]\r\n  providers:\r\n" +
+		"  - aescbc:\r\n      keys:\r\n      - name: a\r\n        secret: |\r\n          " + key +
+		"\r\n  - identity: {}"
 	json := `{"resources":[{"resources":["secrets"],"providers":[{"aescbc":{"keys":[{"name":"a","secret":"` +
 		strings.ReplaceAll(key, "/", `\/`) + `"}]}},{"identity":{}}]}]}`
 	for _, text := range []string{block, json} {

@@ -112,7 +112,11 @@ func (c *ManifestConfig) pod(component string, actual *corev1.Pod) *corev1.Pod {
 		flags, extras = c.etcdFlags(actual), c.Etcd.Local.componentExtras
 		mounts = map[string]string{"etcd-data": c.Etcd.Local.DataDir, "etcd-certs": c.pki("etcd")}
 	}
-	container := corev1.Container{Image: c.image(component, actual), Command: []string{component}, Env: extras.ExtraEnvs}
+	container := corev1.Container{
+		Image:   c.image(component, actual),
+		Command: []string{component},
+		Env:     extras.ExtraEnvs,
+	}
 	for name, value := range flags {
 		if extras.ExtraArgs[name] == nil {
 			container.Command = append(container.Command, "--"+name+"="+value)

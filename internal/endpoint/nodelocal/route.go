@@ -26,7 +26,8 @@ func (n Node) Routes(ctx context.Context, c Change) ([]cluster.APIClient, error)
 	// An address in kube-proxy's ConfigMap is the same on every node, and is reported as the ConfigMap's.
 	if !isIP(c.KubeProxyHost) {
 		addresses := (&inspector{settings: s, change: c}).kubeProxyAddresses()
-		found = append(found, cluster.APIClient{Name: "kube-proxy", Source: "kube-proxy's " + hostsFile, Addresses: addresses})
+		source := "kube-proxy's " + hostsFile
+		found = append(found, cluster.APIClient{Name: "kube-proxy", Source: source, Addresses: addresses})
 	}
 	var routes []cluster.APIClient
 	for _, client := range found {
@@ -49,17 +50,19 @@ func (n Node) proxyList(s *settings, c Change) (file string, hosts []string) {
 		return "", nil
 	}
 	for _, config := range s.proxies {
-		for _, u := range config.apiUpstreams(c) {
-			for _, e := range u.entries {
-				if server := config.serverOf(e, c.Serving); server != nil {
-					e.host = server.Name
-				}
-				if e.isActive() {
-					hosts = append(hosts, e.host)
-				}
-			}
-			return config.file, hosts
+		upstreams := config.apiUpstreams(c)
+		if len(upstreams) == 0 {
+			continue
 		}
+		for _, e := range upstreams[0].entries {
+			if server := config.serverOf(e, c.Serving); server != nil {
+				e.host = server.Name
+			}
+			if e.isActive() {
+				hosts = append(hosts, e.host)
+			}
+		}
+		return config.file, hosts
 	}
 	return "", nil
 }

@@ -8,7 +8,10 @@ import (
 func TestRoutes(t *testing.T) {
 	const proxy = "upstream kube_apiserver { server 10.0.0.1:6443; server 10.0.0.2:6443 down; server 10.0.0.9:6443; }"
 	change := Change{
-		Serving:       Servers{{Name: "cp1", Address: "10.0.0.1", Port: 6443}, {Name: "cp2", Address: "10.0.0.2", Port: 6443}},
+		Serving: Servers{
+			{Name: "cp1", Address: "10.0.0.1", Port: 6443},
+			{Name: "cp2", Address: "10.0.0.2", Port: 6443},
+		},
 		KubeProxyHost: "api.local",
 	}
 	for name, test := range map[string]struct {
@@ -16,7 +19,9 @@ func TestRoutes(t *testing.T) {
 		files map[string]string
 		want  string
 	}{
-		"an address": {Worker, map[string]string{kubeletKubeconfig: kubeconfig("10.0.0.1")}, "the kubelet [10.0.0.1]; "},
+		"an address": {
+			Worker, map[string]string{kubeletKubeconfig: kubeconfig("10.0.0.1")}, "the kubelet [10.0.0.1]; ",
+		},
 		"kube-proxy has an old copy of /etc/hosts": {Worker, map[string]string{
 			kubeletKubeconfig: kubeconfig("api.local"),
 			hostsFile:         "10.0.0.1 api.local\n10.0.0.2 api.local\n",

@@ -20,7 +20,7 @@ func addSetup(v lineContext) {
 	v.Load = &cluster.Load{}
 	for _, node := range v.Nodes {
 		host := cluster.HostSetup{Name: node.Name, Clock: &cluster.ClockOffset{Min: -time.Second, Max: time.Second / 2}}
-		for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd", "kubelet"} {
+		for name := range strings.FieldsSeq("kube-apiserver kube-controller-manager kube-scheduler etcd kubelet") {
 			host.Components = append(host.Components, cluster.ComponentSetup{Name: name, Generic: map[string]string{}})
 		}
 		for _, flag := range []string{
@@ -31,7 +31,8 @@ func addSetup(v lineContext) {
 			setFlag(&host.Components[0], name, []string{value})
 		}
 		if node.APIServer.Probe.Responded() {
-			host.Handshake = &cluster.Handshake{Names: append([]string{node.Name, node.Addresses[0], "10.96.0.1"}, service...)}
+			own := []string{node.Name, node.Addresses[0], "10.96.0.1"}
+			host.Handshake = &cluster.Handshake{Names: append(own, service...)}
 		}
 		if v.Host(node.Name) != nil && v.Host(node.Name).SSH.OK() {
 			addFiles(&host, node.Addresses[0])
@@ -156,7 +157,8 @@ func setupDetails() map[string]func(lineContext) {
 		}),
 		// clock HOSTS LEAST MOST: by how many seconds it is ahead.
 		"clock": onHosts(func(h *cluster.HostSetup, args []string) {
-			h.Clock.Min, h.Clock.Max = time.Duration(number(args[0]))*time.Second, time.Duration(number(args[1]))*time.Second
+			h.Clock.Min = time.Duration(number(args[0])) * time.Second
+			h.Clock.Max = time.Duration(number(args[1])) * time.Second
 		}),
 		// slow HOST fsync|commit|PEER SLOW TOTAL: so many took over a second in five minutes.
 		"slow": addLatency,
@@ -169,7 +171,8 @@ func setupDetails() map[string]func(lineContext) {
 		// throttled HOST LEVEL REJECTED WAITING
 		"throttled": func(v lineContext) {
 			v.Load.Throttling = append(v.Load.Throttling, cluster.Throttling{
-				Node: v.args[0], Level: v.args[1], Rejected: number(v.args[2]), Waiting: number(v.args[3]), Period: time.Minute,
+				Node: v.args[0], Level: v.args[1], Rejected: number(v.args[2]), Waiting: number(v.args[3]),
+				Period: time.Minute,
 			})
 		},
 		// resource NAME OBJECTS MIB
