@@ -56,10 +56,14 @@ func BenchmarkHealth(b *testing.B) {
 		b.ratio("x-kubectl-version", times[0], times[1])
 	})
 	measure("kubeconfig", func(b bench) {
-		times := interleave(21, b.timed("cp-health"), b.timed(checksByHand("cp1", "cp2", "cp3")...))
+		nodes := controlPlaneHosts()
+		times := interleave(21,
+			b.timed("cp-health"), b.timed(checksByHand(nodes...)...), b.timed(furtherChecksByHand(nodes...)...))
 		b.milliseconds("health", times[0])
 		b.milliseconds("by-hand", times[1])
 		b.ratio("x-faster", times[1], times[0])
+		b.milliseconds("all-by-hand", times[1]+times[2])
+		b.ratio("x-faster-than-all", times[1]+times[2], times[0])
 	})
 	// The lab's long election timeout would be most of what is timed, so etcd's default is restored.
 	for _, host := range []string{"cp1", "cp2", "cp3"} {
@@ -105,7 +109,26 @@ func BenchmarkHealthFleet(tb *testing.B) {
 	b.metric(float64(peak)*1024/1e6, "peak-MB")
 }
 
-// checksByHand covers all but the schedulers, the controller managers and the certificates.
+// furtherChecksByHand reads what cp-health reads about admission, the Service, the workers, kubeadm's configuration
+// and the kubelets. It leaves out tokens, Secrets and whatever else each apiserver would have to be asked by itself.
+func furtherChecksByHand(nodes ...string) []string {
+	lines := []string{
+		"get validatingwebhookconfigurations,mutatingwebhookconfigurations," +
+			"validatingadmissionpolicybindings,apiservices",
+		"run probe --image pause --dry-run=server",
+		"get endpointslice kubernetes",
+		"get leases -n kube-node-lease",
+		"get configmap -n kube-system kubeadm-config",
+	}
+	for _, node := range nodes {
+		for _, page := range []string{"configz", "metrics", "stats/summary"} {
+			lines = append(lines, "get --raw /api/v1/nodes/"+node+"/proxy/"+page)
+		}
+	}
+	return lines
+}
+
+// checksByHand asks whether each process is up, but for the schedulers and the controller managers.
 func checksByHand(nodes ...string) []string {
 	const pki = "/etc/kubernetes/pki/etcd/"
 	const certificates = "--cacert " + pki + "ca.crt --cert " + pki + "server.crt --key " + pki + "server.key "
