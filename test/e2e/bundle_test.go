@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 	"github.com/kubectlcp/kubectl-cp/test/lab"
@@ -21,6 +22,30 @@ func TestIncident(t *testing.T) {
 	r := shared(t, lab.Kubeadm)
 	r.step("a bundle has none of the secrets that were planted", bundlesWithoutSecrets)
 	r.step("nodes that are marked as RKE2's are probed, and not changed", probesNodesMarkedAsRKE2)
+	r.step("a bundle is made while no apiserver answers", bundlesWithoutAPIServers)
+}
+
+// The leaders lose their Leases meanwhile, and take too long to come back for make test.
+func bundlesWithoutAPIServers(r rig) {
+	soakOnly(r)
+	nodes := []string{"cp1", "cp2", "cp3"}
+	for _, node := range nodes {
+		r.must(r.lab.Host(node).Cut(6443))
+	}
+	archive := filepath.Join(r.TempDir(), "incident.tar.gz")
+	p := r.kubectl("cp-health --ssh=10.77.0.11,10.77.0.12,10.77.0.13 --ssh-user root --ssh-key " + r.lab.SSHKey() +
+		" --bundle " + archive)
+	for _, node := range nodes {
+		r.must(r.lab.Host(node).Reconnect())
+	}
+	r.Logf("in %s:\n%s", p.took, p.exits(1, "Not collected: the API's objects"))
+	r.findsAll(r.unpack(archive), map[string]string{
+		"etcd.json":                               "https://10.77.0.13:2380",
+		"nodes/cp2/etcd-metrics.txt":              "etcd_server_has_leader 1",
+		"nodes/cp2/manifests/kube-apiserver.yaml": "--etcd-servers=",
+		"nodes/cp2/logs/kube-apiserver.log":       "stderr",
+	})
+	r.eventually(3*time.Minute, func() error { return r.kubectl("cp-health --wait 10s").failure() })
 }
 
 // plantSecrets puts the cluster's real secrets, and some of its own, where a bundle reads on cp3.
@@ -55,8 +80,8 @@ func (r rig) plantSecrets() (secrets []string) {
 		r.on("cp3", "rm -rf "+podLogs+" "+stopped+"/planted.yaml; rmdir "+stopped+" 2>/dev/null || true")
 	})
 	r.on("cp3", fmt.Sprintf(`mkdir -p %s %s/kube-vip; echo '%s' >%[1]s/planted.yaml
-		echo %[4]s | base64 -d | tee %[2]s/kube-vip/0.log |
-			systemd-run --quiet --wait --collect --unit k3s --property StandardInputData=%[4]s /bin/cat`,
+		echo %[4]s | base64 -d >%[2]s/kube-vip/0.log
+		systemd-run --quiet --wait --collect --unit k3s --property StandardInputData=%[4]s /bin/cat`,
 		stopped, podLogs, pod, base64.StdEncoding.EncodeToString([]byte(log))))
 	return secrets
 }
@@ -83,7 +108,8 @@ func bundlesWithoutSecrets(r rig) {
 	secrets := r.plantSecrets()
 	inventory, err := os.ReadFile(r.lab.Inventory())
 	r.must(err)
-	withPassword := regexp.MustCompile(`(?m)^( +)user: root$`).ReplaceAll(inventory, []byte("$0\n${1}password: inventoryword"))
+	user := regexp.MustCompile(`(?m)^( +)user: root$`)
+	withPassword := user.ReplaceAll(inventory, []byte("$0\n${1}password: inventoryword"))
 	hosts := " -i " + r.file("%s", withPassword)
 	everywhere := map[string]string{
 		"report.txt":                      "cp2",
@@ -102,10 +128,10 @@ func bundlesWithoutSecrets(r rig) {
 	}
 	byAPI := map[string]string{"api/kubeadm-config.yaml": "controlPlaneEndpoint", "nodes/cp1/pods/etcd-cp1.yaml": "etcd"}
 	// Nothing listens on this port of the lab's own loopback.
-	apiDown := hosts + " --server https://127.0.0.1:1"
+	endpointDown := hosts + " --server https://127.0.0.1:1"
 	for args, wanted := range map[string][]map[string]string{
-		"":      {everywhere, byAPI},
-		apiDown: {everywhere, overSSH},
+		"":           {everywhere, byAPI},
+		endpointDown: {everywhere, overSSH},
 	} {
 		archive := filepath.Join(r.TempDir(), "incident.tar.gz")
 		report, p := r.report("--bundle " + archive + args)
@@ -143,10 +169,16 @@ func (r rig) findsAll(files, phrases map[string]string) {
 func probesNodesMarkedAsRKE2(r rig) {
 	r.Cleanup(func() { r.get("annotate nodes cp1 cp2 cp3 rke2.io/node-args-") })
 	r.get(`annotate nodes cp1 cp2 cp3 rke2.io/node-args=["server"]`)
-	report := r.diagnoses("", "Healthy")
-	if report.Distribution == nil || len(report.Nodes) != 3 {
-		r.Fatalf("got %+v", report)
-	}
+	var report health.Report
+	r.eventually(time.Minute, func() error {
+		var p *process
+		report, p = r.report("")
+		if report.Distribution == nil || len(report.Nodes) != 3 || len(report.Findings) > 0 {
+			return fmt.Errorf("got %s", p)
+		}
+		return nil
+	})
+	r.Log(r.kubectl("cp-health"))
 	for _, node := range report.Nodes {
 		r.equal(node.Name, []health.Result{node.APIServer, node.Scheduler, node.Kubelet}, []string{"ok", "ok", "ok"})
 	}
