@@ -49,7 +49,7 @@ func (b *Bundle) collectAPI(ctx context.Context) {
 	}
 	conn := b.Clients.API.Conn()
 	at := func(path string) opener {
-		return func(ctx context.Context) (io.ReadCloser, error) { return conn.Open(ctx, path) }
+		return func(ctx context.Context) (io.ReadCloser, error) { return conn.Caller().Page(ctx, path) }
 	}
 	for name, path := range map[string]string{"readyz.txt": "/readyz?verbose", "metrics.txt": "/metrics"} {
 		b.tasks.Go(func() { b.addPage(ctx, "api/"+name, at(path)) })

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/clients"
+	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/observe"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/internal/redact"
@@ -248,6 +249,10 @@ func (b *Bundle) fileTimeout() time.Duration { return fileTimeouts * b.Clients.T
 // addPage adds the beginning of a text. A line that is cut goes whole, since half a secret would not be recognised.
 func (b *Bundle) addPage(ctx context.Context, name string, open opener) {
 	data, err := b.read(ctx, open, fileLimit)
+	reply, _ := errors.AsType[*kube.ReplyError](err)
+	if reply != nil && strings.Contains(reply.Body, "[-]") { // A health endpoint names the checks that fail.
+		data, err = []byte(reply.Body+"\n"), nil
+	}
 	if err != nil {
 		b.fail(name, err)
 	}

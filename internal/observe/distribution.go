@@ -1,13 +1,10 @@
 package observe
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"errors"
-	"io"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -15,6 +12,7 @@ import (
 
 	"github.com/kubectlcp/kubectl-cp/internal/distro/distribution"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -42,6 +40,9 @@ func (ob *observation) identify(
 	if name != "" || isKubeadm || ob.API == nil {
 		return name
 	}
+	if ob.previous != nil && ob.previous.Distribution != nil { // It is the same cluster, even while its API is down.
+		return ob.previous.Distribution.Name
+	}
 	ctx, cancel := context.WithTimeout(ctx, ob.deadline)
 	defer cancel()
 	if ob.conn != nil && objects.nodesErr == nil && objects.podsErr == nil {
@@ -51,9 +52,6 @@ func (ob *observation) identify(
 			return ""
 		}
 		return name
-	}
-	if ob.previous != nil && ob.previous.Distribution != nil {
-		return ob.previous.Distribution.Name
 	}
 	return distribution.OfServer(ob.API.Server())
 }
@@ -136,35 +134,21 @@ func (ob *observation) readDBSize(ctx context.Context) (size int64, at time.Time
 			return last.DBSize, last.DBSizeRead
 		}
 	}
-	ob.tryRead(ctx, "the size of the database", func(ctx context.Context) error {
-		page, err := ob.conn.Open(ctx, "/metrics")
-		if err != nil {
-			return err
-		}
-		defer func() { _ = page.Close() }()
-		size, err = storageSize(page)
-		if err == nil && size == 0 {
-			return errors.New("the apiserver's metrics do not have it")
-		}
-		return err
-	})
-	return size, ob.API.Now()
-}
-
-// storageSize returns the largest, since some resources may have an etcd of their own. The metric has had three names.
-func storageSize(page io.Reader) (size int64, err error) {
+	// The metric has had three names.
 	names := []string{
 		"apiserver_storage_size_bytes", "apiserver_storage_db_total_size_in_bytes", "etcd_db_total_size_in_bytes",
 	}
-	lines := bufio.NewScanner(page)
-	for lines.Scan() {
-		name, _, _ := strings.Cut(lines.Text(), "{")
-		if slices.Contains(names, name) {
-			value, _ := strconv.ParseFloat(lines.Text()[strings.LastIndex(lines.Text(), " ")+1:], 64)
-			size = max(size, int64(value))
+	page, err := ob.readMetrics(ctx, ob.conn.Caller().Page, names...)
+	for _, name := range names {
+		for _, series := range page.Series(name) { // Some resources may have an etcd of their own.
+			size = max(size, int64(series.Value))
 		}
 	}
-	return size, lines.Err()
+	if size == 0 {
+		err = cmp.Or(err, errors.New("the apiserver's metrics do not have it"))
+		ob.notChecked("the size of the database", probe.Unknown(err))
+	}
+	return size, ob.API.Now()
 }
 
 // timeRead times a read from etcd against a request that the apiserver answers from memory, so that the distance to

@@ -1,12 +1,9 @@
 package observe
 
 import (
+	"cmp"
 	"context"
 	"io"
-	"net"
-	"net/http"
-	"net/url"
-	"strconv"
 
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -37,8 +34,7 @@ func (o *Observer) Pages() []Page {
 	var pages []Page
 	for _, endpoint := range ob.snapshot.Etcd.Endpoints {
 		if endpoint.Answer.OK() {
-			ep := etcdEndpoint{host: ob.hostNamed(endpoint.Host), url: endpoint.URL}
-			open := func(ctx context.Context) (io.ReadCloser, error) { return ob.openEtcdMetrics(ctx, ep) }
+			open := func(ctx context.Context) (io.ReadCloser, error) { return ob.openEtcdMetrics(ctx, endpoint) }
 			pages = append(pages, Page{Host: endpoint.Name(), Name: "etcd-metrics.txt", Open: open})
 		}
 	}
@@ -54,67 +50,25 @@ func (o *Observer) Pages() []Page {
 	return pages
 }
 
-func (ob *observation) openAPIServer(ctx context.Context, h *hostInfo, path string) (page io.ReadCloser, err error) {
-	newProbe := anonymous("https://localhost/readyz")
-	if ob.API != nil {
-		newProbe = ob.API.APIServerProbe
+func (ob *observation) openAPIServer(ctx context.Context, h *hostInfo, path string) (io.ReadCloser, error) {
+	caller := h.apiServer
+	if caller == nil { // It was asked without credentials, which may do for its readiness.
+		again := ob.probeAPIServer(ctx, h)
+		caller = cmp.Or(again.caller, again.anonymous)
 	}
+	if caller == nil {
+		return nil, errNoRoute
+	}
+	return caller.Page(ctx, path)
+}
+
+func (ob *observation) openEtcdMetrics(ctx context.Context, endpoint cluster.Endpoint) (page io.ReadCloser, err error) {
 	err = errNoRoute
-	for _, via := range ob.tunnels(ctx, h) {
-		page, err = openThrough(ctx, via, h.node.APIPort, newProbe, path)
-		if err == nil {
+	member := cluster.MemberStatus{Member: cluster.Member{ID: endpoint.ID}, Host: endpoint.Host}
+	for _, route := range ob.metricsRoutes(ctx, member) {
+		if page, err = route.open(ctx); err == nil {
 			break
 		}
 	}
 	return page, err
-}
-
-func openThrough(ctx context.Context, via tunnel, port int, newProbe probeFactory, path string) (io.ReadCloser, error) {
-	dial, err := via.open(ctx, port)
-	if err != nil {
-		return nil, err
-	}
-	client, err := newProbe(dial)
-	if err != nil {
-		return nil, err
-	}
-	context.AfterFunc(ctx, client.Close)
-	return client.Open(ctx, path)
-}
-
-// openEtcdMetrics tries the port that kubeadm opens on loopback, which needs no certificate, and then the client port.
-func (ob *observation) openEtcdMetrics(ctx context.Context, ep etcdEndpoint) (io.ReadCloser, error) {
-	if ep.host != nil {
-		for _, raw := range kube.ListFlag(ep.host.spec(kube.Etcd), "listen-metrics-urls") {
-			address, err := url.Parse(raw)
-			if err != nil || address.Scheme != "http" {
-				continue
-			}
-			port, _ := strconv.Atoi(address.Port())
-			for _, via := range ob.tunnels(ctx, ep.host) {
-				if page, err := openThrough(ctx, via, port, anonymous("http://localhost"), "/metrics"); err == nil {
-					return page, nil
-				}
-			}
-		}
-	}
-	m := ob.raceRoutes(ctx, ep).metrics
-	if m == nil {
-		return nil, errNoRoute
-	}
-	address := url.URL{Scheme: m.member.Scheme, Host: m.member.Host, Path: "/metrics"}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), http.NoBody)
-	if err != nil {
-		return nil, err
-	}
-	transport := &http.Transport{
-		TLSClientConfig:   m.tls.Clone(),
-		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return m.dial(ctx) },
-		DisableKeepAlives: true,
-	}
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return nil, err
-	}
-	return response.Body, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -114,6 +115,15 @@ func (m *metricsPage) quota(ctx context.Context) int64 {
 }
 
 func (m *metricsPage) read(ctx context.Context, names ...string) (metrics.Page, error) {
+	page, err := m.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = page.Close() }()
+	return metrics.Parse(page, names...)
+}
+
+func (m *metricsPage) open(ctx context.Context) (io.ReadCloser, error) {
 	address := url.URL{Scheme: m.member.Scheme, Host: m.member.Host, Path: "/metrics"}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), http.NoBody)
 	if err != nil {
@@ -128,9 +138,9 @@ func (m *metricsPage) read(ctx context.Context, names ...string) (metrics.Page, 
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
+		_ = response.Body.Close()
 		return nil, errors.New("/metrics: " + response.Status)
 	}
-	return metrics.Parse(response.Body, names...)
+	return response.Body, nil
 }

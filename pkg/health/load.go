@@ -174,6 +174,9 @@ func (e *evaluator) checkResources() {
 		}
 	}
 	quota := int64(cluster.DefaultQuota)
+	if e.Distribution != nil {
+		quota = max(quota, profileOf(e.Distribution.Name).quota)
+	}
 	for _, ep := range e.Etcd.Endpoints {
 		if ep.Quota > 0 {
 			quota = ep.Quota

@@ -35,7 +35,7 @@ func changes() []string {
 		"rollout --expired --max-age 30d", "rollout --expired --certs-within 30d SSH",
 		"rollout --restart", "rollout --reboot SSH", "rollout --set apiserver.v=2 SSH",
 		"etcd defrag", "etcd disarm", "etcd move-leader", "etcd remove s1", "etcd backup --to .",
-		"etcd recover SSH", "etcd restore k3s.db SSH",
+		"etcd recover SSH",
 		"lb sync", "lb drain s1", "upgrade --to 1.35.0", "upgrade --to 1.35.0 SSH",
 	}
 }
@@ -44,7 +44,7 @@ func (p plane) refuses(name string, lines ...string) {
 	p.Helper()
 	for _, line := range lines {
 		line = strings.Replace(line, "SSH", "--ssh=127.0.0.1 --ssh-config ssh_config", 1)
-		p.plugin(line+" --yes", 1, "this is "+name+", and kubectl-cp changes only")
+		p.plugin(line+" --yes", 1, "is "+name+", and kubectl-cp changes only")
 	}
 	if leases := p.kubectl("", "-n kube-system get leases -o name"); strings.Contains(leases, "kubectl-cp") {
 		p.Errorf("a lock was taken: %s", leases)
@@ -70,7 +70,9 @@ func hosted(p plane) {
 	if d := report.Distribution; d.DBSize == 0 || d.ReadSeconds == nil || !strings.HasPrefix(d.Version, "v1.") {
 		p.Errorf("got %+v", d)
 	}
-	p.is("hosted Healthy", "--deep")
+	if deep := p.is("hosted Healthy", "--deep"); len(deep.NotChecked) != len(report.NotChecked) {
+		p.Errorf("--deep could not check %+v", deep.NotChecked)
+	}
 	if page := p.plugin("health -o prometheus", 0, "kubectl_cp_storage_size_bytes{"); strings.Contains(page,
 		"kubectl_cp_fault_tolerance{") {
 		p.Errorf("a tolerance that cannot be known is given:\n%s", page)
@@ -131,13 +133,12 @@ func k3s(p plane) {
 		p.Errorf("it tolerates %d, and has the servers %+v", report.FaultTolerance, report.Nodes)
 	}
 	p.Log(p.plugin("health", 0), p.plugin("etcd defrag", 1))
-	p.refuses("k3s", changes()...)
 	p.drains("w1")
 	if members := p.is("k3s Healthy", "--etcd-endpoints", p.etcdURL).Etcd.Members; len(members) != 1 {
 		p.Errorf("got the members %+v", members)
 	}
 	p.plugin("etcd snapshot k3s.db --etcd-endpoints "+p.etcdURL, 0)
-	p.refuses("k3s", "etcd defrag --etcd-endpoints "+p.etcdURL)
+	p.refuses("k3s", append(changes(), "etcd restore k3s.db SSH", "etcd defrag --etcd-endpoints "+p.etcdURL)...)
 
 	p.patch("/api/v1/nodes/s3/status",
 		`{"status": {"conditions": [{"type": "EtcdIsVoter", "status": "False", "reason": "Unhealthy"}]}}`)
