@@ -17,8 +17,10 @@ func (s *Set) FindHosts(ctx context.Context) error {
 	// Discovery asks the hosts that were named for their addresses.
 	s.LogIn(ctx)
 	var err error
-	if s.Hosts.Inventory.Format == inventory.Discovered && s.API != nil {
-		s.API.Login(ctx)
+	if s.Hosts.Inventory.Format == inventory.Discovered {
+		if s.API != nil {
+			s.API.Login(ctx)
+		}
 		err = s.Hosts.Discover(ctx, s.API, s.Timeout)
 		s.LogIn(ctx)
 	}

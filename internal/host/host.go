@@ -40,6 +40,9 @@ func (h *Host) Name() string { return h.name }
 // Route names the user, address, port and jump hosts that a login uses.
 func (h *Host) Route() string { return h.transport.String() }
 
+// Address is the HOST:PORT that the SSH configuration leads to. It is empty until a login has been tried.
+func (h *Host) Address() string { return h.transport.Address() }
+
 // Connect logs in, unless that has been done. Other methods do so by themselves.
 // This one lets the login have its own deadline.
 func (h *Host) Connect(ctx context.Context) error {

@@ -82,12 +82,16 @@ func ParseTarget(text string) (host.Target, error) {
 
 // Discover adds the cluster's Nodes and its external etcd hosts to an inventory that has no file. A host that is
 // already there gets its Node's roles and keeps its name, so that the name is the same before and after it joins.
+// With a nil api it only learns the addresses of the hosts that were named.
 func (c *Connections) Discover(ctx context.Context, api *kube.API, timeout time.Duration) error {
 	type objects struct {
 		nodes      []corev1.Node
 		apiservers []corev1.Pod
 	}
 	c.learnAddresses(ctx, timeout)
+	if api == nil {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, 2*timeout)
 	defer cancel()
 	found, err := kube.Read(ctx, api, func(ctx context.Context, conn *kube.Conn) (objects, error) {
@@ -114,7 +118,7 @@ func listNodesAndAPIServers(ctx context.Context, client kubernetes.Interface) ([
 }
 
 // learnAddresses asks the hosts that were named which addresses they have. An alias or a public address would
-// otherwise not be recognized as a Node, and the machine would be listed twice.
+// otherwise not be recognized as a Node or a member, and the machine would be listed twice.
 func (c *Connections) learnAddresses(ctx context.Context, timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, 2*timeout)
 	defer cancel()
@@ -123,8 +127,15 @@ func (c *Connections) learnAddresses(ctx context.Context, timeout time.Duration)
 		h := &c.Inventory.Hosts[i]
 		connection := c.SSH(h.Name)
 		all.Go(func() {
-			if facts, err := hostfacts.Gather(ctx, connection); err == nil {
+			facts, err := hostfacts.Gather(ctx, connection)
+			if err == nil {
 				h.otherAddresses = facts.Addresses
+				return
+			}
+			// A host that is down is known only by its HostName. With another port, that may be a gateway's.
+			address, port, _ := net.SplitHostPort(connection.Address())
+			if port == "22" {
+				h.otherAddresses = []string{address}
 			}
 		})
 	}

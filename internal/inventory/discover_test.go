@@ -105,6 +105,21 @@ func TestDiscoveredNodeIsReachedByItsAlias(t *testing.T) {
 	}
 }
 
+func TestAnAliasIsListedOnceWithNoAPIAndItsHostDown(t *testing.T) {
+	home := t.TempDir()
+	sshtest.Start(t) // This skips the test where there is no OpenSSH.
+	sshtest.Write(t, home+"/.ssh/config", "Host cp2\nHostName 192.0.2.2\nUser ops\nProxyCommand false\n")
+	pool := host.NewPool(host.Options{Home: home, AgentSocket: "none"})
+	defer func() { _ = pool.Close() }()
+	c := &Connections{Inventory: &Inventory{Format: Discovered}, Pool: pool}
+	sshtest.Must(c.Include([]string{"cp2"}))
+	if err := c.Discover(t.Context(), nil, time.Minute); err != nil {
+		t.Fatal(err)
+	}
+	c.IncludeMember([]string{"https://192.0.2.2:2380"})
+	wantHosts(t, c, "[] [] [cp2]", "cp2 @cp2:0 []")
+}
+
 func TestInvalidTargets(t *testing.T) {
 	for _, text := range []string{"", "-oX", "a:0", "a:b", "10.1", "a b", "$(x)@a", "ops:hunter2@a"} {
 		_, err := ParseTarget(text)

@@ -16,6 +16,9 @@ type Local struct{}
 // Connect does nothing.
 func (Local) Connect(context.Context) error { return nil }
 
+// Address implements [Transport].
+func (Local) Address() string { return "" }
+
 // IsRoot implements [Transport].
 func (Local) IsRoot() bool { return os.Geteuid() == 0 }
 

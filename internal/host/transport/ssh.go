@@ -133,6 +133,15 @@ func (c *Client) SSH(endpoint Endpoint) *SSH {
 // Close ends the connection.
 func (s *SSH) Close() { s.cancel() }
 
+// Address implements [Transport].
+func (s *SSH) Address() string {
+	r := s.route.Load()
+	if r == nil {
+		return ""
+	}
+	return r.address()
+}
+
 // IsRoot implements [Transport].
 func (s *SSH) IsRoot() bool { return s.route.Load().user == "root" }
 

@@ -33,6 +33,8 @@ type Transport interface {
 	Connect(ctx context.Context) error
 	// IsRoot reports whether commands run as root. It is valid once Connect has succeeded.
 	IsRoot() bool
+	// Address is the HOST:PORT that the SSH configuration leads to. It is empty until Connect has been tried.
+	Address() string
 	// Start gives a command to the login shell. It may do so twice if the connection breaks,
 	// so the command must have no effect until it gets input.
 	Start(ctx context.Context, command string, stdout, stderr io.Writer) (*Process, error)
