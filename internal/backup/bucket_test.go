@@ -240,7 +240,8 @@ func refusalsNameTheirCause(b *bucketTest) {
 	fails := func(kind error, want string) {
 		b.Helper()
 		_, err := b.saveSmall()
-		if !errors.Is(err, kind) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), s3test.Secret) {
+		text := fmt.Sprint(err)
+		if !errors.Is(err, kind) || !strings.Contains(text, want) || strings.Contains(text, s3test.Secret) {
 			b.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -42,14 +42,22 @@ type KeyUse struct {
 func Examine(path string, m *Manifest, now time.Time) (*Examination, error) {
 	e := &Examination{Objects: map[string]int{}}
 	keys, uses := m.keyring(), map[string]KeyUse{}
+	// A rebuild takes one host's configuration, which lacks a key that was just being added to the others.
+	model, onlyOthers := keyring{}, 0
+	if m != nil {
+		model.addHost(m.ControlPlane())
+	}
 	info, err := snapdb.Read(path, func(kv *mvccpb.KeyValue) error {
 		e.Objects[resourceOf(string(kv.Key))]++
 		if value, ok := parseSealed(kv.Value); ok {
 			use := uses[value.key()]
 			use.Key = value.key()
 			use.Objects++
-			if keys.opens(value, kv.Key) {
+			if model.opens(value, kv.Key) {
 				use.Decrypted++
+			} else if keys.opens(value, kv.Key) {
+				use.Decrypted++
+				onlyOthers++
 			}
 			uses[use.Key] = use
 		}
@@ -62,15 +70,16 @@ func Examine(path string, m *Manifest, now time.Time) (*Examination, error) {
 	for _, name := range slices.Sorted(maps.Keys(uses)) {
 		e.Encryption = append(e.Encryption, uses[name])
 	}
-	for _, alarm := range info.Alarms {
-		e.Warnings = append(e.Warnings, "etcd had the alarm "+alarm+" when it was taken")
-	}
 	if m == nil {
 		e.Warnings = append(e.Warnings, "it is a plain snapshot, without the cluster's CAs, "+
 			"service-account key and encryption keys")
 		return e, nil
 	}
 	e.Warnings = append(e.Warnings, m.Warnings...)
+	if onlyOthers > 0 {
+		e.Warnings = append(e.Warnings, fmt.Sprintf("the keys of %s, on which a rebuild is modelled, do not decrypt "+
+			"%d of the objects; another host's in the backup do", m.ControlPlane().Name, onlyOthers))
+	}
 	e.judgeEncryption(keys)
 	e.judgeCAs(m.ControlPlane(), now)
 	return e, nil
@@ -82,12 +91,16 @@ func (m *Manifest) keyring() keyring {
 	if m == nil {
 		return keys
 	}
-	for _, h := range m.Hosts {
-		if config := h.File(h.EncryptionConfig); config != nil {
-			keys.add(config.Content)
-		}
+	for i := range m.Hosts {
+		keys.addHost(&m.Hosts[i])
 	}
 	return keys
+}
+
+func (k keyring) addHost(h *Host) {
+	if h != nil && h.File(h.EncryptionConfig) != nil {
+		k.add(h.File(h.EncryptionConfig).Content)
+	}
 }
 
 func (e *Examination) judgeEncryption(keys keyring) {

@@ -7,7 +7,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"maps"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -62,10 +61,24 @@ func TestTheKeysAreTriedAndNotJustNamed(t *testing.T) {
 	}
 }
 
+func TestAKeyThatOnlyAnotherHostHasIsAWarning(t *testing.T) {
+	m := backuptest.Manifest()
+	m.Hosts = append(m.Hosts, backup.Host{Name: "cp2", EncryptionConfig: encryptionFile, Files: []backup.File{
+		{Path: encryptionFile, Content: []byte(backuptest.Node(t, "")[encryptionFile])},
+	}})
+	snapshot := backuptest.Snapshot(t, map[string]string{"a": backuptest.Secret(t, backuptest.EncryptionKey)})
+	root := backuptest.Root(t, map[string]string{"db": string(snapshot)})
+	e := must(backup.Examine(root+"/db", m, m.Time))
+	if e.Problems != nil || !strings.Contains(fmt.Sprint(e.Warnings), "the keys of cp1") {
+		t.Errorf("got %+v", e)
+	}
+}
+
 func TestACAMustHaveItsKeyAndBeValid(t *testing.T) {
 	const key = "/etc/kubernetes/pki/ca.key"
 	files, values := backuptest.Node(t, ""), map[string]string{"a": ""}
-	if e := examine(t, files, values, time.Now().AddDate(11, 0, 0)); !strings.Contains(fmt.Sprint(e.Problems), "expired") {
+	later := time.Now().AddDate(11, 0, 0)
+	if e := examine(t, files, values, later); !strings.Contains(fmt.Sprint(e.Problems), "expired") {
 		t.Errorf("in eleven years: %v", e.Problems)
 	}
 	files[key] = backuptest.Node(t, "")[key]
@@ -83,7 +96,7 @@ func TestAnArchiveOfFormat1StillOpens(t *testing.T) {
 	m, h := contents.Manifest, contents.Manifest.ControlPlane()
 	got := fmt.Sprintln(m.Format, m.Cluster.KubernetesVersion, m.Etcd.Version, m.Etcd.Revision, len(m.Etcd.Members),
 		h.Name, h.Address, h.CertificatesDir, h.File("/etc/kubernetes/pki/sa.key").Mode)
-	if want := "1 v1.34.0 3.6.17 5 1 cp1 192.0.2.1 /etc/kubernetes/pki " + os.FileMode(0o600).String() + "\n"; got != want {
+	if want := "1 v1.34.0 3.6.17 5 1 cp1 192.0.2.1 /etc/kubernetes/pki -rw-------\n"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	if !entry.Time.Equal(m.Time) || !strings.HasPrefix(m.Cluster.CA, "sha256:"+entry.CA) ||

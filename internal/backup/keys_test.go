@@ -85,7 +85,8 @@ func TestErrorsQuoteNoKey(t *testing.T) {
 	_, asRecipient := backup.ParseRecipients(private)
 	_, mangled := backup.ParseRecipients("# ops\n" + private[10:])
 	_, shortened := backup.ParseIdentities([]byte(private[:60]), nil)
-	for want, err := range map[string]error{"private key; give": asRecipient, "line 2": mangled, "no valid": shortened} {
+	errs := map[string]error{"private key; give": asRecipient, "line 2": mangled, "no valid": shortened}
+	for want, err := range errs {
 		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, private[20:40]) {
 			t.Errorf("got %v, want %q", err, want)
 		}

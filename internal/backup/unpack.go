@@ -79,7 +79,8 @@ func newest(entries []Entry, ca []string) (Entry, error) {
 	last := entries[len(entries)-1]
 	entries = slices.DeleteFunc(slices.Clone(entries), func(e Entry) bool { return !e.Verified })
 	if len(entries) == 0 {
-		return Entry{}, fmt.Errorf("holds only uploads that were never verified; to try one, name it: %s", last.Location)
+		return Entry{}, fmt.Errorf("holds only uploads that were never verified; to try one, name it: %s",
+			last.Location)
 	}
 	hasBackups := slices.ContainsFunc(entries, Entry.IsBackup)
 	byCluster := map[string]Entry{}
@@ -95,7 +96,8 @@ func newest(entries []Entry, ca []string) (Entry, error) {
 	var candidates []Entry
 	for _, key := range slices.Sorted(maps.Keys(byCluster)) {
 		names = append(names, byCluster[key].Name)
-		if !hasBackups || len(ca) == 0 || slices.ContainsFunc(ca, func(one string) bool { return shortCA(one) == key }) {
+		isOurs := slices.ContainsFunc(ca, func(one string) bool { return shortCA(one) == key })
+		if isOurs || !hasBackups || len(ca) == 0 {
 			candidates = append(candidates, byCluster[key])
 		}
 	}

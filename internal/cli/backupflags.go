@@ -2,10 +2,10 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -45,9 +45,11 @@ func (f *s3Flags) options(a *app) (backup.S3Options, error) {
 type backupReadFlags struct {
 	s3       s3Flags
 	keyFiles []string
+	command  *cobra.Command
 }
 
 func (f *backupReadFlags) add(command *cobra.Command) {
+	f.command = command
 	f.s3.add(command)
 	command.Flags().StringArrayVar(&f.keyFiles, "decrypt-with", nil,
 		"Decrypt with the age or SSH private key in this `FILE`; may be repeated")
@@ -66,7 +68,9 @@ func (f *backupReadFlags) options(a *app) (options backup.Options, err error) {
 		if err != nil {
 			return options, usagef("--decrypt-with: %w", err)
 		}
-		identities, err := backup.ParseIdentities(data, func() ([]byte, error) { return a.askPassphrase(file) })
+		identities, err := backup.ParseIdentities(data, func() ([]byte, error) {
+			return a.askPassphrase(f.command.Context(), file)
+		})
 		if err != nil {
 			return options, usagef("--decrypt-with %s: %w", file, err)
 		}
@@ -75,14 +79,30 @@ func (f *backupReadFlags) options(a *app) (options backup.Options, err error) {
 	return options, nil
 }
 
-func (a *app) askPassphrase(file string) ([]byte, error) {
+func (a *app) askPassphrase(ctx context.Context, file string) ([]byte, error) {
 	in, isFile := a.In.(*os.File)
 	if !isFile || !term.IsTerminal(int(in.Fd())) {
 		return nil, errors.New(file + " has a passphrase, and there is no terminal to ask for it")
 	}
-	_, _ = fmt.Fprintf(a.Err, "Passphrase of %s: ", strings.TrimSpace(ui.Clean(file)))
+	_, _ = fmt.Fprintf(a.Err, "Passphrase of %s: ", ui.Clean(file))
 	defer func() { _, _ = fmt.Fprintln(a.Err) }()
-	return term.ReadPassword(int(in.Fd()))
+	state, err := term.GetState(int(in.Fd()))
+	if err != nil {
+		return nil, err
+	}
+	var passphrase []byte
+	typed := make(chan error, 1)
+	go func() {
+		var err error
+		passphrase, err = term.ReadPassword(int(in.Fd()))
+		typed <- err
+	}()
+	select {
+	case err := <-typed:
+		return passphrase, err
+	case <-ctx.Done(): // The read goes on, and would leave the terminal without its echo.
+		return nil, errors.Join(context.Cause(ctx), term.Restore(int(in.Fd()), state))
+	}
 }
 
 // open returns the directory or the bucket at a location, without contacting it.

@@ -46,6 +46,7 @@ func (x *connectionFlags) addCompletions(command *cobra.Command) {
 	for name, names := range map[string]lister{
 		"capi-cluster": clusterNames, "remove": leaverNames, "node": machineNamesOf, "lb-host": hostNames,
 		"context": contextNames, "namespace": namespaceNames, "add": hostNames, "like": controlPlaneNames,
+		"from":   memberNames,
 		"fenced": hostNames, "onto": hostNames, "etcd-onto": hostNames,
 	} {
 		if command.Flags().Lookup(name) != nil {

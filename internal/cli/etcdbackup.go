@@ -70,7 +70,8 @@ cp-etcd backup verify s3://backups/prod --decrypt-with ~/.ssh/id_ed25519`),
 func (f *backupFlags) add(command *cobra.Command) {
 	flags := command.Flags()
 	flags.StringVar(&f.to, "to", "", "Save it in this `LOCATION`: a directory on this machine, or s3://BUCKET/PREFIX")
-	flags.IntVar(&f.keep, "keep", 0, "After a good backup, delete all but this cluster's newest `N` there (default: none)")
+	flags.IntVar(&f.keep, "keep", 0,
+		"After a good backup, delete all but the newest `N` of this cluster's there (default: keep all)")
 	flags.StringArrayVar(&f.recipients, "encrypt-to", nil,
 		"Encrypt to this `RECIPIENT`: an age or SSH public key, or a file of them; may be repeated")
 	flags.BoolVar(&f.plain, "allow-unencrypted", false, "Let a bucket have the cluster's keys unencrypted")

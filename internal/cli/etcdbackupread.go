@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,8 +20,8 @@ func addFormat(command *cobra.Command) *ui.Format {
 	format := new(ui.Format)
 	formats := oneOf(format, ui.Table, ui.Wide, ui.JSON, ui.YAML)
 	command.Flags().VarP(formats, "output", "o", "Output `FORMAT`: "+formats.words())
-	_ = command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(
-		[]string{string(ui.Table), string(ui.Wide), string(ui.JSON), string(ui.YAML)}, cobra.ShellCompDirectiveNoFileComp))
+	_ = command.RegisterFlagCompletionFunc("output",
+		cobra.FixedCompletions(strings.Split(formats.words(), ", "), cobra.ShellCompDirectiveNoFileComp))
 	return format
 }
 
@@ -71,9 +74,9 @@ encrypted object. It needs no cluster, and exits 1 if the backup would not do fo
 	var read backupReadFlags
 	read.add(command)
 	format := addFormat(command)
-	scratch := command.Flags().String("scratch-dir", "",
-		"Work in this `DIRECTORY`, which needs room for the database twice (default: the temporary one)")
-	_ = command.MarkFlagDirname("scratch-dir")
+	workDir := command.Flags().String("work-dir", "",
+		"Keep two copies of the data in this `DIRECTORY` during the run (default: ~/.local/state/kubectl-cp)")
+	_ = command.MarkFlagDirname("work-dir")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		options, err := read.options(a)
 		if err != nil {
@@ -86,7 +89,11 @@ encrypted object. It needs no cluster, and exits 1 if the backup would not do fo
 		if err != nil {
 			return usageIfMissing(err)
 		}
-		report, err := trial.Run(command.Context(), entry, *scratch, options)
+		if a.Interactive() {
+			a.Notify("Restoring " + entry.Location + " into a scratch directory.")
+		}
+		snapshots, _ := (&snapshotFlags{}).destination(a)
+		report, err := trial.Run(command.Context(), entry, cmp.Or(*workDir, filepath.Dir(snapshots.Dir)), options)
 		if err != nil {
 			return usageIfMissing(err)
 		}

@@ -70,7 +70,8 @@ func readConfigMaps(ctx context.Context, api *kube.API, c *backup.Cluster) {
 	if config, err := kubeadm.ReadConfig(ctx, api.Conn()); err == nil {
 		c.ClusterConfiguration = config.Text()
 	}
-	kubelet, err := api.Conn().CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, "kubelet-config", metav1.GetOptions{})
+	configMaps := api.Conn().CoreV1().ConfigMaps(metav1.NamespaceSystem)
+	kubelet, err := configMaps.Get(ctx, "kubelet-config", metav1.GetOptions{})
 	if err == nil {
 		c.KubeletConfiguration = kubelet.Data["kubelet"]
 	}
@@ -87,9 +88,17 @@ func (in Inspector) readOverSSH(ctx context.Context) []hostRead {
 	ctx, cancel := context.WithTimeout(ctx, filesTimeout)
 	defer cancel()
 	members := in.Snapshot.Membership()
-	hosts := plan.Filter(in.Snapshot.Hosts, func(h cluster.Host) bool {
-		return in.Snapshot.Node(h.Name) != nil || members.OnHost(h.Name) != nil
-	})
+	var hosts []cluster.Host
+	for _, h := range in.Snapshot.Hosts {
+		// --ssh can list one machine twice: by an alias, and by the address at which its member was found.
+		isSame := func(other cluster.Host) bool {
+			a, b := in.Clients.Facts(h.Name), in.Clients.Facts(other.Name)
+			return a != nil && b != nil && a.MachineID == b.MachineID && slices.Equal(a.Addresses, b.Addresses)
+		}
+		if (in.Snapshot.Node(h.Name) != nil || members.OnHost(h.Name) != nil) && !slices.ContainsFunc(hosts, isSame) {
+			hosts = append(hosts, h)
+		}
+	}
 	reads := make([]hostRead, len(hosts))
 	var all sync.WaitGroup
 	for i, h := range hosts {
@@ -234,7 +243,8 @@ func etcdGaps(m *backup.Manifest, model *hostfiles.Collection, hosts []hostRead)
 	switch {
 	case !m.Etcd.External:
 	case m.EtcdHost() == nil:
-		gaps = append(gaps, "etcd is external, and its hosts' settings and CA key are in a backup only with --ssh or -i")
+		gaps = append(gaps,
+			"etcd is external, and its hosts' settings and CA key are in a backup only with --ssh or -i")
 	case !hasCAKey:
 		gaps = append(gaps, "the key of etcd's CA is on none of its hosts; keep it with the backups")
 	}

@@ -34,7 +34,7 @@ func TestBackup(t *testing.T) {
 
 	r.step("over SSH it has every host's keys, and they decrypt the Secrets", func(r rig) {
 		dir := r.TempDir()
-		r.kubectl("cp-etcd backup --ssh --to", dir).exits(0, "read back and verified").logged()
+		r.kubectl("cp-etcd backup"+r.sshFlags()+" --to", dir).exits(0, "read back and verified").logged()
 		r.kubectl("cp-etcd backup verify", dir).exits(0, "Restorable").logged()
 		report := r.verifyBackup(dir)
 		overSSH = report.Manifest
@@ -80,26 +80,29 @@ func TestBackup(t *testing.T) {
 func (r rig) healthWarnsWhenBackupsStop() {
 	const annotation = "kubectl-cp/scheduled-backup"
 	var run map[string]any
-	r.must(json.Unmarshal([]byte(r.get("get "+backupRecord+" -o jsonpath={.metadata.annotations."+annotation+"}")), &run))
+	recorded := r.get("get " + backupRecord + " -o jsonpath={.metadata.annotations." + annotation + "}")
+	r.must(json.Unmarshal([]byte(recorded), &run))
 	run["time"] = time.Now().Add(-20 * time.Hour)
 	aged, err := json.Marshal(run)
 	r.must(err)
 	r.get("annotate --overwrite "+backupRecord, annotation+"="+string(aged))
 	r.kubectl("cp-health").says(0, "backups have stopped: they are due every 6h", "[backup.overdue]").logged()
 
-	r.kubectl("cp-etcd backup --ssh --every 6h --from cp9 --to", r.TempDir()).exits(1)
+	r.kubectl("cp-etcd backup"+r.sshFlags()+" --every 6h --from cp9 --to", r.TempDir()).exits(1)
 	r.kubectl("cp-health").says(0, "the scheduled backup failed", "answers at cp9", "[backup.failed]")
 }
 
 // backsUpFromTheManagementCluster is a step of TestClusterAPI.
 func backsUpFromTheManagementCluster(r rig) {
+	soakOnly(r)
 	bucket := r.startBucket()
 	r.importOurImage("mgmt")
 	r.must(r.lab.Host("mgmt").StartKubeProxy(context.Background(), r.lab.Kubeconfig()))
 	r.kubectl("taint node mgmt node-role.kubernetes.io/control-plane-")
 	template, err := os.ReadFile("../../deploy/backup/capi.yaml")
 	r.must(err)
-	r.installBackupJob(bucket, r.file("%s", strings.ReplaceAll(string(template), "MY-CLUSTER", "wl")), "backup-wl", "default")
+	manifest := r.file("%s", strings.ReplaceAll(string(template), "MY-CLUSTER", "wl"))
+	r.installBackupJob(bucket, manifest, "backup-wl", "default")
 	m := r.runBackupJob(bucket, "backup-wl", "default").Manifest
 	r.equal("Cluster", m.Cluster.Namespace+"/"+m.Cluster.Name, "default/wl")
 	r.equal("has the CA's key", m.ControlPlane().File("/etc/kubernetes/pki/ca.key") != nil, true)

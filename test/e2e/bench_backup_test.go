@@ -47,16 +47,17 @@ func benchmarkBackup(tb *testing.B, size int64) {
 
 	names := []string{"etcdctl", "dir", "encrypted", "s3", "verify"}
 	var sides []func() time.Duration
-	peaks := map[string]int64{}
+	peaks, processor := map[string]int64{}, map[string]time.Duration{}
 	for i, line := range []string{
 		filepath.Join(etcdDir, "etcdctl") + " --endpoints " + address + " snapshot save " + dir + "/snapshot.db",
 		plugin + " " + backup + dir + "/plain",
 		plugin + " " + backup + dir + "/encrypted" + encrypted,
 		plugin + " " + backup + "s3://" + s3test.Bucket + "/bench" + encrypted,
-		plugin + " backup verify " + dir + "/plain",
+		plugin + " backup verify " + dir + "/plain --work-dir " + dir,
 	} {
 		sides = append(sides, func() time.Duration {
-			took, peak := b.timeAndMemory(env, strings.Fields(line))
+			took, cpu, peak := b.timeAndMemory(env, strings.Fields(line))
+			processor[names[i]] = cpu
 			peaks[names[i]] = max(peaks[names[i]], peak)
 			return took
 		})
@@ -68,6 +69,7 @@ func benchmarkBackup(tb *testing.B, size int64) {
 	medians := interleave(rounds, sides...)
 	for i, name := range names {
 		b.metric(medians[i].Seconds(), name+"-s")
+		b.metric(processor[name].Seconds(), name+"-cpu-s")
 		b.ratio(name+"/etcdctl", medians[i], medians[0])
 		b.metric(float64(peaks[name])/1e6, name+"-MB")
 	}
@@ -78,7 +80,7 @@ func benchmarkBackup(tb *testing.B, size int64) {
 }
 
 // timeAndMemory reads the peak from /proc, since the one that wait reports includes the parent's at the fork.
-func (b bench) timeAndMemory(env, args []string) (took time.Duration, peak int64) {
+func (b bench) timeAndMemory(env, args []string) (took, cpu time.Duration, peak int64) {
 	var out bytes.Buffer
 	cmd := exec.CommandContext(b.Context(), args[0], args[1:]...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = env, &out, &out
@@ -92,7 +94,7 @@ func (b bench) timeAndMemory(env, args []string) (took time.Duration, peak int64
 			if err != nil {
 				b.Fatalf("%s: %v\n%s", cmd, err, &out)
 			}
-			return time.Since(began), peak
+			return time.Since(began), cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), peak
 		case <-time.After(10 * time.Millisecond):
 			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
 			_, line, _ := strings.Cut(string(status), "VmHWM:")

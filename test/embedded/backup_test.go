@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -113,6 +114,19 @@ func TestABackupWithoutTheKeysIsNone(t *testing.T) {
 	b.exits(1, "lacks /srv/kubernetes/encryption.yaml", "--to", dir, "--keep", "1")
 	b.etcd.etcdExits(t, 2, "with etcd's endpoints alone, save a snapshot", "backup", "--to", dir)
 	b.holds(dir, 1)
+}
+
+func TestAnotherClustersKubeconfigIsNotUsed(t *testing.T) {
+	b := newBackupRig(t, threeMembers(t))
+	api := httptest.NewUnstartedServer(nil)
+	api.Config.ConnState = func(net.Conn, http.ConnState) { t.Error("the other cluster was contacted") }
+	api.StartTLS()
+	defer api.Close()
+	files := backuptest.Node(t, "")
+	files["config"] = "---\n{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, " +
+		"cluster: {certificate-authority: etc/kubernetes/pki/ca.crt, server: '" + api.URL + "'}}]}"
+	b.env = []string{"KUBECONFIG=" + filepath.Join(backuptest.Root(t, files), "config")}
+	b.exits(0, "the kubeconfig means another cluster", "--to", t.TempDir())
 }
 
 func TestABackupThatIsKilledAtAnyRequestLeavesOnlyGoodOnes(t *testing.T) {

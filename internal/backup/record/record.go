@@ -83,7 +83,8 @@ func Write(ctx context.Context, client kubernetes.Interface, run cluster.BackupR
 	}
 	leases := client.CoordinationV1().Leases(metav1.NamespaceSystem)
 	apply := func() error {
-		_, err := leases.Patch(ctx, Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+		options := metav1.PatchOptions{FieldManager: kube.FieldManager}
+		_, err := leases.Patch(ctx, Name, types.MergePatchType, patch, options)
 		return err
 	}
 	if err := apply(); !apierrors.IsNotFound(err) {

@@ -5,15 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
-	"go.etcd.io/etcd/etcdutl/v3/snapshot"
-	"go.uber.org/zap"
-
 	"github.com/kubectlcp/kubectl-cp/internal/backup"
+	"github.com/kubectlcp/kubectl-cp/internal/etcd/datadir"
+	"github.com/kubectlcp/kubectl-cp/internal/etcd/snapdb"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
@@ -32,17 +30,17 @@ type Report struct {
 	backup.Examination
 }
 
-// Run works in a directory of its own under scratch, or under the temporary directory, and removes it again.
+// Run works in a directory of its own under workDir, and removes it again.
 // A backup that is unusable gives a report. An error means that the trial could not be made.
-func Run(ctx context.Context, entry backup.Entry, scratch string, o backup.Options) (*Report, error) {
-	dir, err := os.MkdirTemp(scratch, "kubectl-cp-verify-")
+func Run(ctx context.Context, entry backup.Entry, workDir string, o backup.Options) (*Report, error) {
+	scratch, err := datadir.NewScratch(workDir)
 	if err != nil {
-		return nil, fmt.Errorf("make a scratch directory: %w", err)
+		return nil, fmt.Errorf("make a scratch directory: %w; choose another place with --work-dir", err)
 	}
-	defer func() { _ = os.RemoveAll(dir) }()
+	defer scratch.Close()
 
 	r := &Report{APIVersion: health.APIVersion, Kind: "BackupReport", Location: entry.Location, Size: entry.Size}
-	err = r.try(ctx, dir, o)
+	err = r.try(ctx, scratch.Dir, o)
 	verdicts := []error{backup.ErrDamaged, backup.ErrNotABackup}
 	if slices.ContainsFunc(verdicts, func(verdict error) bool { return errors.Is(err, verdict) }) {
 		r.Problems = []string{errors.Unwrap(err).Error()}
@@ -64,7 +62,9 @@ func (r *Report) try(ctx context.Context, dir string, o backup.Options) error {
 		return err
 	}
 	dataDir := filepath.Join(dir, "data")
-	if err := restore(contents.SnapshotPath, dataDir); err != nil {
+	// The member is never started, so nothing listens at its URL.
+	trial := datadir.Cluster{Database: contents.SnapshotPath, PeerURLs: [][]string{{"http://localhost:2380"}}}
+	if _, err := trial.Restore(0, dataDir); err != nil {
 		return fmt.Errorf("restore it with etcd's code: %w", err)
 	}
 	found, err := backup.Examine(filepath.Join(dataDir, "member", "snap", "db"), contents.Manifest, time.Now())
@@ -72,18 +72,9 @@ func (r *Report) try(ctx context.Context, dir string, o backup.Options) error {
 		return fmt.Errorf("read what was restored: %w", err)
 	}
 	r.Examination = *found
-	return nil
-}
-
-// restore makes the data directory of a member that is never started, so nothing listens at its URL.
-func restore(snapshotPath, dataDir string) error {
-	const name, peerURL = "trial", "http://localhost:2380"
-	return snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
-		SnapshotPath:        snapshotPath,
-		Name:                name,
-		OutputDataDir:       dataDir,
-		PeerURLs:            []string{peerURL},
-		InitialCluster:      name + "=" + peerURL,
-		InitialClusterToken: name,
-	})
+	info, err := snapdb.Read(contents.SnapshotPath, nil) // A restore has dropped the alarms.
+	for _, alarm := range info.Alarms {
+		r.Warnings = append(r.Warnings, "etcd had the alarm "+alarm+" when it was taken")
+	}
+	return err
 }

@@ -97,7 +97,8 @@ func backupFacts(width int, r *trial.Report, now time.Time, wide bool) (text str
 		text += paragraph(width, fmt.Sprintf("%-12s", label+":"), Clean(fmt.Sprintf(format, args...)))
 	}
 	if m := r.Manifest; m != nil {
-		line("Taken", "%s (%s ago), from %s", m.Time.UTC().Format(time.DateTime+" MST"), age(now, m.Time), m.Etcd.Source)
+		taken := m.Time.UTC().Format(time.DateTime + " MST")
+		line("Taken", "%s (%s ago), from %s", taken, age(now, m.Time), m.Etcd.Source)
 		name := cmp.Or(strings.Trim(m.Cluster.Namespace+"/"+m.Cluster.Name, "/"), m.Cluster.Endpoint, "unnamed")
 		line("Cluster", "%s, Kubernetes %s, CA %.19s", name, cmp.Or(m.Cluster.KubernetesVersion, "?"), m.Cluster.CA)
 		line("etcd", "%s, cluster %s, %s", m.Etcd.Version, m.Etcd.ClusterID, plural(len(m.Etcd.Members), "member"))

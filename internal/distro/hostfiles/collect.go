@@ -3,6 +3,7 @@ package hostfiles
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"fmt"
 	"maps"
 	"net/url"
@@ -118,7 +119,7 @@ func (c *Collection) AddControlPlane(ctx context.Context) error {
 	}
 	c.Address = kube.Flag(apiServer, "advertise-address")
 	c.CertificatesDir = hostfacts.CertificatesDirOf(apiServer)
-	c.EncryptionConfig = nodetemplate.FileOfFlag(apiServer, "encryption-provider-config")
+	c.EncryptionConfig = nodetemplate.FlagOnHost(apiServer, "encryption-provider-config")
 	if err := c.add(ctx, append(c.kubeletInputs(), c.CertificatesDir+"/")...); err != nil {
 		return err
 	}
@@ -228,17 +229,34 @@ func (c *Collection) CA() string {
 	return hostfacts.Fingerprint(chain[0])
 }
 
+// IsOwnCA reports whether a client that trusts this CA means the host's cluster.
+func (c *Collection) IsOwnCA(ca *x509.Certificate) bool {
+	// Pods get the second of these, which differs where another CA signs the serving certificate.
+	files := []string{
+		c.CertificatesDir + "/ca.crt",
+		nodetemplate.FlagOnHost(c.Pods[kube.ControllerManager], "root-ca-file"),
+	}
+	return slices.ContainsFunc(files, func(file string) bool {
+		own, _ := certutil.ParseCertsPEM(c.Content(file))
+		return slices.ContainsFunc(own, func(one *x509.Certificate) bool {
+			return hostfacts.Fingerprint(one) == hostfacts.Fingerprint(ca)
+		})
+	})
+}
+
 // EtcdClient returns the URLs and the PEM files with which the host's apiserver reaches etcd.
 func (c *Collection) EtcdClient() (urls []string, ca, cert, key []byte) {
 	apiServer := c.Pods[kube.APIServer]
-	read := func(flag string) []byte { return c.Content(nodetemplate.FileOfFlag(apiServer, flag)) }
+	read := func(flag string) []byte { return c.Content(nodetemplate.FlagOnHost(apiServer, flag)) }
 	return kube.ListFlag(apiServer, "etcd-servers"), read("etcd-cafile"), read("etcd-certfile"), read("etcd-keyfile")
 }
 
 // AddEtcdService reads the unit and the settings of an etcd that systemd runs, and the given keys and certificates.
 func (c *Collection) AddEtcdService(ctx context.Context, service *etcdservice.Service, pki []string) error {
-	patterns := slices.Concat(service.OwnFiles(), service.CAFiles(), pki, []string{"/etc/hosts",
-		"/etc/systemd/system/etcd.service", "/etc/systemd/system/etcd.service.d/", "/usr/lib/systemd/system/etcd.service"})
+	patterns := slices.Concat(service.OwnFiles(), service.CAFiles(), pki, []string{
+		"/etc/systemd/system/etcd.service", "/etc/systemd/system/etcd.service.d/",
+		"/usr/lib/systemd/system/etcd.service", "/etc/hosts",
+	})
 	if err := c.add(ctx, patterns...); err != nil {
 		return err
 	}

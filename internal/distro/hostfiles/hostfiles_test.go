@@ -110,7 +110,8 @@ func TestALinkIsFollowedWithinTheRoot(t *testing.T) {
 	outside := backuptest.Root(t, map[string]string{"file": "outside"})
 	files["/etc/kubernetes/up"] = "-> " + strings.Repeat("../", 12) + outside + "/file"
 	c := collect(t, files)
-	if !c.ControlPlane || c.Links["/etc/kubernetes/pki"] != "/etc/kubernetes/ssl" || c.File("/etc/kubernetes/up") != nil {
+	escaped := c.File("/etc/kubernetes/up") != nil
+	if !c.ControlPlane || c.Links["/etc/kubernetes/pki"] != "/etc/kubernetes/ssl" || escaped {
 		t.Errorf("missing %v, links %v, files %v", c.Missing, c.Links, paths(c.Files))
 	}
 }

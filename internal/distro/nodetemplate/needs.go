@@ -1,10 +1,6 @@
 package nodetemplate
 
-import (
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/kubectlcp/kubectl-cp/internal/kube"
-)
+import corev1 "k8s.io/api/core/v1"
 
 // Need is a path on its host that a static pod reads.
 type Need struct {
@@ -43,13 +39,4 @@ func needsAmong(references []reference) []Need {
 		}
 	}
 	return needs
-}
-
-// FileOfFlag returns where the file that a flag of a pod names is on its host, or "".
-func FileOfFlag(pod *corev1.Pod, flag string) string {
-	value := kube.Flag(pod, flag)
-	if value == "" {
-		return ""
-	}
-	return hostPath(pod, &pod.Spec.Containers[0], value)
 }

@@ -38,7 +38,8 @@ type BackupJob struct {
 func (c *Cluster) Backup(ctx context.Context, job BackupJob) operation.Result {
 	var saved backup.Entry
 	isGood := false
-	options := action.Backups{Destination: job.To, Saved: func(entry backup.Entry, good bool) { saved, isGood = entry, good }}
+	options := action.Backups{Destination: job.To}
+	options.Saved = func(entry backup.Entry, good bool) { saved, isGood = entry, good }
 	request := repair(operation.NoLock, func(ctx context.Context, s *cluster.Snapshot) (*plan.Operation, error) {
 		return c.decideBackup(ctx, s, job, options.Local)
 	})
@@ -91,6 +92,14 @@ func (c *Cluster) useLocalHost(ctx context.Context, job BackupJob) (*hostfiles.C
 		return nil, plan.Refuse("Run this on a control-plane node. In a pod, mount each such path under --host-root.",
 			"%s lacks %s, and a snapshot alone is no backup", job.HostRoot, strings.Join(local.Missing, ", "))
 	}
+	if c.ContextAPI != nil {
+		_, trusted := c.ContextAPI.Certificates()
+		if len(trusted) > 0 && !slices.ContainsFunc(trusted, local.IsOwnCA) {
+			c.Prompter.Notify("Warning: the kubeconfig means another cluster than this node's, so it is not used, " +
+				"and cp-health will not know of this run.")
+			c.ContextAPI, c.Target = nil, cluster.Target{}
+		}
+	}
 	urls, ca, cert, key := local.EtcdClient()
 	// $ETCDCTL_ENDPOINTS may mean another etcd, whose data would not go with these keys.
 	if c.EtcdFromEnvironment {
@@ -132,7 +141,8 @@ func (c *Cluster) decideBackup(
 		return op, nil
 	}
 	if err == nil && len(expired) > 0 {
-		op.AddNote(fmt.Sprintf("Once it is verified, --keep %d deletes %s.", job.To.Keep, action.DescribeBackups(expired)))
+		op.AddNote(fmt.Sprintf("Once it is verified, --keep %d deletes %s.",
+			job.To.Keep, action.DescribeBackups(expired)))
 	}
 	return op, err
 }
@@ -163,7 +173,7 @@ func (c *Cluster) recordBackup(ctx context.Context, run cluster.BackupRun) error
 	if api == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	return record.Write(ctx, api.Conn(), run)
 }

@@ -1,6 +1,8 @@
 package etcdmaint
 
 import (
+	"slices"
+
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
@@ -42,6 +44,13 @@ func Backup(s *cluster.Snapshot, from, to string, hints health.Options) (*plan.O
 	isMismatch := func(f health.Finding) bool { return f.Check == health.CheckInventory }
 	if mismatches := plan.Filter(report.Findings, isMismatch); len(mismatches) > 0 {
 		return nil, &health.Refusal{Reason: "the keys could be those of another cluster", Findings: mismatches}
+	}
+	isReadableNode := func(h cluster.Host) bool { return h.SSH.OK() && s.Node(h.Name) != nil }
+	if len(s.Hosts) > 0 && !slices.ContainsFunc(s.Hosts, isReadableNode) {
+		return nil, &health.Refusal{
+			Reason:   "no control-plane host can be read over SSH, and a snapshot without the keys is no backup",
+			Findings: report.Blockers(),
+		}
 	}
 	source := plan.SnapshotSource(s, from)
 	if from == "" && plan.IsCorrupt(s, source.ID) {

@@ -94,7 +94,9 @@ func Manifest() *backup.Manifest {
 			Address:         "192.0.2.1",
 			ControlPlane:    true,
 			CertificatesDir: "/etc/kubernetes/pki",
-			Files:           []backup.File{{Path: "/etc/kubernetes/pki/sa.key", Mode: 0o600, Content: []byte("no key")}},
+			Files: []backup.File{
+				{Path: "/etc/kubernetes/pki/sa.key", Mode: 0o600, Content: []byte("no key")},
+			},
 		}},
 	}
 }
