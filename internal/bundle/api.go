@@ -20,12 +20,13 @@ import (
 // objectPaths names the file of each list. None grows with the number of workers or pods.
 func objectPaths() map[string]string {
 	const (
+		nodes     = "/api/v1/nodes?resourceVersion=0&labelSelector="
 		system    = "/namespaces/kube-system/"
 		admission = "/apis/admissionregistration.k8s.io/v1/"
 	)
 	return map[string]string{
 		"version.json":             "/version",
-		"nodes.yaml":               "/api/v1/nodes?resourceVersion=0&labelSelector=" + url.QueryEscape(kube.ControlPlaneRole),
+		"nodes.yaml":               nodes + url.QueryEscape(kube.ControlPlaneRole),
 		"warnings.yaml":            "/api/v1" + system + "events?limit=500&fieldSelector=type%3DWarning",
 		"leases.yaml":              "/apis/coordination.k8s.io/v1" + system + "leases?limit=500",
 		"kubernetes-service.yaml":  "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes",

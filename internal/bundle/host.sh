@@ -99,6 +99,9 @@ state() {
 }
 
 case $part in
-files | logs | journals | state) "$part" ;;
+files) files ;;
+logs) logs ;;
+journals) journals ;;
+state) state ;;
 esac
 exit 0

@@ -100,6 +100,9 @@ func (a *app) membersCommand() *cobra.Command {
 				f.Check == health.CheckAccess
 			return f.Component() == health.ComponentEtcd || explains
 		})
+		if report.Distribution != nil && len(s.EtcdEndpoints) == 0 {
+			findings = append(findings, health.MembersAreHidden(report.Distribution.Name))
+		}
 		err = a.PrintMembers(s.format, report, findings)
 		if err != nil {
 			return err

@@ -70,6 +70,13 @@ func (s *session) showPool(ctx context.Context, withBackends bool) error {
 		// Without the nodes, every backend looks stray.
 		return f.Component() != health.ComponentBalancer && snapshot.Observed(cluster.SourceNodes)
 	})
+	if snapshot.Distribution != nil { // The backends are compared with its servers, or each would look stray.
+		for _, server := range snapshot.Distribution.Servers {
+			if server.RunsAPIServer {
+				snapshot.Nodes = append(snapshot.Nodes, server.Node)
+			}
+		}
+	}
 	if withBackends {
 		status.Backends = append(status.Backends, lb.Compare(snapshot, lb.Policy{})...)
 	}

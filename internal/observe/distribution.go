@@ -46,7 +46,11 @@ func (ob *observation) identify(
 	ctx, cancel := context.WithTimeout(ctx, ob.deadline)
 	defer cancel()
 	if ob.conn != nil && objects.nodesErr == nil && objects.podsErr == nil {
-		name = distribution.OfHidden(ctx, ob.API, ob.conn, len(objects.leases) > 0)
+		leader := ""
+		for _, lease := range objects.leases {
+			leader = cmp.Or(leader, lease.Holder)
+		}
+		name = distribution.OfHidden(ctx, ob.API, ob.conn, leader)
 		// Hosts are named for a control plane that runs on them, so they speak against a mere guess.
 		if name == cluster.Hosted && len(hosts) > 0 {
 			return ""

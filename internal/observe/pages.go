@@ -42,7 +42,8 @@ func (o *Observer) Pages() []Page {
 		if h.node == nil || !kube.Replied(h.node.APIServer.Probe) {
 			continue
 		}
-		for name, path := range map[string]string{"apiserver-metrics.txt": "/metrics", "readyz.txt": "/readyz?verbose"} {
+		paths := map[string]string{"apiserver-metrics.txt": "/metrics", "readyz.txt": "/readyz?verbose"}
+		for name, path := range paths {
 			open := func(ctx context.Context) (io.ReadCloser, error) { return ob.openAPIServer(ctx, h, path) }
 			pages = append(pages, Page{Host: h.name, Name: name, Open: open})
 		}

@@ -50,7 +50,10 @@ func isSecretName(name string) bool {
 	case "key":
 		// By itself it is what Kubernetes and etcd call the name of an object.
 		plain := []string{"topology", "label", "taint", "range", "object", "queue", "public", "start", "end"}
-		return strings.HasPrefix(name, "--") && len(all) == 1 || len(all) > 1 && !slices.Contains(plain, all[len(all)-2])
+		if len(all) == 1 {
+			return strings.HasPrefix(name, "--")
+		}
+		return !slices.Contains(plain, all[len(all)-2])
 	case "pass", "pwd", "pw", "auth", "authorization", "cookie", "dsn", "psk", "creds", "credential", "credentials":
 		return name != "PWD"
 	}

@@ -114,6 +114,12 @@ func (r *Redactor) withoutPrivateKeys(text string) string {
 		longestKey = 32 << 10
 	)
 	var out strings.Builder
+	// The end of a log may begin within a key, whose last line can be too short to look random.
+	head, _, found := strings.Cut(text[:min(len(text), longestKey)], label)
+	if end := strings.LastIndex(head, "-----END "); found && end > 0 {
+		out.WriteString(r.mark(head[:end]))
+		text = text[end:]
+	}
 	for {
 		before, after, found := strings.Cut(text, label)
 		out.WriteString(before)

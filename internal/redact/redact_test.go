@@ -47,10 +47,11 @@ func TestTextLosesItsSecrets(t *testing.T) {
 		`Response Body: {"kind":"Secret","data":{"x":"«aHVudGVyMg»"}}`,
 		`patch {"stringData":{"x":"«hunter2»"}}`,
 		`        00000010  68 75 6e 74 65 72 32 00  |«hunter2».|`,
-		`KeyData:[]uint8{«0x2d, 0x2d», 0x2d, 0x2d, 0x2d, 0x42, 0x45, 0x47, 0x49, 0x4e, 0x20, 0x52, 0x53, 0x41, 0x20, 0x50}`,
+		`KeyData:[]uint8{«0x2d, 0x2d», 0x2d, 0x2d, 0x2d, 0x42, 0x45, 0x47, 0x49, 0x4e, 0x20, 0x52, 0x1, 0x2, 0x3, 0x4}`,
 		"t stdout F -----BEGIN EC PRIVATE KEY-----\nt stdout F «short»\nt stdout F -----END EC PRIVATE KEY-----",
 		`key="-----BEGIN PRIVATE KEY-----\n«short»\n-----END PRIVATE KEY-----\n"`,
 		`«tail==»\n-----END RSA PRIVATE KEY-----`,
+		"t stdout F «tail==»\nt stdout F -----END RSA PRIVATE KEY-----",
 		`identity AGE-SECRET-KEY-«1QQPZRFR7ZZ2WCV7XMSKFC4MQJ5GLZ3DWYHXNJ8TT4Q0YFGP6E9SQ3XKL2M»`,
 	} {
 		_, secret, _ := strings.Cut(line, "«")
@@ -124,7 +125,8 @@ func TestMarksCanBeComparedOnlyWithinOneRedactor(t *testing.T) {
 func TestStudy(t *testing.T) {
 	var pod any
 	err := json.Unmarshal([]byte(`{
-		"metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": "SECRET", "a/token": "SECRET1"}},
+		"metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": "SECRET",
+			"a/token": "SECRET1"}},
 		"command": ["etcd", "--token", "SECRET2", "--name", "cp1", "--password=SECRET 3", "--key-file=/etc/pki/a.key"],
 		"env": [{"name": "ANYTHING", "value": "SECRET4x9"}, {"name": "GOGC", "value": "50"},
 			{"name": "ETCD_ROOT_PASSWORD", "value": "SECRET5"}, {"name": "MODE", "value": "kube-system"}],

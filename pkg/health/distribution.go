@@ -127,9 +127,10 @@ func (e *evaluator) withoutServersAmongWorkers() {
 		return
 	}
 	snapshot, serving, beats := *e.Snapshot, *e.Serving, *e.Serving.Heartbeats
+	beats.Silent = slices.Clone(beats.Silent)
 	for _, server := range e.Distribution.Servers {
 		if server.Heartbeat != nil {
-			beats.Silent = slices.DeleteFunc(slices.Clone(beats.Silent), func(n string) bool { return n == server.Name })
+			beats.Silent = slices.DeleteFunc(beats.Silent, func(name string) bool { return name == server.Name })
 			beats.Workers = max(beats.Workers-1, len(beats.Silent))
 		}
 	}

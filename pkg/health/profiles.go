@@ -105,3 +105,19 @@ func RefuseDistribution(name cluster.DistributionName) *Refusal {
 		Hint:   p.changes + " cp-health and cp-drain work here.",
 	}
 }
+
+// MembersAreHidden is for a command that is about etcd's members, on a distribution whose API does not lead to them.
+func MembersAreHidden(name cluster.DistributionName) Finding {
+	p := profileOf(name)
+	finding := Finding{
+		Check:    CheckEtcdAccess,
+		Severity: SeverityUnknown,
+		Subject:  subjectEtcd,
+		Message:  "a kubeconfig does not lead to the etcd members of " + p.label,
+		Hint:     p.etcd,
+	}
+	if p.etcdAccess != "" {
+		finding.Hint = "Give " + p.etcdAccess + "."
+	}
+	return finding
+}

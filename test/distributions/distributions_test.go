@@ -137,6 +137,7 @@ func k3s(p plane) {
 	if members := p.is("k3s Healthy", "--etcd-endpoints", p.etcdURL).Etcd.Members; len(members) != 1 {
 		p.Errorf("got the members %+v", members)
 	}
+	p.plugin("etcd members", 3, "Give --etcd-endpoints")
 	p.plugin("etcd snapshot k3s.db --etcd-endpoints "+p.etcdURL, 0)
 	p.refuses("k3s", append(changes(), "etcd restore k3s.db SSH", "etcd defrag --etcd-endpoints "+p.etcdURL)...)
 

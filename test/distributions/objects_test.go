@@ -40,12 +40,13 @@ func (p plane) create(format string, args ...any) {
 // node adds a Ready Node with a fresh Lease.
 func (p plane) node(name, version, os, labelList string, conditions ...corev1.NodeCondition) {
 	nodes := p.client().CoreV1().Nodes()
+	kubelet := corev1.DaemonEndpoint{Port: int32(p.closedPort)}
 	node, err := nodes.Create(p.Context(), &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: sshtest.Must(labels.ConvertSelectorToLabelsMap(labelList))},
 		Status: corev1.NodeStatus{
 			Conditions:      append(conditions, corev1.NodeCondition{Type: corev1.NodeReady, Status: "True"}),
 			Addresses:       []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}},
-			DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: int32(p.closedPort)}},
+			DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: kubelet},
 			NodeInfo:        corev1.NodeSystemInfo{KubeletVersion: version, OSImage: os},
 		},
 	}, metav1.CreateOptions{})
@@ -118,7 +119,8 @@ func (p plane) staticPod(namespace, node, labelsJSON string, containers ...strin
 // componentPods adds pods that are labelled as kubeadm's are.
 func (p plane) componentPods(node string, components ...string) {
 	for _, component := range components {
-		p.staticPod("kube-system", node, fmt.Sprintf(`{"component": %q, "tier": "control-plane"}`, component), component)
+		labelsJSON := fmt.Sprintf(`{"component": %q, "tier": "control-plane"}`, component)
+		p.staticPod("kube-system", node, labelsJSON, component)
 	}
 }
 

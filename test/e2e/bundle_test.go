@@ -120,13 +120,16 @@ func bundlesWithoutSecrets(r rig) {
 		"nodes/cp2/logs/etcd.log":         `"level"`,
 	}
 	overSSH := map[string]string{
-		"nodes/cp3/manifests/kube-apiserver.yaml":  "--encryption-provider-config=/etc/kubernetes/encryption/config.yaml",
+		"nodes/cp3/manifests/kube-apiserver.yaml":  "=/etc/kubernetes/encryption/config.yaml",
 		"nodes/cp3/manifests/stopped-planted.yaml": "@proxy",
 		"nodes/cp3/logs/journal-k3s.log":           "the end of the plant",
 		"nodes/cp3/logs/journal-kubelet.log":       "kubelet",
 		"nodes/cp3/versions.txt":                   "Kubernetes v1.",
 	}
-	byAPI := map[string]string{"api/kubeadm-config.yaml": "controlPlaneEndpoint", "nodes/cp1/pods/etcd-cp1.yaml": "etcd"}
+	byAPI := map[string]string{
+		"api/kubeadm-config.yaml":      "controlPlaneEndpoint",
+		"nodes/cp1/pods/etcd-cp1.yaml": "etcd",
+	}
 	// Nothing listens on this port of the lab's own loopback.
 	endpointDown := hosts + " --server https://127.0.0.1:1"
 	for args, wanted := range map[string][]map[string]string{

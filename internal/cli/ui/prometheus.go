@@ -60,7 +60,7 @@ func metrics(reports []health.Report) string {
 		size      = gauge("etcd_db_size_bytes", "The size of a member's database.")
 		quota     = gauge("etcd_quota_bytes", "The size at which a member refuses writes.")
 		backedUp  = gauge("last_backup_timestamp_seconds", "When the last good backup was taken.")
-		storage   = gauge("storage_size_bytes", "The size of the database according to the apiserver, if not kubeadm's.")
+		storage   = gauge("storage_size_bytes", "The size of the database, on another distribution than kubeadm.")
 		expires   = gauge("certificate_expiry_timestamp_seconds",
 			"When the first of a node's certificates that were read expires.")
 	)

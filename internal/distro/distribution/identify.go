@@ -3,10 +3,10 @@
 package distribution
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"net/url"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -93,43 +94,62 @@ func Version(ctx context.Context, conn *kube.Conn) (string, error) {
 	return info.GitVersion, err
 }
 
-// OfHidden is for an API that lists no control-plane Node. That is also how a kubeadm cluster looks whose Nodes were
-// deleted, or whose etcd has lost its data, so it returns "" unless something speaks for a hosted control plane and
-// nothing for kubeadm. leaders says whether a scheduler or a controller manager has a Lease.
-func OfHidden(ctx context.Context, api *kube.API, conn *kube.Conn, leaders bool) cluster.DistributionName {
-	var (
-		gitVersion string
-		anyNode    *corev1.Node
-		noKubeadm  bool
-		all        sync.WaitGroup
-	)
-	all.Go(func() { gitVersion, _ = Version(ctx, conn) })
+// signs are what an API that lists no control-plane Node shows of who runs it.
+type signs struct {
+	server, gitVersion string
+	// anyNode is nil if the cluster has none.
+	anyNode *corev1.Node
+	// leader is the host that holds the Lease of the controller manager or the scheduler, if any.
+	leader string
+	// kubeadmLogin and mayHaveKubeadmConfig speak for kubeadm. The first outlives the contents of etcd.
+	kubeadmLogin, mayHaveKubeadmConfig bool
+}
+
+// deploymentPod matches the two generated suffixes in the name of a Deployment's pod.
+var deploymentPod = regexp.MustCompile(`-[bcdfghj-np-tv-xz24-9]{8,10}-[bcdfghj-np-tv-xz24-9]{5}$`)
+
+// distribution returns "" unless something speaks for a hosted control plane, since a kubeadm cluster whose Nodes
+// were deleted, or whose etcd has lost its data, shows no control plane either.
+func (s signs) distribution() cluster.DistributionName {
+	name := OfVersion(s.gitVersion)
+	if name == "" && s.anyNode != nil {
+		name = ofNode(s.anyNode)
+	}
+	switch {
+	case OfServer(s.server) != "":
+		return OfServer(s.server)
+	// Talos runs the workers of many hosted control planes, and shows its own as Nodes.
+	case name != "" && name != cluster.Talos && !s.kubeadmLogin:
+		return name
+	// Kamaji and its like use kubeadm's files, but run the components as pods of another cluster.
+	case deploymentPod.MatchString(s.leader):
+		return cluster.Hosted
+	case !s.kubeadmLogin && !s.mayHaveKubeadmConfig && (s.leader != "" || s.anyNode != nil):
+		return cluster.Hosted
+	}
+	return ""
+}
+
+// OfHidden is for an API that lists no control-plane Node. leader is the holder of a component's Lease, or "".
+func OfHidden(ctx context.Context, api *kube.API, conn *kube.Conn, leader string) cluster.DistributionName {
+	seen := signs{server: api.Server(), leader: leader, kubeadmLogin: hasKubeadmLogin(api)}
+	var all sync.WaitGroup
+	all.Go(func() { seen.gitVersion, _ = Version(ctx, conn) })
 	all.Go(func() {
 		list, err := conn.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 1})
 		if err == nil && len(list.Items) > 0 {
-			anyNode = &list.Items[0]
+			seen.anyNode = &list.Items[0]
 		}
 	})
 	all.Go(func() {
 		_, err := conn.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, "kubeadm-config", metav1.GetOptions{})
-		noKubeadm = apierrors.IsNotFound(err)
+		seen.mayHaveKubeadmConfig = !apierrors.IsNotFound(err)
 	})
 	all.Wait()
-
-	name := cmp.Or(OfServer(api.Server()), OfVersion(gitVersion))
-	if name == "" && anyNode != nil {
-		name = ofNode(anyNode)
-	}
-	if name == cluster.Talos { // It runs the workers of many hosted control planes, and shows its own as Nodes.
-		name = ""
-	}
-	if name == "" && noKubeadm && !hasKubeadmLogin(api) && (leaders || anyNode != nil) {
-		return cluster.Hosted
-	}
-	return name
+	return seen.distribution()
 }
 
-// hasKubeadmLogin recognises admin.conf and super-admin.conf, which outlive the contents of etcd.
+// hasKubeadmLogin recognises admin.conf and super-admin.conf.
 func hasKubeadmLogin(api *kube.API) bool {
 	client, _ := api.Certificates()
 	return client != nil &&
@@ -148,8 +168,12 @@ func Ask(ctx context.Context, api *kube.API) cluster.DistributionName {
 	case len(list.Items) > 0:
 		return OfControlPlane(list.Items)
 	}
-	_, err = conn.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, kube.ControllerManager, metav1.GetOptions{})
-	return OfHidden(ctx, api, conn, err == nil)
+	leader := ""
+	leases := conn.CoordinationV1().Leases(metav1.NamespaceSystem)
+	if lease, err := leases.Get(ctx, kube.ControllerManager, metav1.GetOptions{}); err == nil {
+		leader, _, _ = strings.Cut(ptr.Deref(lease.Spec.HolderIdentity, ""), "_")
+	}
+	return OfHidden(ctx, api, conn, leader)
 }
 
 // OfUnit names the distribution whose server a systemd unit runs, or returns "".

@@ -45,3 +45,27 @@ func TestOfServer(t *testing.T) {
 		}
 	}
 }
+
+func TestHostedOrBroken(t *testing.T) {
+	worker := &corev1.Node{}
+	for name, test := range map[string]struct {
+		signs
+		want cluster.DistributionName
+	}{
+		"a provider with no worker yet": {signs{leader: "ip-10-0-1-7"}, cluster.Hosted},
+		"a provider that hides Leases":  {signs{anyNode: worker}, cluster.Hosted},
+		"EKS behind a proxy":            {signs{gitVersion: "v1.34.1-eks-113cf36"}, cluster.EKS},
+		"k3s without agents":            {signs{gitVersion: "v1.34.1+k3s1"}, cluster.K3s},
+		"Kamaji": {
+			signs{leader: "tenant-00-5d78c9869d-x7k2p", kubeadmLogin: true, mayHaveKubeadmConfig: true}, cluster.Hosted,
+		},
+		"an empty database":                 {signs{}, ""},
+		"kubeadm without its Nodes":         {signs{leader: "cp1", anyNode: worker, mayHaveKubeadmConfig: true}, ""},
+		"kubeadm that has lost its data":    {signs{leader: "prod-8vq2x-x7k2p", kubeadmLogin: true}, ""},
+		"EKS Distro that has lost its data": {signs{gitVersion: "v1.31.2-eks-7f9249a", kubeadmLogin: true}, ""},
+	} {
+		if got := test.distribution(); got != test.want {
+			t.Errorf("%s is %q, want %q", name, got, test.want)
+		}
+	}
+}

@@ -41,8 +41,10 @@ func (c *Cluster) applyToDistribution(verb string, args []string) bool {
 				server(s).Member, server(s).RunsEtcd = nil, false
 			}
 		},
-		"server-service": func(s *cluster.Snapshot) { server(s).Service = &cluster.Service{Unit: "k3s", State: args[1]} },
-		"database":       func(s *cluster.Snapshot) { s.Distribution.DBSize = int64(number(args[0])) << 20 },
+		"server-service": func(s *cluster.Snapshot) {
+			server(s).Service = &cluster.Service{Unit: "k3s", State: args[1]}
+		},
+		"database": func(s *cluster.Snapshot) { s.Distribution.DBSize = int64(number(args[0])) << 20 },
 		"read-takes": func(s *cluster.Snapshot) {
 			s.Distribution.ReadLatency = new(time.Duration(number(args[0])) * time.Millisecond)
 		},
