@@ -26,7 +26,8 @@ func TestARecordCannotChooseWhatAHostGets(t *testing.T) {
 		"another mount":       {kube.APIServer, "/root", "rules", flags, false},
 		"another content":     {kube.APIServer, "/etc/policy", "other rules", flags, false},
 	} {
-		recorded := cluster.ComponentChange{Component: c.component, Flags: c.flags, Mounts: []cluster.Mount{{Path: c.mount}}}
+		recorded := cluster.ComponentChange{Component: c.component, Flags: c.flags}
+		recorded.Mounts = []cluster.Mount{{Path: c.mount}}
 		err := given.authorize(recorded, map[string]string{"/etc/policy": inspect.Digest([]byte(c.content))})
 		if (err == nil) != c.allowed {
 			t.Errorf("%s: %v", name, err)

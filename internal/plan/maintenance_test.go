@@ -45,7 +45,8 @@ func TestMaintenanceScenarios(t *testing.T) {
 		case "outcome":
 			return strings.Join(append([]string{planner(op, c).Summary()}, planner(op, c).NextSteps()...), "\n")
 		case "rollback":
-			return fmt.Sprintf("rollback %v, in flight: %q", keys(planner(op, c).Rollback()), planner(op, c).Incomplete())
+			p := planner(op, c)
+			return fmt.Sprintf("rollback %v, in flight: %q", keys(p.Rollback()), p.Incomplete())
 		default:
 			return remaining(t, planner(op, c), args)
 		}

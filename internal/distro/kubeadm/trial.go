@@ -106,6 +106,9 @@ func unprobedCheck(component string, pod *corev1.Pod) Check {
 type Trial struct {
 	Host      host.Verified
 	Component string
+
+	// script replaces the host's script in tests.
+	script string
 }
 
 // TrialFile is a file that a [Trial] writes.
@@ -147,11 +150,19 @@ type TrialState struct {
 }
 
 func (t Trial) command(args ...string) host.Command {
-	return host.Command{Script: componentsScript + trialScript, Args: append([]string{t.Component}, args...)}
+	script := cmp.Or(t.script, componentsScript+trialScript)
+	return host.Command{Script: script, Args: append([]string{t.Component}, args...)}
 }
 
 // Begin has the host replace the files, and restart the component. The result is for an apiserver's trial.
 func (t Trial) Begin(ctx context.Context, s TrialSettings) (APIServer, error) {
+	command, input := t.beginCommand(s)
+	command.Stdin = strings.NewReader(input)
+	out, err := t.Host.Change(ctx, command)
+	return APIServer{host: t.Host, only: " " + strings.TrimSpace(string(out)) + " "}, err
+}
+
+func (t Trial) beginCommand(s TrialSettings) (_ host.Command, input string) {
 	loginURL := ""
 	if t.Component == kube.APIServer {
 		loginURL = strings.TrimSuffix(s.Check.URL, "/readyz") + "/api"
@@ -166,9 +177,7 @@ func (t Trial) Begin(ctx context.Context, s TrialSettings) (APIServer, error) {
 		command.Args = append(command.Args, file.Path)
 		lines = append(lines, base64.StdEncoding.EncodeToString(file.Content))
 	}
-	command.Stdin = strings.NewReader(strings.Join(lines, "\n") + "\nend\n")
-	out, err := t.Host.Change(ctx, command)
-	return APIServer{host: t.Host, only: " " + strings.TrimSpace(string(out)) + " "}, err
+	return command, strings.Join(lines, "\n") + "\nend\n"
 }
 
 // State changes nothing.

@@ -45,7 +45,8 @@ func Restart(
 	slices.SortStableFunc(batch, func(a, b rollout.Verdict) int { return created(b).Compare(created(a)) })
 	op := Replace(s, batch)
 	op.Spec.(*ReplaceSpec).Config = change
-	note := "Cluster API restarts nothing in place, so the Machines are replaced, one at a time and the new before the old."
+	note := "Cluster API restarts nothing in place, so the Machines are replaced, " +
+		"one at a time and the new before the old."
 	if change != nil {
 		op.Summary += ", to change their flags"
 		note = "The controller replaces every Machine, the new before the old. If the first does not become healthy, " +

@@ -127,7 +127,7 @@ func dangerOf(component string, flag cluster.Flag) danger {
 	case isEtcd && is("data-dir", "wal-dir"):
 		return danger{"the member would start without its data", replace, true}
 	case isEtcd && is("force-new-cluster") && len(flag.Values) > 0 && !turnsOff:
-		return danger{"each member would found a cluster of its own", "See kubectl cp-etcd --help for a lost quorum.", true}
+		return danger{"each member would found a cluster of its own", "Use kubectl cp-etcd recover.", true}
 	case isAPIServer && is("advertise-address"):
 		return danger{"each node has its own, and its certificate names that", "Replace the node.", true}
 	case is("service-cluster-ip-range") && !isEtcd:
@@ -170,6 +170,9 @@ func CheckFlag(component string, flag cluster.Flag, present [][]string) error {
 // issuersAgree reports whether the old and the new apiservers accept the issuer with which the others sign.
 func issuersAgree(wanted []string, present [][]string) bool {
 	return !slices.ContainsFunc(present, func(old []string) bool {
-		return len(wanted) == 0 || len(old) > 0 && (!slices.Contains(old, wanted[0]) || !slices.Contains(wanted, old[0]))
+		if len(wanted) == 0 || len(old) == 0 {
+			return len(wanted) == 0
+		}
+		return !slices.Contains(old, wanted[0]) || !slices.Contains(wanted, old[0])
 	})
 }
