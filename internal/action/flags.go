@@ -96,10 +96,16 @@ func (t task) reconfigure(ctx context.Context) error {
 		return retry.Permanentf("%s; its old files are back", state.Reason)
 	}
 	err = t.awaitAPI(ctx)
-	if err != nil { // No rollback can be recorded without the API.
-		return retry.Permanentf("%w; its old files are back (%v)", err, t.revertFlags(ctx))
+	voters, _ := t.snapshot.Membership().Voters()
+	if err == nil || len(t.snapshot.Nodes) > 1 && voters >= 3 { // One host cannot be why that API is down.
+		return err
 	}
-	return nil
+	// No rollback can be recorded without the API.
+	revertErr := t.revertFlags(ctx)
+	if revertErr != nil {
+		return retry.Permanentf("%w; and its old files could not be put back: %w", err, revertErr)
+	}
+	return retry.Permanentf("%w; its old files are back", err)
 }
 
 // beginTrial returns the verdict, which is empty if the host needs no change. tried is true if it has had this one.
@@ -126,7 +132,9 @@ func (t task) beginTrial(ctx context.Context, trial kubeadm.Trial, id string, tr
 
 // restartThrough calls restart, and first moves an apiserver's clients away. What becomes of the new process is for
 // the host to say, so only a failure to restart is an error.
-func (t task) restartThrough(ctx context.Context, trial kubeadm.Trial, restart func() (kubeadm.APIServer, error)) error {
+func (t task) restartThrough(
+	ctx context.Context, trial kubeadm.Trial, restart func() (kubeadm.APIServer, error),
+) error {
 	if trial.Component != kube.APIServer {
 		_, err := restart()
 		return permanentIfItRan(err)

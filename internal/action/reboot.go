@@ -22,6 +22,8 @@ const (
 	// askLimit bounds one question to a host that may go down at any moment.
 	askLimit       = 5 * time.Second
 	rebootPollTime = 500 * time.Millisecond
+	// silenceLimit is how long a host that runs the command may fail to answer.
+	silenceLimit = 5 * time.Minute
 )
 
 // rebootOf fails for a host that this run's inventory lacks. No observation covers a worker, so none has told.
@@ -50,28 +52,29 @@ func (t task) runCommand(ctx context.Context) error {
 		return err
 	}
 	reboot, _ := t.rebootOf()
-	for ; ctx.Err() == nil; clock.Sleep(ctx, rebootPollTime) {
-		state, err := reboot.CommandState(ctx)
+	var state kubeadm.CommandState
+	for state.Running = true; state.Running; clock.Sleep(ctx, rebootPollTime) {
+		// An upgrade may restart sshd, or the network.
+		err := until(ctx, silenceLimit, "the command has ended", func(ctx context.Context) (bool, error) {
+			var err error
+			state, err = reboot.CommandState(ctx)
+			return true, err
+		})
 		if err != nil {
 			return err
 		}
-		if state.Running {
-			progress.Report(ctx, cmp.Or(state.Output[strings.LastIndexAny(state.Output, "\r\n")+1:], "it is running"))
-			continue
-		}
-		if !state.Lost && state.ExitCode == 0 {
-			return t.awaitAPI(ctx)
-		}
-		outcome := fmt.Sprintf("it exited with %d", state.ExitCode)
-		if state.Lost {
-			outcome = "it was ended before it finished"
-		}
-		t.op.Status.Notef("The command's whole output is in %s on %s.", kubeadm.CommandLog, t.target.Name)
-		return retry.Permanent(errors.Join(
-			fmt.Errorf("%s: %s", outcome, cmp.Or(strings.Join(strings.Fields(state.Output), " "), "it printed nothing")),
-			reboot.ForgetCommand(ctx)))
+		progress.Report(ctx, state.Output[strings.LastIndexAny(state.Output, "\r\n")+1:])
 	}
-	return context.Cause(ctx)
+	if !state.Lost && state.ExitCode == 0 {
+		return t.awaitAPI(ctx)
+	}
+	outcome := fmt.Sprintf("it exited with %d", state.ExitCode)
+	if state.Lost {
+		outcome = "it was ended before it finished"
+	}
+	t.op.Status.Notef("The command's whole output is in %s on %s.", kubeadm.CommandLog, t.target.Name)
+	output := cmp.Or(strings.Join(strings.Fields(state.Output), " "), "it printed nothing")
+	return retry.Permanent(errors.Join(fmt.Errorf("%s: %s", outcome, output), reboot.ForgetCommand(ctx)))
 }
 
 func (t task) beginReboot(ctx context.Context) error {

@@ -87,7 +87,9 @@ func checkKeys(
 	}
 	keys := after.KeysFor(resource)
 	// Another node may already write with that key, and the change then only adds to those that can read it.
-	isInUse := slices.ContainsFunc(before, func(e *cluster.Encryption) bool { return e.KeysFor(resource)[0] == keys[0] })
+	isInUse := slices.ContainsFunc(before, func(e *cluster.Encryption) bool {
+		return e.KeysFor(resource)[0] == keys[0]
+	})
 	for i, other := range changes {
 		old := before[i].KeysFor(resource)
 		switch {
@@ -115,7 +117,8 @@ func (c *flagChecker) checkEncryption() error {
 			change.After = c.contentAfter(h, file)
 		}
 		if h.chosen && file != "" && change.After == nil && len(c.changeOf(kube.APIServer).Flags) > 0 {
-			return plan.Refuse("Put it on every host: --file LOCAL:"+file, "%s lacks the encryption file %s", h.Name, file)
+			return plan.Refuse("Put it on every host: --file LOCAL:"+file,
+				"%s lacks the encryption file %s", h.Name, file)
 		}
 		changed = changed || !bytes.Equal(change.Before, change.After)
 		changes = append(changes, change)

@@ -24,7 +24,7 @@ func (c *flagChecker) checkKubeadmConfig(
 	ctx context.Context, changes []cluster.ComponentChange, lacking []string,
 ) bool {
 	if c.Snapshot.Etcd.External {
-		changes = plan.Filter(changes, func(change cluster.ComponentChange) bool { return change.Component != kube.Etcd })
+		changes = plan.Filter(changes, func(one cluster.ComponentChange) bool { return one.Component != kube.Etcd })
 	}
 	switch {
 	case len(changes) == 0:
@@ -156,7 +156,8 @@ func (c *flagChecker) nameInstallerVariables(ctx context.Context, changes []clus
 		}
 		if owner.name != "" && len(edits) > 0 {
 			c.nextSteps = append(c.nextSteps, fmt.Sprintf("%s writes the flags of %s again from its own variables. "+
-				"In %s: %s.", owner.name, change.Component, owner.variables[change.Component], strings.Join(edits, ", ")))
+				"In %s: %s.", owner.name, change.Component, owner.variables[change.Component],
+				strings.Join(edits, ", ")))
 		}
 	}
 	if len(c.Files) > 0 {

@@ -93,7 +93,8 @@ func (c *checker) checkReboot(ctx context.Context, t plan.Target, ifRequired boo
 	defer cancel()
 	h := host.Verified{Host: c.SSH(t), MachineID: t.MachineID}
 	// A change that does nothing proves that this is the machine that the Node reports, and that systemd runs it.
-	_, err := h.Change(ctx, host.Command{Script: `command -v systemd-run >/dev/null || { echo no systemd >&2; exit 1; }`})
+	const script = `command -v systemd-run >/dev/null || { echo "it has no systemd" >&2; exit 1; }`
+	_, err := h.Change(ctx, host.Command{Script: script})
 	if err == nil {
 		bootID, err = kubeadm.BootID(ctx, h.Host)
 	}

@@ -145,7 +145,8 @@ func (t task) watchVirtualIP() (after func()) {
 			return
 		}
 		othersRun := slices.ContainsFunc(t.hosts, func(h *host) bool { return h != holder && t.managerRuns(h) })
-		if t.Has(plan.RestartsAPIServer|plan.RestartsMember) && (!othersRun || t.announcesOutage()) { // The plan warns of this outage.
+		restarts := t.Has(plan.RestartsAPIServer | plan.RestartsMember)
+		if restarts && (!othersRun || t.announcesOutage()) { // The plan warns of this outage.
 			return
 		}
 		t.require(t.servesVIP(t.vip.holder), "%s took the API away from the virtual IP", t.Key())

@@ -28,7 +28,8 @@ const (
 func (c *Config) WithChanges(changes []cluster.ComponentChange) (string, error) {
 	version := strings.TrimPrefix(c.APIVersion, "kubeadm.k8s.io/")
 	if version != "v1beta3" && version != "v1beta4" {
-		return "", fmt.Errorf("%s has the version %q, and only v1beta3 and v1beta4 can be edited", configMapName, version)
+		return "", fmt.Errorf("%s has the version %q, and only v1beta3 and v1beta4 can be edited",
+			configMapName, version)
 	}
 	return EditClusterConfiguration(c.Text(), version == "v1beta4", changes)
 }

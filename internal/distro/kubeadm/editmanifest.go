@@ -94,7 +94,8 @@ func EditManifest(manifest string, change cluster.ComponentChange) (string, erro
 			name := volumeName(mount.Path)
 			hostPath := mapping("path", mount.Path, "type", pathType(mount))
 			appendItem(spec, "volumes", mapping("hostPath", hostPath, "name", name))
-			appendItem(container, "volumeMounts", mapping("mountPath", mount.Path, "name", name, "readOnly", !mount.Writable))
+			appendItem(container, "volumeMounts",
+				mapping("mountPath", mount.Path, "name", name, "readOnly", !mount.Writable))
 		}
 	}
 	return encodeIfChanged(manifest, document)

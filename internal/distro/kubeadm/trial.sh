@@ -81,7 +81,8 @@ journal() { journalctl --no-pager -q -o cat -n 200 --since "@$(stat -c %Y "$dir/
 # own_error prints the line of its input that most likely says why a program has failed.
 own_error() {
 	sed 's/^[^ ]* std[a-z]* [FP] //' | awk '
-		/^Error: |^panic: |^flag provided but|^invalid (boolean )?value|"command failed"|"level":"(fatal|panic)"/ { fatal = $0 }
+		/^Error: |^panic: |^flag provided but|^invalid (boolean )?value/ { fatal = $0 }
+		/"command failed"|"level":"(fatal|panic)"/ { fatal = $0 }
 		/^[EF][0-9][0-9][0-9][0-9] |"level":"error"|failed to verify flags/ { error = $0 }
 		NF { last = $0 }
 		END { print substr(fatal != "" ? fatal : error != "" ? error : last, 1, 600) }'

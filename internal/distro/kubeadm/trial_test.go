@@ -63,7 +63,8 @@ func (h *trialHost) read(name string) string {
 }
 
 func (h *trialHost) write(name, content string) {
-	if os.MkdirAll(filepath.Dir(h.path(name)), 0o700) != nil || os.WriteFile(h.path(name), []byte(content), 0o640) != nil {
+	file := h.path(name)
+	if os.MkdirAll(filepath.Dir(file), 0o700) != nil || os.WriteFile(file, []byte(content), 0o640) != nil {
 		h.Error("cannot write", name)
 	}
 }
@@ -115,7 +116,8 @@ func (h *trialHost) runUntilChanged(ctx context.Context, manifest string) {
 }
 
 func (h *trialHost) trial() Trial {
-	paths := strings.NewReplacer(" /var/", " "+h.root+"/var/", "=/var/", "="+h.root+"/var/", "=/etc/", "="+h.root+"/etc/")
+	paths := strings.NewReplacer(
+		" /var/", " "+h.root+"/var/", "=/var/", "="+h.root+"/var/", "=/etc/", "="+h.root+"/etc/")
 	return Trial{Component: h.component, script: fakeSystemd + paths.Replace(componentsScript+trialScript)}
 }
 

@@ -18,7 +18,7 @@ func (c *Cluster) maintainMachines(ctx context.Context, s *cluster.Snapshot, m M
 	case m.Job == maint.Restart && len(m.Components) > 0:
 		return nil, operation.Usagef("under Cluster API a restart replaces whole Machines, so it takes no --component")
 	case m.Job == maint.Reconfigure && len(m.Nodes) > 0:
-		return nil, operation.Usagef("a KubeadmControlPlane gives all its Machines the same flags, so --set takes no --node")
+		return nil, operation.Usagef("under Cluster API all Machines have the same flags, so --set takes no --node")
 	}
 	i := slices.IndexFunc(m.Nodes, func(name string) bool { return s.Node(name) == nil })
 	if i >= 0 {
