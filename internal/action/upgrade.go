@@ -277,7 +277,8 @@ func (t task) upgradeAddon(ctx context.Context) error {
 		return err
 	}
 	if addon != nil && addon.Image != image { // kubeadm says so in its log, and exits with 0.
-		return fmt.Errorf("it still has the image %s; kubeadm leaves it until every kube-apiserver pod has the same image",
+		return fmt.Errorf(
+			"it still has the image %s; kubeadm leaves it until every kube-apiserver pod has the same image",
 			addon.Image)
 	}
 	return retry.InProgressError("its pods are being replaced")

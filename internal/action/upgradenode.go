@@ -84,7 +84,10 @@ func asStartError(err error) error {
 	return err
 }
 
-func (t task) restartService(ctx context.Context, swap func(programs.Stage, context.Context, programs.Set) error) error {
+// swapPrograms is [programs.Stage.Replace] or [programs.Stage.Restore].
+type swapPrograms func(programs.Stage, context.Context, programs.Set) error
+
+func (t task) restartService(ctx context.Context, swap swapPrograms) error {
 	stage := t.stageOn(*t.target)
 	if err := swap(stage, ctx, programs.Etcd()); err != nil {
 		return err
@@ -164,7 +167,8 @@ func (t task) verifyManifests(context.Context) error {
 		for _, c := range []cluster.Component{node.ControllerManager, node.Scheduler} {
 			isNew := c.Pod != nil && c.Pod.Version == params[plan.UpgradeParams](t).Version
 			if isNew && !c.Probe.OK() && c.Pod.Restarts >= crashLoopRestarts {
-				return retry.Permanentf("%s exits whenever it starts, last with code %d; its logs are in /var/log/pods there",
+				return retry.Permanentf(
+					"%s exits whenever it starts, last with code %d; its logs are in /var/log/pods there",
 					c.Pod.Name, c.Pod.ExitCode)
 			}
 		}

@@ -128,7 +128,8 @@ func (o *upgradeOptions) howFlags() *pflag.FlagSet {
 		"Stop, and put the node back, if its drain takes longer; 0 is no limit; handovers add to the default")
 	o.snapshots.add(flags)
 	flags.Lookup("no-snapshot").Usage = "Save no backup first"
-	flags.Lookup("snapshot-dir").Usage = strings.Replace(flags.Lookup("snapshot-dir").Usage, "etcd's snapshot", "the backup", 1)
+	dir := flags.Lookup("snapshot-dir")
+	dir.Usage = strings.Replace(dir.Usage, "etcd's snapshot", "the backup", 1)
 	o.how = flags
 	return flags
 }
@@ -201,7 +202,8 @@ func (o *upgradeOptions) completeTemplates() error {
 			deployment, template = "", text
 		}
 		if _, taken := o.options.Templates[deployment]; taken || template == "" || isPair && deployment == "" {
-			return usagef("--machine-template %q: give one TEMPLATE, and one DEPLOYMENT=TEMPLATE for each deployment", text)
+			return usagef("--machine-template %q: give one TEMPLATE, and one DEPLOYMENT=TEMPLATE for each deployment",
+				text)
 		}
 		o.options.Templates[deployment] = template
 	}

@@ -117,7 +117,9 @@ func (in Inspector) apiUsage(ctx context.Context, node *cluster.Node) upgrade.AP
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	route := kube.DirectEndpoint{Node: node.Name, Address: net.JoinHostPort(node.Addresses[0], strconv.Itoa(node.APIPort))}
+	route := kube.DirectEndpoint{
+		Node: node.Name, Address: net.JoinHostPort(node.Addresses[0], strconv.Itoa(node.APIPort)),
+	}
 	if h := in.Snapshot.Host(node.Name); h != nil && h.SSH.OK() {
 		route.Dial = host.DialFrom(in.Clients.Hosts.SSH(h.InventoryName), route.Address)
 	} else if !accepts(ctx, route.Address, in.Clients.Timeout) && node.APIServer.Pod != nil {
@@ -149,7 +151,8 @@ func accepts(ctx context.Context, address string, timeout time.Duration) bool {
 
 // readCommands reads the mirror pods, and the ConfigMaps of the kubelets and of kube-proxy.
 func readCommands(ctx context.Context, conn *kube.Conn) ([]upgrade.Command, error) {
-	pods, err := conn.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "tier=control-plane"})
+	pods, err := conn.CoreV1().Pods(metav1.NamespaceSystem).List(ctx,
+		metav1.ListOptions{LabelSelector: "tier=control-plane"})
 	if err != nil {
 		return nil, fmt.Errorf("list the control plane's pods: %w", err)
 	}
@@ -174,7 +177,8 @@ func readCommands(ctx context.Context, conn *kube.Conn) ([]upgrade.Command, erro
 		if err != nil {
 			return nil, fmt.Errorf("read the %s ConfigMap: %w", source.name, err)
 		}
-		commands = append(commands, command("ConfigMap "+source.name, source.component, nil, []byte(stored.Data[source.key])))
+		commands = append(commands,
+			command("ConfigMap "+source.name, source.component, nil, []byte(stored.Data[source.key])))
 	}
 	return commands, nil
 }

@@ -47,7 +47,8 @@ func readDeprecatedAPIs(metrics io.Reader) ([]DeprecatedAPI, error) {
 		for _, match := range metricLabel.FindAllStringSubmatch(sample, -1) {
 			labels[match[1]] = match[2]
 		}
-		name := path.Join(labels["group"], labels["version"]) + " " + path.Join(labels["resource"], labels["subresource"])
+		name := path.Join(labels["group"], labels["version"]) + " " +
+			path.Join(labels["resource"], labels["subresource"])
 		apis = append(apis, DeprecatedAPI{Name: name, RemovedIn: labels["removed_release"]})
 	}
 	return apis, lines.Err()

@@ -37,7 +37,8 @@ func TestUpgradeScenarios(t *testing.T) {
 		case "done", "begun":
 			record(&op.Status, args, verb == "done")
 		case "rollback":
-			return fmt.Sprintf("rollback %v, in flight: %q", keys(planner(op, c).Rollback()), planner(op, c).Incomplete())
+			return fmt.Sprintf("rollback %v, in flight: %q",
+				keys(planner(op, c).Rollback()), planner(op, c).Incomplete())
 		default:
 			return remaining(t, planner(op, c), args)
 		}
@@ -58,14 +59,18 @@ func withDeployment(versions ...string) func(*cluster.Snapshot) {
 
 func upgradeRequest(args []string) ([]cluster.VersionOwner, machines.UpgradeRequest) {
 	has := func(word string) bool { return slices.Contains(args, word) }
-	request := machines.UpgradeRequest{To: args[0], Templates: map[string]string{}, ControlPlaneOnly: has("control-plane-only")}
+	request := machines.UpgradeRequest{
+		To: args[0], Templates: map[string]string{}, ControlPlaneOnly: has("control-plane-only"),
+	}
 	for _, arg := range args {
 		if owner, name, found := strings.Cut(arg, "="); found {
 			request.Templates[strings.TrimPrefix(owner, "TEMPLATE")] = name
 		}
 	}
 	owner := func(kind, name, path string) cluster.VersionOwner {
-		o := cluster.VersionOwner{Field: cluster.Field{Kind: kind, Name: name, UID: name, Path: path}, Version: "v1.34.3"}
+		o := cluster.VersionOwner{
+			Field: cluster.Field{Kind: kind, Name: name, UID: name, Path: path}, Version: "v1.34.3",
+		}
 		if kind != "Cluster" {
 			o.Template, o.TemplateField.Path = "old", "infrastructureRef.name"
 		}

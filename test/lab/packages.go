@@ -66,7 +66,8 @@ func buildPackage(ctx context.Context, repository, program, version string) (str
 		return "", err
 	}
 	content, err := os.ReadFile(filepath.Join(repository, file))
-	return fmt.Sprintf("%sFilename: ./%s\nSize: %d\nSHA256: %x\n\n", control, file, len(content), sha256.Sum256(content)), err
+	return fmt.Sprintf("%sFilename: ./%s\nSize: %d\nSHA256: %x\n\n",
+		control, file, len(content), sha256.Sum256(content)), err
 }
 
 // InstallFromPackages makes a host of the previous release one that has its kubeadm and kubelet from apt, held, as

@@ -41,14 +41,16 @@ func ReadAddon(ctx context.Context, client kubernetes.Interface, name string) (*
 	var err error
 	if name == CoreDNS {
 		var d *appsv1.Deployment
-		if d, err = client.AppsV1().Deployments(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{}); err == nil {
+		d, err = client.AppsV1().Deployments(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
+		if err == nil {
 			wanted, s := ptr.Deref(d.Spec.Replicas, 1), d.Status
 			addon = describeAddon(d, d.Spec.Template, s.ObservedGeneration, max(wanted, s.Replicas),
 				min(s.UpdatedReplicas, s.AvailableReplicas))
 		}
 	} else {
 		var d *appsv1.DaemonSet
-		if d, err = client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{}); err == nil {
+		d, err = client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
+		if err == nil {
 			s := d.Status
 			addon = describeAddon(d, d.Spec.Template, s.ObservedGeneration, s.DesiredNumberScheduled,
 				min(s.UpdatedNumberScheduled, s.NumberAvailable))
@@ -61,7 +63,8 @@ func ReadAddon(ctx context.Context, client kubernetes.Interface, name string) (*
 }
 
 func describeAddon(object metav1.Object, pods corev1.PodTemplateSpec, observed int64, wanted, following int32) *Addon {
-	main := nodetemplate.MainContainer(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: object.GetName()}, Spec: pods.Spec})
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: object.GetName()}, Spec: pods.Spec}
+	main := nodetemplate.MainContainer(pod)
 	addon := &Addon{Image: main.Image, container: main.Name}
 	addon.Manager = gitops.Owner(object, gitops.Path("spec.template"))
 	if addon.Manager == "" && object.GetLabels()["addonmanager.kubernetes.io/mode"] != "" {

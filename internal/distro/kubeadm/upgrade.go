@@ -82,7 +82,8 @@ func (u Upgrade) imageConfiguration(ctx context.Context, config *Config) (text [
 func (u Upgrade) Preflight(ctx context.Context, first bool) error {
 	// kubeadm refuses "all" beside any other name.
 	if u.IgnoreCoreDNS && !slices.Contains(u.IgnorePreflightErrors, "all") {
-		u.IgnorePreflightErrors = append([]string{"CoreDNSUnsupportedPlugins", "CoreDNSMigration"}, u.IgnorePreflightErrors...)
+		u.IgnorePreflightErrors = append([]string{"CoreDNSUnsupportedPlugins", "CoreDNSMigration"},
+			u.IgnorePreflightErrors...)
 	}
 	if first {
 		return u.run(ctx, nil, "upgrade", "apply", "phase", "preflight", "--yes")

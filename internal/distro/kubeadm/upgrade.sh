@@ -14,7 +14,8 @@ status=0
 "$dir/bin/kubeadm" "$@" --config "$dir/upgrade.yaml" >"$dir/last.log" 2>&1 </dev/null || status=$?
 cat "$dir/last.log" >>"$dir/kubeadm.log"
 [ $status -ne 0 ] || exit 0
-cause=$(sed -n '/Some fatal errors occurred\|^error/,$p' "$dir/last.log" | grep -v -e '^\[preflight]' -e '^To see the stack') ||
+cause=$(sed -n '/Some fatal errors occurred\|^error/,$p' "$dir/last.log" |
+	grep -v -e '^\[preflight]' -e '^To see the stack') ||
 	cause=$(tail -n 6 "$dir/last.log")
 echo "$cause" | head -n 6 >&2
 echo "(the whole log is $dir/kubeadm.log)" >&2

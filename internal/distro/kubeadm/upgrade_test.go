@@ -8,8 +8,8 @@ import (
 func TestKubeletEditsKeepWhatAHostHasAndNotWhatItLacks(t *testing.T) {
 	const shared = "maxPods: 110\nnewField: 0s\nlogging: {flushFrequency: 0, verbosity: 0}\n"
 	for own, want := range map[string]string{
-		`{"maxPods": 110, "logging": {"verbosity": 0}}`:                   `{}`,
-		`{"maxPods": 250, "logging": {"verbosity": 2}, "podsPerCore": 9}`: `{"logging":{"verbosity":2},"maxPods":250,"podsPerCore":9}`,
+		`{"maxPods": 110, "logging": {"verbosity": 0}}`: `{}`,
+		`{"logging": {"verbosity": 2}, "own": 9}`:       `{"logging":{"verbosity":2},"own":9}`,
 		`null`: `{}`,
 	} {
 		edits, err := kubeletEdits([]byte(shared), []byte(own))

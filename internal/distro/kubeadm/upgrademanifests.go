@@ -133,7 +133,9 @@ func (u Upgrade) merge(ctx context.Context, r Renderer) (Manifests, error) {
 		if !isNewerTag(next.Tag(component), r.Current.Tag(component)) {
 			continue
 		}
-		revision := nodetemplate.Revision{Base: base[component], Current: pod, Next: next[component], InexactBase: !exact}
+		revision := nodetemplate.Revision{
+			Base: base[component], Current: pod, Next: next[component], InexactBase: !exact,
+		}
 		if merged[component], err = revision.Merge(); err != nil {
 			return nil, fmt.Errorf("%s: carry the edits of %s over: %w", u.Host.Name(), component, err)
 		}

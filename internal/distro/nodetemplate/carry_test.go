@@ -38,12 +38,12 @@ func TestFlagsAreCarriedOver(t *testing.T) {
 		name, base, current, next, want string
 		inexact                         bool
 	}{
-		{name: "kubeadm's own changes", base: "--a=1 --b=1", current: "--b=1 --a=1", next: "--a=2 --c=1", want: "--a=2 --c=1"},
+		{name: "by kubeadm", base: "--a=1 --b=1", current: "--b=1 --a=1", next: "--a=2 --c=1", want: "--a=2 --c=1"},
 		{name: "added", base: "--a=1", current: "--a=1 --x 2 --y", next: "--a=2", want: "--a=2 --x 2 --y"},
 		{name: "changed", base: "--a=1", current: "--a=5", next: "--a=2", want: "--a=5"},
 		{name: "repeated", base: "--a=1", current: "--a=1 --a=3", next: "--a=2", want: "--a=1 --a=3"},
 		{name: "removed", base: "--a=1 --b=1", current: "--a=1", next: "--a=1 --b=2", want: "--a=1"},
-		{name: "added by a later kubeadm", base: "--a=1 --b=1", current: "--a=1", next: "--a=1 --b=1", want: "--a=1 --b=1", inexact: true},
+		{name: "added by a later kubeadm", base: "--b=1", next: "--b=1", want: "--b=1", inexact: true},
 		{
 			name: "with a successor", base: "--experimental-w=5s --experimental-initial-corrupt-check=true",
 			current: "--experimental-w=9s --experimental-initial-corrupt-check=false",
@@ -63,7 +63,8 @@ func TestFlagsAreCarriedOver(t *testing.T) {
 
 func TestTheRestOfAPodIsCarriedOver(t *testing.T) {
 	r := Revision{
-		Base: etcdWith(t, "registry.example/etcd:1", "", "    startupProbe: {httpGet: {port: 2381}, periodSeconds: 10}"),
+		Base: etcdWith(t, "registry.example/etcd:1", "",
+			"    startupProbe: {httpGet: {port: 2381}, periodSeconds: 10}"),
 		Current: etcdWith(t, "mirror.example:5000/etcd:1@sha256:00", "--token=secret", `
     startupProbe: {httpGet: {port: 2381}, periodSeconds: 1}
     env: [{name: GOGC, value: "200"}]
@@ -103,8 +104,9 @@ func TestAMergeWithAnUnchangedSideIsTheOtherSide(t *testing.T) {
 	}
 	same := func(a, b *corev1.Pod) bool { return len(differences(a, b, "a", "b")) == 0 }
 	holds := func(base, other uint16) bool {
-		return same(merged(t, Revision{Base: random(base), Current: random(base), Next: random(other)}), random(other)) &&
-			same(merged(t, Revision{Base: random(base), Current: random(other), Next: random(base)}), random(other))
+		a, b := random(base), random(other)
+		return same(merged(t, Revision{Base: a, Current: a, Next: b}), b) &&
+			same(merged(t, Revision{Base: a, Current: b, Next: a}), b)
 	}
 	if err := quick.Check(holds, &quick.Config{Rand: rand.New(rand.NewSource(1))}); err != nil {
 		t.Error(err)

@@ -78,7 +78,8 @@ dnf_fetch() {
 			continue
 		fi
 		dnf_ --refresh install --downloadonly --destdir "$dir/rpm" "$name-$version" || missing dnf "$name"
-		[ "$name" = kubectl ] || cat "$dir/rpm/$name-$version"-*.rpm | rpm2archive - | tar -xzO "./usr/bin/$name" >"$work/$name"
+		[ "$name" = kubectl ] ||
+			cat "$dir/rpm/$name-$version"-*.rpm | rpm2archive - | tar -xzO "./usr/bin/$name" >"$work/$name"
 	done
 }
 

@@ -45,7 +45,9 @@ func (c *Cluster) requireAPI(s *cluster.Snapshot) error {
 	if c.API != nil && s.API != nil && s.API.Answer.OK() {
 		return nil
 	}
-	refusal := &health.Refusal{Reason: "the cluster's API cannot be read", Hint: "See why: " + c.Hints().CommandLine("health")}
+	refusal := &health.Refusal{
+		Reason: "the cluster's API cannot be read", Hint: "See why: " + c.Hints().CommandLine("health"),
+	}
 	if s.API != nil {
 		refusal.Reason += ": " + s.API.Answer.Cause
 	}

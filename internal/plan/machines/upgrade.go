@@ -51,7 +51,8 @@ func (p upgradePlanner) hookTheRest() []plan.Step {
 	var steps []plan.Step
 	for _, t := range p.Scope.Leaving {
 		if p.present(t) && !p.machine(t).HasPreTerminateHook && p.BackendOf(t) == nil {
-			steps = append(steps, plan.Do(plan.AddPreTerminateHook, t, "Hook %s, so that it lives until the others are healthy"))
+			steps = append(steps,
+				plan.Do(plan.AddPreTerminateHook, t, "Hook %s, so that it lives until the others are healthy"))
 		}
 	}
 	return steps
@@ -74,7 +75,8 @@ func (p upgradePlanner) rollDeployment(d Deployment, later bool) []plan.Step {
 	if behind == 0 && available >= group.Replicas && len(steps) == 0 {
 		return nil
 	}
-	waiting := fmt.Sprintf("%d of %d new Machines are available, and %d old ones are left", available, group.Replicas, behind)
+	waiting := fmt.Sprintf("%d of %d new Machines are available, and %d old ones are left",
+		available, group.Replicas, behind)
 	if later {
 		waiting = ""
 	}

@@ -130,7 +130,9 @@ func (r UpgradeRequest) edit(owner cluster.VersionOwner) *plan.Edit {
 // replaceAll returns the replacement of every Machine of the control plane, which the edit brings about.
 func replaceAll(s *cluster.Snapshot, group *cluster.Group, edit *plan.Edit) *ReplaceSpec {
 	spec := &ReplaceSpec{
-		Size:     plan.Size{From: group.Replicas, To: group.Replicas, FaultTolerance: faultTolerance(s, group.Replicas)},
+		Size: plan.Size{
+			From: group.Replicas, To: group.Replicas, FaultTolerance: faultTolerance(s, group.Replicas),
+		},
 		GroupUID: group.UID,
 		Method:   rollout.RolloutAfter,
 		Edit:     edit,
@@ -160,7 +162,8 @@ func (spec *UpgradeSpec) addWorkers(
 		}
 		switch {
 		case r.ControlPlaneOnly, group.Kind != cluster.KindMachineDeployment:
-			op.NextSteps = append(op.NextSteps, fmt.Sprintf("%s %s is not upgraded by this run.", group.Kind, group.Name))
+			op.NextSteps = append(op.NextSteps,
+				fmt.Sprintf("%s %s is not upgraded by this run.", group.Kind, group.Name))
 			continue
 		case i >= 0 && owners[i].OnDelete:
 			return plan.Refuse("Give it the strategy RollingUpdate, or add --control-plane-only.",
@@ -199,7 +202,8 @@ func (spec *UpgradeSpec) checkOwners(op *plan.Operation, owners []cluster.Versio
 	var tool string
 	var inGit []string
 	for _, edit := range spec.edits() {
-		owner := owners[slices.IndexFunc(owners, func(o cluster.VersionOwner) bool { return o.Field.UID == edit.Object.UID })]
+		isEdited := func(o cluster.VersionOwner) bool { return o.Field.UID == edit.Object.UID }
+		owner := owners[slices.IndexFunc(owners, isEdited)]
 		writer := owner.Field.GitOps
 		if len(edit.Values) > 1 {
 			writer = cmp.Or(writer, owner.TemplateField.GitOps)
@@ -209,8 +213,9 @@ func (spec *UpgradeSpec) checkOwners(op *plan.Operation, owners []cluster.Versio
 			inGit = append(inGit, edit.String())
 		}
 		if owner.Template != "" && r.TemplateFor(owner) == "" {
-			op.AddNote(fmt.Sprintf("%s keeps the machine template %s. Its Machines must get the kubeadm and kubelet of %s, "+
-				"which nothing can check; --machine-template names another.", owner.Field.Name, owner.Template, r.To))
+			op.AddNote(fmt.Sprintf("%s keeps the machine template %s. Its Machines must get the kubeadm and "+
+				"kubelet of %s, which nothing can check; --machine-template names another.",
+				owner.Field.Name, owner.Template, r.To))
 		}
 	}
 	if len(inGit) == 0 {

@@ -28,7 +28,8 @@ func (j *judge) readHosts() []Host {
 func (j *judge) nodes() string {
 	var unfit grouping
 	for _, name := range j.SkipNodes {
-		if j.snapshot.Node(name) != nil || !slices.ContainsFunc(j.survey.Nodes, func(n NodeInfo) bool { return n.Name == name }) {
+		isNamed := func(n NodeInfo) bool { return n.Name == name }
+		if j.snapshot.Node(name) != nil || !slices.ContainsFunc(j.survey.Nodes, isNamed) {
 			j.fail(name, "Check the names in --skip-nodes.", "it is not a worker of this cluster")
 		}
 	}
@@ -118,7 +119,8 @@ func (j *judge) runtime() string {
 		oldContainerd := name == "containerd" && isOlder(release, "2.0")
 		switch {
 		case oldContainerd && !isOlder(j.To, firstWithoutFallback) && j.snapshot.ControlPlane == nil:
-			refused.add(node.Name, "%s does not tell the kubelet its cgroup driver, which %s needs", runtime, minorOf(j.To))
+			refused.add(node.Name, "%s does not tell the kubelet its cgroup driver, which %s needs",
+				runtime, minorOf(j.To))
 		case oldContainerd && !isOlder(j.To, firstWithoutCgroupV1):
 			ageing.add(node.Name, "%s does not tell the kubelet its cgroup driver, which %s will need",
 				runtime, firstWithoutFallback)
@@ -139,11 +141,13 @@ func (j *judge) edits() string {
 	for _, h := range j.readHosts() {
 		for _, component := range slices.Sorted(maps.Keys(h.Edits)) {
 			if len(h.Edits[component]) > 0 {
-				kept.add(h.Name, "%s keeps what kubeadm would drop: %s", component, strings.Join(h.Edits[component], ", "))
+				kept.add(h.Name, "%s keeps what kubeadm would drop: %s",
+					component, strings.Join(h.Edits[component], ", "))
 			}
 		}
 		if h.EditsUnread != "" {
-			unread.add(h.Name, "its edits are kept, and cannot be listed before the new kubeadm is there: %s", h.EditsUnread)
+			unread.add(h.Name, "its edits are kept, and cannot be listed before the new kubeadm is there: %s",
+				h.EditsUnread)
 		}
 	}
 	j.sayEach(kept, plan.CheckPassed)
@@ -154,7 +158,8 @@ func (j *judge) edits() string {
 func (j *judge) budgets() string {
 	for _, budget := range j.survey.Budgets {
 		drained := plan.Filter(budget.Nodes, func(name string) bool {
-			return slices.ContainsFunc(j.survey.Nodes, func(n NodeInfo) bool { return n.Name == name && j.isUpgraded(n) })
+			isDrained := func(n NodeInfo) bool { return n.Name == name && j.isUpgraded(n) }
+			return slices.ContainsFunc(j.survey.Nodes, isDrained)
 		})
 		if len(drained) > 0 {
 			j.fail(shortList(drained), "Add a replica, relax the budget, or have the pod handed over.",

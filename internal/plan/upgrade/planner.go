@@ -101,7 +101,9 @@ func (r round) end() plan.Step {
 	for _, turn := range r.turns {
 		targets = append(targets, turn.Target)
 	}
-	return plan.Step{Action: plan.EndRound, Subject: r.name, Title: "Record that " + r.title + " is done", Params: targets}
+	return plan.Step{
+		Action: plan.EndRound, Subject: r.name, Title: "Record that " + r.title + " is done", Params: targets,
+	}
 }
 
 func (p planner) onAll(action plan.Action, title string) plan.Step {

@@ -55,7 +55,8 @@ func (r removal) objections(c Command) []string {
 	case "locked":
 		name, locked, _ := strings.Cut(r.name, "=")
 		if value, set := c.FeatureGates[name]; set && strconv.FormatBool(value) != locked {
-			found = append(found, fmt.Sprintf("the feature gate %s=%t, which %s locks to %s", name, value, r.release, locked))
+			found = append(found,
+				fmt.Sprintf("the feature gate %s=%t, which %s locks to %s", name, value, r.release, locked))
 		}
 	case c.Component:
 		for _, flag := range slices.Sorted(maps.Keys(c.Flags)) {

@@ -58,7 +58,8 @@ func (p planner) nodeTurn(node Node) plan.Turn {
 		}
 	}
 	if node.Manifests {
-		turn.Work = append(turn.Work, p.do(plan.InstallManifests, t, "Put the manifests of "+p.spec.To+" in place on %s"))
+		turn.Work = append(turn.Work,
+			p.do(plan.InstallManifests, t, "Put the manifests of "+p.spec.To+" in place on %s"))
 		verify := p.do(plan.VerifyManifests, t, "Verify that the control plane on %s runs "+p.spec.To)
 		verify.Waiting = ManifestsProblem(p.Node(t.Name), p.spec.To)
 		turn.After = []plan.Step{verify.Within(manifestsTimeout)}
@@ -79,7 +80,8 @@ func (p planner) nodeTurn(node Node) plan.Turn {
 
 // revertManifests goes back unless the new control plane is seen to work.
 func (p planner) revertManifests(t plan.Target) []plan.Step {
-	works := p.Done(plan.VerifyManifests, t.Name) || !p.StoppedByUs(t) && ManifestsProblem(p.Node(t.Name), p.spec.To) == ""
+	works := p.Done(plan.VerifyManifests, t.Name) ||
+		!p.StoppedByUs(t) && ManifestsProblem(p.Node(t.Name), p.spec.To) == ""
 	inDoubt := p.Op.Status.IsInDoubt(plan.RevertManifests, t.Name)
 	if !inDoubt && (!p.Begun(t, plan.InstallManifests) || works) {
 		return nil
@@ -102,7 +104,8 @@ func (p planner) withKubelet(turn plan.Turn) plan.Turn {
 	turn.Verify = &plan.NodeParams{KubeletVersion: p.spec.To}
 	unverified := p.Begun(t, plan.UpgradeKubelet) && !p.Done(plan.VerifyNode, t.Name) && !p.Op.Status.Interrupted
 	if unverified || p.Op.Status.IsInDoubt(plan.RevertKubelet, t.Name) {
-		turn.Undo = append(turn.Undo, p.do(plan.RevertKubelet, t, "Put the previous kubelet back on %s, unless it works"))
+		turn.Undo = append(turn.Undo,
+			p.do(plan.RevertKubelet, t, "Put the previous kubelet back on %s, unless it works"))
 	}
 	return turn
 }

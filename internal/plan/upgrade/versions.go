@@ -144,7 +144,8 @@ func (o Overview) options(external bool, survey Survey, hints health.Options) []
 	if etcd := etcdTarget(Request{To: next}, survey, external); minorsBehind(member, etcd) > 0 {
 		summary += ", which brings etcd " + minorOf(etcd)
 		if rule := CheckEtcd(member, etcd); rule != nil && o.Target.Name == "" {
-			options = append(options, Option{"etcd " + rule.Detour + ", before " + next, command("--etcd-version", rule.Detour)})
+			options = append(options,
+				Option{"etcd " + rule.Detour + ", before " + next, command("--etcd-version", rule.Detour)})
 		} else if rule != nil {
 			summary += ", and so needs etcd " + rule.Detour + " first"
 		}
