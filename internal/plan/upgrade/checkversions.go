@@ -13,9 +13,8 @@ const (
 	firstWithPhases = "1.32"
 )
 
-func (j *judge) skew() string {
-	oldest, _ := span(j.hosts, HostVersion.controlPlane)
-	var unknown, newer, behind grouping
+// outOfSkew returns the hosts whose version is unknown, is newer than the target, or would be too far behind it.
+func (j *judge) outOfSkew() (unknown, newer, behind grouping) {
 	for _, h := range j.hosts {
 		for _, running := range h.kubernetes() {
 			if isOlder(j.To, running) {
@@ -31,6 +30,12 @@ func (j *judge) skew() string {
 			behind.add(h.Name, "its kubelet, %s, would be more than three minor releases behind", h.Kubelet)
 		}
 	}
+	return unknown, newer, behind
+}
+
+func (j *judge) skew() string {
+	oldest, _ := span(j.hosts, HostVersion.controlPlane)
+	unknown, newer, behind := j.outOfSkew()
 	for _, addon := range j.survey.Addons {
 		if addon.Name == KubeProxy && minorsBehind(addon.Version, j.To) > kubeletSkew {
 			behind.add(KubeProxy, "%s would be more than three minor releases behind", addon.Version)
@@ -72,7 +77,7 @@ func (j *judge) etcd() string {
 			target, j.To, kubeadmsEtcd(j.To))
 	}
 	for _, h := range j.hosts {
-		if h.Role == RoleEtcd && h.Etcd == "" || h.Role == RoleControlPlane && !external && h.Etcd == "" {
+		if h.Etcd == unknownVersion || h.Role == RoleControlPlane && !external && h.Etcd == "" {
 			j.fail(h.Name, "See why: "+j.hints.CommandLine("health"), "the version of its etcd member is not known")
 		}
 	}

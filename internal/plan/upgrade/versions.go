@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -31,6 +32,9 @@ type HostVersion struct {
 	Kubelet           string `json:"kubelet,omitempty"`
 	Runtime           string `json:"runtime,omitempty"`
 }
+
+// unknownVersion stands for that of an etcd member that does not answer.
+const unknownVersion = "unknown"
 
 // The roles of a [HostVersion].
 const (
@@ -85,10 +89,7 @@ func hostVersions(s *cluster.Snapshot, survey Survey) []HostVersion {
 		h.Kubelet = node.KubeletVersion
 	}
 	for _, member := range s.Membership().Members {
-		h := row(member.DisplayName(), RoleEtcd)
-		if member.Endpoint != nil {
-			h.Etcd = member.Endpoint.Version
-		}
+		row(member.DisplayName(), RoleEtcd).Etcd = cmp.Or(memberVersion(&member), unknownVersion)
 	}
 	for _, node := range survey.Nodes {
 		h := row(node.Name, RoleWorker)
