@@ -146,6 +146,7 @@ linters:
             - "!$test"
           allow:
             - $gostd
+            - k8s.io/apimachinery/pkg/util/version
             - github.com/kubectlcp/kubectl-cp/pkg
             - github.com/kubectlcp/kubectl-cp/internal/plan
             - github.com/kubectlcp/kubectl-cp/internal/prose

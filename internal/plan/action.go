@@ -209,7 +209,10 @@ func (a Action) undoes() []Action {
 	case ReturnClients:
 		return []Action{DivertClients}
 	case EndTurn:
-		return []Action{DrainNode, Cordon, Uncordon, VerifyNode, RunKubeadm, UpgradeKubelet, BeginCommand, RunCommand, BeginReboot, RebootHost}
+		return []Action{
+			DrainNode, Cordon, Uncordon, VerifyNode, RunKubeadm, UpgradeKubelet,
+			BeginCommand, RunCommand, BeginReboot, RebootHost,
+		}
 	case UpdateClients:
 		return []Action{RestoreClients}
 	case RestoreClients:

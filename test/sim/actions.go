@@ -58,7 +58,7 @@ func (p *process) Do(_ context.Context, op *plan.Operation, step plan.Step, s *c
 }
 
 func (t task) take() error {
-	for _, model := range []func() (bool, error){t.maintain, t.takeTurnStep} {
+	for _, model := range []func() (bool, error){t.maintain, t.upgradeStep, t.takeTurnStep} {
 		known, err := model()
 		if known {
 			return err

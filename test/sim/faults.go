@@ -38,7 +38,7 @@ func faults() []fault {
 		{"balancer cut", func(p *process, _ moment) bool { p.poolCut = p.someWhile(); return p.pool != nil }},
 		{"blocked drain", func(p *process, _ moment) bool {
 			p.drainBlocked = p.someWhile()
-			return p.kind.name == "ScaleNodes" || p.kind.name == "Reboot"
+			return p.kind.name == "ScaleNodes" || p.kind.name == "Reboot" || p.upgrading != nil
 		}},
 		{"lagging learner", func(p *process, _ moment) bool { p.lagging = p.someWhile(); return true }},
 		{"failing join", func(p *process, _ moment) bool {

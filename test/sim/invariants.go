@@ -216,7 +216,10 @@ func (w *world) requireInSync() {
 	w.requireClientsInSync()
 	for _, h := range w.hosts {
 		// Only a monitor keeps requests from a slot that has no host.
-		w.require(h.joined || !w.enabled(h) || w.pool.monitored || !w.apiUp(), "the backend of %s is left", h.name)
+		// After an abort nobody deletes a Node that the controller has left, and a sync keeps its backend.
+		orphan := w.strays() && h.node != nil
+		w.require(h.joined || !w.enabled(h) || w.pool.monitored || !w.apiUp() || orphan,
+			"the backend of %s is left", h.name)
 		if w.kind.name != "ScaleEtcd" || h.failure == off {
 			continue
 		}

@@ -26,12 +26,12 @@ type kind struct {
 
 func kinds() []kind {
 	isNode := func(_ *world, h *host) bool { return h.node != nil || h.machine != nil }
-	return append(maintenanceKinds(), []kind{
+	return slices.Concat(maintenanceKinds(), []kind{
 		{"ScaleNodes", (*world).buildKubeadm, isNode},
 		{"ScaleEtcd", (*world).buildExternalEtcd, func(w *world, h *host) bool { return w.memberOn(h) != nil }},
 		{"ScaleMachines", (*world).buildClusterAPI, isNode},
 		{"ReplaceMachines", (*world).buildRollout, isNode},
-	}...)
+	})
 }
 
 func (w *world) buildKubeadm() {
@@ -188,6 +188,8 @@ func (w *world) request(r scale.Request, bind func(*cluster.Snapshot, scale.Deci
 func (w *world) missed() string {
 	hosts := w.counted()
 	switch {
+	case w.upgrading != nil:
+		return w.upgradeMissed()
 	case w.maintenance != nil:
 		return w.maintenanceMissed()
 	case len(hosts) != w.target:

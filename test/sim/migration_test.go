@@ -3,6 +3,7 @@ package sim
 import (
 	"encoding/json"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -129,7 +130,8 @@ func (w *world) requireRemaining(op *plan.Operation, s *cluster.Snapshot, want s
 }
 
 func TestARecordOfVersion1ResumesToItsEnd(t *testing.T) {
-	for _, k := range kinds() {
+	ofVersion1 := []plan.Kind{"ScaleNodes", "ScaleEtcd", "ScaleMachines", "ReplaceMachines"}
+	for _, k := range plan.Filter(kinds(), func(k kind) bool { return slices.Contains(ofVersion1, k.name) }) {
 		forEachKilledRun(t, k.name, func(w *world, run killedRun, record *store.Record) {
 			run.restore(w)
 			w.kind, w.record = k, record

@@ -66,6 +66,7 @@ func (w *world) snapshot() *cluster.Snapshot {
 		}
 		w.observeHost(s, h, api, list)
 	}
+	w.observeVersions(s)
 	slices.SortFunc(s.Nodes, func(a, b cluster.Node) int { return cmp.Compare(a.Name, b.Name) })
 	return s
 }

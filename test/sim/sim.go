@@ -25,13 +25,15 @@ type Tally map[string]int
 type violation string
 
 // Run plays one seed. Its error names the invariant that broke, with the events that led there.
-func Run(seed uint64, tally Tally) error {
-	if newWorld(seed, tally).play() == "" {
+func Run(seed uint64, tally Tally) error { return runOneOf(kinds(), seed, tally) }
+
+func runOneOf(kinds []kind, seed uint64, tally Tally) error {
+	if newWorld(seed, tally).play(kinds) == "" {
 		return nil
 	}
 	w := newWorld(seed, Tally{})
 	w.tracing = true // Tracing is slow, and a seed always plays the same.
-	broken := w.play()
+	broken := w.play(kinds)
 	extra := len(w.trace) - traceLines
 	if extra > 1 {
 		w.trace = append([]string{w.trace[0], "…"}, w.trace[extra:]...)
@@ -45,14 +47,14 @@ func newWorld(seed uint64, tally Tally) *world {
 
 func epoch() time.Time { return time.Date(2030, time.June, 1, 0, 0, 0, 0, time.UTC) }
 
-func (w *world) play() (broken violation) {
+func (w *world) play(kinds []kind) (broken violation) {
 	defer func() {
 		r := recover()
 		if r != nil {
 			broken = violation(fmt.Sprint(r))
 		}
 	}()
-	w.kind = pick(w, kinds())
+	w.kind = pick(w, kinds)
 	w.kind.build(w)
 	w.settle()
 	w.logf("%s", w)

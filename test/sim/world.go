@@ -45,6 +45,8 @@ type world struct {
 
 	// maintenance is nil unless the command is a restart, a reboot or a change of flags.
 	maintenance *maintenance
+	// upgrading is nil unless it is an upgrade in place.
+	upgrading *upgrading
 
 	// The Lease.
 	record  *store.Record

@@ -116,8 +116,12 @@ func (p upgradePlanner) Rollback() []plan.Step {
 }
 
 func (p upgradePlanner) Incomplete() string {
-	if p.spec.ControlPlane != nil && (!p.observed() || slices.ContainsFunc(p.Scope.Leaving, p.exists)) {
-		return p.replacement().Incomplete()
+	if p.spec.ControlPlane != nil {
+		// A backend or a Node can be left after the last old Machine has gone.
+		steps, err := p.replacement().Remaining()
+		if err != nil || slices.ContainsFunc(steps, func(step plan.Step) bool { return !step.IsVerification() }) {
+			return p.replacement().Incomplete()
+		}
 	}
 	for _, d := range p.spec.Workers {
 		told := d.Edit == nil || p.Op.Status.HasBegun(d.Edit.Subject(), plan.EditOwner)
@@ -131,5 +135,3 @@ func (p upgradePlanner) Incomplete() string {
 	}
 	return ""
 }
-
-func (p upgradePlanner) exists(t plan.Target) bool { return p.machine(t) != nil }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/prose"
 )
 
 const (
@@ -133,7 +134,7 @@ func (j *judge) runtime() string {
 	if len(runtimes) == 0 {
 		return "no kubelet changes"
 	}
-	return shortList(slices.Sorted(maps.Keys(runtimes))) + " can run " + minorOf(j.To)
+	return prose.ShortList(slices.Sorted(maps.Keys(runtimes))) + " can run " + minorOf(j.To)
 }
 
 func (j *judge) edits() string {
@@ -162,7 +163,7 @@ func (j *judge) budgets() string {
 			return slices.ContainsFunc(j.survey.Nodes, isDrained)
 		})
 		if len(drained) > 0 {
-			j.fail(shortList(drained), "Add a replica, relax the budget, or have the pod handed over.",
+			j.fail(prose.ShortList(drained), "Add a replica, relax the budget, or have the pod handed over.",
 				"the PodDisruptionBudget %s allows no eviction, and would block the drain", budget.Name)
 		}
 	}

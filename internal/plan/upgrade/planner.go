@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/prose"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -251,7 +252,7 @@ func (p planner) Incomplete() string {
 		return ""
 	}
 	if len(behind) > 0 {
-		facts = append(facts, "yet to go to "+p.spec.goal()+": "+shortList(behind))
+		facts = append(facts, "yet to go to "+p.spec.goal()+": "+prose.ShortList(behind))
 	}
 	return "the upgrade is unfinished; " + strings.Join(append(facts, p.running()), "; ")
 }

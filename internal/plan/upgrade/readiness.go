@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/prose"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -143,22 +144,14 @@ func (g *grouping) add(host, format string, args ...any) {
 
 func (j *judge) failEach(g grouping, hint string) {
 	for _, fact := range g.facts {
-		j.fail(shortList(g.hosts[fact]), hint, "%s", fact)
+		j.fail(prose.ShortList(g.hosts[fact]), hint, "%s", fact)
 	}
 }
 
 func (j *judge) sayEach(g grouping, result plan.CheckResult) {
 	for _, fact := range g.facts {
-		j.say(result, "%s: %s", shortList(g.hosts[fact]), fact)
+		j.say(result, "%s: %s", prose.ShortList(g.hosts[fact]), fact)
 	}
-}
-
-func shortList(names []string) string {
-	const most = 8
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
 }
 
 // isUpgraded reports whether the request would give the node another kubelet.

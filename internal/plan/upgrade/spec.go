@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
+	"github.com/kubectlcp/kubectl-cp/internal/prose"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -94,7 +95,7 @@ func New(
 	op.PrepareTurns(state, turns)
 	if left := survey.leftBehind(s, r); len(left) > 0 {
 		op.NextSteps = append(op.NextSteps, fmt.Sprintf("These workers are not upgraded yet: %s. To do that: %s",
-			shortList(left), hints.CommandLine("upgrade", "--to", r.To)))
+			prose.ShortList(left), hints.CommandLine("upgrade", "--to", r.To)))
 	}
 	if spec.Backup && len(spec.Members)+len(spec.Nodes) == 0 {
 		spec.Backup = false // The workers hold nothing that a backup would.

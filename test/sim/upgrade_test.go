@@ -1,0 +1,21 @@
+package sim
+
+import "testing"
+
+// An upgrade has several times as many steps as another operation, so it gets seeds of its own, and fewer.
+func TestUpgradeSeeds(t *testing.T) {
+	count, tally := *seeds/5, Tally{}
+	for seed := *first; seed < *first+count; seed++ {
+		if err := runOneOf(upgradeKinds(), seed, tally); err != nil {
+			t.Fatalf("%v\nTo play it again: go -C test test ./sim -run TestUpgradeSeeds -first %d -seeds 5", err, seed)
+		}
+	}
+	for _, name := range []string{"step: upgrade-kubelet", "step: revert-manifests", "step: edit-owner", "fault: crash"} {
+		if tally[name] == 0 && count >= 200 {
+			t.Errorf("no seed met %q", name)
+		}
+	}
+	if reached := tally["end: reached"]; uint64(reached) < count/2 {
+		t.Errorf("only %d seeds reached their target, which proves little", reached)
+	}
+}
