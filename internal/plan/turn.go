@@ -231,7 +231,7 @@ func (s *State) TurnProblem(turn Turn) string {
 		problem = cmp.Or(s.memberProblem(t), problem)
 	}
 	node := s.Node(t.Name)
-	interrupted := turn.Has(RestartsAPIServer) || s.Begun(t, StartAPIServer)
+	interrupted := turn.Has(RestartsAPIServer) || s.Begun(t, StartAPIServer, DivertClients)
 	if interrupted && (node != nil || t.NodeUID != "") && !s.Ready(t) {
 		return cmp.Or(problem, s.ProblemOf(t.Name), "its apiserver is not ready")
 	}
@@ -256,7 +256,8 @@ func (s *State) drainFor(turn Turn) []Step {
 func (s *State) diverts(turn Turn) (DivertParams, bool) {
 	params := DivertParams{Proxies: turn.Target.InProxies && turn.Has(RestartsHost)}
 	named := turn.Target.Pinned || params.Proxies
-	return params, named && s.leavesEndpoint(turn) && !s.InterruptsAPI(turn)
+	// The clients of an apiserver that is down lose nothing by its turn, and could not be given back if it stays down.
+	return params, named && s.Ready(turn.Target) && s.leavesEndpoint(turn) && !s.InterruptsAPI(turn)
 }
 
 func (s *State) divertClients(turn Turn) []Step {

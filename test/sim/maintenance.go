@@ -235,7 +235,8 @@ func (t task) reconfigure() error {
 	}
 	t.require(!m.refused || m.canaries[t.op.ID] == t.on.name, "%s tries a flag that the canary has refused", t.Key())
 	t.interrupt(10 * time.Second)
-	if m.refused { // The host has put the old manifest back by itself.
+	if m.refused { // The host has put the old manifest back by itself, and the action has waited for the component.
+		t.spend(10 * time.Second)
 		return retry.Permanentf("it exits as it starts")
 	}
 	m.reached[t.trialKey()], m.backups[t.trialKey()] = true, true
@@ -255,6 +256,7 @@ func (t task) revert() error {
 	t.require(!t.informed() || !t.Has(plan.RestartsMember) || !t.votes(t.on) || total < 3 ||
 		up-1 >= cluster.Majority(total) || t.etcd.Leader == nil, "a revert on %s takes the quorum away", t.on.name)
 	t.interrupt(10 * time.Second)
+	t.spend(10 * time.Second)
 	return nil
 }
 
