@@ -105,7 +105,7 @@ func TestTarOpensABackup(t *testing.T) {
 }
 
 func TestEveryTruncationAndAlterationIsRefused(t *testing.T) {
-	key := must(age.GenerateX25519Identity())
+	key := classicKey()
 	for name, good := range map[string][]byte{
 		"plain":     save(t, backuptest.Manifest()),
 		"encrypted": save(t, backuptest.Manifest(), key.Recipient()),
@@ -218,7 +218,7 @@ func TestARepackedArchiveIsJudgedByItsEntries(t *testing.T) {
 }
 
 func TestAPlainSnapshotIsTakenAsItIsOrWrapped(t *testing.T) {
-	snapshot, key := smallSnapshot(t), must(age.GenerateX25519Identity())
+	snapshot, key := smallSnapshot(t), classicKey()
 	var compressed bytes.Buffer
 	w := gzip.NewWriter(&compressed)
 	must(w.Write(snapshot))

@@ -123,7 +123,7 @@ func TestOnARealS3Server(t *testing.T) {
 		"refusals":            refusalsNameTheirCause,
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := &bucketTest{T: t, server: server, prefix: "a b/" + name, key: must(age.GenerateX25519Identity())}
+			b := &bucketTest{T: t, server: server, prefix: "a b/" + name, key: classicKey()}
 			b.actAs(s3test.Admin)
 			b.options.Identities = []age.Identity{b.key}
 			test(b)

@@ -65,9 +65,10 @@ func ParseRecipients(text string) ([]age.Recipient, error) {
 	return recipients, nil
 }
 
+//nolint:staticcheck // age deprecates the keys that are not post-quantum, and those are what operators have.
 func parseRecipient(line string) (age.Recipient, error) {
 	if !strings.HasPrefix(line, "age1") {
-		return agessh.ParseRecipient(line) //nolint:staticcheck // age prefers its own keys, but operators have these.
+		return agessh.ParseRecipient(line)
 	}
 	recipients, err := age.ParseRecipients(strings.NewReader(line))
 	if err != nil {

@@ -30,12 +30,16 @@ func sshPair(key crypto.Signer, passphrase string) keyPair {
 	return keyPair{string(public) + " ana@laptop", string(pem.EncodeToMemory(block))}
 }
 
+func classicKey() *age.X25519Identity {
+	return must(age.GenerateX25519Identity()) //nolint:staticcheck // Most users have this kind.
+}
+
 func answer(passphrase string) func() ([]byte, error) {
 	return func() ([]byte, error) { return []byte(passphrase), nil }
 }
 
 func TestEachKindOfKeyOpensItsBackupAndNoOther(t *testing.T) {
-	classic, hybrid := must(age.GenerateX25519Identity()), must(age.GenerateHybridIdentity())
+	classic, hybrid := classicKey(), must(age.GenerateHybridIdentity())
 	pairs := []keyPair{
 		{classic.Recipient().String(), "# created today\n" + classic.String()},
 		{hybrid.Recipient().String(), hybrid.String()},
@@ -61,7 +65,7 @@ func TestEachKindOfKeyOpensItsBackupAndNoOther(t *testing.T) {
 }
 
 func TestReadingBackAddsNoRecipient(t *testing.T) {
-	first, second := must(age.GenerateX25519Identity()), must(age.GenerateX25519Identity())
+	first, second := classicKey(), classicKey()
 	data := save(t, backuptest.Manifest(), first.Recipient(), second.Recipient())
 	header := must(age.ExtractHeader(bytes.NewReader(data)))
 	if stanzas := bytes.Count(header, []byte("\n-> ")); stanzas != 2 {
@@ -81,7 +85,7 @@ func TestAWrongPassphraseIsNoDamage(t *testing.T) {
 }
 
 func TestErrorsQuoteNoKey(t *testing.T) {
-	private := must(age.GenerateX25519Identity()).String()
+	private := classicKey().String()
 	_, asRecipient := backup.ParseRecipients(private)
 	_, mangled := backup.ParseRecipients("# ops\n" + private[10:])
 	_, shortened := backup.ParseIdentities([]byte(private[:60]), nil)

@@ -148,7 +148,7 @@ func (r rig) startBucket() labBucket {
 	front.Start()
 	r.Cleanup(front.Close)
 	b.endpoint = front.URL
-	b.key, err = age.GenerateX25519Identity()
+	b.key, err = age.GenerateX25519Identity() //nolint:staticcheck // Most users have this kind.
 	r.must(err)
 	for _, variable := range s3test.Env(s3test.Reader, b.endpoint) {
 		name, value, _ := strings.Cut(variable, "=")

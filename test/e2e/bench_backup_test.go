@@ -38,7 +38,7 @@ func benchmarkBackup(tb *testing.B, size int64) {
 	_, etcdDir, err := lab.Binaries(b.Context(), b.Output())
 	b.must(err)
 	s3, address := s3test.Start(tb), b.loopbackEtcd(etcdDir, size)
-	key, err := age.GenerateX25519Identity()
+	key, err := age.GenerateX25519Identity() //nolint:staticcheck // Most users have this kind.
 	b.must(err)
 	root, dir := backuptest.Root(tb, backuptest.Node(tb, "http://"+address)), b.TempDir()
 	env := append(s3test.Env(s3test.Admin, "http://"+s3.Wait(tb).Address), "KUBECONFIG="+os.DevNull)

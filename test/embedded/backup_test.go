@@ -140,7 +140,7 @@ func TestABackupThatIsKilledAtAnyRequestLeavesOnlyGoodOnes(t *testing.T) {
 		_, _ = noise.Read(value)
 		must(t, c.Members[0].put(t.Context(), fmt.Sprint(i), string(value)))
 	}
-	key, err := age.GenerateX25519Identity()
+	key, err := age.GenerateX25519Identity() //nolint:staticcheck // Most users have this kind.
 	must(t, err)
 	keyFile := filepath.Join(backuptest.Root(t, map[string]string{"key": key.String()}), "key")
 	const bucket = "s3://" + s3test.Bucket + "/prod"
