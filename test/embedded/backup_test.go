@@ -188,7 +188,9 @@ func (b *backupRig) killedAtRequest(n int, server string, args []string) bool {
 	select {
 	case <-reached:
 		must(b.T, cmd.Process.Kill())
-		<-ended
+		if <-ended == nil {
+			b.Error("it succeeded without the reply")
+		}
 		return true
 	case err := <-ended:
 		must(b.T, err)
