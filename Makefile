@@ -68,7 +68,8 @@ soak:
 
 # One package at a time: the lab needs the whole machine.
 e2e: setup-e2e setup-lab
-	go -C test test -tags e2e -count=1 -p 1 -timeout 3h -v -run '$(RUN)' ./e2e ./distributions ./balancer
+	go -C test test -tags e2e -count=1 -p 1 -timeout 3h -v -run '$(RUN)' ./e2e ./distributions
+	go -C test test -tags e2e -count=1 -parallel 4 -timeout 1h -v -run '$(RUN)' ./balancer
 
 bench: setup-e2e setup-lab
 	go -C test test -tags e2e -count=1 -timeout 3h -run '^$$' -bench '$(RUN)' -benchtime 1x ./e2e

@@ -53,8 +53,8 @@ func testCAPO(t *testing.T, dir, id string, plain lb.Balancer) {
 	client := fake.NewSimpleDynamicClient(runtime.NewScheme(), object("OpenStackMachine", "cp2", fields{}), infra)
 	clouds, err := os.ReadFile(dir + "/clouds.yaml")
 	must(t, err)
-	t.Setenv("OS_CACERT", dir+"/missing")
-	t.Setenv("OS_REGION_NAME", "elsewhere")
+	setenv(t, "OS_CACERT", dir+"/missing")
+	setenv(t, "OS_REGION_NAME", "elsewhere")
 	b, err := octavia.FromCAPO(t.Context(), client, oneSecret{clouds: clouds}, "ns", "prod", "infra")
 	must(t, err)
 

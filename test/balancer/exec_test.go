@@ -12,11 +12,12 @@ import (
 )
 
 func TestNginxExample(t *testing.T) {
+	t.Parallel()
 	need(t, "/usr/bin/jq")
 	need(t, "/usr/lib/nginx/modules/ngx_stream_module.so", "/usr/sbin/nginx")
 	dir := t.TempDir()
-	t.Setenv("LB_UPSTREAM_FILE", dir+"/list")
-	t.Setenv("LB_NGINX_CONF", dir+"/conf")
+	setenv(t, "LB_UPSTREAM_FILE", dir+"/list")
+	setenv(t, "LB_NGINX_CONF", dir+"/conf")
 	must(t, os.WriteFile(dir+"/list", []byte("server 192.0.2.1:6443; # cp1\n"), 0o600))
 	must(t, os.WriteFile(dir+"/conf", fmt.Appendf(nil, `load_module /usr/lib/nginx/modules/ngx_stream_module.so;
 pid %[1]s/pid; error_log %[1]s/log; events {}

@@ -135,6 +135,7 @@ func (p *haproxyHost) reload(t *testing.T) {
 }
 
 func TestHAProxyPair(t *testing.T) {
+	t.Parallel()
 	lbconformance.Run(t, func(t *testing.T) lbconformance.Subject {
 		first := newAPIServer(t, "cp1")
 		one, two := newHAProxy(t, first), newHAProxy(t, first)
@@ -150,11 +151,13 @@ func TestHAProxyPair(t *testing.T) {
 }
 
 func TestHAProxyTraffic(t *testing.T) {
+	t.Parallel()
 	t.Run("dynamic servers", func(t *testing.T) { testHAProxyTraffic(t, "") })
 	t.Run("2.4", func(t *testing.T) { testHAProxyTraffic(t, "2.4.24") })
 }
 
 func testHAProxyTraffic(t *testing.T, version string) {
+	t.Parallel()
 	first, second := newAPIServer(t, "cp1"), newAPIServer(t, "cp2")
 	p := newHAProxy(t, first)
 	p.version = version
@@ -233,6 +236,7 @@ func TestHAProxyClosesBetweenRequests(t *testing.T) {
 // A host that is off never acknowledges the end of a connection. HAProxy then keeps the connection until its
 // server timeout, and refuses to delete the server meanwhile.
 func TestHAProxyRemovesAServerWithLingeringConnections(t *testing.T) {
+	t.Parallel()
 	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	must(t, err)
 	t.Cleanup(func() { _ = silent.Close() })

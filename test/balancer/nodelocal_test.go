@@ -116,12 +116,14 @@ func (w worker) client() func(path string) (string, error) {
 }
 
 func TestWorkersProxiesFollowTheControlPlane(t *testing.T) {
+	t.Parallel()
 	for file, config := range map[string]string{
 		"/etc/nginx/nginx.conf":            workerNginx,
 		"/etc/haproxy/haproxy.cfg":         workerHAProxy,
 		"/etc/kubekey/haproxy/haproxy.cfg": workerHAProxy,
 	} {
 		t.Run(file, func(t *testing.T) {
+			t.Parallel()
 			cp1, cp2 := namedAPIServer(t, "cp1", "127.0.0.2", nil), namedAPIServer(t, "cp2", "127.0.0.3", nil)
 			w := startWorker(t, file, config, cp1)
 			closed := nodelocal.Server{Name: "cp3", Address: "127.0.0.4", Port: cp1.Port}

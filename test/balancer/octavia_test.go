@@ -37,8 +37,8 @@ func startCloud(t *testing.T, loseReply *atomic.Bool) (dir, id string) {
 	need(t, "/usr/lib/python3/dist-packages/octavia", "curl", "openssl")
 	need(t, "/usr/bin/keystone-manage")
 	dir = t.TempDir() + "/cloud"
-	t.Setenv("OCTAVIA_PORT", strconv.Itoa(freePort(t)))
-	t.Setenv("KEYSTONE_PORT", strconv.Itoa(freePort(t)))
+	setenv(t, "OCTAVIA_PORT", strconv.Itoa(freePort(t)))
+	setenv(t, "KEYSTONE_PORT", strconv.Itoa(freePort(t)))
 	api := &url.URL{Scheme: "http", Host: "127.0.0.1:" + os.Getenv("OCTAVIA_PORT")}
 	front := httputil.NewSingleHostReverseProxy(api)
 	front.ModifyResponse = func(r *http.Response) error {
@@ -49,8 +49,8 @@ func startCloud(t *testing.T, loseReply *atomic.Bool) (dir, id string) {
 	}
 	server := httptest.NewServer(front)
 	t.Cleanup(server.Close)
-	t.Setenv("CATALOG_URL", server.URL)
-	t.Setenv("OS_CLIENT_CONFIG_FILE", dir+"/clouds.yaml")
+	setenv(t, "CATALOG_URL", server.URL)
+	setenv(t, "OS_CLIENT_CONFIG_FILE", dir+"/clouds.yaml")
 	if out, err := exec.CommandContext(t.Context(), "bash", "testdata/start.sh", dir).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
@@ -101,6 +101,7 @@ func (c cloudClient) addPool(balancerID string, port int) (id string) {
 }
 
 func TestOctavia(t *testing.T) {
+	t.Parallel()
 	var loseReply atomic.Bool
 	dir, id := startCloud(t, &loseReply)
 	b, err := octavia.New(t.Context(), octavia.Options{LoadBalancerID: id, Cloud: "test"})

@@ -163,6 +163,7 @@ func driverFor(t *testing.T, hosts ...haproxy.Host) *haproxy.Balancer {
 }
 
 func TestHAProxyWithoutSocket(t *testing.T) {
+	t.Parallel()
 	for name, run := range map[string]func(*testing.T, *node){
 		"service":    startService,
 		"static pod": startStaticPod,
@@ -174,6 +175,7 @@ func TestHAProxyWithoutSocket(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			first, second := newAPIServer(t, "cp1"), newAPIServer(t, "cp2")
 			n := newKubeadmNode(t, first, run)
 			b := driverFor(t, n)
@@ -219,6 +221,7 @@ func TestHAProxyReloadsFailNoRequest(t *testing.T) {
 }
 
 func TestHAProxyGroupOfBalancers(t *testing.T) {
+	t.Parallel()
 	lbconformance.Run(t, func(t *testing.T) lbconformance.Subject {
 		first := newAPIServer(t, "cp1")
 		group := balancer.Group{
@@ -231,6 +234,7 @@ func TestHAProxyGroupOfBalancers(t *testing.T) {
 }
 
 func TestHAProxyOfADeadHostIsLeftOut(t *testing.T) {
+	t.Parallel()
 	first, second := newAPIServer(t, "cp1"), newAPIServer(t, "cp2")
 	live, dead := newKubeadmNode(t, first, startService), newNode(t, "cp2")
 	must(t, os.WriteFile(dead.file, fmt.Appendf(nil, kubeadmConfig, dead.port, first.Port), 0o644))
@@ -249,6 +253,7 @@ func TestHAProxyOfADeadHostIsLeftOut(t *testing.T) {
 }
 
 func TestHAProxyPodWithoutMasterIsRefused(t *testing.T) {
+	t.Parallel()
 	first := newAPIServer(t, "cp1")
 	n := newKubeadmNode(t, first, func(t *testing.T, n *node) {
 		startPod(t, n.file, "haproxy", "99", "-db", "-f", "/mnt/config")
@@ -258,6 +263,7 @@ func TestHAProxyPodWithoutMasterIsRefused(t *testing.T) {
 }
 
 func TestHAProxyKeepsItsFileWhenAChangeFails(t *testing.T) {
+	t.Parallel()
 	first := newAPIServer(t, "cp1")
 	n := newKubeadmNode(t, first, startStaticPod)
 	p := proxy.Proxy{Host: n, Program: proxy.HAProxy, File: n.file}
@@ -280,6 +286,7 @@ func TestHAProxyKeepsItsFileWhenAChangeFails(t *testing.T) {
 
 // Kubespray mounts the directory of nginx.conf into a static pod on each worker.
 func TestNginxPodIsReloaded(t *testing.T) {
+	t.Parallel()
 	need(t, "/usr/lib/nginx/modules/ngx_stream_module.so", "/usr/sbin/nginx")
 	first, second := newAPIServer(t, "cp1"), newAPIServer(t, "cp2")
 	n := newNode(t, "worker")

@@ -1,13 +1,16 @@
 //go:build e2e && linux
 
-// Package balancer_test runs the backends against the real programs, on loopback.
+// Package balancer_test runs the backends against the real programs, on loopback. Octavia keeps one core busy for
+// most of the time, so the other tests run beside it, except those that time a connection.
 package balancer_test
 
 import (
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -25,6 +28,19 @@ func need(t *testing.T, files ...string) {
 	for _, file := range files {
 		programs.Need(t, file)
 	}
+}
+
+// setenv is for a parallel test, which t.Setenv refuses. No two of them may use the same variable.
+func setenv(t *testing.T, name, value string) {
+	old, wasSet := os.LookupEnv(name)
+	must(t, os.Setenv(name, value))
+	t.Cleanup(func() {
+		if wasSet {
+			must(t, os.Setenv(name, old))
+		} else {
+			must(t, os.Unsetenv(name))
+		}
+	})
 }
 
 func must(t *testing.T, err error) {
@@ -61,12 +77,23 @@ func start(t *testing.T, program string, args ...string) *os.Process {
 	return cmd.Process
 }
 
+// portsTaken counts the ports that freePort has tried.
+var portsTaken atomic.Int32
+
+// freePort stays below the ports that the kernel hands out, so that no parallel test gets it before its proxy starts.
 func freePort(t *testing.T) int {
 	t.Helper()
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	must(t, err)
-	must(t, listener.Close())
-	return listener.Addr().(*net.TCPAddr).Port
+	const first, count = 20000, 10000
+	for range count {
+		port := first + (os.Getpid()+int(portsTaken.Add(1)))%count
+		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", fmt.Sprint("127.0.0.1:", port))
+		if err == nil {
+			must(t, listener.Close())
+			return port
+		}
+	}
+	t.Fatal("no port is free")
+	return 0
 }
 
 // unprobed are for balancers that open no connection.
