@@ -23,6 +23,7 @@ import (
 // These tests run the host's side of a restore, script and all, on the data directories of real members.
 
 func startForRestore(t *testing.T, size int) *Cluster {
+	t.Parallel()
 	c, err := Start(t.Context(), t.TempDir(), size)
 	must(t, err)
 	t.Cleanup(c.Stop)

@@ -40,13 +40,16 @@ member_processes() {
 # end_processes ends the processes that the function $1 lists. They get two seconds: etcd has every write in its log,
 # and an apiserver would wait a minute for watches that cannot go on.
 end_processes() {
-	$1 | xargs -r kill -TERM 2>/dev/null || true
+	for process in $($1); do kill -TERM "$process" 2>/dev/null || true; done
 	for attempt in $(seq 300); do
-		[ -n "$($1)" ] || return 0
-		if [ "$attempt" -ge 10 ]; then $1 | xargs -r kill -KILL 2>/dev/null || true; fi
+		left=$($1)
+		[ -n "$left" ] || return 0
+		if [ "$attempt" -ge 8 ]; then
+			for process in $left; do kill -KILL "$process" 2>/dev/null || true; done
+		fi
 		sleep 0.2
 	done
-	fail "the processes $($1 | xargs) do not end"
+	fail "these processes do not end: $left"
 }
 
 require_stopped() { [ -z "$(member_processes)" ] || fail "etcd still runs"; }
