@@ -9,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -158,26 +159,48 @@ func (t task) putDataBack(ctx context.Context) error {
 
 func (t task) startAll(ctx context.Context) error {
 	servers := params[restore.HostsParams](t).EtcdServers
-	return t.onEachHost(
-		func(h restore.Host, data etcddata.Host) error {
-			err := data.NoteLost(ctx, t.restoreSpec().LeavingMembers())
-			if err == nil && len(servers) > 0 {
-				err = kubeadm.SetStoppedEtcdServers(ctx, data.Verified, t.Facts(h.Name), servers)
-			}
-			if err == nil && h.GetsData() {
-				err = data.StartService(ctx)
-			}
+	err := t.onEachHost(func(h restore.Host, data etcddata.Host) error {
+		err := data.NoteLost(ctx, t.restoreSpec().LeavingMembers())
+		if err != nil || len(servers) == 0 {
 			return err
-		},
-		func(_ restore.Host, data etcddata.Host) error { return data.StartPods(ctx) },
-	)
+		}
+		return kubeadm.SetStoppedEtcdServers(ctx, data.Verified, t.Facts(h.Name), servers)
+	})
+	if err != nil {
+		return err
+	}
+	return t.startInTurn(ctx, restore.Host.GetsData)
 }
 
 func (t task) startAgain(ctx context.Context) error {
-	return t.onEachHost(
-		func(_ restore.Host, data etcddata.Host) error { return data.StartService(ctx) },
-		func(_ restore.Host, data etcddata.Host) error { return data.StartPods(ctx) },
-	)
+	return t.startInTurn(ctx, func(h restore.Host) bool { return h.Member != "" })
+}
+
+// startInTurn starts the members one after the other, and then the apiservers that are not stacked on one.
+//
+// A member with kubeadm's initial check for corruption asks each peer for a hash before it answers anyone. Members
+// that start together wait out a timeout on each other, which takes longer than an apiserver waits for etcd.
+func (t task) startInTurn(ctx context.Context, startsMember func(restore.Host) bool) error {
+	members := plan.Filter(params[restore.HostsParams](t).Hosts, startsMember)
+	for i, h := range members {
+		data := t.data(h.Target)
+		start := data.StartPods
+		if data.Service {
+			start = data.StartService
+		}
+		if err := start(ctx); err != nil {
+			return err
+		}
+		if i < len(members)-1 { // Whether it does come up is for the plan's next step to see.
+			_ = until(ctx, 15*time.Second, "etcd listens on "+h.Name, data.Listens)
+		}
+	}
+	return t.onEachHost(func(h restore.Host, data etcddata.Host) error {
+		if startsMember(h) && !data.Service {
+			return nil
+		}
+		return data.StartPods(ctx)
+	})
 }
 
 // retireHost leaves a spare. A node's reset also ends its pods, which start elsewhere once its Node is deleted.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,6 +28,22 @@ const diskTimeout = 20 * time.Second
 // DataOf returns a host that the latest observation has read, as package etcddata works on it.
 func DataOf(set *clients.Set, h *cluster.Host) etcddata.Host {
 	return etcddata.On(host.Verified{Host: set.Hosts.SSH(h.InventoryName), MachineID: h.MachineID}, set.Facts(h.Name))
+}
+
+// Glance is [Observer.Observe] without the retries that confirm a silence. With lost hosts and an API that hangs, those
+// take most of a minute, and a restore treats a host that is slow like one that is off: it asks the operator.
+func (o *Observer) Glance(ctx context.Context, options Options) *cluster.Snapshot {
+	ob := o.observeOnce(ctx, o.newObservation(options), false)
+	noneRead := !slices.ContainsFunc(ob.snapshot.Hosts, func(h cluster.Host) bool { return h.SSH.OK() })
+	if noneRead { // The link may be slow.
+		return o.Observe(ctx, options)
+	}
+	if ob.includeUngroupedHosts() {
+		ob = o.observeOnce(ctx, o.newObservation(options), false)
+	}
+	o.Clients.Members = ob.members
+	o.Clients.HostFacts = ob.hostFacts()
+	return ob.snapshot
 }
 
 // AddDisks completes the latest Snapshot with what each host that answered has on its disk.

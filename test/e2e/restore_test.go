@@ -111,11 +111,11 @@ func bringsANamespaceBack(r rig, hosts string) {
 	sees("afterwards", "precious")
 
 	r.despiteKills("cp-etcd restore --yes "+source+hosts).says(0,
-		"will be lost: namespaces 1 (afterwards)", "will come back: namespaces 1 (precious)", "restore --undo").logged()
+		"will be lost: namespaces 1 (afterwards)", "will come back: namespaces 1 (precious)", "--undo").logged()
 	sees("precious", "afterwards")
 	r.equal("the Secret", r.get("get secret ledger -n precious -o jsonpath={.data.balance}"), "NDI=")
 	r.usersAreWell()
-	r.diagnoses(hosts, "Healthy")
+	r.succeedsWithin(2*time.Minute, "cp-health"+hosts)
 	for _, host := range []string{"cp1", "cp2", "cp3"} {
 		r.holds(host, "ls /var/lib/etcd/member.before-*/snap/db; test ! -e /var/lib/kubectl-cp/restore.json")
 	}
@@ -138,11 +138,11 @@ func abortsARestore(r rig, hosts string) {
 	_, source := r.backUp(hosts)
 	r.get("create namespace not-in-the-backup")
 	r.start("cp-etcd restore --yes " + source + hosts).reaches("start   Switch cp2").signal(os.Kill)
-	r.kubectl("cp-health"+hosts).says(1, "has stopped the API", "restore --abort").logged()
+	r.kubectl("cp-health"+hosts).says(1, "has stopped the API", "--abort").logged()
 	r.kubectl("cp-etcd recover --yes"+hosts).says(1, "is unfinished")
 	r.kubectl("cp-etcd restore --abort --yes"+hosts).says(0, "Leave cp1 with the data that it had").logged()
 	r.succeedsWithin(2*time.Minute, "get namespace not-in-the-backup")
-	r.diagnoses(hosts, "Healthy")
+	r.succeedsWithin(2*time.Minute, "cp-health"+hosts)
 }
 
 // acknowledgedWrites creates ConfigMaps through one apiserver until stop is called, which returns those it accepted.

@@ -1,7 +1,9 @@
 package etcddata
 
 import (
+	"cmp"
 	"context"
+	"net/url"
 	"strconv"
 
 	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
@@ -43,6 +45,20 @@ func (h Host) StartPods(ctx context.Context) error {
 		return nil
 	}
 	return h.change(ctx, "start_pods")
+}
+
+// Listens reports whether the member has opened its port for peers. The error says why not.
+func (h Host) Listens(ctx context.Context) (bool, error) {
+	address, err := url.Parse(cmp.Or(h.PeerURLs...))
+	if err != nil {
+		return false, err
+	}
+	conn, err := h.DialContext(ctx, "tcp", address.Host)
+	if err != nil {
+		return false, err
+	}
+	_ = conn.Close()
+	return true, nil
 }
 
 // Swap puts the data that a restore has staged in the place of the present data, which it keeps.

@@ -100,7 +100,10 @@ func (c Cluster) Restore(member int, dir string) (revision int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return revision, clearAlarms(filepath.Join(dir, "member", "snap", "db"))
+	return revision, errors.Join(
+		clearAlarms(filepath.Join(dir, "member", "snap", "db")),
+		trimSegment(filepath.Join(dir, "member", "wal", segmentName(0, 0))),
+	)
 }
 
 // clearAlarms drops the alarms of members that no longer exist, with which the new cluster would refuse every

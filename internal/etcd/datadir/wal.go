@@ -22,7 +22,26 @@ import (
 func FirstIndex(segment string) (index uint64, ok bool) {
 	var sequence uint64
 	_, err := fmt.Sscanf(segment, "%016x-%016x.wal", &sequence, &index)
-	return index, err == nil && segment == fmt.Sprintf("%016x-%016x.wal", sequence, index)
+	return index, err == nil && segment == segmentName(sequence, index)
+}
+
+func segmentName(sequence, index uint64) string { return fmt.Sprintf("%016x-%016x.wal", sequence, index) }
+
+// trimSegment drops the 64 MB that etcd has allocated ahead, which would only have to be sent to the host.
+func trimSegment(segment string) error {
+	file, err := os.Open(segment)
+	if err != nil {
+		return err
+	}
+	decoder := wal.NewDecoder(fileutil.NewFileReader(file))
+	for err == nil {
+		err = decoder.Decode(&walpb.Record{})
+	}
+	_ = file.Close()
+	if !errors.Is(err, io.EOF) {
+		return err
+	}
+	return os.Truncate(segment, decoder.LastOffset())
 }
 
 // ReadLog says how far the log goes that ends with these segments. LastIndex is zero if they hold no entry.

@@ -112,7 +112,7 @@ func (r *restoration) Observe(ctx context.Context, _ operation.View) *cluster.Sn
 	}
 	// A load balancer matters only if hosts come or go, and one that is down would hold the repair up.
 	hostsStay := len(r.options.Fenced) == 0 && r.options.Onto == "" && r.isRecovery()
-	s := r.Cluster.Observe(ctx, operation.View{SkipBalancer: hostsStay || r.Set.Cluster != nil})
+	s := r.Observer.Glance(ctx, observe.Options{SkipBalancer: hostsStay || r.Set.Cluster != nil})
 	observe.AddDisks(ctx, r.Set, s)
 	return s
 }

@@ -303,6 +303,7 @@ func (v *survey) checkFenced(verb string, args ...string) error {
 	if len(missing) == 0 {
 		return nil
 	}
+	slices.Sort(causes)
 	fenced := strings.Join(slices.Sorted(slices.Values(slices.Concat(v.Fenced, missing))), ",")
 	command := v.Hints.CommandLine(verb, append(slices.Clip(args), "--fenced", fenced)...)
 	return plan.Refuse("A host that comes back with its disk loses nothing, so try that first. Otherwise make sure "+
