@@ -113,7 +113,11 @@ func (t task) stageData(ctx context.Context) error {
 		return retry.Permanent(err)
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	cluster := datadir.Cluster{Database: t.Restore.Database, Token: "kubectl-cp-" + spec.ID, MinRevision: spec.MinRevision}
+	cluster := datadir.Cluster{
+		Database:    t.Restore.Database,
+		Token:       "kubectl-cp-" + spec.ID,
+		MinRevision: spec.MinRevision,
+	}
 	if cluster.Database == "" {
 		progress.Report(ctx, "copying the database and the log from "+spec.Source.Host)
 		cluster.Database, err = t.data(spec.Host(spec.Source.Host).Target).Folder(spec.Source.KeptBy).Copy(ctx, dir)

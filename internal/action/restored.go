@@ -43,8 +43,9 @@ func (t task) replaceBackends(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%w; to go on without the load balancer, add --lb none", err)
 	}
+	port := t.snapshot.Nodes[0].APIPort
 	for _, target := range slices.Concat(added, vacated) {
-		node := &cluster.Node{Name: target.Name, Addresses: []string{target.Address}, APIPort: t.snapshot.Nodes[0].APIPort}
+		node := &cluster.Node{Name: target.Name, Addresses: []string{target.Address}, APIPort: port}
 		backend, inPool := lb.BackendOf(pool, node)
 		switch {
 		case slices.ContainsFunc(added, func(t plan.Target) bool { return t.Address == target.Address }):
@@ -70,6 +71,9 @@ func (t task) findWorkers(ctx context.Context) {
 func (t task) reconcileNodes(ctx context.Context) error {
 	spec, nodes := t.restoreSpec(), t.API.Conn().CoreV1().Nodes()
 	staying := restore.Targets(spec.Nodes())
+	if err := t.dropRestoredRecord(ctx); err != nil {
+		return err
+	}
 	list, err := nodes.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -93,6 +97,27 @@ func (t task) reconcileNodes(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// dropRestoredRecord deletes the record of the operation that took the backup, as an upgrade does before its first
+// step. cp-health would otherwise tell the operator to finish what the restore was meant to take back.
+func (t task) dropRestoredRecord(ctx context.Context) error {
+	const name = "kubectl-cp"
+	spec, leases := t.restoreSpec(), t.API.Conn().CoordinationV1().Leases(metav1.NamespaceSystem)
+	if spec.Source.Location == "" {
+		return nil
+	}
+	lease, err := leases.Get(ctx, name, metav1.GetOptions{})
+	if err == nil && lease.CreationTimestamp.Time.Before(spec.Confirmed()) {
+		only := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(lease.UID))}
+		if err = leases.Delete(ctx, name, only); err == nil {
+			t.op.Status.Notef("The backup was taken during an operation of kubectl-cp, whose record has been deleted.")
+		}
+	}
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }
 
 // isNodeOf goes by an address only for a control-plane Node, since a worker may have been given that address since.
@@ -159,8 +184,8 @@ func (t task) restartKubelets(ctx context.Context) error {
 	_ = all.Wait()
 	if len(missed) > 0 {
 		slices.Sort(missed)
-		t.op.Status.Notef("The kubelet could not be restarted over SSH on %s. Do that if a Node is missing or not Ready.",
-			prose.ShortList(missed))
+		t.op.Status.Notef("The kubelet could not be restarted over SSH on %s. "+
+			"Do that if a Node is missing or not Ready.", prose.ShortList(missed))
 	}
 	return nil
 }

@@ -29,7 +29,8 @@ type restoreFlags struct {
 func (f *restoreFlags) add(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.Fenced, "fenced", nil,
 		"Go on without these `HOSTS`, and vouch that those that cannot be reached stay off")
-	flags.BoolVar(&f.abort, "abort", false, "Abort an unfinished restore or recovery, and undo what can safely be undone")
+	flags.BoolVar(&f.abort, "abort", false,
+		"Abort an unfinished restore or recovery, and undo what can safely be undone")
 	flags.StringVar(&f.WorkDir, "work-dir", "",
 		"Keep copies of the data in this `DIRECTORY` during the run (default: ~/.local/state/kubectl-cp)")
 }
@@ -66,7 +67,8 @@ cp-etcd restore /backups --ssh=cp4 --onto cp4 --fenced cp1,cp2,cp3`),
 	flags.BoolVar(&f.Undo, "undo", false, "Go back to the data that the latest restore has kept on the hosts")
 	flags.StringVar(&f.Onto, "onto", "", "Rebuild the control plane on this fresh `HOST`")
 	flags.StringVar(&f.EtcdOnto, "etcd-onto", "", "Rebuild an external etcd on this fresh `HOST`")
-	flags.StringVar(&f.hosts.settings.EtcdBinary, "etcd-binary", "", "The etcd `BINARY` for --etcd-onto, if it has none")
+	flags.StringVar(&f.hosts.settings.EtcdBinary, "etcd-binary", "",
+		"The etcd `BINARY` for --etcd-onto, if it has none")
 	flags.StringVar(&f.hosts.caDir, "etcd-ca-dir", "",
 		"A `DIRECTORY` that holds the key of etcd's CA, if the backup does not")
 	f.add(flags)
@@ -135,7 +137,11 @@ func (a *app) restorationCommand(command *cobra.Command, f *restoreFlags) *cobra
 			return c.finish(operation.Failure(err))
 		}
 		request := operation.Request{
-			Invocation:   operation.Invocation{Verb: "etcd " + command.Name(), Args: f.arguments(), ExtraArgs: howFlags(c.flags)},
+			Invocation: operation.Invocation{
+				Verb:      "etcd " + command.Name(),
+				Args:      f.arguments(),
+				ExtraArgs: howFlags(c.flags),
+			},
 			Confirmation: c.confirmation,
 			Abort:        f.abort,
 		}

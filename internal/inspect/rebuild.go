@@ -28,7 +28,9 @@ func (in Inspector) NodeRebuild(t plan.Target, spec *restore.Spec, m *backup.Man
 		ClusterConfiguration: m.Cluster.ClusterConfiguration,
 	}
 	for _, file := range old.Files {
-		rebuild.Files[file.Path] = nodetemplate.File{Content: file.Content, Mode: file.Mode, UID: file.UID, GID: file.GID}
+		rebuild.Files[file.Path] = nodetemplate.File{
+			Content: file.Content, Mode: file.Mode, UID: file.UID, GID: file.GID,
+		}
 	}
 	for _, gone := range spec.LeavingNodes() {
 		rebuild.Gone = append(rebuild.Gone, gone.Name, gone.Address)

@@ -180,7 +180,9 @@ func (o *HostsOnly) connect(ctx context.Context, data etcddata.Host, facts *host
 }
 
 // memberCredentials prefers the apiserver's. A member's pod on a host of its own has only its peer certificate.
-func (o *HostsOnly) memberCredentials(ctx context.Context, ssh *host.Host, facts *hostfacts.Facts) (*tls.Config, error) {
+func (o *HostsOnly) memberCredentials(
+	ctx context.Context, ssh *host.Host, facts *hostfacts.Facts,
+) (*tls.Config, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.etcdTLS != nil {

@@ -44,6 +44,8 @@ type MemberDisk struct {
 	ForcesNewCluster bool `json:"forcesNewCluster,omitempty"`
 
 	DataDir string `json:"dataDir"`
+	// Immovable names a folder of its data that is a mount point or a link, and so cannot be set aside.
+	Immovable string `json:"immovable,omitempty"`
 	// Size is that of its database, and Free is the room beside it.
 	Size int64 `json:"size,omitempty"`
 	Free int64 `json:"free,omitempty"`

@@ -29,7 +29,8 @@ func (e *evaluator) checkViews() {
 	}
 	e.outage = e.add(SeverityError, check, subjectEtcd, fact+" ("+strings.Join(groups, "; ")+")",
 		"Change nothing yet: each side may hold writes. Decide whose data to keep, "+
-			"and name the other side's hosts in "+e.withHosts("etcd recover")+" --fenced HOST,... ("+restoreRunbook+").")
+			"and name the other side's hosts in "+e.withHosts("etcd recover")+
+			" --fenced HOST,... ("+restoreRunbook+").")
 }
 
 func memberNames(members []cluster.Member) string {

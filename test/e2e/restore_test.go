@@ -24,6 +24,7 @@ import (
 
 // TestRestore takes one lived-in control plane through ever worse disasters.
 func TestRestore(t *testing.T) {
+	soakOnly(t)
 	r := up(t, lab.Kubeadm)
 	hosts := r.hosts("cp1 cp2 cp3 cp4 cp5", "w1 w2", "")
 	step := func(name string, test func(rig, string)) { r.step(name, func(r rig) { test(r, hosts) }) }

@@ -129,7 +129,8 @@ func TestARecoveryKeepsWhatOnlyTheLogHas(t *testing.T) {
 	if server.Cluster().ID() == oldCluster || len(server.Cluster().Members()) != 1 {
 		t.Errorf("the cluster is %v", server.Cluster())
 	}
-	if _, err := server.KV().Range(ctx, []byte("a"), nil, mvcc.RangeOptions{Rev: 7}); !errors.Is(err, mvcc.ErrCompacted) {
+	_, err = server.KV().Range(ctx, []byte("a"), nil, mvcc.RangeOptions{Rev: 7})
+	if !errors.Is(err, mvcc.ErrCompacted) {
 		t.Errorf("an old revision is not compacted: %v", err)
 	}
 	_, err = server.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: 2})
@@ -150,7 +151,8 @@ func TestARestoreAndItsUndoingOnlyRaiseTheRevision(t *testing.T) {
 	ctx, c := t.Context(), startForRestore(t, 3)
 	first := c.Members[0]
 	must(t, first.create(ctx, "before", 0))
-	_, err := first.etcd.Server.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_NOSPACE})
+	_, err := first.etcd.Server.Alarm(ctx,
+		&pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_NOSPACE})
 	must(t, err)
 	want := first.contents(t)
 
@@ -210,6 +212,16 @@ func TestADamagedFolderIsNotUsed(t *testing.T) {
 	_, err = m.data(t).Folder("").Copy(ctx, t.TempDir())
 	if !errors.As(err, new(*etcddata.DamagedError)) || !strings.Contains(err.Error(), "the log is damaged") {
 		t.Errorf("with a changed log: %v", err)
+	}
+
+	// Every page but the two at the beginning, which say where the others are.
+	database, err := os.ReadFile(filepath.Join(m.dir, "member/snap/db"))
+	must(t, err)
+	clear(database[2*os.Getpagesize():])
+	must(t, os.WriteFile(filepath.Join(m.dir, "member/snap/db"), database, 0o600))
+	_, err = m.data(t).Folder("").Copy(ctx, t.TempDir())
+	if !errors.As(err, new(*etcddata.DamagedError)) {
+		t.Errorf("with empty pages: %v", err)
 	}
 
 	must(t, os.Truncate(filepath.Join(m.dir, "member/snap/db"), 100))

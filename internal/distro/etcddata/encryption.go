@@ -13,12 +13,17 @@ import (
 
 // EncryptionKeys names the keys with which the host's apiserver can decrypt, as PROVIDER:NAME.
 func (h Host) EncryptionKeys(ctx context.Context) []string {
+	return encryptionKeys(h.EncryptionConfig(ctx))
+}
+
+// EncryptionConfig returns the content of the apiserver's encryption configuration, or nil.
+func (h Host) EncryptionConfig(ctx context.Context) []byte {
 	file := nodetemplate.FlagOnHost(h.facts.AnyStaticPod(kube.APIServer), "encryption-provider-config")
 	if file == "" {
 		return nil
 	}
 	text, _ := h.ReadFile(ctx, file) // A file that cannot be read decrypts nothing.
-	return encryptionKeys(text)
+	return text
 }
 
 func encryptionKeys(text []byte) []string {

@@ -122,6 +122,7 @@ func (h Host) describeMember(said map[string][]string) *cluster.MemberDisk {
 		DataDir:          h.DataDir,
 		Size:             number("size"),
 		Free:             number("free") << 10,
+		Immovable:        cmp.Or(said["fixed"]...),
 		Staged:           said["staged"],
 		Kept:             said["before"],
 	}

@@ -73,6 +73,9 @@ status() {
 	existing=$data
 	while [ ! -d "$existing" ]; do existing=$(dirname "$existing"); done
 	say free "$(df -Pk "$existing/" | awk 'NR == 2 { print $(NF - 2) }')"
+	for live in "$data/member" ${wal:+"$wal"}; do
+		if [ -L "$live" ] || mountpoint -q "$live" 2>/dev/null; then say fixed "$live"; fi
+	done
 	for kind in staged before; do
 		for folder in "$data/member.$kind"-*; do
 			if [ -d "$folder" ]; then say "$kind" "${folder##*/member."$kind"-}"; fi

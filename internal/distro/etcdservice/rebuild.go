@@ -33,7 +33,8 @@ func TemplateFromFiles(
 		units:   map[string][]byte{},
 	}
 	name := t.Service.Name()
-	t.Service.Env = t.Service.Env.With("ETCD_INITIAL_CLUSTER", name+"="+strings.Join(t.Service.PeerURLs(), ","+name+"="))
+	alone := name + "=" + strings.Join(t.Service.PeerURLs(), ","+name+"=")
+	t.Service.Env = t.Service.Env.With("ETCD_INITIAL_CLUSTER", alone)
 	if err := t.readUnits(files); err != nil {
 		return nil, err
 	}
@@ -80,7 +81,8 @@ func (t *MemberTemplate) readUnits(files map[string][]byte) error {
 			}
 		}
 	}
-	if !path.IsAbs(t.Binary) || strings.ContainsAny(t.Binary, " \t") || !strings.HasPrefix(path.Base(t.Binary), "etcd") {
+	hasArguments := strings.ContainsAny(t.Binary, " \t")
+	if !path.IsAbs(t.Binary) || hasArguments || !strings.HasPrefix(path.Base(t.Binary), "etcd") {
 		return fmt.Errorf("etcd.service in the backup runs %q, and only a plain etcd binary with its settings in %s "+
 			"can be set up on another host", t.Binary, t.model.EnvFile)
 	}

@@ -53,13 +53,16 @@ func TestARebuiltHostTakesOverAllButTheIdentity(t *testing.T) {
 	for _, c := range [][2]string{
 		{apiServer.Spec.Containers[0].Image, "registry.k8s.io/kube-apiserver"},
 		{kube.Flag(apiServer, "oidc-issuer-url"), "https://10.0.0.21"},
-		{strings.Join(etcd.Spec.Containers[0].Command, " "), "etcd --initial-advertise-peer-urls=https://10.0.0.9:2380 " +
-			"--name=fresh --initial-cluster=fresh=https://10.0.0.9:2380 --initial-cluster-state=existing"},
-		{string(files[kubeletFlagsFile].Content), `KUBELET_KUBEADM_ARGS="--node-ip=10.0.0.9 --hostname-override=fresh"`},
+		{strings.Join(etcd.Spec.Containers[0].Command, " "),
+			"etcd --initial-advertise-peer-urls=https://10.0.0.9:2380 " +
+				"--name=fresh --initial-cluster=fresh=https://10.0.0.9:2380 --initial-cluster-state=existing"},
+		{string(files[kubeletFlagsFile].Content),
+			`KUBELET_KUBEADM_ARGS="--node-ip=10.0.0.9 --hostname-override=fresh"`},
 		{string(files["/etc/kubernetes/encryption.yaml"].Content), "10.0.0.2 is no address here"},
 		{string(files["/etc/kubernetes/ssl/sa.key"].Content), "shared"},
 		{strings.Join(got.hosts.Addresses, " "), "10.0.0.9"},
-		{strings.Join(slices.Collect(maps.Keys(got.template.FilesIfMissing)), " "), "/etc/systemd/system/kubelet.service"},
+		{strings.Join(slices.Collect(maps.Keys(got.template.FilesIfMissing)), " "),
+			"/etc/systemd/system/kubelet.service"},
 	} {
 		if c[0] != c[1] {
 			t.Errorf("got %q, want %q", c[0], c[1])

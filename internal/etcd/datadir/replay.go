@@ -1,10 +1,13 @@
 package datadir
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
+	"go.etcd.io/bbolt"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/server/v3/auth"
@@ -20,6 +23,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"golang.org/x/crypto/bcrypt"
+
+	"github.com/kubectlcp/kubectl-cp/internal/etcd/snapdb"
 )
 
 // quiet is the logger for etcd's packages. They would end the process on a fatal error.
@@ -43,6 +48,9 @@ func Replay(database string, segments []string) (replayed int, err error) {
 	if err != nil {
 		return 0, err
 	}
+	if err := checkPages(database); err != nil {
+		return 0, err
+	}
 	reader := logReader{after: header.AppliedIndex}
 	err = reader.read(segments)
 	switch {
@@ -55,6 +63,31 @@ func Replay(database string, segments []string) (replayed int, err error) {
 		return 0, nil
 	}
 	return len(reader.entries), applyEntries(database, reader.entries)
+}
+
+// checkPages comes before etcd's packages open a database that may have been through a power cut. They would meet a
+// bad page with a fault that cannot be caught.
+func checkPages(database string) error {
+	db, err := bbolt.Open(database, 0o600, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = db.Close() }()
+	scanner, digest := &snapdb.Scanner{}, sha256.New()
+	err = db.View(func(tx *bbolt.Tx) error {
+		_, err := tx.WriteTo(io.MultiWriter(scanner, digest))
+		return err
+	})
+	if err == nil {
+		_, err = scanner.Write(digest.Sum(nil))
+	}
+	if err == nil {
+		_, err = scanner.Finish()
+	}
+	if err != nil {
+		return fmt.Errorf("the database is damaged: %w", err)
+	}
+	return nil
 }
 
 // applyEntries puts together the parts of an etcd server that apply requests, so that transactions, leases, alarms
@@ -86,9 +119,13 @@ func applyEntries(database string, entries []raftpb.Entry) error {
 		offline{}, offline{}, cindex.NewFakeConsistentIndex(0), time.Hour, false, noQuota)
 	for _, entry := range entries {
 		var request pb.InternalRaftRequest
-		if entry.Type == raftpb.EntryNormal && request.Unmarshal(entry.Data) == nil && changesData(&request) {
-			applier.Apply(&request) // A request that fails here has failed in the same way for its client.
+		if entry.Type != raftpb.EntryNormal || request.Unmarshal(entry.Data) != nil || !changesData(&request) {
+			continue
 		}
+		if len(request.XXX_unrecognized) > 0 {
+			return fmt.Errorf("entry %d is of a kind that only a later etcd knows; upgrade kubectl-cp", entry.Index)
+		}
+		applier.Apply(&request) // A request that fails here has failed in the same way for its client.
 	}
 	store.ForceCommit()
 	return nil

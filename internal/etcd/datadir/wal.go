@@ -25,7 +25,9 @@ func FirstIndex(segment string) (index uint64, ok bool) {
 	return index, err == nil && segment == segmentName(sequence, index)
 }
 
-func segmentName(sequence, index uint64) string { return fmt.Sprintf("%016x-%016x.wal", sequence, index) }
+func segmentName(sequence, index uint64) string {
+	return fmt.Sprintf("%016x-%016x.wal", sequence, index)
+}
 
 // trimSegment drops the 64 MB that etcd has allocated ahead, which would only have to be sent to the host.
 func trimSegment(segment string) error {
@@ -110,8 +112,10 @@ func (r *logReader) add(record walpb.Record) (err error) {
 		// A member that was far behind got the leader's database in place of the entries up to this one.
 		var snapshot walpb.Snapshot
 		err = snapshot.Unmarshal(record.Data)
-		if snapshot.Index > r.log.LastIndex {
+		// That also replaces a longer log of an earlier term.
+		if snapshot.Index > r.log.LastIndex || snapshot.Term > r.log.LastTerm {
 			r.log.LastIndex, r.log.LastTerm = snapshot.Index, snapshot.Term
+			r.entries = nil
 		}
 	case wal.EntryType:
 		var entry raftpb.Entry

@@ -24,7 +24,8 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
-// RestoreOptions are the choices of cp-etcd restore and cp-etcd recover. With neither Source nor Undo, it is a recovery.
+// RestoreOptions are the choices of cp-etcd restore and cp-etcd recover.
+// With neither Source nor Undo, it is a recovery.
 type RestoreOptions struct {
 	// Source is a backup or a snapshot, or a place that holds some.
 	Source string
@@ -223,7 +224,8 @@ func (r *restoration) resumeOrDecide(
 		r.resumed = record
 		return op, nil
 	case r.request.Matches(record) && len(unread) > 0:
-		return nil, plan.Refuse("Bring it back. If it is gone for good, add it to --fenced, which begins afresh without it.",
+		return nil, plan.Refuse("Bring it back. If it is gone for good, add it to --fenced, "+
+			"which begins afresh without it.",
 			"%q is unfinished, and %s cannot be read over SSH", op.Summary, unread[0])
 	case r.request.Matches(record):
 		r.resumed = record
@@ -234,7 +236,8 @@ func (r *restoration) resumeOrDecide(
 		// Nothing can be put back, so another repair must not be locked out.
 		return r.decideAfresh(ctx, s, spec.Pause)
 	}
-	return nil, plan.Refuse("Finish it: "+record.Command+". Or abort it: "+r.Hints().CommandLine("etcd restore", "--abort"),
+	abort := r.Hints().CommandLine("etcd restore", "--abort")
+	return nil, plan.Refuse("Finish it: "+record.Command+". Or abort it: "+abort,
 		"%q, begun by %s at %s, is unfinished", op.Summary, record.Actor, record.Started.UTC().Format(time.RFC3339))
 }
 

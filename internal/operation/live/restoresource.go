@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -216,7 +217,37 @@ func (r *restoration) preflight(ctx context.Context, s *cluster.Snapshot, spec *
 			return plan.Refuse("", "cannot rebuild on %s: %v", h.Name, err)
 		}
 	}
-	return cmp.Or(r.checkRoom(s, spec), r.checkAdmin(ctx, spec))
+	return cmp.Or(r.checkRoom(s, spec), r.checkAdmin(ctx, spec), r.checkDecryption(ctx, s, spec))
+}
+
+// checkDecryption tries each apiserver's keys on the data. The decision has compared only their names, and a key that
+// was made anew usually has the old name.
+func (r *restoration) checkDecryption(ctx context.Context, s *cluster.Snapshot, spec *restore.Spec) error {
+	const file = "/encryption.yaml"
+	tried := map[string]bool{"": true}
+	for _, h := range spec.Nodes() {
+		if r.inputs.Database == "" || h.APIServer != restore.Stays {
+			continue
+		}
+		config := observe.DataOf(r.Set, s.Host(h.Name)).EncryptionConfig(ctx)
+		if tried[string(config)] {
+			continue
+		}
+		tried[string(config)] = true
+		own := backup.Host{ControlPlane: true, EncryptionConfig: file}
+		own.Files = []backup.File{{Path: file, Content: config}}
+		found, err := backup.Examine(r.inputs.Database, &backup.Manifest{Hosts: []backup.Host{own}}, s.Time)
+		if err != nil {
+			return err
+		}
+		for _, use := range found.Encryption {
+			if use.Decrypted == 0 && !strings.HasPrefix(use.Key, "kms:") {
+				return plan.Refuse("Put the old key back. An archive of cp-etcd backup holds the old file.",
+					"the key %s on %s is not the one with which the data was encrypted", use.Key, h.Name)
+			}
+		}
+	}
+	return nil
 }
 
 // checkRoom counts one data directory at a time, and for a recovery the copy that it is made from.

@@ -14,6 +14,8 @@ import (
 const (
 	// revisionBump covers a week at 1,500 writes a second.
 	revisionBump = 1_000_000_000
+	// libraryMinor is the release of etcd whose packages make the data directories.
+	libraryMinor = 6
 	// logBytes is the room for a new log: its first segment, and the next, which etcd allocates ahead.
 	logBytes = 2 * 64 << 20
 )
@@ -32,6 +34,7 @@ func minor(version string) (int, bool) {
 func checkVersion(host, server, data string) error {
 	runs, knowsServer := minor(server)
 	wrote, knowsData := minor(data)
+	knowsServer = knowsServer && strings.HasPrefix(strings.TrimPrefix(server, "v"), "3.") // An image can have any tag.
 	if !knowsServer || !knowsData || runs == wrote || runs == wrote+1 {
 		return nil
 	}
@@ -56,7 +59,7 @@ func (v *survey) check(spec *Spec, size int64) error {
 				"%s on %s has expired, so its control plane would not start again", disk.Expired, h.Name)
 		}
 		if h.Member == Stays {
-			err := v.checkMember(v.Host(h.Name), spec.Source.Version, size)
+			err := v.checkMember(v.Host(h.Name), spec.Source, size)
 			if err != nil {
 				return err
 			}
@@ -65,11 +68,15 @@ func (v *survey) check(spec *Spec, size int64) error {
 	return nil
 }
 
-func (v *survey) checkMember(h *cluster.Host, dataVersion string, size int64) error {
+func (v *survey) checkMember(h *cluster.Host, source Source, size int64) error {
 	member := h.Disk.Member
 	if member.ForcesNewCluster {
 		return plan.Refuse("Take that setting out first.",
 			"etcd on %s is set to force a new cluster, and so would evict the other members at every start", h.Name)
+	}
+	if member.Immovable != "" {
+		return plan.Refuse("Mount the disk one level higher, and have the member use a plain directory on it.",
+			"%s on %s is a mount point or a link, so it cannot be kept under another name", member.Immovable, h.Name)
 	}
 	needed := size + size/10 + logBytes
 	if member.Free < needed {
@@ -80,11 +87,14 @@ func (v *survey) checkMember(h *cluster.Host, dataVersion string, size int64) er
 		return plan.Refuse(hint, "%s needs %d MiB beside its present data, and %s has %d MiB free",
 			h.Name, needed>>20, member.DataDir, member.Free>>20)
 	}
+	if source.IsPresentData() {
+		return nil
+	}
 	version := member.Version
 	if e := v.endpointOf(h); e != nil {
 		version = cmp.Or(e.Version, version)
 	}
-	return checkVersion(h.Name, version, dataVersion)
+	return checkVersion(h.Name, version, source.Version)
 }
 
 // minRevision passes the revisions that the members show, and those at which earlier restores began.
@@ -106,6 +116,10 @@ func (v *survey) operation(spec *Spec, summary string, notes ...string) *plan.Op
 	op := &plan.Operation{Summary: summary, Spec: spec, Notes: notes}
 	if v.Balancer != nil {
 		op.LoadBalancerKind = v.Balancer.Kind
+	}
+	if wrote, _ := minor(spec.Source.Version); wrote > libraryMinor {
+		op.AddNote(fmt.Sprintf("The data is of etcd 3.%d, and its new directory is made with the code of 3.%d. "+
+			"Prefer a later kubectl-cp.", wrote, libraryMinor))
 	}
 	var absent []string
 	for _, m := range v.machines {

@@ -46,7 +46,7 @@ func Recover(s *cluster.Snapshot, request Request) (*plan.Operation, error) {
 		return nil, err
 	}
 	spec := v.bind(func(h *cluster.Host) bool { return h == best })
-	spec.Source = Source{Host: best.Name}
+	spec.Source = Source{Host: best.Name, Version: best.Disk.Member.Version}
 	spec.MinRevision = v.minRevision()
 	err = v.check(spec, best.Disk.Member.Size)
 	if err != nil {
@@ -152,7 +152,8 @@ func (v *survey) refuseWithoutSurvivor() error {
 		causes = []string{"none of the hosts that could be read has a member"}
 	}
 	return plan.Refuse("Name every host that is left. If none has data, restore a backup: "+
-		v.Hints.CommandLine("etcd restore", "FILE"), "no member has data to recover from (%s)", strings.Join(causes, "; "))
+		v.Hints.CommandLine("etcd restore", "FILE"),
+		"no member has data to recover from (%s)", strings.Join(causes, "; "))
 }
 
 // checkHarmlessCure refuses while a majority of the voters still have their data, since starting them loses nothing.
@@ -190,7 +191,8 @@ func (v *survey) cure(h *cluster.Host) string {
 	case member.Service:
 		return "run systemctl enable --now etcd, and read journalctl -u etcd if that fails"
 	case member.ManifestMoved:
-		return "move the files in /etc/kubernetes/kubectl-cp-stopped to /etc/kubernetes/manifests, and start the kubelet"
+		return "move the files in /etc/kubernetes/kubectl-cp-stopped to /etc/kubernetes/manifests, " +
+			"and start the kubelet"
 	case !h.Disk.KubeletActive:
 		return "run systemctl start kubelet"
 	}
@@ -213,8 +215,13 @@ func (v *survey) describeChoice(survivors []*cluster.Host) string {
 
 func describeLoss(best *cluster.Host) string {
 	log := best.Disk.Member.Log
-	return fmt.Sprintf("Every write that reached %s is kept. A write that only the other members had is lost: "+
+	text := fmt.Sprintf("Every write that reached %s is kept. A write that only the other members had is lost: "+
 		"any after %s, and perhaps some just before.", best.Name, log.Written.UTC().Format(timeFormat))
+	if log.LastIndex > log.Commit {
+		text += fmt.Sprintf(" Up to %d entries that it had not seen committed take effect too, "+
+			"although their clients may have got an error.", log.LastIndex-log.Commit)
+	}
+	return text
 }
 
 func keptNote(hosts string, member *cluster.MemberDisk, id string) string {

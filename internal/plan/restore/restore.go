@@ -124,22 +124,26 @@ func (v *survey) checkSameCluster(b Backup) error {
 		ours = v.API.CAs
 	}
 	isOurs := func(ca string) bool { return slices.Contains(ours, ca) }
-	isOurMember := func(m cluster.Member) bool {
-		return slices.ContainsFunc(v.reached, func(h *cluster.Host) bool {
-			return cluster.PointsAt(m.PeerURLs, h.Addresses)
-		})
-	}
 	switch {
 	case b.KeptBy != "", slices.ContainsFunc(b.CAs, isOurs):
 		return nil
 	case len(b.CAs) > 0 && cmp.Or(ours...) != "":
 		return plan.Refuse(hint, "%s is another cluster's backup: its CA is %s, and this cluster's is %s",
 			b.Location, b.CAs[0], ours[0])
-	case len(v.reached) > 0 && !slices.ContainsFunc(b.Members, isOurMember):
+	case v.isOfOtherHosts(b):
 		return plan.Refuse(hint, "cannot confirm that %s is this cluster's backup: there is no CA to compare, "+
 			"and none of its members is on these hosts", b.Location)
 	}
 	return nil
+}
+
+// isOfOtherHosts reports whether the cluster has hosts, and none of the backup's members was on one of them.
+func (v *survey) isOfOtherHosts(b Backup) bool {
+	return len(v.reached) > 0 && !slices.ContainsFunc(b.Members, func(m cluster.Member) bool {
+		return slices.ContainsFunc(v.reached, func(h *cluster.Host) bool {
+			return cluster.PointsAt(m.PeerURLs, h.Addresses)
+		})
+	})
 }
 
 func (v *survey) checkFreshHosts(b Backup) error {
@@ -249,6 +253,10 @@ func (v *survey) describeBackup(spec *Spec, b Backup) []string {
 	}
 	notes = append(notes, describeChanges(b.Keys, b.PresentKeys)...)
 	notes = append(notes, b.Warnings...)
+	if v.isOfOtherHosts(b) && v.EtcdOnto == "" {
+		notes = append(notes, "None of its etcd members was on these hosts. If they have not all been replaced since, "+
+			"it is the backup of a clone that has this cluster's CA.")
+	}
 	for _, h := range spec.Nodes() {
 		runs := v.Host(h.Name).Disk.Version
 		has, known := minor(runs)

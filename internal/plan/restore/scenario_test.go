@@ -114,7 +114,9 @@ func (st *story) decide(t *testing.T, verb string, args []string) string {
 }
 
 // decide reads a survivor's database when the command would.
-func decide(c *scenario.Cluster, s *cluster.Snapshot, request restore.Request, b *restore.Backup) (*plan.Operation, error) {
+func decide(
+	c *scenario.Cluster, s *cluster.Snapshot, request restore.Request, b *restore.Backup,
+) (*plan.Operation, error) {
 	if restore.NeedsRoster(s, request) && len(restore.Survivors(s, request)) > 0 {
 		request.Present = new(backupOf(c).Roster)
 	}
@@ -196,6 +198,7 @@ func editDisk(t *testing.T, h *cluster.Host, edit string) {
 		"no-log":  func() { member.Log, member.Size, member.LogError = nil, 0, "it has no data" },
 		"bad-log": func() { member.Log, member.LogError = nil, "the connection was lost" },
 		"free":    func() { member.Free = int64(number) << 20 },
+		"mounted": func() { member.Immovable = value },
 		"force":   func() { member.ForcesNewCluster = true },
 		"staged":  func() { member.Staged = []string{thisRestore} },
 		"swapped": func() { member.RestoredBy, member.Staged, member.Kept = thisRestore, nil, []string{thisRestore} },
@@ -255,7 +258,8 @@ func editBackup(t *testing.T, b *restore.Backup, edit string) {
 			}
 			b.PresentKeys = map[string]int64{
 				"/registry/minions/w1": 50, "/registry/minions/w9": 51, "/registry/persistentvolumes/pv": 52,
-				"/registry/services/specs/new/web": 53, "/registry/leases/kube-node-lease/w9": 54, "compact_rev_key": 55,
+				"/registry/services/specs/new/web": 53, "/registry/leases/kube-node-lease/w9": 54,
+				"compact_rev_key": 55,
 			}
 		},
 	}

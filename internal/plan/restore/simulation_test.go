@@ -229,7 +229,9 @@ func (w *world) Observe(context.Context, operation.View) *cluster.Snapshot {
 	for _, h := range w.hosts {
 		disk := &cluster.Disk{Stopped: !h.started, ControllersRun: h.started}
 		if h.Member != "" {
-			disk.Member = &cluster.MemberDisk{Running: h.started, Staged: idIf(h.staged != ""), Kept: idIf(h.kept != "")}
+			disk.Member = &cluster.MemberDisk{
+				Running: h.started, Staged: idIf(h.staged != ""), Kept: idIf(h.kept != ""),
+			}
 		}
 		if h.data == newData {
 			disk.Member.RestoredBy = w.spec.ID
@@ -239,7 +241,8 @@ func (w *world) Observe(context.Context, operation.View) *cluster.Snapshot {
 		})
 		if h.started && h.data == newData {
 			members := make([]cluster.Member, len(w.spec.Members()))
-			s.Etcd.Endpoints = append(s.Etcd.Endpoints, cluster.Endpoint{Host: h.Name, Answer: ok, Quorum: ok, Members: members})
+			s.Etcd.Endpoints = append(s.Etcd.Endpoints,
+				cluster.Endpoint{Host: h.Name, Answer: ok, Quorum: ok, Members: members})
 		}
 		if h.started && h.APIServer != "" {
 			s.Nodes = append(s.Nodes, cluster.Node{Name: h.Name, APIServer: cluster.Component{Probe: ok}})

@@ -8,6 +8,7 @@ package restore
 
 import (
 	"slices"
+	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 )
@@ -85,6 +86,15 @@ type Spec struct {
 	// ClusterAPI is true if a controller owns the hosts. Pause is false if somebody else has paused it already.
 	ClusterAPI bool `json:"clusterAPI,omitempty"`
 	Pause      bool `json:"pause,omitempty"`
+}
+
+// idFormat sorts by time, and is plain in a file's name.
+const idFormat = "20060102T150405Z"
+
+// Confirmed is the time in ID.
+func (s *Spec) Confirmed() time.Time {
+	confirmed, _ := time.Parse(idFormat, s.ID)
+	return confirmed
 }
 
 // Kind implements [plan.Spec].

@@ -95,7 +95,8 @@ func (v *survey) findCA() error {
 	}
 	if len(ours) == 0 && len(others) > 0 {
 		return plan.Refuse("Check the hosts and --context.",
-			"the hosts and the kubeconfig mean different clusters: the CA on %s is not the kubeconfig's", others[0].Name)
+			"the hosts and the kubeconfig mean different clusters: the CA on %s is not the kubeconfig's",
+			others[0].Name)
 	}
 	for _, h := range ours {
 		if h.CA != ours[0].CA {
@@ -125,7 +126,8 @@ func (v *survey) findHosts() {
 	isNamed := func(h *cluster.Host) bool {
 		stacked := v.isNode(h) && !h.Disk.Member.Service
 		unclaimed := nodes == 0 && !h.Disk.APIServer
-		return stacked || unclaimed || cluster.PointsAt(servers, slices.Concat(h.Addresses, hostsOf(h.Disk.Member.ClientURLs)))
+		addresses := slices.Concat(h.Addresses, hostsOf(h.Disk.Member.ClientURLs))
+		return stacked || unclaimed || cluster.PointsAt(servers, addresses)
 	}
 	var clusters []cluster.ID
 	for i := range v.Hosts {
@@ -231,7 +233,8 @@ func (v *survey) knowsMembers() bool {
 }
 
 func (v *survey) knowsNodes() bool {
-	return v.Observed(cluster.SourceNodes) || v.ControlPlane != nil || v.Present != nil || !v.external && v.knowsMembers()
+	listed := v.Observed(cluster.SourceNodes) || v.ControlPlane != nil || v.Present != nil
+	return listed || !v.external && v.knowsMembers()
 }
 
 // NeedsRoster reports whether only a survivor's database can say which hosts the control plane has.
@@ -334,7 +337,7 @@ func (v *survey) answers(m *machine) bool {
 // bind gives every host that was read a role. keep says whether a member that is not fenced gets the new data.
 func (v *survey) bind(keep func(*cluster.Host) bool) *Spec {
 	spec := &Spec{
-		ID:         v.Time.UTC().Format("20060102T150405Z"),
+		ID:         v.Time.UTC().Format(idFormat),
 		CA:         v.ca,
 		External:   v.external,
 		ClusterAPI: v.Target.Name != "",
