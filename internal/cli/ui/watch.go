@@ -13,7 +13,11 @@ import (
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
-const keptChanges = 200
+const (
+	keptChanges = 200
+	// shownChanges stay on the screen however long the report is. One fault's recovery can take five.
+	shownChanges = 7
+)
 
 // changes describes what differs between two reports. Messages hold ages and sizes that move all
 // the time, so findings are compared by check, subject and severity.
@@ -149,7 +153,7 @@ func (d dashboard) View() tea.View {
 	}
 	lines := strings.Split(drawReport(d.width, d.report, d.wide), "\n")
 	// The verdict and the latest changes matter more than the last findings' hints.
-	room := max(d.height-5, 4)
+	room := max(d.height-2-min(max(len(d.log), 3), shownChanges), 4)
 	if len(lines) > room {
 		lines = append(lines[:room-3], "…", strings.TrimSuffix(verdict(0, d.report), "\n"), "")
 	}
