@@ -9,6 +9,19 @@ LINT  := $(TOOLS)/golangci-lint
 SETUP := lint unit lab e2e
 RUN   ?= .
 SEEDS ?= 1000000
+FUZZTIME ?= 1m
+
+# The parts of make soak, by how their tests' names begin. The last takes every test that no other does.
+PARTS := scale etcd endpoints capi maintenance upgrade restore rest
+TESTS_scale       := Kubeadm|FailuresInMidOperation
+TESTS_etcd        := ExternalEtcd
+TESTS_endpoints   := Kubespray|KubeKey|Keepalived
+TESTS_capi        := ClusterAPI|KilledReplacement|RolloutKinds|Install
+TESTS_maintenance := Maintenance
+TESTS_upgrade     := Upgrade
+TESTS_restore     := Backup|Restore|Recovery
+$(foreach part,$(PARTS),$(eval SOAK_$(part) := -run '^Test($(TESTS_$(part)))'))
+SOAK_rest := -skip '^Test($(subst $() ,|,$(strip $(foreach part,$(PARTS),$(TESTS_$(part))))))'
 
 PREFIX   ?= $(HOME)/.local
 DIST     ?= dist
@@ -16,7 +29,8 @@ IMAGE    ?= localhost/kubectl-cp:dev
 BASE_URL ?= https://example.invalid/kubectl-cp
 RELEASE  := go -C tools/release run . -out $(abspath $(DIST))
 
-.PHONY: build install uninstall dist image setup $(SETUP:%=setup-%) demo test lint unit soak e2e bench docs pictures clean
+.PHONY: build install uninstall dist image setup $(SETUP:%=setup-%) demo test lint unit e2e bench docs pictures clean
+.PHONY: soak soak-sim soak-fuzz $(PARTS:%=soak-%)
 
 # No file is named kubectl-cp: kubectl could never reach it, and `kubectl plugin list` would fail.
 build:
@@ -62,9 +76,16 @@ unit: setup-unit
 	go test ./...
 	go -C test test ./...
 
-soak:
+soak: soak-sim soak-fuzz $(PARTS:%=soak-%)
+
+soak-sim:
 	go -C test test -tags soak -count=1 -timeout 0 -v ./sim -seeds $(SEEDS)
-	LAB_SOAK=1 $(MAKE) e2e
+
+soak-fuzz:
+	tools/fuzz.sh $(FUZZTIME)
+
+$(PARTS:%=soak-%): soak-%: setup-e2e setup-lab
+	LAB_SOAK=1 go -C test test -tags e2e -count=1 -p 1 -timeout 0 -v $(SOAK_$*) ./e2e ./distributions ./balancer
 
 # One package at a time: the lab needs the whole machine.
 e2e: setup-e2e setup-lab

@@ -47,7 +47,7 @@ func TestTheReferenceIsWhatTheCodeSays(t *testing.T) {
 var (
 	// A command line stands in a block or between backticks, up to a comment or a pipe.
 	commandLine = regexp.MustCompile("(?m)(?:^ *|\\$ |`)kubectl cp-([a-z]+)([^`#|>\n]*)")
-	shellWord   = regexp.MustCompile(`"[^"]*"|\S+`)
+	shellWord   = regexp.MustCompile(`"[^"]*"|'[^']*'|\S+`)
 	// Capitals stand for a value of the reader's own.
 	placeholder = regexp.MustCompile(`^(N|NODE|MEMBER|FILE|CLUSTER|HOST|ID)$`)
 	pageLink    = regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]+))?\)`)
@@ -75,7 +75,7 @@ func TestEveryExampleParses(t *testing.T) {
 		for _, match := range commandLine.FindAllStringSubmatch(text, -1) {
 			root, words := (&app{prefix: "kubectl cp-"}).rootCommand(match[1]), shellWord.FindAllString(match[2], -1)
 			for i := range words {
-				words[i] = placeholder.ReplaceAllString(strings.Trim(words[i], `"`), "1")
+				words[i] = placeholder.ReplaceAllString(strings.Trim(words[i], `"'`), "1")
 			}
 			root.InitDefaultHelpFlag()
 			command, flags, err := root.Find(words)
