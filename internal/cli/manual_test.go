@@ -39,7 +39,8 @@ func TestTheReferenceIsWhatTheCodeSays(t *testing.T) {
 			fmt.Fprintf(&page, "\n```\n%s```\n", own.FlagUsagesWrapped(120))
 		}
 	}
-	fmt.Fprintf(&page, "\n## Shared flags\n\nAll but `guard`, `install`, `backup list` and `backup verify` take these.\n"+
+	fmt.Fprintf(&page, "\n## Shared flags\n\n"+
+		"All but `guard`, `install`, `backup list` and `backup verify` take these.\n"+
 		"They take kubectl's connection flags too, as does `guard`.\n\n```\n%s```\n", shared.FlagUsagesWrapped(120))
 	upToDate(t, "../../docs/commands.md", page.String())
 }

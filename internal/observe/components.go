@@ -154,7 +154,8 @@ func (ob *observation) probeAPIServer(ctx context.Context, h *hostInfo) reply {
 		newProbe = ob.apiServerProbe
 	}
 	pod := h.spec(kube.APIServer)
-	attempts := ob.onLoopback(h, ob.tunnelsTo(ctx, h, pod), h.node.APIPort, refusalCounts(pod), kube.APIServer, newProbe)
+	tunnels := ob.tunnelsTo(ctx, h, pod)
+	attempts := ob.onLoopback(h, tunnels, h.node.APIPort, refusalCounts(pod), kube.APIServer, newProbe)
 	var others []hedge.Attempt[reply]
 	if ob.conn != nil && h.object != nil {
 		others = []hedge.Attempt[reply]{ob.byNodeProxy(h, pod, h.node.APIPort, "/readyz"), ob.dialAPIServer(h)}

@@ -39,7 +39,8 @@ func TestAKeyIsRotatedInThreeRuns(t *testing.T) {
 	} {
 		var changes []EncryptionChange
 		for i, keys := range strings.Split(c.before, " ") {
-			changes = append(changes, EncryptionChange{fmt.Sprint("cp", i+1), encryptionFile(keys), encryptionFile(c.after)})
+			node := fmt.Sprint("cp", i+1)
+			changes = append(changes, EncryptionChange{node, encryptionFile(keys), encryptionFile(c.after)})
 		}
 		notes, err := CheckEncryption(changes)
 		got := strings.Join(notes, "")

@@ -210,7 +210,8 @@ func (e *evaluator) checkUnprobedMembers() {
 		return
 	}
 	if e.etcdIsVouchedFor() {
-		e.skip("etcd's member lists, alarms and size", "the cluster allows no etcdctl in its pods; --ssh would read them")
+		e.skip("etcd's member lists, alarms and size",
+			"the cluster allows no etcdctl in its pods; --ssh would read them")
 		return
 	}
 	if len(e.members.Views) == 0 {

@@ -43,69 +43,97 @@ func flag(holds bool) int64 {
 	return 0
 }
 
+// gauges are the metrics of all reports.
+type gauges struct {
+	all                                    []*family
+	verdicts, checked, tolerance, findings *family
+	component, member, size, quota         *family
+	backedUp, storage, expires             *family
+}
+
+func newGauges() *gauges {
+	g := &gauges{}
+	gauge := func(name, help string) *family {
+		g.all = append(g.all, &family{name: "kubectl_cp_" + name, help: help, values: map[string]int64{}})
+		return g.all[len(g.all)-1]
+	}
+	g.verdicts = gauge("status", "1 for the verdict that holds.")
+	g.checked = gauge("checked_timestamp_seconds", "When the control plane was checked.")
+	g.tolerance = gauge("fault_tolerance", "How many more hosts can fail.")
+	g.findings = gauge("findings", "Findings by check and subject.")
+	g.component = gauge("component_up", "Whether a component answered well. Absent when it could not be asked.")
+	g.member = gauge("etcd_member_up", "Whether an etcd member answered well. Absent when it could not be asked.")
+	g.size = gauge("etcd_db_size_bytes", "The size of a member's database.")
+	g.quota = gauge("etcd_quota_bytes", "The size at which a member refuses writes.")
+	g.backedUp = gauge("last_backup_timestamp_seconds", "When the last good backup was taken.")
+	g.storage = gauge("storage_size_bytes", "The size of the database, on another distribution than kubeadm.")
+	g.expires = gauge("certificate_expiry_timestamp_seconds",
+		"When the first of a node's certificates that were read expires.")
+	return g
+}
+
 // metrics writes the text exposition format, without timestamps, which the node exporter refuses.
 func metrics(reports []health.Report) string {
-	var families []*family
-	gauge := func(name, help string) *family {
-		families = append(families, &family{name: "kubectl_cp_" + name, help: help, values: map[string]int64{}})
-		return families[len(families)-1]
-	}
-	var (
-		verdicts  = gauge("status", "1 for the verdict that holds.")
-		checked   = gauge("checked_timestamp_seconds", "When the control plane was checked.")
-		tolerance = gauge("fault_tolerance", "How many more hosts can fail.")
-		findings  = gauge("findings", "Findings by check and subject.")
-		component = gauge("component_up", "Whether a component answered well. Absent when it could not be asked.")
-		member    = gauge("etcd_member_up", "Whether an etcd member answered well. Absent when it could not be asked.")
-		size      = gauge("etcd_db_size_bytes", "The size of a member's database.")
-		quota     = gauge("etcd_quota_bytes", "The size at which a member refuses writes.")
-		backedUp  = gauge("last_backup_timestamp_seconds", "When the last good backup was taken.")
-		storage   = gauge("storage_size_bytes", "The size of the database, on another distribution than kubeadm.")
-		expires   = gauge("certificate_expiry_timestamp_seconds",
-			"When the first of a node's certificates that were read expires.")
-	)
+	g := newGauges()
 	for _, r := range reports {
-		with := func(labels ...string) []string {
-			return append([]string{"cluster", cmp.Or(r.Target.Name, r.Target.Context, r.Target.Server),
-				"namespace", r.Target.Namespace}, labels...)
+		g.addCluster(&r)
+		g.addNodes(&r)
+		g.addMembers(&r)
+	}
+	return exposition(g.all)
+}
+
+// labelsOf puts the cluster's labels before the given names and values.
+func labelsOf(r *health.Report, labels ...string) []string {
+	name := cmp.Or(r.Target.Name, r.Target.Context, r.Target.Server)
+	return append([]string{"cluster", name, "namespace", r.Target.Namespace}, labels...)
+}
+
+func (g *gauges) addCluster(r *health.Report) {
+	for _, s := range []health.Status{health.Healthy, health.Unhealthy, health.Unknown} {
+		g.verdicts.add(flag(r.Status == s), labelsOf(r, "status", string(s))...)
+	}
+	g.checked.add(r.Time.Unix(), labelsOf(r)...)
+	if !toleranceIsHidden(r) {
+		g.tolerance.add(int64(r.FaultTolerance), labelsOf(r)...)
+	}
+	if r.Distribution != nil && r.Distribution.DBSize > 0 {
+		g.storage.add(r.Distribution.DBSize, labelsOf(r)...)
+	}
+	if r.Backups != nil && r.Backups.Last != nil {
+		g.backedUp.add(r.Backups.Last.Time.Unix(), labelsOf(r)...)
+	}
+	for _, f := range r.Findings {
+		g.findings.add(1, labelsOf(r, "check", f.Check, "severity", string(f.Severity), "subject", f.Subject)...)
+	}
+}
+
+func (g *gauges) addNodes(r *health.Report) {
+	for _, n := range r.Nodes {
+		add := func(component string, result health.Result) {
+			g.component.addResult(result, labelsOf(r, "node", n.Name, "component", component)...)
 		}
-		for _, s := range []health.Status{health.Healthy, health.Unhealthy, health.Unknown} {
-			verdicts.add(flag(r.Status == s), with("status", string(s))...)
-		}
-		checked.add(r.Time.Unix(), with()...)
-		if !toleranceIsHidden(&r) {
-			tolerance.add(int64(r.FaultTolerance), with()...)
-		}
-		if r.Distribution != nil && r.Distribution.DBSize > 0 {
-			storage.add(r.Distribution.DBSize, with()...)
-		}
-		if r.Backups != nil && r.Backups.Last != nil {
-			backedUp.add(r.Backups.Last.Time.Unix(), with()...)
-		}
-		for _, f := range r.Findings {
-			findings.add(1, with("check", f.Check, "severity", string(f.Severity), "subject", f.Subject)...)
-		}
-		for _, n := range r.Nodes {
-			component.addResult(n.APIServer, with("node", n.Name, "component", "kube-apiserver")...)
-			component.addResult(n.ControllerManager, with("node", n.Name, "component", "kube-controller-manager")...)
-			component.addResult(n.Scheduler, with("node", n.Name, "component", "kube-scheduler")...)
-			component.addResult(n.Kubelet, with("node", n.Name, "component", "kubelet")...)
-			if n.Certificate != nil {
-				expires.add(n.Certificate.NotAfter.Unix(), with("node", n.Name)...)
-			}
-		}
-		for _, m := range r.Etcd.Members {
-			labels := []string{"member", cmp.Or(m.Host, m.Name), "id", m.ID.String()}
-			member.addResult(m.Result, with(labels...)...)
-			if m.DBSize > 0 {
-				size.add(m.DBSize, with(labels...)...)
-			}
-			if m.Quota > 0 && !m.QuotaGuessed {
-				quota.add(m.Quota, with(labels...)...)
-			}
+		add("kube-apiserver", n.APIServer)
+		add("kube-controller-manager", n.ControllerManager)
+		add("kube-scheduler", n.Scheduler)
+		add("kubelet", n.Kubelet)
+		if n.Certificate != nil {
+			g.expires.add(n.Certificate.NotAfter.Unix(), labelsOf(r, "node", n.Name)...)
 		}
 	}
-	return exposition(families)
+}
+
+func (g *gauges) addMembers(r *health.Report) {
+	for _, m := range r.Etcd.Members {
+		labels := labelsOf(r, "member", cmp.Or(m.Host, m.Name), "id", m.ID.String())
+		g.member.addResult(m.Result, labels...)
+		if m.DBSize > 0 {
+			g.size.add(m.DBSize, labels...)
+		}
+		if m.Quota > 0 && !m.QuotaGuessed {
+			g.quota.add(m.Quota, labels...)
+		}
+	}
 }
 
 func exposition(families []*family) string {

@@ -87,7 +87,8 @@ func TestAValueStaysText(t *testing.T) {
 }
 
 func auditChange() (set, unset cluster.ComponentChange) {
-	set = ofAPIServer(flagOf("audit-log-path", "/var/log/audit/api.log"), flagOf("audit-policy-file", "/etc/audit.yaml"))
+	set = ofAPIServer(flagOf("audit-log-path", "/var/log/audit/api.log"),
+		flagOf("audit-policy-file", "/etc/audit.yaml"))
 	set.Mounts = []cluster.Mount{{Path: "/etc/audit.yaml"}, {Path: "/var/log/audit", Writable: true}}
 	return set, ofAPIServer(flagOf("audit-log-path"), flagOf("audit-policy-file"))
 }
@@ -112,7 +113,8 @@ func TestMountsComeAndGoWithTheirFlags(t *testing.T) {
 func TestWhatCannotBeEditedIsRefused(t *testing.T) {
 	logInPKI := ofAPIServer()
 	logInPKI.Mounts = []cluster.Mount{{Path: "/pki/log", Writable: true}}
-	wrapped := strings.Replace(editedManifest, "- kube-apiserver\n", "- sh\n    - -c\n    - exec /bin/kube-apiserver\n", 1)
+	wrapped := strings.Replace(editedManifest, "- kube-apiserver\n",
+		"- sh\n    - -c\n    - exec /bin/kube-apiserver\n", 1)
 	for want, manifest := range map[string]string{
 		"read-only": editedManifest, "does not run kube-apiserver directly": wrapped, "no container": "kind: Pod",
 	} {

@@ -14,5 +14,6 @@ func TestTheAlertsNameOnlyMetricsThatAreEmitted(t *testing.T) {
 	m.uncovered.WithLabelValues("shop").Set(1)
 	page := httptest.NewRecorder()
 	m.handler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
-	alerttest.Emitted(t, alerttest.Rules(t, "../../../deploy/alerts/rules.yaml")["kubectl-cp-guard"], page.Body.String())
+	rules := alerttest.Rules(t, "../../../deploy/alerts/rules.yaml")
+	alerttest.Emitted(t, rules["kubectl-cp-guard"], page.Body.String())
 }

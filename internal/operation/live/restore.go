@@ -75,7 +75,7 @@ func (c *Cluster) Restore(ctx context.Context, request operation.Request, option
 	request.Decide = r.decide
 	request.RecordOnHosts, request.Resumable = true, true
 	request.Lock = operation.NoLock
-	if c.Set.Cluster != nil { // Its lock is in the management cluster, which stays up.
+	if c.Cluster != nil { // Its lock is in the management cluster, which stays up.
 		request.Lock = operation.BestEffort
 	}
 	runner := c.runner(action.Options{Settings: options.Settings, Restore: r.inputs})
@@ -91,10 +91,10 @@ func (c *Cluster) Restore(ctx context.Context, request operation.Request, option
 
 // findMachines makes a Cluster's control-plane Machines the hosts, since its own API may be down.
 func (c *Cluster) findMachines(ctx context.Context) error {
-	if c.Set.Cluster == nil {
+	if c.Cluster == nil {
 		return c.FindHosts(ctx)
 	}
-	state, err := c.Set.Cluster.Read(ctx)
+	state, err := c.Cluster.Read(ctx)
 	if err != nil {
 		return err
 	}

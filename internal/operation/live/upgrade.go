@@ -160,11 +160,11 @@ func (c *Cluster) tellInstaller(config *kubeadm.Config, r upgrade.Request) []str
 func (c *Cluster) upgradeMachines(
 	ctx context.Context, s *cluster.Snapshot, survey upgrade.Survey, r upgrade.Request, o UpgradeOptions,
 ) (*plan.Operation, error) {
-	if c.Set.Cluster == nil || s.ControlPlane == nil {
+	if c.Cluster == nil || s.ControlPlane == nil {
 		return nil, plan.Refuse("For a kubeadm cluster, give --ssh or -i FILE.",
 			"no KubeadmControlPlane manages its control plane")
 	}
-	owners, err := c.Set.Cluster.VersionOwners(ctx)
+	owners, err := c.Cluster.VersionOwners(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -183,7 +183,7 @@ func (c *Cluster) upgradeMachines(
 	op.Readiness = report
 	for _, owner := range owners {
 		if template := request.TemplateFor(owner); template != "" {
-			if err := c.Set.Cluster.CheckTemplate(ctx, owner, template); err != nil {
+			if err := c.Cluster.CheckTemplate(ctx, owner, template); err != nil {
 				return nil, plan.Refuse("Copy the present template, and give the copy the new image.", "%v", err)
 			}
 		}

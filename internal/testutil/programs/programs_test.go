@@ -15,7 +15,8 @@ func TestSetupInstallsEveryProgramThatATestNeeds(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	call, quoted := regexp.MustCompile(`\b(?:programs\.Need|need)\(\w+((?:, "[^"]+")+)\)`), regexp.MustCompile(`"(.+?)"`)
+	call := regexp.MustCompile(`\b(?:programs\.Need|need)\(\w+((?:, "[^"]+")+)\)`)
+	quoted := regexp.MustCompile(`"(.+?)"`)
 	found := 0
 	err = fs.WalkDir(repository, ".", func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") {
