@@ -39,8 +39,24 @@ func (ob *observation) probeService(ctx context.Context) *cluster.KubernetesServ
 	if service != nil {
 		service.Unreachable = ob.unreachableAmong(ctx, service)
 		service.OtherPort = ob.closedAt(ctx, service.Port)
+		service.Etcdctl = ob.etcdctlInPod()
 	}
 	return service
+}
+
+func (ob *observation) etcdctlInPod() []string {
+	h := ob.findHost(func(h *hostInfo) bool { return kube.Flag(h.pods[kube.Etcd], "cert-file") != "" })
+	if h == nil {
+		return nil
+	}
+	pod := h.pods[kube.Etcd]
+	return []string{
+		pod.Name,
+		"--endpoints=" + ownEndpoint(h).url,
+		"--cacert=" + kube.Flag(pod, "trusted-ca-file"),
+		"--cert=" + kube.Flag(pod, "cert-file"),
+		"--key=" + kube.Flag(pod, "key-file"),
+	}
 }
 
 // closedAt names the nodes with a ready apiserver on another port, unless a proxy there has this one.

@@ -94,6 +94,8 @@ type KubernetesService struct {
 	Unreachable []string `json:"unreachable,omitempty"`
 	// OtherPort names the nodes whose apiservers have another port, and on which nothing listens on Port.
 	OtherPort []string `json:"otherPort,omitempty"`
+	// Etcdctl is the pod in kube-system in which etcdctl can remove an address, followed by its flags.
+	Etcdctl []string `json:"etcdctl,omitempty"`
 }
 
 // Heartbeats is the workers' Leases, or in a large cluster a sample of them.

@@ -82,13 +82,11 @@ func (e *evaluator) areDead(strays []string) bool {
 
 func (e *evaluator) reportStrays(strays []string) {
 	remove := "etcdctl del " + ShellQuote("/registry/masterleases/"+strays[0])
-	for _, node := range e.Nodes {
-		if node.EtcdPod != nil {
-			const pki = " /etc/kubernetes/pki/etcd/"
-			remove = e.kubectl("-n kube-system exec " + ShellQuote(node.EtcdPod.Name) + " -- " + remove +
-				" --cacert" + pki + "ca.crt --cert" + pki + "peer.crt --key" + pki + "peer.key")
-			break
+	if inPod := e.Serving.Service.Etcdctl; len(inPod) > 0 {
+		for _, flag := range inPod[1:] {
+			remove += " " + ShellQuote(flag)
 		}
+		remove = e.kubectl("-n kube-system exec " + ShellQuote(inPod[0]) + " -- " + remove)
 	}
 	e.reportService(subjectAPI, "lists "+list(strays)+", where no apiserver runs", e.shareFails(len(strays)),
 		"Delete its entry in etcd, as is needed after a restore: "+remove)

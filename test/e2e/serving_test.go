@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -12,12 +13,14 @@ import (
 
 // TestServing makes the states in which every process is up and users suffer, and those that only look wrong.
 func TestServing(t *testing.T) {
-	soakOnly(t)
 	r := shared(t, lab.Kubeadm)
 	r.step("a role without the optional rights", optionalRightsAreOptional)
 	r.tryStates(webhookForWorkloads(), staleEndpoint(), narrowWebhookDown(), urlWebhookDown(), policyWithoutParams(),
 		aggregatedAPIDown())
-	r.tryStates(schedulersExpired(), ownServiceAccountKey(), kubeletsForbid(), ownEncryptionKey())
+	r.step("keys and credentials", func(r rig) {
+		soakOnly(r)
+		r.tryStates(schedulersExpired(), ownServiceAccountKey(), kubeletsForbid(), ownEncryptionKey())
+	})
 	r.step("unusual", func(r rig) {
 		soakOnly(r)
 		r.tryStates(boundToNode(), hardened(), otherPorts(), strictPolicy(), failOpenWebhookDown())
@@ -92,7 +95,8 @@ func webhookForWorkloads() state {
 		alone: "Unhealthy admission.webhook@policy-engine",
 		names: "default/policy-engine does not exist",
 		also: func(r rig) {
-			r.kubectl("cp-scale --replicas 2 --remove cp3 --dry-run"+r.inventory()).says(1, "would not come back")
+			hosts := r.hosts("cp5 cp4 cp3 cp2 cp1", "w1 w2", "")
+			r.kubectl("cp-scale --replicas 2 --allow-even --remove cp3 --dry-run"+hosts).says(1, "would not come back")
 			r.kubectl("cp-etcd defrag --dry-run" + r.inventory()).exits(0)
 		},
 	}, webhook("Validating", "policy-engine", "Fail", missingService,
@@ -154,10 +158,22 @@ func staleEndpoint() state {
 		alone: "Unhealthy service.endpoints@api",
 		names: "10.77.0.99",
 		make: func(r rig) {
-			const endpoints = `k8s\000\012\017\012\002v1\022\011Endpoints\022\020\022\016\012\014\012\01210.77.0.99`
-			r.on("cp1", "printf '"+endpoints+"' | "+localEtcdctl+" put "+key)
+			const endpoints = "k8s\x00\x0a\x0f\x0a\x02v1\x12\x09Endpoints\x12\x10\x12\x0e\x0a\x0c\x0a\x0a10.77.0.99"
+			flags := strings.Fields(strings.ReplaceAll(r.etcdAccess().certificates, "--etcd-", "--"))
+			put := r.lab.Command(context.Background(), "etcdctl",
+				append(flags, "--endpoints", r.lab.Host("cp1").Address+":2379", "put", key)...)
+			put.Stdin = strings.NewReader(endpoints) // An argument cannot hold a NUL.
+			r.must(put.Run())
 		},
-		mend: func(r rig) { r.on("cp1", localEtcdctl+" del "+key) },
+		also: func(r rig) { // The finding's own command is the repair.
+			report, _ := r.report("")
+			for _, finding := range report.Findings {
+				if _, command, found := strings.Cut(finding.Hint, "after a restore: kubectl "); found {
+					r.equal("keys deleted", r.get(command), 1)
+				}
+			}
+		},
+		mend: func(r rig) { r.etcdctl(r.etcdAccess(), "cp1", "del", key) },
 	}
 }
 

@@ -12,11 +12,7 @@ import (
 
 // These are the states of TestServing that are made on the hosts.
 
-const (
-	localEtcdctl = "etcdctl --cacert " + pkiDir + "etcd/ca.crt --cert " + pkiDir + "etcd/peer.crt --key " + pkiDir +
-		"etcd/peer.key"
-	kubeletDropIn = "/etc/kubelet.conf.d/state.conf"
-)
+const kubeletDropIn = "/etc/kubelet.conf.d/state.conf"
 
 func controlPlaneHosts() []string { return []string{"cp1", "cp2", "cp3"} }
 
@@ -78,7 +74,7 @@ func ownEncryptionKey() state {
 			r.succeedsWithin(2*time.Minute, "create secret generic sealed --from-literal a=b"+r.directly("cp3"))
 		},
 		mend: func(r rig) {
-			r.on("cp1", localEtcdctl+" del /registry/secrets/default/sealed")
+			r.etcdctl(r.etcdAccess(), "cp1", "del", "/registry/secrets/default/sealed")
 			restores(processes, "cp3")(r)
 		},
 	}
@@ -144,7 +140,7 @@ func (r rig) configureKubelet(host, settings string) {
 }
 
 func hardened() state {
-	const authentication = pkiDir + "authentication.yaml"
+	const authentication = "/etc/kubernetes/ssl/authentication.yaml" // The pod mounts this directory, and not its link.
 	return state{
 		name:  "hardened",
 		alone: "Healthy config.peers@cp3",

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
@@ -42,12 +43,13 @@ func (r rig) tryStates(states ...state) {
 			for _, s := range slices.Backward(states) {
 				s.mend(r)
 			}
-			r.allDiagnose([]string{"", r.inventory()}, "Healthy")
+			r.settlesOn("", "Healthy")
+			r.settlesOn(r.inventory(), "Healthy")
 		})
 		for _, s := range states {
 			s.make(r)
 		}
-		reports := []health.Report{r.diagnoses("", together(alone)), r.diagnoses(r.inventory(), together(withSSH))}
+		reports := []health.Report{r.settlesOn("", together(alone)), r.settlesOn(r.inventory(), together(withSSH))}
 		r.kubectl("cp-health").logged()
 		for i, s := range states {
 			r.isNamed(s.names, alone[i], reports[0])
@@ -57,6 +59,24 @@ func (r rig) tryStates(states ...state) {
 			}
 		}
 	})
+}
+
+// settlesOn is diagnoses, but for the warnings of a crash loop. The states kill processes, and a third kill in one
+// lab would hold the test up for the two minutes that such a warning lasts.
+func (r rig) settlesOn(args, want string) (report health.Report) {
+	r.Helper()
+	r.eventually(3*time.Minute, func() error {
+		var p *process
+		report, p = r.report(args)
+		report.Findings = slices.DeleteFunc(report.Findings, func(f health.Finding) bool {
+			return f.Check == health.CheckComponentCrashLoop && f.Severity == health.SeverityWarning
+		})
+		if summary(report) != want {
+			return fmt.Errorf("%s says %q, want %q\n%+v", p.line, summary(report), want, report.Findings)
+		}
+		return nil
+	})
+	return report
 }
 
 // together is the summary of a cluster that is in several states at once.

@@ -81,6 +81,7 @@ func servingDetails() map[string]func(lineContext) {
 
 func thorough(v lineContext) {
 	service := &cluster.KubernetesService{Port: 6443, Changed: Now().Add(-time.Hour)}
+	service.Etcdctl = []string{"etcd-cp1", "--cacert=/etc/kubernetes/ssl/etcd/ca.crt"}
 	v.Serving = &cluster.Serving{
 		Aggregated: []cluster.AggregatedAPI{{Name: metricsAPI, Namespace: "kube-system", Service: "metrics-server"}},
 		Service:    service,
