@@ -35,21 +35,22 @@ func upgradeHandlers() map[plan.Action]handler {
 		day = 24 * time.Hour
 	)
 	return map[plan.Action]handler{
-		plan.FetchPrograms:    {day, task.fetchPrograms},
-		plan.FetchImages:      {day, task.fetchImages},
-		plan.CheckUpgrade:     {day, task.checkUpgrade},
-		plan.EndUpgrade:       {day, task.endUpgrade},
-		plan.UpgradeMember:    {long, task.upgradeMember},
-		plan.RevertMember:     {long, task.revertMember},
-		plan.InstallManifests: {long, task.installManifests},
-		plan.RevertManifests:  {long, task.revertManifests},
-		plan.VerifyManifests:  {brief, task.verifyManifests},
-		plan.RunKubeadm:       {long, task.runKubeadm},
-		plan.UpgradeKubelet:   {long, task.upgradeKubelet},
-		plan.RevertKubelet:    {long, task.revertKubelet},
-		plan.UpgradeAddon:     {long, task.upgradeAddon},
-		plan.EndRound:         {brief, task.endRound},
-		plan.EditOwner:        {brief, task.editOwner},
+		plan.FetchPrograms:         {day, task.fetchPrograms},
+		plan.FetchImages:           {day, task.fetchImages},
+		plan.CheckUpgrade:          {day, task.checkUpgrade},
+		plan.EndUpgrade:            {day, task.endUpgrade},
+		plan.UpgradeMember:         {long, task.upgradeMember},
+		plan.RevertMember:          {long, task.revertMember},
+		plan.InstallManifests:      {long, task.installManifests},
+		plan.RevertManifests:       {long, task.revertManifests},
+		plan.VerifyManifests:       {brief, task.verifyManifests},
+		plan.RunKubeadm:            {long, task.runKubeadm},
+		plan.UpgradeKubelet:        {long, task.upgradeKubelet},
+		plan.UpgradeKubeletAndPods: {long, task.upgradeKubeletAndPods},
+		plan.RevertKubelet:         {long, task.revertKubelet},
+		plan.UpgradeAddon:          {long, task.upgradeAddon},
+		plan.EndRound:              {brief, task.endRound},
+		plan.EditOwner:             {brief, task.editOwner},
 	}
 }
 

@@ -1,6 +1,7 @@
 package action
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -181,12 +182,21 @@ func (t task) runKubeadm(ctx context.Context) error {
 	return t.kubeadmOn(*t.target).Apply(ctx, t.API.Conn(), t.target.Name == params[plan.UpgradeParams](t).Lead.Name)
 }
 
+func (t task) upgradeKubeletAndPods(ctx context.Context) error {
+	defer t.Reconnect()
+	err := t.upgradeKubelet(ctx)
+	return cmp.Or(err, t.awaitAPI(ctx))
+}
+
 func (t task) upgradeKubelet(ctx context.Context) error {
 	p, stage := params[plan.UpgradeParams](t), t.stageOn(*t.target)
 	// This comes before the packages too, since it keeps the old program, which a package manager would not.
 	err := stage.Replace(ctx, programs.Kubernetes())
 	if err == nil && p.Packages {
 		err = asStartError(stage.InstallPackages(ctx, p.Version))
+	}
+	if err == nil && t.step.Action == plan.UpgradeKubeletAndPods {
+		err = kubeadm.EndStaticPods(ctx, t.host(), !t.snapshot.Etcd.External)
 	}
 	if err == nil {
 		err = asStartError(stage.Restart(ctx, "kubelet"))

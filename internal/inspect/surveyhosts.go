@@ -5,7 +5,6 @@ import (
 	_ "embed" // For the script.
 	"encoding/json"
 	"maps"
-	"net/url"
 	"path"
 	"slices"
 	"strconv"
@@ -93,7 +92,6 @@ func (s *hostSurvey) read(
 	}
 	kubelet, err := s.readKubelet(ctx, found, t)
 	if err == nil && !t.Worker {
-		found.LocalKubelet = s.usesOwnAPIServer(ctx, t)
 		if err := s.readEdits(ctx, found, t); err != nil {
 			found.EditsUnread = err.Error()
 		}
@@ -187,24 +185,6 @@ func (s *hostSurvey) readEdits(ctx context.Context, found *upgrade.Host, t plan.
 		found.Edits[component] = nodetemplate.Revision{Base: base[component], Current: pod, InexactBase: !exact}.Edits()
 	}
 	return nil
-}
-
-// usesOwnAPIServer is false where it cannot tell, which only makes the kubelet wait for the other apiservers.
-func (s *hostSurvey) usesOwnAPIServer(ctx context.Context, t plan.Target) bool {
-	facts, node := s.Clients.Facts(t.Name), s.Snapshot.Node(t.Name)
-	if facts == nil || node == nil {
-		return false
-	}
-	server, err := url.Parse(facts.KubeletServer)
-	if err != nil || server.Port() != strconv.Itoa(node.APIPort) {
-		return false
-	}
-	question := "resolve=" + server.Hostname()
-	answers, err := Ask(ctx, s.SSH(t), question)
-	// The host's other addresses may include a virtual IP, which can move.
-	own := []string{t.Address, kube.Flag(facts.StaticPod(kube.APIServer), "advertise-address")}
-	isOther := func(address string) bool { return !IsLoopback(address) && !slices.Contains(own, address) }
-	return err == nil && len(answers[question]) > 0 && !slices.ContainsFunc(answers[question], isOther)
 }
 
 // UpgradeSettings are the user's choices for an upgrade that a later run may change.

@@ -25,6 +25,9 @@ const (
 	VerifyManifests  Action = "verify-manifests"
 	RunKubeadm       Action = "kubeadm-upgrade"
 	UpgradeAddon     Action = "upgrade-addon"
+	// UpgradeKubeletAndPods is UpgradeKubelet for a new minor release on a control-plane node. Such a kubelet computes
+	// other IDs for the static pods, and so replaces them all, with a second's grace.
+	UpgradeKubeletAndPods Action = "upgrade-kubelet-and-pods"
 )
 
 // EndRound changes only the record: see [Status.ForgetTurns].
@@ -39,6 +42,8 @@ func (a Action) upgradeEffects() (effects Effects, known bool) {
 		return RestartsMember, true
 	case InstallManifests, RevertManifests:
 		return RestartsAPIServer, true
+	case UpgradeKubeletAndPods:
+		return RestartsMember | RestartsAPIServer, true
 	case EditOwner:
 		return DeletesMachines, true
 	case FetchPrograms, FetchImages, CheckUpgrade, EndUpgrade, EndRound,
@@ -58,10 +63,10 @@ func (a Action) upgradeUndoes() []Action {
 		return []Action{RevertManifests}
 	case RevertManifests:
 		return []Action{InstallManifests, VerifyManifests, RestartFailed}
-	case UpgradeKubelet:
+	case UpgradeKubelet, UpgradeKubeletAndPods:
 		return []Action{RevertKubelet}
 	case RevertKubelet:
-		return []Action{RunKubeadm, UpgradeKubelet, VerifyNode}
+		return []Action{RunKubeadm, UpgradeKubelet, UpgradeKubeletAndPods, VerifyNode}
 	}
 	return nil
 }

@@ -141,7 +141,7 @@ func (w *world) decideUpgrade(s *cluster.Snapshot) (*plan.Operation, error) {
 	add := func(name string) {
 		v := u.versions[name]
 		survey.Nodes = append(survey.Nodes, upgrade.NodeInfo{Name: name, Kubelet: v.kubelet, OS: "linux", Ready: true})
-		survey.Hosts = append(survey.Hosts, upgrade.Host{Name: name, FreeBytes: -1, LocalKubelet: !v.remoteKubelet})
+		survey.Hosts = append(survey.Hosts, upgrade.Host{Name: name, FreeBytes: -1})
 	}
 	for _, node := range s.Nodes {
 		t := plan.Bind(s, node.Name)
@@ -184,6 +184,7 @@ func (t task) upgradeStep() (isUpgrade bool, err error) {
 		plan.InstallManifests: t.swapManifests, plan.RevertManifests: t.swapManifests,
 		plan.StartAPIServer: t.startUpgraded, plan.VerifyManifests: t.verifyManifests,
 		plan.RunKubeadm: t.runKubeadm, plan.UpgradeKubelet: t.swapKubelet, plan.RevertKubelet: t.swapKubelet,
+		plan.UpgradeKubeletAndPods: t.swapKubelet,
 	}[t.Action]
 	switch {
 	case handler == nil:
@@ -303,10 +304,15 @@ func (t task) runKubeadm() error {
 // swapKubelet never takes a kubelet back, since here every new one works.
 func (t task) swapKubelet() error {
 	v := t.upgrading.versions[t.Target.Name]
-	if t.Action == plan.UpgradeKubelet && v.kubelet != newKubernetes {
+	if t.Action != plan.RevertKubelet && v.kubelet != newKubernetes {
 		t.requirePrepared(plan.FetchPrograms, plan.CheckUpgrade)
 		t.require(t.on == nil || t.on.node == nil || t.on.node.cordoned, "%s comes on a node that takes pods", t.Key())
 		v.kubelet = newKubernetes
+		if !t.Target.Worker { // A kubelet of another minor release restarts the static pods.
+			t.checkOthersAreWell()
+			t.checkInterruption()
+			t.interrupt(10 * time.Second)
+		}
 	}
 	return nil
 }

@@ -10,7 +10,10 @@ func TestUpgradeSeeds(t *testing.T) {
 			t.Fatalf("%v\nTo play it again: go -C test test ./sim -run TestUpgradeSeeds -first %d -seeds 5", err, seed)
 		}
 	}
-	wanted := []string{"step: upgrade-kubelet", "step: revert-manifests", "step: edit-owner", "fault: crash"}
+	wanted := []string{
+		"step: upgrade-kubelet", "step: upgrade-kubelet-and-pods", "step: revert-manifests", "step: edit-owner",
+		"fault: crash",
+	}
 	for _, name := range wanted {
 		if tally[name] == 0 && count >= 200 {
 			t.Errorf("no seed met %q", name)

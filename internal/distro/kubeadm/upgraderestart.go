@@ -10,8 +10,12 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 )
 
-//go:embed memberstart.sh
-var memberStartScript string
+var (
+	//go:embed memberstart.sh
+	memberStartScript string
+	//go:embed endpods.sh
+	endPodsScript string
+)
 
 // ErrMemberCrashLoop means that a stacked member will not start, however long the wait.
 var ErrMemberCrashLoop = errors.New("etcd exits whenever it starts")
@@ -29,6 +33,16 @@ func RunningAPIServer(ctx context.Context, h host.Verified) (APIServer, error) {
 
 // NoAPIServer is for a change that turns out to stop none.
 func NoAPIServer(h host.Verified) APIServer { return APIServer{host: h, only: " "} }
+
+// EndStaticPods ends the components that still run, in good order, for a new kubelet to start them again.
+func EndStaticPods(ctx context.Context, h host.Verified, withEtcd bool) error {
+	member := ""
+	if withEtcd {
+		member = "etcd"
+	}
+	_, err := h.Change(ctx, host.Command{Script: componentsScript + endPodsScript, Args: []string{member}})
+	return err
+}
 
 // MemberStartup follows the kubelet as it replaces a stacked member's process.
 type MemberStartup struct {

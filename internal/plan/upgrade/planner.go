@@ -49,7 +49,7 @@ func (p planner) rounds() []round {
 	for _, node := range p.spec.Nodes {
 		controlPlane.turns = append(controlPlane.turns, p.nodeTurn(node))
 		if node.KubeletLater {
-			kubelets.turns = append(kubelets.turns, p.withKubelet(plan.Turn{Target: node.Target}))
+			kubelets.turns = append(kubelets.turns, p.kubeletTurn(node.Target))
 		}
 	}
 	workers := round{name: roundWorkers, title: "every worker"}
@@ -94,7 +94,8 @@ func (p planner) Remaining() ([]plan.Step, error) {
 		steps = append(append(steps, p.NotDone(r.then)...), r.end())
 	}
 	steps = append(steps, p.NotDone([]plan.Step{p.onAll(plan.EndUpgrade, "Delete what was fetched onto the hosts")})...)
-	return plan.ThenVerify(steps, "Verify that the control plane is healthy", plan.Problem(p.Report.Blockers())), nil
+	problem := cmp.Or(plan.Problem(p.Report.Blockers()), p.unreported())
+	return plan.ThenVerify(steps, "Verify that the control plane is healthy", problem), nil
 }
 
 func (r round) end() plan.Step {
@@ -194,7 +195,7 @@ func (p planner) gateSkew(step plan.Step) error {
 	}
 	allowed := 1
 	switch {
-	case step.Action == plan.UpgradeKubelet && p.reachesEveryAPIServer(*step.Target):
+	case step.Action == plan.UpgradeKubeletAndPods, step.Action == plan.UpgradeKubelet && step.Target.Worker:
 		allowed = 0
 	case step.Action != plan.InstallManifests:
 		return nil
@@ -207,12 +208,6 @@ func (p planner) gateSkew(step plan.Step) error {
 		}
 	}
 	return nil
-}
-
-func (p planner) reachesEveryAPIServer(t plan.Target) bool {
-	return t.Worker || slices.ContainsFunc(p.spec.Nodes, func(n Node) bool {
-		return n.Target.Name == t.Name && n.KubeletLater
-	})
 }
 
 func (p planner) Rollback() []plan.Step {
@@ -267,6 +262,7 @@ func (p planner) partsDone(t plan.Target) string {
 		{plan.InstallManifests, "the new control plane"},
 		{plan.RunKubeadm, "the new kubelet configuration"},
 		{plan.UpgradeKubelet, "the new kubelet"},
+		{plan.UpgradeKubeletAndPods, "the new kubelet"},
 	} {
 		if p.Done(part.action, t.Name) {
 			parts = append(parts, part.text)

@@ -142,7 +142,7 @@ func (w *world) survey(s *cluster.Snapshot) upgrade.Survey {
 }
 
 func (w *world) host(name string) upgrade.Host {
-	h := upgrade.Host{Name: name, PackageManager: "apt", FreeBytes: 10 << 30, LocalKubelet: true}
+	h := upgrade.Host{Name: name, PackageManager: "apt", FreeBytes: 10 << 30}
 	for _, fact := range w.facts[name] {
 		switch fact {
 		case "unread":
@@ -155,8 +155,6 @@ func (w *world) host(name string) upgrade.Host {
 			h.PackageManager = ""
 		case "edited":
 			h.Edits = map[string][]string{"kube-apiserver": {"--audit-log-path"}}
-		case "remote-kubelet":
-			h.LocalKubelet = false
 		}
 	}
 	return h

@@ -46,7 +46,8 @@ type Node struct {
 	Member    bool        `json:"member,omitempty"`
 	Manifests bool        `json:"manifests,omitempty"`
 	Kubelet   bool        `json:"kubelet,omitempty"`
-	// KubeletLater is true if its kubelet can reach the other apiservers too, and so must wait for all of them.
+	// KubeletLater is true if its kubelet gets a new minor release. That may not be ahead of any apiserver, and
+	// restarts the static pods, so it has a turn of its own.
 	KubeletLater bool `json:"kubeletLater,omitempty"`
 }
 
@@ -121,7 +122,7 @@ func (spec *Spec) addNodes(s *cluster.Snapshot, survey Survey, targets []plan.Ta
 	etcd := etcdTarget(r, survey, s.Etcd.External)
 	spec.StackedEtcd = etcd
 	membership := s.Membership()
-	for i, t := range targets {
+	for _, t := range targets {
 		seen := s.Node(t.Name)
 		tags := []string{tagOf(seen.APIServer), tagOf(seen.ControllerManager), tagOf(seen.Scheduler)}
 		node := Node{Target: t}
@@ -131,8 +132,7 @@ func (spec *Spec) addNodes(s *cluster.Snapshot, survey Survey, targets []plan.Ta
 		}
 		// Only the new kubeadm knows which patch release of etcd goes with the new manifests.
 		node.Member = !s.Etcd.External && (node.Manifests || isOlder(memberVersion(t.MemberIn(membership)), etcd))
-		isNewMinor := minorsBehind(seen.KubeletVersion, r.To) > 0
-		node.KubeletLater = node.Kubelet && isNewMinor && !survey.host(t.Name).LocalKubelet && i < len(targets)-1
+		node.KubeletLater = node.Kubelet && minorsBehind(seen.KubeletVersion, r.To) > 0
 		if node.Member || node.Manifests || node.Kubelet {
 			spec.Nodes = append(spec.Nodes, node)
 		}

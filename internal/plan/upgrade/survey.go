@@ -109,8 +109,6 @@ type Host struct {
 	CgroupV1, KeepsCgroupV1 bool
 	// FreeBytes is negative if it is not known.
 	FreeBytes int64
-	// LocalKubelet is true if its kubelet reaches no apiserver but its own.
-	LocalKubelet bool
 	// Edits names, by component, what kubeadm would not write. EditsUnread says why that is not known.
 	Edits       map[string][]string
 	EditsUnread string

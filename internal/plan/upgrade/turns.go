@@ -61,7 +61,7 @@ func (p planner) nodeTurn(node Node) plan.Turn {
 		turn.Work = append(turn.Work,
 			p.do(plan.InstallManifests, t, "Put the manifests of "+p.spec.To+" in place on %s"))
 		verify := p.do(plan.VerifyManifests, t, "Verify that the control plane on %s runs "+p.spec.To)
-		verify.Waiting = ManifestsProblem(p.Node(t.Name), p.spec.To)
+		verify.Waiting = p.startProblem(t)
 		turn.After = []plan.Step{verify.Within(manifestsTimeout)}
 		turn.Undo = append(turn.Undo, p.revertManifests(t)...)
 	}
@@ -78,10 +78,35 @@ func (p planner) nodeTurn(node Node) plan.Turn {
 	return turn
 }
 
+// startProblem does not wait for the kubelet to report controllers that were stopped, which can take it a minute. Only
+// the new ones can answer then. The last step of the plan does wait for that.
+func (p planner) startProblem(t plan.Target) string {
+	node := p.Node(t.Name)
+	if node == nil || !p.Done(plan.StopAPIServer, t.Name) {
+		return ManifestsProblem(node, p.spec.To)
+	}
+	return cmp.Or(
+		componentProblem(apiServer, node.APIServer, p.spec.To),
+		probeProblem(controllerManager, node.ControllerManager),
+		probeProblem(scheduler, node.Scheduler),
+	)
+}
+
+// unreported names a node whose kubelet has yet to report the new control plane. Another run would upgrade it again.
+func (p planner) unreported() string {
+	for _, node := range p.spec.Nodes {
+		problem := ManifestsProblem(p.Node(node.Target.Name), p.spec.To)
+		if (node.Manifests || node.KubeletLater) && problem != "" {
+			return node.Target.Name + ": " + problem
+		}
+	}
+	return ""
+}
+
 // revertManifests goes back unless the new control plane is seen to work.
 func (p planner) revertManifests(t plan.Target) []plan.Step {
 	works := p.Done(plan.VerifyManifests, t.Name) ||
-		!p.StoppedByUs(t) && ManifestsProblem(p.Node(t.Name), p.spec.To) == ""
+		!p.StoppedByUs(t) && p.startProblem(t) == ""
 	inDoubt := p.Op.Status.IsInDoubt(plan.RevertManifests, t.Name)
 	if !inDoubt && (!p.Begun(t, plan.InstallManifests) || works) {
 		return nil
@@ -96,13 +121,26 @@ func (p planner) runKubeadm(t plan.Target) plan.Step {
 	return p.do(plan.RunKubeadm, t, "Run kubeadm upgrade node on %s")
 }
 
-// withKubelet adds the replacement of the host's kubelet to a turn, and so a drain.
+// withKubelet adds the replacement of a kubelet that restarts no etcd member and no apiserver to a turn.
 func (p planner) withKubelet(turn plan.Turn) plan.Turn {
 	t := turn.Target
-	turn.Drain = &p.spec.Drain
 	turn.After = append(turn.After, p.runKubeadm(t), p.do(plan.UpgradeKubelet, t, "Replace the kubelet on %s"))
+	return p.aroundKubelet(turn, plan.UpgradeKubelet)
+}
+
+// kubeletTurn gives a control-plane node the kubelet of a new minor release, which restarts all its static pods.
+func (p planner) kubeletTurn(t plan.Target) plan.Turn {
+	replace := p.do(plan.UpgradeKubeletAndPods, t, "Replace the kubelet on %s, which restarts its static pods")
+	turn := plan.Turn{Target: t, Stop: true, Before: []plan.Step{p.runKubeadm(t)}, Work: []plan.Step{replace}}
+	return p.aroundKubelet(turn, replace.Action)
+}
+
+// aroundKubelet adds the drain, the check and the way back that go with the action.
+func (p planner) aroundKubelet(turn plan.Turn, replace plan.Action) plan.Turn {
+	t := turn.Target
+	turn.Drain = &p.spec.Drain
 	turn.Verify = &plan.NodeParams{KubeletVersion: p.spec.To}
-	unverified := p.Begun(t, plan.UpgradeKubelet) && !p.Done(plan.VerifyNode, t.Name) && !p.Op.Status.Interrupted
+	unverified := p.Begun(t, replace) && !p.Done(plan.VerifyNode, t.Name) && !p.Op.Status.Interrupted
 	if unverified || p.Op.Status.IsInDoubt(plan.RevertKubelet, t.Name) {
 		turn.Undo = append(turn.Undo,
 			p.do(plan.RevertKubelet, t, "Put the previous kubelet back on %s, unless it works"))
@@ -115,20 +153,26 @@ func ManifestsProblem(node *cluster.Node, wanted string) string {
 	if node == nil {
 		return "it cannot be seen"
 	}
-	problem := func(name string, c cluster.Component) string {
-		switch {
-		case !c.Probe.OK() && c.Pod != nil && c.Pod.Waiting != "":
-			return name + " is not ready: " + c.Pod.Waiting
-		case !c.Probe.OK():
-			return name + " is not ready: " + c.Probe.Cause
-		case !isAt(tagOf(c), wanted):
-			return "the kubelet has yet to report the new " + name
-		}
-		return ""
-	}
 	return cmp.Or(
-		problem(apiServer, node.APIServer),
-		problem(controllerManager, node.ControllerManager),
-		problem(scheduler, node.Scheduler),
+		componentProblem(apiServer, node.APIServer, wanted),
+		componentProblem(controllerManager, node.ControllerManager, wanted),
+		componentProblem(scheduler, node.Scheduler, wanted),
 	)
+}
+
+func componentProblem(name string, c cluster.Component, wanted string) string {
+	if c.Probe.OK() && !isAt(tagOf(c), wanted) {
+		return "the kubelet has yet to report the new " + name
+	}
+	return probeProblem(name, c)
+}
+
+func probeProblem(name string, c cluster.Component) string {
+	switch {
+	case c.Probe.OK():
+		return ""
+	case c.Pod != nil && c.Pod.Waiting != "":
+		return name + " is not ready: " + c.Pod.Waiting
+	}
+	return name + " is not ready: " + c.Probe.Cause
 }
