@@ -99,7 +99,7 @@ func (p plane) remove(path string) {
 }
 
 // staticPod adds the mirror of a pod that runs. Its own container need not be the first.
-func (p plane) staticPod(namespace, node, labelsJSON string, containers ...string) (path string) {
+func (p plane) staticPod(namespace, node, labelsJSON string, containers ...string) {
 	var specs, statuses []string
 	for _, container := range containers {
 		// A probe that tries the process's own port must find one that this test holds.
@@ -113,7 +113,6 @@ func (p plane) staticPod(namespace, node, labelsJSON string, containers ...strin
 		name, labelsJSON, node, strings.Join(specs, ","))
 	p.patch(pods+"/"+name+"/status", `{"status": {"phase": "Running", "containerStatuses": [%s]}}`,
 		strings.Join(statuses, ","))
-	return pods + "/" + name
 }
 
 // componentPods adds pods that are labelled as kubeadm's are.

@@ -167,9 +167,9 @@ func (p plane) command(program, input string, args ...string) (output string, co
 	return string(out), cmd.ProcessState.ExitCode()
 }
 
-func (p plane) kubectl(input, line string, args ...string) string {
+func (p plane) kubectl(input, line string) string {
 	p.Helper()
-	out, code := p.command(p.kubernetes+"/kubectl", input, append(strings.Fields(line), args...)...)
+	out, code := p.command(p.kubernetes+"/kubectl", input, strings.Fields(line)...)
 	if code != 0 {
 		p.Fatalf("kubectl %s: %s", line, out)
 	}

@@ -173,7 +173,7 @@ func staleEndpoint() state {
 				}
 			}
 		},
-		mend: func(r rig) { r.etcdctl(r.etcdAccess(), "cp1", "del", key) },
+		mend: func(r rig) { r.etcdctl(r.etcdAccess(), "del", key) },
 	}
 }
 

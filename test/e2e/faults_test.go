@@ -48,9 +48,10 @@ func (r rig) inventory() string {
 	return " -i " + r.lab.Inventory() + " --known-hosts " + r.lab.KnownHosts()
 }
 
-func (r rig) etcdctl(w etcdAccess, host string, args ...string) string {
+// etcdctl asks the member on cp1.
+func (r rig) etcdctl(w etcdAccess, args ...string) string {
 	r.Helper()
-	flags := strings.ReplaceAll(w.certificates, "--etcd-", "--") + " --endpoints " + r.lab.Host(host).Address + ":2379"
+	flags := strings.ReplaceAll(w.certificates, "--etcd-", "--") + " --endpoints " + r.lab.Host("cp1").Address + ":2379"
 	args = append(strings.Fields(flags), args...)
 	var out []byte
 	r.eventually(time.Minute, func() (err error) {
@@ -208,7 +209,7 @@ func TestFaults(t *testing.T) {
 	})
 	r.step("an unstarted learner", func(r rig) {
 		peerURL := "https://" + r.lab.Host("cp5").Address + ":2380"
-		r.etcdctl(w, "cp1", "member", "add", "cp5", "--learner", "--peer-urls", peerURL)
+		r.etcdctl(w, "member", "add", "cp5", "--learner", "--peer-urls", peerURL)
 		members := r.diagnoses(w.inventory, "Unhealthy etcd.unstarted@cp5").Etcd.Members
 		id := members[slices.IndexFunc(members, func(m health.MemberReport) bool { return m.Learner })].ID.String()
 		r.diagnoses("", "Unhealthy etcd.unstarted@"+id)

@@ -150,7 +150,7 @@ const storedSecret = " get /registry/secrets/" + lab.WorkloadNamespace + "/api-t
 
 func kubeadmIsLivedIn(r rig) {
 	isLivedIn(r, "cp4")
-	stored := r.etcdctl(r.etcdAccess(), "cp1", strings.Fields(storedSecret)...)
+	stored := r.etcdctl(r.etcdAccess(), strings.Fields(storedSecret)...)
 	if !strings.Contains(stored, "k8s:enc:aescbc") {
 		r.Error("Secrets are not encrypted in etcd")
 	}

@@ -89,22 +89,18 @@ func (r rig) changedOn(script string, before map[string]string) string {
 	return strings.Join(changed, " ")
 }
 
-// allowReboots has the lab start these hosts again when they have shut down, until the result is called or the test
-// ends.
-func (r rig) allowReboots(hosts ...string) (stop func()) {
+// allowReboots has the lab start these hosts again when they have shut down, until the test ends.
+func (r rig) allowReboots(hosts ...string) {
 	r.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
 	wait, err := r.lab.RestartAfterShutdown(ctx, hosts...)
-	stop = func() {
-		if ctx.Err() == nil && err == nil {
-			cancel()
+	r.Cleanup(func() {
+		cancel()
+		if err == nil {
 			r.must(wait())
 		}
-		cancel()
-	}
-	r.Cleanup(stop)
+	})
 	r.must(err)
-	return stop
 }
 
 func (r rig) kubeadmConfig() string {
@@ -138,7 +134,7 @@ func (m maintenance) refusesWhatIsNotSafe() {
 	m.rollout("--unset apiserver.encryption-provider-config").says(1, "which the new encryption file lacks")
 	const newKey = "- {name: next, secret: MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=}\n"
 	head, rest, _ := strings.Cut(m.on("cp1", "cat "+lab.EncryptionConfig), "keys:\n")
-	indent := rest[:strings.Index(rest, "-")]
+	indent, _, _ := strings.Cut(rest, "-")
 	rotated := m.localFile(head + "keys:\n" + indent + newKey + rest)
 	m.rollout("--file "+rotated+":"+lab.EncryptionConfig).says(1, "the aescbc key next", "cannot read yet")
 	m.rollout("--reboot --if-required --workers").says(0, "no host needs a reboot")

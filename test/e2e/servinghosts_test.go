@@ -74,7 +74,7 @@ func ownEncryptionKey() state {
 			r.succeedsWithin(2*time.Minute, "create secret generic sealed --from-literal a=b"+r.directly("cp3"))
 		},
 		mend: func(r rig) {
-			r.etcdctl(r.etcdAccess(), "cp1", "del", "/registry/secrets/default/sealed")
+			r.etcdctl(r.etcdAccess(), "del", "/registry/secrets/default/sealed")
 			restores(processes, "cp3")(r)
 		},
 	}

@@ -19,6 +19,7 @@ fail() {
 processes() {
 	grep -lsxE "$1" /proc/[0-9]*/comm | while read -r comm; do
 		process=${comm%/comm}
+		# shellcheck disable=SC3013 # dash, bash and BusyBox have -ef.
 		if [ "$process/ns/net" -ef /proc/self/ns/net ]; then echo "${process#/proc/}"; fi
 	done
 }

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Functions that the scripts on a host's components share.
+# shellcheck disable=SC2034 # The scripts that follow this one use the variables.
 manifests=/etc/kubernetes/manifests
 stopped=/etc/kubernetes/kubectl-cp-stopped
 units=/etc/systemd/system

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs the operator's command on a host, and reboots it, once each for the operation $1. $2 is the function to run,
 # with any arguments. It follows components.sh.
+# shellcheck disable=SC2154 # components.sh sets the other variables.
 id=$1
 shift
 dir=/var/lib/kubectl-cp/reboot.v1

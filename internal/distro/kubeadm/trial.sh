@@ -257,6 +257,10 @@ recovered() {
 }
 
 # end deletes the copies of the files.
-end() { if ! is_open; then rm -rf "$dir" && rmdir --ignore-fail-on-non-empty "${dir%/*}" 2>/dev/null || true; fi; }
+end() {
+	if is_open; then return 0; fi
+	rm -rf "$dir" || true
+	rmdir --ignore-fail-on-non-empty "${dir%/*}" 2>/dev/null || true
+}
 
 "$@"
