@@ -72,9 +72,9 @@ func TestInstall(t *testing.T) {
 		n.shell("kubectl krew index add cp $PWD/index")
 		n.shell("kubectl krew install --manifest index/plugins/cp-health.yaml --archive $DIST/*.tar.gz")
 		n.shell("kubectl cp-health wl", "Healthy")
-		n.shell("kubectl krew install cp/cp-scale cp/cp-rollout cp/cp-drain cp/cp-etcd cp/cp-lb")
+		n.shell("kubectl krew install cp/cp-scale cp/cp-rollout cp/cp-drain cp/cp-etcd cp/cp-lb cp/cp-upgrade")
 		n.shell("kubectl plugin list; kubectl cp-etcd members --capi-cluster wl", "kubectl-cp_lb", "leader")
-		n.shell("kubectl krew uninstall cp-health cp-scale cp-rollout cp-drain cp-etcd cp-lb")
+		n.shell("kubectl krew uninstall cp-health cp-scale cp-rollout cp-drain cp-etcd cp-lb cp-upgrade")
 		n.shell("! kubectl cp-health --help")
 	})
 	step("an archive, through clusterctl", func(n newUser) {

@@ -29,7 +29,7 @@ type builder struct {
 	log             io.Writer
 }
 
-// Build fills the cache for every profile. It may run while a lab is up.
+// Build fills the cache for the profiles of the current release. It may run while a lab is up.
 func Build(ctx context.Context, log io.Writer) error {
 	b, err := newBuilder(log)
 	if err != nil {
@@ -42,7 +42,7 @@ func Build(ctx context.Context, log io.Writer) error {
 		return nil
 	}
 	_, err = b.valkey(ctx)
-	return errors.Join(err, buildPrevious(ctx, log))
+	return err
 }
 
 // Binaries returns the directories that hold Kubernetes' and etcd's programs, for a test that runs them on loopback.

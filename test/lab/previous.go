@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed" // For the sources that are hashed.
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,23 +34,6 @@ var jobPauseSource string
 
 // current returns the profile that p is the previous release of, or p itself.
 func (p Profile) current() Profile { return Profile(strings.TrimPrefix(string(p), previousPrefix)) }
-
-// buildPrevious fills the cache for the profiles of the previous release. It may run while a lab is up.
-func buildPrevious(ctx context.Context, log io.Writer) error {
-	b, err := newBuilder(log)
-	if err != nil {
-		return err
-	}
-	current, err := b.build(ctx, false)
-	if err != nil {
-		return err
-	}
-	previous, err := b.previous(ctx, PreviousKubeadm, current)
-	if err == nil {
-		_, err = b.packages(ctx, previous.Kubernetes, current.Kubernetes)
-	}
-	return err
-}
 
 // previous returns nil for a profile of the current release.
 func (b *builder) previous(ctx context.Context, profile Profile, current artifacts) (*artifacts, error) {

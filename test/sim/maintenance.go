@@ -161,7 +161,7 @@ func (t task) restart() error {
 		components = []string{maint.APIServer}
 	}
 	t.restarted(components...)
-	t.interrupt(10 * time.Second)
+	t.interrupt()
 	return nil
 }
 
@@ -234,7 +234,7 @@ func (t task) reconfigure() error {
 		m.canaries[t.op.ID] = t.on.name
 	}
 	t.require(!m.refused || m.canaries[t.op.ID] == t.on.name, "%s tries a flag that the canary has refused", t.Key())
-	t.interrupt(10 * time.Second)
+	t.interrupt()
 	if m.refused { // The host has put the old manifest back by itself, and the action has waited for the component.
 		t.spend(10 * time.Second)
 		return retry.Permanentf("it exits as it starts")
@@ -255,7 +255,7 @@ func (t task) revert() error {
 	total, up := t.etcd.Voters()
 	t.require(!t.informed() || !t.Has(plan.RestartsMember) || !t.votes(t.on) || total < 3 ||
 		up-1 >= cluster.Majority(total) || t.etcd.Leader == nil, "a revert on %s takes the quorum away", t.on.name)
-	t.interrupt(10 * time.Second)
+	t.interrupt()
 	t.spend(10 * time.Second)
 	return nil
 }

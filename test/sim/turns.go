@@ -69,7 +69,8 @@ func (t task) checkInterruption() {
 }
 
 // interrupt ends what the step's effects name for a while, and waits as the real actions do.
-func (t task) interrupt(length time.Duration) {
+func (t task) interrupt() {
+	const length = 10 * time.Second
 	if t.Has(plan.RestartsMember) {
 		t.on.etcdBackAt = t.now.Add(length)
 	}

@@ -229,7 +229,7 @@ func (t task) swapMember() error {
 		t.checkOthersAreWell()
 		t.checkInterruption()
 		v.etcd = newEtcd
-		t.interrupt(10 * time.Second)
+		t.interrupt()
 	}
 	return nil
 }
@@ -260,7 +260,7 @@ func (t task) swapManifests() error {
 	if t.on.stopped {
 		return nil
 	}
-	t.interrupt(10 * time.Second)
+	t.interrupt()
 	if !t.isBroken() {
 		return nil
 	}
@@ -311,7 +311,7 @@ func (t task) swapKubelet() error {
 		if !t.Target.Worker { // A kubelet of another minor release restarts the static pods.
 			t.checkOthersAreWell()
 			t.checkInterruption()
-			t.interrupt(10 * time.Second)
+			t.interrupt()
 		}
 	}
 	return nil
