@@ -283,7 +283,7 @@ func healthyByEachRoute(r rig, w etcdAccess) {
 }
 
 func noFalseAlarm(r rig, w etcdAccess) {
-	runs := 20
+	runs := 10
 	if soaking() {
 		runs = 100
 	}

@@ -66,8 +66,10 @@ func diagnoses(t *testing.T, cmd *exec.Cmd, code int, want ...string) health.Rep
 		t.Fatalf("%s gave no report (%v): %v", cmd, runErr, err)
 	}
 	var got []string
+	// The members of all tests share this process's metrics, so what is sampled from those is not one cluster's.
+	sampled := []string{health.CheckEtcdSlowDisk, health.CheckEtcdSlowPeers, health.CheckEtcdElections}
 	for _, f := range report.Findings {
-		if f.Check != health.CheckEtcdSlowDisk && f.Check != health.CheckEtcdSlowPeers { // Those are the machine's.
+		if !slices.Contains(sampled, f.Check) {
 			got = append(got, f.Check+"@"+f.Subject)
 		}
 	}
