@@ -16,23 +16,23 @@ func TestKubespray(t *testing.T) {
 	r.step("the layout is in place", hasKubespraysLayout)
 	r.step("the control: a worker whose proxy lists no running apiserver is cut off", aStaleProxyCutsAWorkerOff)
 	r.step("the control: a worker that was briefly NotReady is noticed", aBriefNotReadyIsNoticed)
-	r.step("reaches etcd with the API down, on hosts that forbid forwarding", reachesEtcdWithNoAPI)
 	replacesEveryNode(r)
+	r.step("reaches etcd with the API down, on hosts that forbid forwarding", reachesEtcdWithNoAPI)
 }
 
 func reachesEtcdWithNoAPI(r rig) {
 	const setting = "/etc/ssh/sshd_config.d/00-no-forwarding.conf"
-	nodes := []string{"cp1", "cp2", "cp3"}
+	nodes := strings.Fields(r.nodes())
 	for _, node := range nodes {
 		r.on(node, "echo AllowTcpForwarding no >"+setting+"; systemctl reload ssh")
 		r.holds(node, "sshd -T | grep -x 'allowtcpforwarding no'")
 	}
-	// Nothing listens on the spare host.
+	// No apiserver runs on the bastion.
 	report, p := r.report(" --ssh=" + strings.Join(nodes, ",") + " --ssh-config " + r.lab.SSHConfig() +
-		" --server https://" + r.lab.Host("cp4").Address + ":6443")
+		" --server https://" + r.lab.Host("bastion").Address + ":6443")
 	p.logged()
 	r.equal("members", len(report.Etcd.Members), 3)
-	r.equal("fault tolerance", report.FaultTolerance, 1)
+	r.equal("live voters", report.Etcd.LiveVoters, 3)
 	for _, node := range nodes {
 		r.on(node, "rm "+setting+"; systemctl reload ssh")
 	}
