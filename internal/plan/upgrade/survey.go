@@ -121,14 +121,6 @@ type Budget struct {
 	Nodes []string
 }
 
-func (s Survey) host(name string) Host {
-	i := slices.IndexFunc(s.Hosts, func(h Host) bool { return h.Name == name })
-	if i < 0 {
-		return Host{Name: name}
-	}
-	return s.Hosts[i]
-}
-
 // Upgraded returns those of the workers that the request means, and that are not yet at its version.
 func (s Survey) Upgraded(r Request, workers []plan.Target) []plan.Target {
 	if r.To == "" || r.ControlPlaneOnly {
