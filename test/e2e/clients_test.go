@@ -140,7 +140,10 @@ func pinToFirstNode(r rig) string {
 	const daemonSet = `{"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "kube-proxy"}, "spec": {
 		"selector": {"matchLabels": {"k8s-app": "kube-proxy"}},
 		"template": {"metadata": {"labels": {"k8s-app": "kube-proxy"}},
-			"spec": {"hostNetwork": true, "containers": [{"name": "kube-proxy", "image": %q}]}}}}`
+			"spec": {"hostNetwork": true, "containers": [{"name": "kube-proxy", "image": %q}],
+				"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
+					{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["w1", "w2"]}]}
+				]}}}}}}}`
 	r.on("cp2", "export KUBECONFIG=/etc/kubernetes/admin.conf; sed -i "+repoint+" /etc/kubernetes/kubelet.conf\n"+
 		"kubectl get configmap -n kube-system kube-proxy -o yaml | sed "+repoint+" | kubectl replace -f -\n"+
 		"echo '"+fmt.Sprintf(daemonSet, r.pauseImage("cp1"))+"' | kubectl create -n kube-system -f -")
