@@ -5,16 +5,14 @@
 package balancer_test
 
 import (
-	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/ports"
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/programs"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
@@ -77,23 +75,11 @@ func start(t *testing.T, program string, args ...string) *os.Process {
 	return cmd.Process
 }
 
-// portsTaken counts the ports that freePort has tried.
-var portsTaken atomic.Int32
-
-// freePort stays below the ports that the kernel hands out, so that no parallel test gets it before its proxy starts.
 func freePort(t *testing.T) int {
 	t.Helper()
-	const first, count = 20000, 10000
-	for range count {
-		port := first + (os.Getpid()+int(portsTaken.Add(1)))%count
-		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", fmt.Sprint("127.0.0.1:", port))
-		if err == nil {
-			must(t, listener.Close())
-			return port
-		}
-	}
-	t.Fatal("no port is free")
-	return 0
+	port, err := ports.Reserve()
+	must(t, err)
+	return port
 }
 
 // unprobed are for balancers that open no connection.

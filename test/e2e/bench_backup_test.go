@@ -7,7 +7,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,6 +21,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/backuptest"
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/ports"
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/s3test"
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
@@ -108,10 +108,9 @@ func (b bench) timeAndMemory(env, args []string) (took, cpu time.Duration, peak 
 // loopbackEtcd starts a member, and fills it with values of 7 kB that are half random and half repetitive text.
 func (b bench) loopbackEtcd(etcdDir string, size int64) (address string) {
 	freeAddress := func() string {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		port, err := ports.Reserve()
 		b.must(err)
-		defer func() { _ = listener.Close() }()
-		return listener.Addr().String()
+		return fmt.Sprint("127.0.0.1:", port)
 	}
 	address = freeAddress()
 	cmd := exec.Command(filepath.Join(etcdDir, "etcd"), "--data-dir="+b.TempDir(), "--unsafe-no-fsync",

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -15,6 +14,8 @@ import (
 
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
+
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/ports"
 )
 
 const startTimeout = 30 * time.Second
@@ -52,16 +53,14 @@ func Start(ctx context.Context, dir string, size int) (*Cluster, error) {
 	return c, nil
 }
 
-// freeURLs holds each port until all are chosen, so that none comes up twice.
 func freeURLs(count int) ([]url.URL, error) {
 	var urls []url.URL
 	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		port, err := ports.Reserve()
 		if err != nil {
 			return nil, err
 		}
-		defer func() { _ = listener.Close() }()
-		urls = append(urls, url.URL{Scheme: "http", Host: listener.Addr().String()})
+		urls = append(urls, url.URL{Scheme: "http", Host: fmt.Sprint("127.0.0.1:", port)})
 	}
 	return urls, nil
 }
@@ -136,10 +135,16 @@ func (m *Member) URL() string { return m.client.String() }
 
 // Stop shuts the member down, if it runs. A leader hands over first.
 func (m *Member) Stop() {
-	if m.etcd != nil {
-		m.etcd.Close()
-		m.etcd = nil
+	if m.etcd == nil {
+		return
 	}
+	select {
+	case <-m.etcd.Server.ReadyNotify():
+	default: // Close waits until the member is ready or stopping, which is for ever without a quorum.
+		m.etcd.Server.HardStop()
+	}
+	m.etcd.Close()
+	m.etcd = nil
 }
 
 // Restart runs the member on the data that it has, and returns when it serves.

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"go.etcd.io/bbolt"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -124,6 +125,16 @@ func TestStoppedMember(t *testing.T) {
 	diagnoses(t, survivors.Health(t.Context(), binDir), 1, "etcd.unreachable@etcd3")
 	must(t, c.Members[2].Restart(t.Context()))
 	diagnoses(t, c.Health(t.Context(), binDir), 0)
+}
+
+func TestAStartWithoutAQuorumEnds(t *testing.T) {
+	c := threeMembers(t)
+	c.Stop()
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	if c.Members[0].Restart(ctx) == nil {
+		t.Error("one member of three serves")
+	}
 }
 
 // serve hands each connection to an address to handle, with its number from 1, until the test ends.

@@ -101,18 +101,16 @@ func TestARecoveryKeepsWhatOnlyTheLogHas(t *testing.T) {
 	_, err = survivor.etcd.Server.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: 1})
 	must(t, errors.Join(err, survivor.create(ctx, "applied", 0), survivor.create(ctx, "committed", 0)))
 	want := survivor.contents(t) + " uncommitted@7"
-	for _, m := range c.Members {
-		if m != survivor {
-			m.Stop()
-		}
-	}
-	// The leader appends this to its log, and can never commit it.
+	// The leader appends this to its log, and can never commit it. Stopping the others first would take so long that
+	// it might step down.
+	survivor.etcd.Server.PauseSending()
 	brief, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 	defer cancel()
 	if survivor.create(brief, "uncommitted", 0) == nil {
 		t.Fatal("a write has succeeded without a quorum")
 	}
-	survivor.Stop()
+	survivor.etcd.Server.HardStop()
+	c.Stop()
 	must(t, os.WriteFile(database, behind, 0o600))
 
 	folder := survivor.data(t).Folder("")

@@ -4,7 +4,6 @@ package s3test
 import (
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,6 +14,7 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
+	"github.com/kubectlcp/kubectl-cp/internal/testutil/ports"
 	"github.com/kubectlcp/kubectl-cp/internal/testutil/programs"
 )
 
@@ -50,11 +50,15 @@ func Start(t testing.TB) *Server {
 		"-filer.localSocket=filer.sock -s3 -s3.config=s3.json -s3.localSocket=s3.sock -s3.port.iceberg=0")
 	flags := strings.Fields("s3.port s3.port.grpc master.port master.port.grpc volume.port volume.port.grpc " +
 		"filer.port filer.port.grpc")
-	ports := freePorts(t, len(flags))
-	for i, flag := range flags {
-		args = append(args, fmt.Sprintf("-%s=%d", flag, ports[i]))
+	s := &Server{log: filepath.Join(dir, "log")}
+	for _, flag := range flags {
+		port, err := ports.Reserve()
+		must(t, err)
+		args = append(args, fmt.Sprintf("-%s=%d", flag, port))
+		if flag == "s3.port" {
+			s.Address = fmt.Sprint("127.0.0.1:", port)
+		}
 	}
-	s := &Server{Address: fmt.Sprint("127.0.0.1:", ports[0]), log: filepath.Join(dir, "log")}
 	log, err := os.Create(s.log)
 	must(t, err)
 	cmd := exec.Command(weed, args...)
@@ -74,17 +78,6 @@ func must(t testing.TB, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-}
-
-// freePorts holds each port until all are chosen, so that none comes up twice.
-func freePorts(t testing.TB, count int) (ports []int) {
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		must(t, err)
-		defer func() { _ = listener.Close() }()
-		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
-	}
-	return ports
 }
 
 // Wait returns once the bucket exists and takes objects.
