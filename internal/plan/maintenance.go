@@ -64,7 +64,9 @@ func (s *State) restoreBackend(t Target, willStart bool) []Step {
 		return s.AfterReady(t, false)
 	}
 	var steps []Step
-	mayRecover := !t.Unhealthy && !s.Unreachable(t.Name) && !s.Done(RestartFailed, t.Name)
+	// Only an apiserver that is ready gets stopped, so a host that was unhealthy at first has recovered by then.
+	wasReady := !t.Unhealthy || s.Begun(t, StopAPIServer, StartAPIServer)
+	mayRecover := wasReady && !s.Unreachable(t.Name) && !s.Done(RestartFailed, t.Name)
 	if mayRecover {
 		steps = append(steps, WaitUntilReady(t, node.APIServer.Probe.Cause).AsOptional())
 	}
