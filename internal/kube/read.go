@@ -22,6 +22,9 @@ var ErrInconclusive = errors.New("inconclusive response")
 // nodes, etcd keeps its quorum only while fewer than that are broken.
 const maxInconclusive = 3
 
+// maxUnauthorized is how many connections must answer 401 before the login is blamed.
+const maxUnauthorized = 4
+
 // Read runs read on the current connection and, if its apiserver fails or hangs, on new ones as
 // well. It does not repeat a read that a working apiserver is slow to serve, or has throttled.
 // The connection that answers becomes the current one. When all fail, it returns the result of
@@ -141,6 +144,9 @@ func (t *tally[T]) add(o outcome[T]) (final bool) {
 	case errors.Is(o.err, ErrInconclusive):
 		t.inconclusive++
 		return t.inconclusive == maxInconclusive
+	case apierrors.IsUnauthorized(o.err): // One apiserver may trust another CA, and two tries can both reach it.
+		t.rejections++
+		return t.rejections >= maxUnauthorized
 	case Rejected(o.err):
 		t.rejections++
 		return apierrors.IsForbidden(o.err) || t.rejections > 1

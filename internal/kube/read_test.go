@@ -47,7 +47,7 @@ func TestReadAddsNoLoadToABusyAPIServer(t *testing.T) {
 		"everything is slow":     {2 * time.Second, slow, 1},
 		"429":                    {time.Hour, answers(http.StatusTooManyRequests), 1},
 		"403":                    {0, answers(http.StatusForbidden), 1},
-		"401":                    {0, answers(http.StatusUnauthorized), 2},
+		"401":                    {0, answers(http.StatusUnauthorized), maxUnauthorized},
 		"404":                    {0, answers(http.StatusNotFound), 2},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -58,6 +58,21 @@ func TestReadAddsNoLoadToABusyAPIServer(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestReadGetsPastAnAPIServerThatRejectsTheLogin(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var tries atomic.Int32
+		api, _ := counted(t, 0, func(w http.ResponseWriter, _ *http.Request) {
+			if tries.Add(1) <= 2 {
+				w.WriteHeader(http.StatusUnauthorized)
+			}
+		})
+		_, err := Read(t.Context(), api, version)
+		if err != nil {
+			t.Errorf("after %d tries: %v", tries.Load(), err)
+		}
+	})
 }
 
 func TestReadRetriesAThrottledRequestOnlyAsItIsTold(t *testing.T) {

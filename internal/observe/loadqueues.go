@@ -67,16 +67,8 @@ func (s queueSample) since(earlier queueSample, node string) []cluster.Throttlin
 	return found
 }
 
-// lookForThrottling asks one apiserver, beside the probes, for a brief observation that will ask no other.
-func (ob *observation) lookForThrottling(ctx context.Context) {
-	if ob.conn != nil && ob.brief() {
-		sample, _ := ob.readQueues(ctx, ob.conn.Caller().Page)
-		ob.throttlingSign = sample.hasSign()
-	}
-}
-
 func (ob *observation) sampleQueues(ctx context.Context) []cluster.Throttling {
-	if ob.conn == nil || ob.brief() && !ob.throttlingSign {
+	if ob.conn == nil {
 		return nil
 	}
 	readers := map[string]pageReader{}

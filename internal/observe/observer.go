@@ -93,8 +93,6 @@ type observation struct {
 	latencies []time.Duration
 	// metricsPages holds the routes to the members that answered over gRPC.
 	metricsPages map[cluster.ID]*metricsPage
-	// throttlingSign is true if a brief observation has reason to look at the queues of every apiserver.
-	throttlingSign bool
 }
 
 func (o *Observer) newObservation(options Options) *observation {

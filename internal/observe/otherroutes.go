@@ -90,10 +90,13 @@ func (ob *observation) dialAPIServer(h *hostInfo) hedge.Attempt[reply] {
 			return none, false
 		}
 		result, served := client.Ask(ctx)
+		// A 401 comes only after the certificate has been verified, and so from an apiserver of this cluster.
+		if kube.Replied(result) || result.Reason == cluster.ReasonUnauthenticated {
+			h.noteHandshake(kube.APIServer, client)
+		}
 		if !kube.Replied(result) {
 			return none, false
 		}
-		h.noteHandshake(kube.APIServer, client)
 		return reply{result: result, served: served, caller: client.Caller()}, true
 	}
 }

@@ -47,12 +47,6 @@ type hostReading struct {
 	routes  []cluster.APIClient
 }
 
-// brief reports whether the observation is the quick one, which has etcd's certificates and starts no process
-// anywhere. It leaves out the pages that would add a noticeable share to its time.
-func (ob *observation) brief() bool {
-	return ob.credentials.tls != nil && ob.Hosts == nil && !ob.options.Deep && !ob.options.Watch
-}
-
 // readSetup reads how the hosts are configured.
 func (ob *observation) readSetup(ctx context.Context) {
 	var hosts []*hostInfo

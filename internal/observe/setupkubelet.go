@@ -37,10 +37,6 @@ func (r *setupReading) readKubelet(ctx context.Context, node string, all bool) k
 	if r.conn == nil {
 		return kubeletPages{}
 	}
-	if r.brief() {
-		r.notChecked("the kubelets' disks, settings and servers", cluster.ProbeResult{Cause: "needs --deep"})
-		return kubeletPages{}
-	}
 	stored, _ := r.observer.kubeletPages.Load(node)
 	if kept, found := stored.(kubeletPages); found && time.Since(kept.read) < kubeletPagesTTL {
 		return kept

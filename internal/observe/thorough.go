@@ -16,7 +16,6 @@ func (ob *observation) thoroughProbes() []func(context.Context) {
 	}
 	return []func(context.Context){
 		ob.readSetup,
-		ob.lookForThrottling,
 		ob.probeServing,
 		ob.readBackups,
 	}

@@ -112,7 +112,15 @@ func (s *State) StopsAPIServerFor(turn Turn) bool {
 	t := turn.Target
 	losesMember := anyHas(turn.Work, RestartsMember) && !s.Etcd.External
 	wanted := turn.Stop || losesMember || anyHas(turn.Work, RestartsHost)
-	return s.Begun(t, StopAPIServer, StartAPIServer) || wanted && s.Ready(t) && !s.InterruptsAPI(turn)
+	return s.Begun(t, StopAPIServer, StartAPIServer) || s.leftStopped(t) ||
+		wanted && s.Ready(t) && !s.InterruptsAPI(turn)
+}
+
+// leftStopped is true if an earlier operation has stopped the target's apiserver, and was aborted while it could not
+// start that again. The next turn does.
+func (s *State) leftStopped(t Target) bool {
+	host := s.Host(t.Name)
+	return host != nil && host.APIServerStopped && s.Node(t.Name) != nil
 }
 
 // Roll returns what remains of the turns of control-plane nodes and etcd hosts, which go one at a time.

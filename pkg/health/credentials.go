@@ -103,6 +103,8 @@ func (c *setupChecker) faultOf(host *cluster.HostSetup, credential cluster.Crede
 	certain := !credential.Pending && !r.probed
 	expired := !credential.NotAfter.IsZero() && credential.NotAfter.Before(c.Time)
 	switch {
+	case credential.Use == cluster.UseSigner && credential.Unusable != "" && slices.Contains(c.foreign, host.Name):
+		// The finding about its CA has the same repair.
 	case credential.Unusable != "":
 		fault.fact, fault.unusable, certain = credential.Unusable, true, false
 	case expired && r.minor: // The check of expiry reports it.

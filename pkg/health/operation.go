@@ -37,11 +37,12 @@ func (e *evaluator) checkOperation() {
 				"a renewal of its certificates is running, or was interrupted",
 				"If it was, finish it: "+e.CommandLine("rollout", "--expired"))
 		}
-		// Any other operation that stops an apiserver keeps a record.
+		// Any other operation that stops an apiserver keeps a record, until it is aborted.
 		if host.APIServerStopped && e.Operation == nil && e.members.OnHost(host.Name) != nil {
 			e.add(SeverityWarning, CheckOperation, host.Name,
-				"its apiserver is stopped for a defragmentation that is running, or was killed",
-				"If it was killed, run it again: "+e.CommandLine("etcd defrag"))
+				"its apiserver is stopped for a defragmentation, or was left stopped by an aborted run",
+				"If a defragmentation was killed, run it again: "+e.CommandLine("etcd defrag")+". "+
+					"After any other run: "+e.CommandLine("rollout", "--restart", "--node", host.Name))
 		}
 	}
 	op := e.Operation

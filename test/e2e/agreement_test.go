@@ -287,7 +287,8 @@ func otherClientCA() state {
 
 func peerCertificateOfAnotherHost() state {
 	return state{
-		name: "peer_certificate", alone: "Unhealthy etcd.isolated@cp3", withSSH: "Unhealthy credential.invalid@cp3",
+		// A member that has had no leader since its start serves no client.
+		name: "peer_certificate", alone: "Unhealthy etcd.unreachable@cp3", withSSH: "Unhealthy credential.invalid@cp3",
 		names: "cp3",
 		make: func(r rig) {
 			for _, file := range []string{pkiDir + "etcd/peer.crt", pkiDir + "etcd/peer.key"} {

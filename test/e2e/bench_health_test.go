@@ -36,11 +36,14 @@ func BenchmarkHealth(b *testing.B) {
 		b.Run(name, func(b *testing.B) { benchmark(newBench(b, r.lab)) })
 	}
 	measure("certificates", func(b bench) {
-		times := interleave(101, b.timed("cp-health"+w.certificates), b.timed("get nodes"), b.timed("cp-health --help"))
+		times := interleave(51, b.timed("cp-health"+w.certificates), b.timed("get nodes"), b.timed("cp-health --help"))
 		b.milliseconds("health", times[0])
 		b.milliseconds("get-nodes", times[1])
 		b.milliseconds("help", times[2])
 		b.ratio("x-get-nodes", times[0], times[1])
+		// The servers share this machine's cores. Elsewhere only the client's own work would.
+		cpu := interleave(21, b.processorTime("cp-health"+w.certificates), b.processorTime("get nodes"))
+		b.ratio("x-get-nodes-cpu", cpu[0], cpu[1])
 		b.metric(healthTarget, "x-get-nodes-target")
 		b.Logf("within %d times kubectl get nodes: %t", healthTarget, times[0] <= healthTarget*times[1])
 	})

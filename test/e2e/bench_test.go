@@ -37,6 +37,14 @@ func (b bench) timed(lines ...string) func() time.Duration {
 	}
 }
 
+// processorTime is like timed, for the time that one command spends on a processor.
+func (b bench) processorTime(line string) func() time.Duration {
+	return func() time.Duration {
+		state := b.kubectl(line).exits(0).cmd.ProcessState
+		return state.UserTime() + state.SystemTime()
+	}
+}
+
 // alternate returns each side's times, sorted. The sides alternate, so that they share the machine's noise.
 func alternate(rounds int, sides ...func() time.Duration) [][]time.Duration {
 	samples := make([][]time.Duration, len(sides))

@@ -97,7 +97,7 @@ func (w *world) listing(h *host) cluster.Host {
 	if !seen.SSH.OK() {
 		return seen
 	}
-	seen.MachineID, seen.Joined = h.machineID, h.joined
+	seen.MachineID, seen.Joined, seen.APIServerStopped = h.machineID, h.joined, h.stopped
 	if h.worker {
 		seen.WorkerGroup = true
 		seen.Joined = true
