@@ -31,12 +31,12 @@ func TestNoFalseAlarm(t *testing.T) {
 				}
 			}()
 		}
-		r.neverUnhealthy(6, w.each()...)
+		r.neverUnhealthy(w.each()...)
 	})
 	r.step("with 150 ms of delay", func(r rig) {
 		address := r.delayed("lb:6443", 150*time.Millisecond)
 		far := " --no-shortcuts --tls-server-name kubernetes --server https://" + address
-		r.neverUnhealthy(8, far, far+w.certificates)
+		r.neverUnhealthy(far, far+w.certificates)
 	})
 }
 
@@ -61,8 +61,10 @@ func TestNoFalseAlarmInAFleet(t *testing.T) {
 }
 
 // neverUnhealthy makes 200 checks, several at a time, with each set of flags in turn.
-func (r rig) neverUnhealthy(atOnce int, flags ...string) {
+func (r rig) neverUnhealthy(flags ...string) {
 	const runs = 200
+	// More would queue so many execs in one pod that the shim of the lab's containerd 1.6.20 deadlocks.
+	const atOnce = 3
 	verdicts := map[health.Status]int{}
 	var running []*process
 	for i := 0; i < runs || len(running) > 0; i++ {
