@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -172,9 +171,6 @@ func (o *rolloutOptions) runMaintenance(ctx context.Context, args []string, jobs
 	m, err := o.maintenance(jobs[0])
 	if err != nil {
 		return err
-	}
-	if o.logFormat == "json" {
-		o.Log = slog.New(slog.NewJSONHandler(o.Err, nil))
 	}
 	s, err := o.open(args)
 	if err != nil {

@@ -205,15 +205,15 @@ func (o *rolloutOptions) run(ctx context.Context, args []string) error {
 		nodes[i] = strings.TrimSpace(nodes[i])
 	}
 	o.policy.Nodes = slices.Compact(slices.Sorted(slices.Values(nodes)))
+	if o.logFormat == "json" {
+		o.Log = slog.New(slog.NewJSONHandler(o.Err, nil))
+	}
 	if len(o.jobs()) > 0 {
 		return o.runMaintenance(ctx, args, o.jobs())
 	}
 	err := cmp.Or(o.validateJobFlags(""), o.validate(args))
 	if err != nil {
 		return err
-	}
-	if o.logFormat == "json" {
-		o.Log = slog.New(slog.NewJSONHandler(o.Err, nil))
 	}
 	s, err := o.open(args)
 	if err != nil {

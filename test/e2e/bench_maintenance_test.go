@@ -54,13 +54,6 @@ func (b bench) onEveryNode(work func(node string)) {
 	}
 }
 
-func (b bench) awaitOnHost(node, script string) {
-	b.eventually(3*time.Minute, func() error {
-		_, err := b.lab.Host(node).Shell(b.Context(), script)
-		return err
-	})
-}
-
 // restartByHand follows kubeadm's advice to move the manifests away and back. It waits no longer than it must.
 func (b bench) restartByHand(node string) {
 	b.on(node, "mkdir /root/manifests; mv /etc/kubernetes/manifests/* /root/manifests/")

@@ -98,11 +98,8 @@ func (m maintenance) rebootsItsOwnHost() {
 	m.Log(first)
 	m.equal("it has stopped for its own reboot", strings.Contains(first, "runs on cp2, which reboots"), true)
 	m.equal("hosts with a new boot ID", m.changedOn(bootID, before), "w2")
-	m.eventually(3*time.Minute, func() error {
-		_, err := own.Shell(m.Context(), "! grep "+before["cp2"]+" /proc/sys/kernel/random/boot_id && "+
-			"kubectl --kubeconfig /etc/kubernetes/admin.conf get --raw /readyz")
-		return err
-	})
+	m.awaitOnHost("cp2", "! grep "+before["cp2"]+" /proc/sys/kernel/random/boot_id && "+
+		"kubectl --kubeconfig /etc/kubernetes/admin.conf get --raw /readyz")
 	before = m.onEach(bootID, "cp2", "w2")
 	second := m.on("cp2", command+"; rm -r /root/own")
 	m.Log(second)
@@ -123,13 +120,12 @@ func TestMaintenanceOfOneNode(t *testing.T) {
 	step("a refused flag, with the run killed", func(m maintenance) {
 		before := m.on("cp1", manifest)
 		const refused = "--set apiserver.no-such-flag=1"
+		const trial = "/var/lib/kubectl-cp/trial.v1/kube-apiserver"
 		m.start(m.line(refused)).reaches("start   Restart").killWhen(func(*process) bool {
-			return strings.Contains(m.on("cp1", manifest), "no-such-flag")
+			return m.on("cp1", "ls "+trial+"/replaced 2>/dev/null || true") != ""
 		})
-		m.eventually(2*time.Minute, func() error {
-			_, err := m.lab.Host("cp1").Shell(m.Context(), "! "+manifest+" | grep -q no-such-flag")
-			return err
-		})
+		m.awaitOnHost("cp1", "grep -qx reverted "+trial+"/verdict")
+		m.equal("the manifest that the host has put back", m.on("cp1", manifest), before)
 		m.rollout(refused).says(1, "unknown flag: --no-such-flag").logged()
 		m.equal("the manifest", m.on("cp1", manifest), before)
 		m.leavesNothingBehind()

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/rand"
 
@@ -67,6 +68,15 @@ func (r rig) onEach(script string, hosts ...string) map[string]string {
 		outputs[host] = strings.TrimSpace(r.on(host, script))
 	}
 	return outputs
+}
+
+// awaitOnHost repeats a script until it succeeds.
+func (r rig) awaitOnHost(host, script string) {
+	r.Helper()
+	r.eventually(3*time.Minute, func() error {
+		_, err := r.lab.Host(host).Shell(r.Context(), script)
+		return err
+	})
 }
 
 // changedOn names the hosts on which every word that the script prints is new. It fails if only some are.

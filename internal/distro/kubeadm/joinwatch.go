@@ -173,17 +173,3 @@ func (p *joinProgress) recordExit(report string) (component, message string, sho
 	}
 	return component, shorten(lastLine[3]), len(p.shortRuns[component])
 }
-
-// shorten leaves out the header of a klog line, whose timestamp would make every report differ.
-func shorten(line string) string {
-	const limit = 400
-	line = strings.TrimSpace(line)
-	header, message, found := strings.Cut(line, "] ")
-	if found && strings.Contains(header, ".go:") {
-		line = message
-	}
-	if len(line) > limit {
-		return strings.ToValidUTF8(line[:limit], "") + "…"
-	}
-	return line
-}

@@ -185,7 +185,7 @@ func (t Trial) State(ctx context.Context) (TrialState, error) {
 	out, err := t.Host.Run(ctx, t.command("state"))
 	id, rest, _ := strings.Cut(strings.TrimSpace(string(out)), "\n")
 	verdict, reason, _ := strings.Cut(rest, "\n")
-	return TrialState{ID: id, Verdict: Verdict(verdict), Reason: reason}, err
+	return TrialState{ID: id, Verdict: Verdict(verdict), Reason: withoutEtcdFields(reason)}, err
 }
 
 // Resume makes sure that an open trial comes to a verdict.

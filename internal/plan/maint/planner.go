@@ -8,6 +8,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/prose"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
+	"github.com/kubectlcp/kubectl-cp/pkg/health"
 )
 
 type planner struct {
@@ -80,7 +81,18 @@ func (p planner) Remaining() ([]plan.Step, error) {
 		record := plan.Step{Action: plan.RecordFlags, Title: "Write the flags to the kubeadm-config ConfigMap"}
 		steps = append(steps, p.NotDone([]plan.Step{record.With(p.spec.Flags.Changes)})...)
 	}
-	return steps, nil
+	if len(controlPlane) == 0 {
+		return steps, nil
+	}
+	return plan.ThenVerify(steps, "Verify that a controller manager and a scheduler lead", p.leaderProblem()), nil
+}
+
+// leaderProblem lasts for some seconds after the API has been down, although every process is up by then.
+func (p planner) leaderProblem() string {
+	leaderless := plan.Filter(p.Report.Blockers(), func(f health.Finding) bool {
+		return f.Check == health.CheckComponentLease
+	})
+	return cmp.Or(plan.Problem(leaderless), p.LapsedLease())
 }
 
 func (p planner) restart(h Host) plan.Turn {
