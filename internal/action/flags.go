@@ -123,6 +123,10 @@ func (t task) beginTrial(ctx context.Context, trial kubeadm.Trial, id string, tr
 	if len(t.snapshot.Nodes) == 1 {
 		settings.Limit = soleStartLimit
 	}
+	voters, _ := t.snapshot.Membership().Voters()
+	if p.Change.Component == kube.Etcd && voters > 0 && voters < 3 { // The API is down with this member anyway.
+		settings.Dependent = kube.APIServer
+	}
 	err = t.restartThrough(ctx, trial, func() (kubeadm.APIServer, error) { return trial.Begin(ctx, settings) })
 	if err != nil {
 		return kubeadm.TrialState{}, err

@@ -127,6 +127,8 @@ type TrialSettings struct {
 	Check   Check
 	// Variables are those that a service must not call unknown.
 	Variables []string
+	// Dependent names a static pod that is stopped while the component's manifest is replaced, if one must be.
+	Dependent string
 	// Limit is how long the new process may take to become ready.
 	Limit time.Duration
 }
@@ -171,7 +173,7 @@ func (t Trial) beginCommand(s TrialSettings) (_ host.Command, input string) {
 	command := t.command("begin",
 		"id="+s.ID, "program="+s.Process.Program, "argument="+s.Process.Argument,
 		"url="+s.Check.URL, "cert="+s.Check.CertFile, "key="+s.Check.KeyFile, "login-url="+loginURL,
-		"variables="+variables, "limit="+strconv.Itoa(int(s.Limit.Seconds())), "--")
+		"dependent="+s.Dependent, "variables="+variables, "limit="+strconv.Itoa(int(s.Limit.Seconds())), "--")
 	lines := []string{base64.StdEncoding.EncodeToString([]byte(command.Script))}
 	for _, file := range s.Files {
 		command.Args = append(command.Args, file.Path)

@@ -45,10 +45,28 @@ within() {
 }
 has_ended() { [ -z "$(pids)" ]; }
 pod_is_gone() { ! ls -d /var/lib/kubelet/pods/*/containers/"$component" >/dev/null 2>&1; }
+has_started() { [ -n "$(pids)$(new_logs)" ]; }
+
+# An apiserver whose etcd is gone lets each of the kubelet's calls time out, and the kubelet then takes over a minute
+# to start a new pod. So such a dependent is stopped until the component has started.
+parked=$manifests/.kubectl-cp.dependent
+stop_dependent() {
+	dependent=$(setting dependent)
+	if [ -z "$dependent" ] || [ ! -e "$manifests/$dependent.yaml" ]; then return; fi
+	mv "$manifests/$dependent.yaml" "$parked"
+	sleep 1
+	for pid in $(pids_of "$dependent" ""); do kill -KILL "$pid" 2>/dev/null || true; done
+}
+start_dependent() {
+	if [ -z "$(setting dependent)" ] || [ ! -e "$parked" ]; then return; fi
+	within 30 has_started
+	mv "$parked" "$manifests/$(setting dependent).yaml"
+}
 
 # replace is put, and has the component restarted. With $2, that signal ends it at once.
 replace() {
 	if edits_manifest; then
+		stop_dependent
 		# The kubelet lets a pod wait for 10 to 15 seconds if it finds another of that name that has yet to end.
 		rm -f "$manifest"
 		for pid in ${2:+$(pids)}; do kill -s "$2" "$pid" 2>/dev/null || true; done
@@ -115,6 +133,7 @@ revert() {
 		: >"$dir/undone-pids"
 		put old
 	fi
+	start_dependent
 	conclude reverted "$1"
 }
 
@@ -181,6 +200,7 @@ watch() {
 	# A manifest is missing if the power failed in the middle of a revert.
 	if [ -e "$dir/replaced" ] && put new || replace new; then
 		: >"$dir/replaced"
+		start_dependent
 		reason=$(judge)
 	else
 		reason="its files could not be written"

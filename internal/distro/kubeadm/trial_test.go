@@ -57,6 +57,11 @@ func newTrialHost(t *testing.T) *trialHost {
 
 func (h *trialHost) path(name string) string { return filepath.Join(h.root, name) }
 
+// dependentManifest is that of an apiserver, as it were. The kubelet starts no new pod while it is there.
+func (h *trialHost) dependentManifest() string {
+	return "etc/kubernetes/manifests/d" + h.component + ".yaml"
+}
+
 func (h *trialHost) read(name string) string {
 	content, _ := os.ReadFile(h.path(name))
 	return string(content)
@@ -79,11 +84,14 @@ func (h *trialHost) await(what string, holds func() bool) {
 
 // kubelet starts the component again whenever it has ended, and ends it when its manifest changes.
 func (h *trialHost) kubelet(ctx context.Context) {
+	previous := ""
 	for run := 0; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
 		manifest := h.read("manifest")
-		if manifest == "" {
+		isHeldUp := manifest != previous && run > 0 && h.read(h.dependentManifest()) != ""
+		if manifest == "" || isHeldUp {
 			continue
 		}
+		previous = manifest
 		run++
 		log := fmt.Sprintf("var/log/pods/kube-system_%s-cp1_uid/%[1]s/%d.log", h.component, run)
 		if manifest == "exits" || h.read("policy") == "broken" {
@@ -140,7 +148,8 @@ func (h *trialHost) call(function string) string {
 func (h *trialHost) try(policy, manifest string) string {
 	command, input := h.trial().beginCommand(TrialSettings{
 		ID: "id", Process: Process{Program: h.component}, Check: Check{URL: h.url}, Limit: time.Minute,
-		Files: []TrialFile{{h.path("policy"), []byte(policy)}, {h.path("manifest"), []byte(manifest)}},
+		Dependent: "d" + h.component,
+		Files:     []TrialFile{{h.path("policy"), []byte(policy)}, {h.path("manifest"), []byte(manifest)}},
 	})
 	h.run(command.Script, command.Args, input)
 	h.await("a verdict", func() bool { return h.call("state") != "id\nopen\n" })
@@ -175,6 +184,21 @@ func TestAHostJudgesATrialByItself(t *testing.T) {
 			if h.read("manifest") != "good" || h.read("policy") != "" || h.call("state") != "" || len(left) > 0 {
 				t.Errorf("left: manifest %q, policy %q, units %v", h.read("manifest"), h.read("policy"), left)
 			}
+		})
+	}
+}
+
+func TestADependentIsStoppedWhileTheManifestIsReplaced(t *testing.T) {
+	for manifest, want := range map[string]string{"better": "kept", "exits": "reverted it exits"} {
+		t.Run(manifest, func(t *testing.T) {
+			t.Parallel()
+			h := newTrialHost(t)
+			h.write(h.dependentManifest(), "dependent")
+			verdict := h.try("fine", manifest)
+			if !strings.HasPrefix(verdict, want) || h.read(h.dependentManifest()) != "dependent" {
+				t.Errorf("the verdict is %q, and the dependent's manifest %q", verdict, h.read(h.dependentManifest()))
+			}
+			h.await("a process", func() bool { return h.status.Load() == http.StatusOK })
 		})
 	}
 }

@@ -89,10 +89,12 @@ func (p planner) Remaining() ([]plan.Step, error) {
 
 // leaderProblem lasts for some seconds after the API has been down, although every process is up by then.
 func (p planner) leaderProblem() string {
-	leaderless := plan.Filter(p.Report.Blockers(), func(f health.Finding) bool {
-		return f.Check == health.CheckComponentLease
-	})
-	return cmp.Or(plan.Problem(leaderless), p.LapsedLease())
+	for _, f := range p.Report.Blockers() {
+		if f.Check == health.CheckComponentLease {
+			return "a Lease has no active holder. " + f.Effect
+		}
+	}
+	return p.LapsedLease()
 }
 
 func (p planner) restart(h Host) plan.Turn {
