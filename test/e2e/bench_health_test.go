@@ -59,7 +59,7 @@ func BenchmarkHealth(b *testing.B) {
 		b.ratio("x-kubectl-version", times[0], times[1])
 	})
 	measure("kubeconfig", func(b bench) {
-		nodes := controlPlaneHosts()
+		nodes := controlPlaneNodes()
 		times := interleave(21,
 			b.timed("cp-health"), b.timed(checksByHand(nodes...)...), b.timed(furtherChecksByHand(nodes...)...))
 		b.milliseconds("health", times[0])
@@ -68,14 +68,6 @@ func BenchmarkHealth(b *testing.B) {
 		b.milliseconds("all-by-hand", times[1]+times[2])
 		b.ratio("x-faster-than-all", times[1]+times[2], times[0])
 	})
-	// The lab's long election timeout would be most of what is timed, so etcd's default is restored.
-	for _, host := range []string{"cp1", "cp2", "cp3"} {
-		r.on(host, "cd "+manifests+`; grep -q election-timeout etcd.yaml || exit 0
-			old=$(pidof etcd)
-			sed -i '/--election-timeout/d; /--heartbeat-interval/d' etcd.yaml
-			while kill -0 $old; do sleep 1; done`)
-		r.kubectl("cp-health --wait 3m").exits(0)
-	}
 	measure("dropped/member", func(b bench) { b.dropped(w, "Unhealthy etcd.unreachable@cp3", 2379, 2380) })
 	measure("dropped/host", func(b bench) { b.dropped(w, "Unhealthy node.down@cp3") })
 	measure("large", func(b bench) { b.large(w) }) // Last, since it leaves its objects.
@@ -151,10 +143,22 @@ func checksByHand(nodes ...string) []string {
 	return lines
 }
 
+// restoreElectionTimeout gives etcd its default, since the lab's long one would be most of what is timed.
+func (b bench) restoreElectionTimeout() {
+	for _, host := range controlPlaneNodes() {
+		b.on(host, "cd "+manifests+`; grep -q election-timeout etcd.yaml || exit 0
+			old=$(pidof etcd)
+			sed -i '/--election-timeout/d; /--heartbeat-interval/d' etcd.yaml
+			while kill -0 $old; do sleep 1; done`)
+		b.kubectl("cp-health --wait 3m").exits(0)
+	}
+}
+
 // dropped cuts a host off, and reports the slowest run for each kind of access to etcd, and how many runs gave
 // another verdict. The host is cut once as etcd's leader and once as a follower. The first run starts with the cut,
 // while the balancer still sends requests to the host.
 func (b bench) dropped(w etcdAccess, want string, ports ...int) {
+	b.restoreElectionTimeout()
 	host := b.lab.Host("cp3")
 	wrong := 0
 	for i, name := range []string{"certificates", "inventory", "kubeconfig"} {

@@ -77,6 +77,17 @@ func (m maintenance) stopsAtAFailingHost() {
 	m.isBackInService()
 }
 
+// startsWhatWasLeftStopped begins where an abort ends that could not reach the host.
+func (m maintenance) startsWhatWasLeftStopped() {
+	soakOnly(m)
+	m.on("cp3", "cd /etc/kubernetes; mkdir kubectl-cp-stopped; mv manifests/kube-*.yaml kubectl-cp-stopped/;"+
+		"sleep 2; kill -KILL $(pidof kube-apiserver) || true")
+	m.awaitOutput(time.Minute, "cp-health -o json"+m.hosts, "--restart --node cp3")
+	m.rollout("--restart --node cp3").says(0, "Start the apiserver and the controllers on cp3").logged()
+	m.get("cp-health --wait 1m" + m.hosts)
+	m.isBackInService()
+}
+
 // rebootsItsOwnHost uses the node's admin.conf, which names that node's own apiserver.
 func (m maintenance) rebootsItsOwnHost() {
 	soakOnly(m)

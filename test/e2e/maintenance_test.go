@@ -43,6 +43,7 @@ func TestMaintenance(t *testing.T) {
 
 	step("full passes", maintenance.makesFullPasses)
 	step("a failing command, and a host that stays down", maintenance.stopsAtAFailingHost)
+	step("starts an apiserver that was left stopped", maintenance.startsWhatWasLeftStopped)
 	step("runs on a host that it reboots", maintenance.rebootsItsOwnHost)
 	step("killed at every step", maintenance.isKilledAtEveryStep)
 }

@@ -14,8 +14,6 @@ import (
 
 const kubeletDropIn = "/etc/kubelet.conf.d/state.conf"
 
-func controlPlaneHosts() []string { return []string{"cp1", "cp2", "cp3"} }
-
 // restores returns a mend that puts the hosts' files back, and restarts the processes that read them.
 func restores(processes string, hosts ...string) func(rig) {
 	return func(r rig) {
@@ -88,7 +86,7 @@ func schedulersExpired() state {
 		withSSH: "Unhealthy certificate.expiry@control-plane",
 		names:   "scheduler",
 		make: func(r rig) {
-			for _, host := range controlPlaneHosts() {
+			for _, host := range controlPlaneNodes() {
 				r.on(host, "sed -n 's/.*client-key-data: //p' "+kubeconfig+" | base64 -d >/tmp/scheduler.key")
 				r.signAgain(host, "/tmp/scheduler", "/CN=system:kube-scheduler", 0, "")
 				expired := strings.TrimSpace(r.on(host, "rm /tmp/scheduler.key; base64 -w0 /tmp/scheduler.crt"))
@@ -96,7 +94,7 @@ func schedulersExpired() state {
 				r.killAndRestart(host, "kube-scheduler")
 			}
 		},
-		mend: restores("kube-scheduler", controlPlaneHosts()...),
+		mend: restores("kube-scheduler", controlPlaneNodes()...),
 	}
 }
 
@@ -169,12 +167,12 @@ func noDebugHandlers() state {
 		name:  "no_debug_handlers",
 		alone: "Healthy",
 		make: func(r rig) {
-			for _, host := range controlPlaneHosts() {
+			for _, host := range controlPlaneNodes() {
 				r.configureKubelet(host, "enableDebuggingHandlers: false")
 			}
 		},
 		mend: func(r rig) {
-			for _, host := range controlPlaneHosts() {
+			for _, host := range controlPlaneNodes() {
 				r.on(host, "rm -f "+kubeletDropIn+"; systemctl restart kubelet")
 			}
 		},
