@@ -337,11 +337,10 @@ func namesThrottling(r rig) {
 	r.awaitFinding("", health.CheckThrottling, "tight rejected", "on cp2")
 }
 
-func (r rig) awaitFinding(args, check string, phrases ...string) (report health.Report) {
+func (r rig) awaitFinding(args, check string, phrases ...string) {
 	r.Helper()
 	r.eventually(time.Minute, func() error {
-		var p *process
-		report, p = r.report(args)
+		report, p := r.report(args)
 		message := findingOf(report, check).Message
 		if slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(message, phrase) }) {
 			return fmt.Errorf("%s does not say %q:\n%s", check, phrases, p)
@@ -349,7 +348,6 @@ func (r rig) awaitFinding(args, check string, phrases ...string) (report health.
 		r.Log(message)
 		return nil
 	})
-	return report
 }
 
 func samplesEtcd(r rig) {
@@ -357,12 +355,17 @@ func samplesEtcd(r rig) {
 		r.kubectl("cp-etcd move-leader --yes " + leader + r.inventory()).exits(0)
 	}
 	for _, args := range []string{"--deep", "--deep" + r.inventory()} {
-		report := r.awaitFinding(args, health.CheckEtcdElections, "the leader changed")
+		r.awaitFinding(args, health.CheckEtcdElections, "the leader changed")
 		isRoles := func(usage cluster.ResourceUsage) bool {
 			return strings.HasSuffix(usage.Resource, "s.rbac.authorization.k8s.io") && usage.Objects > 5
 		}
-		if !slices.ContainsFunc(report.Etcd.Resources, isRoles) {
-			r.Errorf("the largest resources are %+v", report.Etcd.Resources)
-		}
+		// An apiserver counts every minute or two, and the first one of a cluster began before there were any roles.
+		r.eventually(3*time.Minute, func() error {
+			report, _ := r.report(args)
+			if !slices.ContainsFunc(report.Etcd.Resources, isRoles) {
+				return fmt.Errorf("the largest resources are %+v", report.Etcd.Resources)
+			}
+			return nil
+		})
 	}
 }
