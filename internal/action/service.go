@@ -19,6 +19,8 @@ const (
 	freshLease = 2 * time.Second
 	// proxySyncTime allows for kube-proxy's minSyncPeriod of a second, and for the sync itself.
 	proxySyncTime = 2500 * time.Millisecond
+	// servicePollTime is short beside both.
+	servicePollTime = 200 * time.Millisecond
 	// leaveServiceLimit allows for a second attempt.
 	leaveServiceLimit = 25 * time.Second
 )
@@ -54,15 +56,29 @@ func (t task) leaveService(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if !clock.Sleep(ctx, proxySyncTime) {
-			return context.Cause(ctx)
-		}
-		// Another apiserver may have read the leases just before the deletion, and put the address back.
-		listed, err := t.API.Conn().InService(ctx, addresses)
+		listed, err := listedWithin(ctx, proxySyncTime, func() (bool, error) {
+			return t.API.Conn().InService(ctx, addresses)
+		})
 		if err != nil || !listed {
 			return err
 		}
 	}
+}
+
+// listedWithin returns as soon as the address is back, which happens if an apiserver has read the leases just before
+// the deletion. One look at the end would miss a return that a third has undone too late for kube-proxy, and a second
+// attempt that began only then could last until the next write of the lease.
+func listedWithin(ctx context.Context, period time.Duration, isListed func() (bool, error)) (bool, error) {
+	for end := time.Now().Add(period); time.Now().Before(end); {
+		if !clock.Sleep(ctx, servicePollTime) {
+			return false, context.Cause(ctx)
+		}
+		listed, err := isListed()
+		if err != nil || listed {
+			return listed, err
+		}
+	}
+	return false, nil
 }
 
 func (t task) inService(ctx context.Context, addresses []string) (bool, error) {
@@ -81,7 +97,7 @@ func deleteWhenFresh(ctx context.Context, keys etcd.LeasedKeys, key string) erro
 		if age <= freshLease {
 			return keys.DeleteKey(ctx, key)
 		}
-		if !clock.Sleep(ctx, 200*time.Millisecond) {
+		if !clock.Sleep(ctx, servicePollTime) {
 			return context.Cause(ctx)
 		}
 	}

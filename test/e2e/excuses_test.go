@@ -48,11 +48,11 @@ var (
 		optional: true,
 	}
 	// An apiserver rejects requests between the start of its shutdown and its GOAWAY. That hits only kept
-	// connections to this one apiserver, so the limit is two.
+	// connections to this one apiserver, of which the same four origins can each use one at that instant.
 	apiServerStop = disruption{
 		title: regexp.MustCompile(`^(Stop|Restart) .*apiserver`),
 		cause: regexp.MustCompile(`HTTP 503: apiserver is shutting down`),
-		limit: 2,
+		limit: 4,
 	}
 	// HAProxy closes a backend's idle connections, and a client may be sending on one just then.
 	// Of the three kept connections that write opens, the limit allows two to be hit.
