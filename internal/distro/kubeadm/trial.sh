@@ -5,6 +5,7 @@
 #
 # A trial's directory holds this script, its settings, one file each, and for each file N that it replaces N.path,
 # N.new and, if there was one, N.old. Its verdict is "kept", or "reverted" followed by the reason.
+# shellcheck disable=SC2154 # components.sh sets the other variables.
 component=$1
 shift
 dir=/var/lib/kubectl-cp/trial.v1/$component
