@@ -130,7 +130,9 @@ func (t task) restartAPIServer(ctx context.Context, restart func() (kubeadm.APIS
 	var readmission time.Duration
 	err := t.stopGracefully(ctx, func() (kubeadm.APIServer, error) {
 		hold, readmission = t.beginHold(ctx)
-		return restart()
+		old, err := restart()
+		clock.Sleep(ctx, quietTime)
+		return old, err
 	})
 	if err == nil {
 		err = t.awaitStartup(ctx)

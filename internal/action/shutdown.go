@@ -23,6 +23,8 @@ const (
 	shutdownPollEvery = 500 * time.Millisecond
 	// closePortLimit allows for a kubelet that is slow to notice a manifest, and for --shutdown-delay-duration.
 	closePortLimit = 3 * time.Minute
+	// quietTime leaves the host's processors to an apiserver while it tells its open connections to move.
+	quietTime = time.Second
 	// lastReplyTime lets the last replies leave the host before their connections are reset.
 	lastReplyTime = time.Second
 	// soleAPIServerGrace is a webhook's default timeout. While the only apiserver drains, nothing serves.

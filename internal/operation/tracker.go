@@ -28,8 +28,11 @@ func (t *tracker) update(steps []plan.Step) {
 	}
 	for _, old := range t.ahead {
 		i := slices.IndexFunc(steps, func(s plan.Step) bool {
-			return s.Action == old.Action && s.Subject == old.Subject
+			return s.Action == old.Action && s.Subject == old.Subject && s.Round == old.Round
 		})
+		if i < 0 && old.Round != t.ahead[0].Round && slices.ContainsFunc(steps, inRoundOf(old.Step)) {
+			continue // A later round is planned from the present state, so its steps come and go.
+		}
 		if i < 0 {
 			old.Waiting = ""
 			finished := Progress{Step: old.Step, State: StepFinished, Started: cmp.Or(old.Started, now), Ended: now}
@@ -47,6 +50,10 @@ func (t *tracker) update(steps []plan.Step) {
 	}
 	t.ahead = ahead
 	t.publish()
+}
+
+func inRoundOf(step plan.Step) func(plan.Step) bool {
+	return func(other plan.Step) bool { return other.Round == step.Round }
 }
 
 func (t *tracker) waiting(text string) {

@@ -39,6 +39,8 @@ type Step struct {
 	// Timeout, if set, stops the operation when the step has been first in the plan for longer. It covers all
 	// attempts, each of which has its own deadline in package action.
 	Timeout time.Duration `json:"-"`
+	// Round tells apart the steps that a plan takes more than once on the same subject.
+	Round string `json:"-"`
 	// Optional marks a wait that a rollback skips after a while, since it may never end.
 	Optional bool `json:"-"`
 }

@@ -71,6 +71,9 @@ type RaftLog struct {
 	LastIndex uint64    `json:"lastIndex"`
 	Commit    uint64    `json:"commit"`
 	Written   time.Time `json:"written,omitzero"`
+	// Alone is true if the log shows a cluster that has no other member. A first node that loses its data founds such
+	// a cluster, with the IDs that it had before.
+	Alone bool `json:"alone,omitempty"`
 }
 
 // Compare orders two logs of one cluster as Raft does in an election: the greater is the more up to date.

@@ -13,50 +13,6 @@ import (
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
 
-// ourRuns and theirRuns are how often each procedure is measured. Failures need fewer runs to show than their absence.
-const ourRuns, theirRuns = 5, 2
-
-// tally adds up what one procedure cost the writers.
-type tally struct {
-	runs, clean, writes, slow int
-	// failed includes excused, the failures that a test would put down to a step of the plugin.
-	failed, excused int
-	slowest         time.Duration
-}
-
-// under runs a procedure under the writers.
-func (t *tally) under(b bench, kubeconfig string, procedure func()) {
-	load := b.write(kubeconfig)
-	procedure()
-	t.add(b, load.settled())
-}
-
-// add counts one run, whose writers have stopped.
-func (t *tally) add(b bench, load *writers) {
-	for _, failure := range load.failures {
-		b.Log(failure)
-	}
-	t.runs++
-	if len(load.failures)+load.slow == 0 {
-		t.clean++
-	}
-	t.writes += len(load.acknowledged) + len(load.failures)
-	t.failed += len(load.failures)
-	t.excused += load.excusable()
-	t.slow += load.slow
-	t.slowest = max(t.slowest, load.slowest)
-}
-
-func (t *tally) reportAs(b bench, side string) {
-	for unit, count := range map[string]int{
-		"runs": t.runs, "clean-runs": t.clean, "writes": t.writes,
-		"failed": t.failed, "excused": t.excused, "over-1s": t.slow,
-	} {
-		b.metric(float64(count), side+"-"+unit)
-	}
-	b.milliseconds(side+"-slowest", t.slowest)
-}
-
 // BenchmarkKubeadm goes from three nodes to five and back, which removes the etcd leader.
 // It compares the procedure in kubeadm's documentation with cp-scale.
 func BenchmarkKubeadm(tb *testing.B) {
@@ -68,7 +24,7 @@ func BenchmarkKubeadm(tb *testing.B) {
 		nodes := b.oldestFirst("")
 		spares := slices.DeleteFunc(slices.Clone(all), func(host string) bool { return slices.Contains(nodes, host) })
 		b.get("cp-etcd move-leader --yes " + nodes[0] + hosts)
-		t.under(b, b.lab.Kubeconfig(), func() {
+		t.under(b.write(b.lab.Kubeconfig()), func() {
 			began := time.Now()
 			grow(spares)
 			b.awaitReady(spares)
@@ -92,7 +48,7 @@ func BenchmarkKubeadm(tb *testing.B) {
 			},
 			func([]string) { b.kubectl("cp-scale --yes --replicas 3"+hosts).exits(0, "leadership away from") })
 	}
-	theirs.reportAs(b, "kubeadm")
+	theirs.reportAs(b, "usual")
 	ours.reportAs(b, "ours")
 	b.milliseconds("kubeadm-grow", bareJoins/theirRuns)
 	b.milliseconds("ours-grow", ourJoins/ourRuns)
@@ -141,7 +97,7 @@ func BenchmarkExternalEtcd(tb *testing.B) {
 	b.get("cp-lb sync --prune --yes" + hosts)
 	var ours tally
 	for range ourRuns {
-		ours.under(b, b.lab.Kubeconfig(), func() {
+		ours.under(b.write(b.lab.Kubeconfig()), func() {
 			b.kubectl("cp-scale --yes --etcd"+hosts).exits(0, "from 1 to 3")
 			b.kubectl("cp-scale --yes --etcd --replicas 1"+hosts).exits(0, "leadership away from")
 		})
@@ -156,7 +112,7 @@ func BenchmarkClusterAPI(tb *testing.B) {
 	shrink := func(t *tally, procedure func()) {
 		b.get("cp-scale wl --replicas 3 --yes")
 		b.get("cp-etcd move-leader --yes --capi-cluster wl " + b.oldestFirst("wl")[0])
-		t.under(b, workload, procedure)
+		t.under(b.write(workload), procedure)
 	}
 	var theirs, ours tally
 	shrink(&theirs, func() {
@@ -176,6 +132,6 @@ func BenchmarkClusterAPI(tb *testing.B) {
 	for range ourRuns {
 		shrink(&ours, func() { b.get("cp-scale wl --replicas 1 --yes") })
 	}
-	theirs.reportAs(b, "controller")
+	theirs.reportAs(b, "usual")
 	ours.reportAs(b, "ours")
 }

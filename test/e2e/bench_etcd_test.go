@@ -23,20 +23,9 @@ func BenchmarkMaintenance(tb *testing.B) {
 	b.filler("cp1").fillTo(2e9)
 
 	measure := func(name string, procedure func()) {
-		load := b.writeEverywhere()
-		began := time.Now()
-		procedure()
-		took := time.Since(began)
-		load.settled()
-		b.Logf("%s: %s, %d of %d writes failed, %d took over 1 s, the slowest %s\n%s", name, took.Round(time.Second),
-			len(load.failures), len(load.acknowledged)+len(load.failures), load.slow,
-			load.slowest, firstLines(load.failures))
-		b.metric(took.Seconds(), name+"-s")
-		b.metric(float64(len(load.acknowledged)+len(load.failures)), name+"-writes")
-		b.metric(float64(len(load.failures)), name+"-failed")
-		b.metric(float64(load.excusable()), name+"-excused")
-		b.metric(float64(load.slow), name+"-over-1s")
-		b.milliseconds(name+"-slowest", load.slowest)
+		var t tally
+		t.under(b.writeEverywhere(), procedure)
+		t.reportAs(b, name)
 	}
 	run := func(dir, plugin, args string) func() {
 		return func() {

@@ -13,37 +13,33 @@ import (
 // BenchmarkRoutineWork puts each job of cp-rollout beside the procedure by hand, on the lived-in lab. By hand, each
 // node is waited for before the next, and the balancer is left to its own check.
 func BenchmarkRoutineWork(tb *testing.B) {
-	b := newBench(tb, up(tb, lab.Kubeadm).lab)
-	m := maintenance{b.rig, " --ssh --lb-host " + lab.BalancerAddress()}
-	b.allowReboots(controlPlaneNodes()...)
+	r := up(tb, lab.Kubeadm)
+	r.allowReboots(controlPlaneNodes()...)
+	compare := func(job string, byHand func(bench, string), flags func() string) {
+		tb.Run(job, func(tb *testing.B) {
+			b := newBench(tb, r.lab)
+			m := maintenance{b.rig, " --ssh --lb-host " + lab.BalancerAddress()}
+			b.repeat("ours", ourRuns, func() { m.rollout(flags()).exits(0, "Done").logged() })
+			b.repeat("usual", theirRuns, func() { b.onEveryNode(func(node string) { byHand(b, node) }) })
+		})
+	}
 	minutes := 60
-	nextTTL := func() string { minutes++; return fmt.Sprintf("event-ttl=%dm", minutes) }
-	b.compare("restart", func() { b.onEveryNode(b.restartByHand) }, func() { m.rollout("--restart").exits(0) })
-	b.compare("reboot", func() { b.onEveryNode(b.rebootByHand) }, func() { m.rollout("--reboot").exits(0) })
-	b.compare("set", func() {
-		flag := nextTTL()
-		b.onEveryNode(func(node string) { b.setByHand(node, flag) })
-	}, func() { m.rollout("--set apiserver." + nextTTL()).exits(0) })
+	compare("restart", bench.restartByHand, func() string { return "--restart" })
+	compare("reboot", bench.rebootByHand, func() string { return "--reboot" })
+	compare("set", bench.setByHand, func() string {
+		minutes++
+		return fmt.Sprintf("--set apiserver.event-ttl=%dm", minutes)
+	})
 }
 
-func (b bench) compare(job string, byHand, ours func()) {
-	measure := func(side string, runs int, procedure func()) time.Duration {
-		var t tally
-		var took time.Duration
-		for range runs {
-			b.get("cp-health --wait 3m")
-			load := b.writeEverywhere()
-			began := time.Now()
-			procedure()
-			took += time.Since(began) / time.Duration(runs)
-			t.add(b, load.settled())
-		}
-		t.reportAs(b, job+"-"+side)
-		b.milliseconds(job+"-"+side, took)
-		return took
+// repeat reports what a procedure costs writers on every route, each time on a healthy cluster.
+func (b bench) repeat(side string, runs int, procedure func()) {
+	var t tally
+	for range runs {
+		b.get("cp-health --wait 3m")
+		t.under(b.writeEverywhere(), procedure)
 	}
-	theirs := measure("by-hand", theirRuns, byHand)
-	b.ratio(job+"-x-by-hand", measure("ours", ourRuns, ours), theirs)
+	t.reportAs(b, side)
 }
 
 func (b bench) onEveryNode(work func(node string)) {
@@ -70,7 +66,8 @@ func (b bench) rebootByHand(node string) {
 	b.succeedsWithin(2*time.Minute, "uncordon "+node)
 }
 
-func (b bench) setByHand(node, flag string) {
+func (b bench) setByHand(node string) {
+	flag := "event-ttl=" + fmt.Sprint(time.Now().Unix(), "s")
 	const manifest = "/etc/kubernetes/manifests/kube-apiserver.yaml"
 	b.on(node, "sed -e /--event-ttl/d -e 's/- kube-apiserver$/&\\n    - --"+flag+"/' "+manifest+" >/root/edited;"+
 		"mv /root/edited "+manifest)

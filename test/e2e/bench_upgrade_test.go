@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,32 +14,29 @@ import (
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
 
-// BenchmarkUpgrade compares the procedure in kubeadm's documentation with cp-upgrade, each on a lab of its own.
+// BenchmarkUpgrade compares cp-upgrade with the procedure in kubeadm's documentation. Each run has a lab of its own.
 func BenchmarkUpgrade(tb *testing.B) {
-	var theirs time.Duration
-	measure := func(tb *testing.B, procedure func(upgradeRig)) (bench, time.Duration) {
-		b := newBench(tb, up(tb, lab.PreviousKubeadm).lab)
-		u := newUpgradeRig(b.rig)
-		load := u.writeEverywhere()
-		began := time.Now()
-		procedure(u)
-		took := time.Since(began)
-		load.settled()
-		b.equal("versions", u.versions(upgradeHosts()), upgradedPlane+" w1://1.34 w2://1.34")
-		b.must(b.lab.MarkUpgraded(context.Background()))
-		b.metric(float64(len(load.acknowledged)+len(load.failures)), "writes")
-		b.metric(float64(len(load.failures)), "failed")
-		b.metric(float64(load.slow), "over-1s")
-		b.milliseconds("slowest", load.slowest)
-		b.metric(took.Seconds(), "total-s")
-		return b, took
+	const runs = 3
+	var ours, usual tally
+	measure := func(name string, t *tally, procedure func(upgradeRig)) {
+		tb.Run(name, func(tb *testing.B) {
+			b := newBench(tb, up(tb, lab.PreviousKubeadm).lab)
+			u := newUpgradeRig(b.rig)
+			t.under(u.writeEverywhere(), func() { procedure(u) })
+			b.equal("versions", u.versions(upgradeHosts()), upgradedPlane+" w1://1.34 w2://1.34")
+			u.usersAreWell()
+			b.must(b.lab.MarkUpgraded(context.Background()))
+		})
 	}
-	tb.Run("kubeadm", func(tb *testing.B) { _, theirs = measure(tb, upgradeByHand) })
-	tb.Run("ours", func(tb *testing.B) {
-		b, ours := measure(tb, func(u upgradeRig) { u.get(u.fromDir() + " --yes") })
-		if theirs > 0 {
-			b.ratio("x-kubeadm", ours, theirs)
-		}
+	for i := range runs {
+		measure(fmt.Sprint("run-", i+1), &ours, func(u upgradeRig) { u.kubectl(u.fromDir() + " --yes").exits(0).logged() })
+	}
+	measure("run-by-hand", &usual, upgradeByHand)
+	tb.Run("all", func(tb *testing.B) {
+		b := newBench(tb, nil)
+		ours.reportAs(b, "ours")
+		usual.reportAs(b, "usual")
+		b.ratio("x-usual", ours.mean(), usual.mean())
 	})
 }
 

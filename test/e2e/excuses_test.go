@@ -177,20 +177,6 @@ func (w *writers) noneFailed() {
 	w.noneDropped()
 }
 
-// excusable counts the failures that a step of any kind excuses, for a benchmark to report.
-func (w *writers) excusable() int {
-	for _, d := range []disruption{leaderMove, apiServerStop, serviceRefusal, backendDrain} {
-		d.excuse(w.failures, w.steps())
-	}
-	count := 0
-	for _, f := range w.failures {
-		if f.excuse != "" {
-			count++
-		}
-	}
-	return count
-}
-
 func TestExcusesMatchTheirStep(t *testing.T) {
 	const (
 		move     = "Move etcd's leadership away from cp1"
@@ -240,7 +226,10 @@ func TestExcusesMatchTheirStep(t *testing.T) {
 		began := time.Now().Add(c.second * time.Second)
 		failed := failure{inFlight: period{from: began, to: began.Add(10 * time.Second)}, err: errors.New(c.cause)}
 		w.failures = slices.Repeat([]failure{failed}, 5)
-		excused := w.excusable()
+		for _, d := range []disruption{leaderMove, apiServerStop, serviceRefusal} {
+			d.excuse(w.failures, w.steps())
+		}
+		excused := len(slices.DeleteFunc(w.failures, func(f failure) bool { return f.excuse == "" }))
 		if excused != c.excused {
 			t.Errorf("%s: %d writes are excused, want %d", name, excused, c.excused)
 		}

@@ -93,22 +93,6 @@ func TestUpgrade(t *testing.T) {
 	})
 }
 
-// TestUpgradeThreeTimes also demands that no write is slow, which a machine with other work on it could not meet.
-func TestUpgradeThreeTimes(t *testing.T) {
-	soakOnly(t)
-	for i := range 3 {
-		t.Run(fmt.Sprint(i+1), func(t *testing.T) {
-			u := newUpgradeRig(up(t, lab.PreviousKubeadm))
-			load := u.writeEverywhere()
-			u.kubectl(u.fromDir()+" --yes").exits(0, "Done")
-			load.settled().noneFailed()
-			u.equal("writes slower than a second", load.slow, 0)
-			u.usersAreWell()
-			u.must(u.lab.MarkUpgraded(context.Background()))
-		})
-	}
-}
-
 func TestUpgradeKilledAtEveryStep(t *testing.T) {
 	soakOnly(t)
 	u := newUpgradeRig(up(t, lab.PreviousKubeadm))

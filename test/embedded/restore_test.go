@@ -145,6 +145,23 @@ func TestARecoveryKeepsWhatOnlyTheLogHas(t *testing.T) {
 	}
 }
 
+func TestALogShowsWhetherItsMemberIsAlone(t *testing.T) {
+	for _, size := range []int{1, 3} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			c := startForRestore(t, size)
+			c.Stop()
+			folder := c.Members[0].data(t).Folder("")
+			for _, begins := range []string{"with its founders", "with a snapshot"} {
+				log, err := folder.ReadLog(t.Context(), t.TempDir())
+				if err != nil || log.Alone != (size == 1) {
+					t.Errorf("a log that begins %s is %+v: %v", begins, log, err)
+				}
+				restoreFrom(t, folder, strings.ReplaceAll(begins, " ", "-"), 0, c.Members...)
+			}
+		})
+	}
+}
+
 func TestARestoreAndItsUndoingOnlyRaiseTheRevision(t *testing.T) {
 	ctx, c := t.Context(), startForRestore(t, 3)
 	first := c.Members[0]

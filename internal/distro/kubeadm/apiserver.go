@@ -17,12 +17,16 @@ const (
 
 // The manifests are moved out of the kubelet's directory, because it would also run a renamed copy there.
 // kube-vip is stopped too, so that its address moves to a node that still serves.
+// The apiserver has a second to itself. It answers 503 from the start of its shutdown until it has told its open
+// connections to move, and that takes longer while it competes for a processor.
 const (
 	stopScript = `stopped=/etc/kubernetes/kubectl-cp-stopped
 mkdir -p "$stopped"
 dir=` + manifestDir + `
-for file in "$dir"*kube-vip* "$dir"kube-scheduler.yaml "$dir"kube-controller-manager.yaml "$dir"kube-apiserver.yaml; do
-	if [ -e "$file" ]; then mv "$file" "$stopped/"; fi
+for file in "$dir"*kube-vip* "$dir"kube-apiserver.yaml "$dir"kube-scheduler.yaml "$dir"kube-controller-manager.yaml; do
+	[ -e "$file" ] || continue
+	mv "$file" "$stopped/"
+	if [ "$file" = "$dir"kube-apiserver.yaml ]; then sleep 1; fi
 done`
 	startScript = `stopped=/etc/kubernetes/kubectl-cp-stopped
 [ -d "$stopped" ] || exit 0

@@ -71,6 +71,7 @@ replace() {
 		# The kubelet lets a pod wait for 10 to 15 seconds if it finds another of that name that has yet to end.
 		rm -f "$manifest"
 		for pid in ${2:+$(pids)}; do kill -s "$2" "$pid" 2>/dev/null || true; done
+		sleep 1 # Looking for its end would slow the start of its shutdown, in which an apiserver answers 503.
 		within 360 has_ended
 		within 8 pod_is_gone
 		echo none >"$dir/old-logs"

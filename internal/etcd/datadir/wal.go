@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
@@ -50,6 +51,8 @@ func trimSegment(segment string) error {
 func ReadLog(segments []string) (cluster.RaftLog, error) {
 	r := logReader{after: ^uint64(0)}
 	err := r.read(segments)
+	isOther := func(id uint64) bool { return cluster.ID(id) != r.log.MemberID }
+	r.log.Alone = r.listsAll && !slices.ContainsFunc(r.named, isOther)
 	return r.log, err
 }
 
@@ -58,6 +61,9 @@ type logReader struct {
 	// entries are those whose index is above after, without a gap.
 	after   uint64
 	entries []raftpb.Entry
+	// named are the members that the records name. If listsAll, the cluster has no others.
+	named    []uint64
+	listsAll bool
 }
 
 func (r *logReader) read(segments []string) error {
@@ -112,6 +118,10 @@ func (r *logReader) add(record walpb.Record) (err error) {
 		// A member that was far behind got the leader's database in place of the entries up to this one.
 		var snapshot walpb.Snapshot
 		err = snapshot.Unmarshal(record.Data)
+		if snapshot.ConfState != nil {
+			r.named = slices.Concat(r.named, snapshot.ConfState.Voters, snapshot.ConfState.Learners)
+			r.listsAll = true
+		}
 		// That also replaces a longer log of an earlier term.
 		if snapshot.Index > r.log.LastIndex || snapshot.Term > r.log.LastTerm {
 			r.log.LastIndex, r.log.LastTerm = snapshot.Index, snapshot.Term
@@ -131,6 +141,11 @@ func (r *logReader) add(record walpb.Record) (err error) {
 // overwrites what an old one never committed.
 func (r *logReader) addEntry(entry raftpb.Entry) error {
 	r.log.LastIndex, r.log.LastTerm = entry.Index, entry.Term
+	var change raftpb.ConfChange
+	if entry.Type == raftpb.EntryConfChange && change.Unmarshal(entry.Data) == nil {
+		r.named = append(r.named, change.NodeID)
+		r.listsAll = r.listsAll || entry.Index == 1 // A log begins by adding each founder.
+	}
 	if entry.Index <= r.after {
 		r.entries = nil
 		return nil

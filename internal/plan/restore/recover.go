@@ -126,6 +126,9 @@ func (v *survey) checkOneCluster() error {
 		if e := v.endpointOf(h); split && e != nil {
 			side += fmt.Sprint(e.Members)
 		}
+		if log := h.Disk.Member.Log; log != nil && log.Alone {
+			side += h.Name
+		}
 		if sides[side] == nil {
 			order = append(order, side)
 		}

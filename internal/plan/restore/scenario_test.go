@@ -195,6 +195,7 @@ func editDisk(t *testing.T, h *cluster.Host, edit string) {
 		"term":    func() { member.Log.LastTerm = number },
 		"last":    func() { member.Log.LastIndex = number },
 		"commit":  func() { member.Log.Commit = number },
+		"alone":   func() { member.Log.Alone = true },
 		"no-log":  func() { member.Log, member.Size, member.LogError = nil, 0, "it has no data" },
 		"bad-log": func() { member.Log, member.LogError = nil, "the connection was lost" },
 		"free":    func() { member.Free = int64(number) << 20 },

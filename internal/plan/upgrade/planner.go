@@ -86,12 +86,16 @@ func (p planner) Remaining() ([]plan.Step, error) {
 			state.Op = new(*state.Op)
 			state.Op.Status = plan.Status{}
 		}
+		first := len(steps)
 		if r.name == roundWorkers {
 			steps = append(steps, state.RollWorkers(r.turns, p.spec.MaxUnavailable)...)
 		} else {
 			steps = append(steps, state.Roll(r.turns)...)
 		}
 		steps = append(append(steps, p.NotDone(r.then)...), r.end())
+		for i := first; i < len(steps); i++ {
+			steps[i].Round = r.name
+		}
 	}
 	steps = append(steps, p.NotDone([]plan.Step{p.onAll(plan.EndUpgrade, "Delete what was fetched onto the hosts")})...)
 	problem := cmp.Or(plan.Problem(p.Report.Blockers()), p.unreported())

@@ -82,7 +82,7 @@ func (p planner) nodeTurn(node Node) plan.Turn {
 // the new ones can answer then. The last step of the plan does wait for that.
 func (p planner) startProblem(t plan.Target) string {
 	node := p.Node(t.Name)
-	if node == nil || !p.Done(plan.StopAPIServer, t.Name) {
+	if node == nil || !p.Begun(t, plan.StopAPIServer, plan.StartAPIServer) {
 		return ManifestsProblem(node, p.spec.To)
 	}
 	return cmp.Or(
