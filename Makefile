@@ -19,7 +19,7 @@ TESTS_endpoints   := Kubespray|KubeKey|Keepalived
 TESTS_capi        := ClusterAPI|KilledReplacement|RolloutKinds|Install
 TESTS_maintenance := Maintenance
 TESTS_upgrade     := Upgrade
-TESTS_restore     := Backup|Restore|Recovery
+TESTS_restore     := Backup|Restore
 $(foreach part,$(PARTS),$(eval SOAK_$(part) := -run '^Test($(TESTS_$(part)))'))
 SOAK_rest := -skip '^Test($(subst $() ,|,$(strip $(foreach part,$(PARTS),$(TESTS_$(part))))))'
 
@@ -92,8 +92,11 @@ e2e: setup-e2e setup-lab
 	go -C test test -tags e2e -count=1 -p 1 -timeout 3h -v -run '$(RUN)' ./e2e ./distributions
 	go -C test test -tags e2e -count=1 -parallel 4 -timeout 1h -v -run '$(RUN)' ./balancer
 
+# The benchmarks that have finished are written to docs/performance.md, even if another fails.
+bench: SHELL := bash
 bench: setup-e2e setup-lab
-	go -C test test -tags e2e -count=1 -timeout 3h -run '^$$' -bench '$(RUN)' -benchtime 1x ./e2e
+	set -o pipefail; go -C test test -tags e2e -count=1 -timeout 0 -run '^$$' -bench '$(RUN)' -benchtime 1x ./e2e | \
+		go -C test run ./figures
 
 # The command reference, and the listing of what scripts may rest on.
 docs:

@@ -30,7 +30,7 @@ require (
 
 require golang.org/x/term v0.49.0 // indirect
 
-require golang.org/x/text v0.44.0 // indirect
+require golang.org/x/text v0.44.0
 
 require (
 	filippo.io/edwards25519 v1.2.0 // indirect

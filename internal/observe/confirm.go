@@ -93,6 +93,8 @@ func (ob *observation) confirmFailures() {
 		}
 		earlier, known := ob.inherited[q]
 		switch {
+		case ob.isKnownOff(q.host) && !ob.snapshot.Unreachable(q.host): // It is back, and has had too little time.
+			ob.unconfirmed[q] = true
 		case known && (result.State == earlier.state || result.State == cluster.Unknown):
 			ob.confirmed[q] = earlier
 		case ob.confirmedByPeer(q, *result), ob.retried[q] && conclusiveRetry:

@@ -2,6 +2,7 @@ package observe
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -14,7 +15,7 @@ func (ob *observation) routeDelay(host string) time.Duration { return ob.timeout
 func (ob *observation) timeoutFor(host string) time.Duration {
 	h := ob.hostNamed(host)
 	if h != nil && h.sshTimedOut() && !ob.isRetrying(host) {
-		return ob.Timeout * 2 / 5 // It has used up one deadline already.
+		return ob.limitFor(host, ob.Timeout*2/5) // It has used up one deadline already.
 	}
 	return ob.limitFor(host, ob.probeTimeout())
 }
@@ -24,10 +25,29 @@ func (ob *observation) limitFor(host string, usual time.Duration) time.Duration 
 	switch {
 	case ob.isRetrying(host):
 		return ob.deadline
+	case ob.isKnownOff(host):
+		return min(usual, ob.Timeout, ob.signOfLifeTime)
 	case ob.hasConfirmedFailure(host):
 		return min(usual, ob.Timeout)
 	}
 	return usual
+}
+
+// isKnownOff is true for a host on which nothing answered last time, and whose silence is confirmed. It gets only the
+// time in which a running kernel would accept or refuse a connection. If anything answers, it is asked again in full.
+func (ob *observation) isKnownOff(host string) bool {
+	return host != "" && ob.hasConfirmedFailure(host) && ob.previous.Unreachable(host) && !ob.isRetrying(host)
+}
+
+// signOfLifeTimeAfter allows several times what the slowest successful probe of this observation took.
+func (ob *observation) signOfLifeTimeAfter() time.Duration {
+	const least, margin = 300 * time.Millisecond, 3
+	ob.mu.Lock()
+	defer ob.mu.Unlock()
+	if len(ob.latencies) == 0 {
+		return least
+	}
+	return max(least, margin*slices.Max(ob.latencies))
 }
 
 func (ob *observation) isRetrying(host string) bool { return includesHost(ob.retried, host) }

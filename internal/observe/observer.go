@@ -72,8 +72,10 @@ type observation struct {
 	allHosts []*hostInfo
 
 	// deadline is how long a request may take in this observation.
-	deadline    time.Duration
-	statusBatch statusBatch
+	deadline time.Duration
+	// signOfLifeTime takes its place for a host that is known to be off.
+	signOfLifeTime time.Duration
+	statusBatch    statusBatch
 	// componentsProbed is closed once the nodes have the results of their kubelets and components.
 	componentsProbed chan struct{}
 
@@ -111,6 +113,7 @@ func (o *Observer) newObservation(options Options) *observation {
 	}
 	if o.last != nil {
 		ob.previous = o.last.snapshot
+		ob.signOfLifeTime = o.last.signOfLifeTimeAfter()
 		ob.inherited = maps.Clone(o.last.confirmed)
 		maps.DeleteFunc(ob.inherited, func(_ probeKey, v confirmedFailure) bool {
 			return time.Since(v.at) > confirmationTTL

@@ -66,6 +66,30 @@ func TestSilenceIsAFaultOnceItIsConfirmed(t *testing.T) {
 	}
 }
 
+func TestAHostThatIsOffHoldsNoLaterObservationUpAndIsSeenToReturn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var isBack atomic.Bool
+		api := &mockAPI{delay: func(name string, nth int) time.Duration {
+			if isBack.Load() {
+				return taking(2*time.Second, "cp2 apiserver")(name, nth)
+			}
+			return taking(never, "cp2 kubelet", "cp2 apiserver", "cp2 port")(name, nth)
+		}}
+		observer := api.observer(t)
+		observer.Observe(t.Context(), Options{})
+		began := time.Now()
+		got := errorsIn(observer.Observe(t.Context(), Options{}))
+		if got != "node.down@cp2" || time.Since(began) > time.Second {
+			t.Errorf("%q after %s", got, time.Since(began))
+		}
+		isBack.Store(true)
+		s := observer.Observe(t.Context(), Options{})
+		if errorsIn(s) != "" || !s.Node("cp2").APIServer.Probe.OK() {
+			t.Errorf("once it is back, and slow: %q, %+v", errorsIn(s), s.Node("cp2"))
+		}
+	})
+}
+
 func TestADeadHostGetsNoSecondTryWhenAnotherDoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := &mockAPI{garbled: "cp2 apiserver", delay: func(name string, nth int) time.Duration {

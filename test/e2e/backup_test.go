@@ -92,10 +92,7 @@ func (r rig) healthWarnsWhenBackupsStop() {
 	r.kubectl("cp-health").says(0, "the scheduled backup failed", "answers at cp9", "[backup.failed]")
 }
 
-// backsUpFromTheManagementCluster is a step of TestClusterAPI.
-func backsUpFromTheManagementCluster(r rig) {
-	soakOnly(r)
-	bucket := r.startBucket()
+func backsUpFromTheManagementCluster(r rig, bucket labBucket) {
 	r.importOurImage("mgmt")
 	r.must(r.lab.Host("mgmt").StartKubeProxy(context.Background(), r.lab.Kubeconfig()))
 	r.kubectl("taint node mgmt node-role.kubernetes.io/control-plane-")
@@ -134,8 +131,8 @@ func (r rig) hasSameFiles(one, all *backup.Manifest, except ...string) {
 // labBucket is a real S3 server that the lab's hosts can reach, and a key for what goes there.
 type labBucket struct {
 	*s3test.Server
-	url, endpoint string
-	key           *age.X25519Identity
+	url, endpoint, keyFile string
+	key                    *age.X25519Identity
 }
 
 func (r rig) startBucket() labBucket {
@@ -150,6 +147,8 @@ func (r rig) startBucket() labBucket {
 	b.endpoint = front.URL
 	b.key, err = age.GenerateX25519Identity() //nolint:staticcheck // Most users have this kind.
 	r.must(err)
+	b.keyFile = filepath.Join(r.TempDir(), "key")
+	r.must(os.WriteFile(b.keyFile, []byte(b.key.String()), 0o600))
 	for _, variable := range s3test.Env(s3test.Reader, b.endpoint) {
 		name, value, _ := strings.Cut(variable, "=")
 		r.Setenv(name, value)
@@ -187,8 +186,6 @@ func (r rig) runBackupJob(b labBucket, name, namespace string) trial.Report {
 	if !strings.HasPrefix(counts, "1/") || strings.Contains(log, "Warning") {
 		r.Fatalf("the Job's pods that succeeded/failed are %s, or it warns", counts)
 	}
-	keyFile := filepath.Join(r.TempDir(), "key")
-	r.must(os.WriteFile(keyFile, []byte(b.key.String()), 0o600))
 	r.kubectl("cp-etcd backup list", b.url).exits(0, "encrypted").logged()
-	return r.verifyBackup(b.url, "--decrypt-with", keyFile)
+	return r.verifyBackup(b.url, "--decrypt-with", b.keyFile)
 }

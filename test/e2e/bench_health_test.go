@@ -24,9 +24,6 @@ import (
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
 
-// healthTarget is how many times as long as kubectl get nodes cp-health may take, given etcd's certificates.
-const healthTarget = 3
-
 // BenchmarkHealth times cp-health on three kubeadm nodes. docs/performance.md explains each figure.
 func BenchmarkHealth(b *testing.B) {
 	r := up(b, lab.FreshKubeadm)
@@ -44,8 +41,6 @@ func BenchmarkHealth(b *testing.B) {
 		// The servers share this machine's cores. Elsewhere only the client's own work would.
 		cpu := interleave(21, b.processorTime("cp-health"+w.certificates), b.processorTime("get nodes"))
 		b.ratio("x-get-nodes-cpu", cpu[0], cpu[1])
-		b.metric(healthTarget, "x-get-nodes-target")
-		b.Logf("within %d times kubectl get nodes: %t", healthTarget, times[0] <= healthTarget*times[1])
 	})
 	measure("help", func(b bench) {
 		itself := func() time.Duration {

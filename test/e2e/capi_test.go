@@ -39,7 +39,6 @@ func TestClusterAPI(t *testing.T) {
 	// This step runs alone, since the writers need a quiet machine.
 	r.step("shrinks to the newest Machine through the balancer, and drops no write", shrinkUnderWriters)
 	r.step("a CronJob replaces the expired Machines", rollsFromACronJob)
-	r.step("a CronJob backs up the workload cluster", backsUpFromTheManagementCluster)
 	r.step("every cluster at once", func(r rig) {
 		soakOnly(r)
 		report, _ := r.report("wl")

@@ -149,6 +149,9 @@ func (m maintenance) refusesWhatIsNotSafe() {
 	rotated := m.localFile(head + "keys:\n" + indent + newKey + rest)
 	m.rollout("--file "+rotated+":"+lab.EncryptionConfig).says(1, "the aescbc key next", "cannot read yet")
 	m.rollout("--reboot --if-required --workers").says(0, "no host needs a reboot")
+	m.on("w2", "mkdir -p /boot; touch -d 2020-01-01 /boot/vmlinuz-new") // A package keeps the time of its build.
+	m.rollout("--reboot --if-required --workers --dry-run").says(0, "Reboot w2")
+	m.on("w2", "rm /boot/vmlinuz-new")
 	m.equal("nodes with new processes", m.changedOn(allProcesses, before), "")
 }
 

@@ -262,25 +262,42 @@ func TestRestoreOfExternalEtcd(t *testing.T) {
 	})
 	r.step("onto a fresh host", func(r rig) {
 		r.must(r.lab.Host("e1").Stop())
-		binary := " --etcd-binary " + filepath.Join(r.lab.BinDir(), "etcd")
+		_, etcdDir, err := lab.Binaries(r.Context(), r.Output())
+		r.must(err)
+		binary := " --etcd-binary " + filepath.Join(etcdDir, "etcd")
 		r.kubectl("cp-etcd restore --yes " + source + " --etcd-onto e2 --fenced e1" + binary + hosts).exits(0).logged()
 		r.listsEverywhere("cp1 cp2", "e2")
 		r.workersAndSecretsAreWell()
 	})
 }
 
-// TestRecoveryUnderClusterAPI loses two of three Machines, which the controller then has to replace.
-func TestRecoveryUnderClusterAPI(t *testing.T) {
+func TestRestoreUnderClusterAPI(t *testing.T) {
 	soakOnly(t)
 	r := up(t, lab.CAPI)
+	bucket := r.startBucket()
+	login := " --capi-cluster wl --ssh --ssh-user root --accept-new-host-keys --ssh-key " + r.lab.SSHKey()
+	r.step("a CronJob backs up to a bucket", func(r rig) { backsUpFromTheManagementCluster(r, bucket) })
+	r.step("restores from there", func(r rig) {
+		workload := " --kubeconfig " + r.lab.WorkloadKubeconfig("default", "wl")
+		r.get("create namespace afterwards" + workload)
+		r.kubectl("cp-etcd restore --yes "+bucket.url+" --decrypt-with "+bucket.keyFile+login).
+			says(0, "Pause the Cluster", "Resume the Cluster").logged()
+		r.awaitOutput(time.Minute, "get namespace afterwards --ignore-not-found default"+workload, "default")
+		r.kubectl("get namespace afterwards"+workload).exits(1, "not found")
+	})
+	r.step("recovers from the loss of two Machines", func(r rig) { recoversUnderClusterAPI(r, login) })
+}
+
+// recoversUnderClusterAPI leaves the controller two Machines to replace.
+func recoversUnderClusterAPI(r rig, login string) {
+	r.get("cp-health wl --wait 2m")
 	r.kubectl("cp-scale wl --replicas 3 --yes").exits(0)
 	report, _ := r.report("wl")
 	lost := nodeNames(report)[1:]
 	for _, name := range lost {
 		r.must(r.lab.Host(name).Stop())
 	}
-	login := " --ssh --ssh-user root --accept-new-host-keys --ssh-key " + r.lab.SSHKey()
-	r.kubectl("cp-etcd recover --yes --capi-cluster wl --fenced "+strings.Join(lost, ",")+login).
+	r.kubectl("cp-etcd recover --yes --fenced "+strings.Join(lost, ",")+login).
 		says(0, "Pause the Cluster", "Resume the Cluster").logged()
 	r.equal("paused", r.get("get cluster wl -o jsonpath={.spec.paused}"), "")
 	r.eventually(6*time.Minute, func() error {

@@ -14,7 +14,7 @@ record() { echo "$id $2" >"$dir/$1" && sync "$dir/$1"; }
 
 # required prints whether the host needs a reboot: yes, no, or why that cannot be told.
 required() {
-	if [ -e /run/reboot-required ]; then
+	if [ -e /run/reboot-required ] || has_new_kernel; then
 		echo yes
 	elif command -v needs-restarting >/dev/null; then
 		ask_red_hat needs-restarting -r
@@ -25,6 +25,12 @@ required() {
 	else
 		echo "it is not Debian's kind, and has no needs-restarting"
 	fi
+}
+
+# On Debian itself, a kernel's package writes /run/reboot-required only if unattended-upgrades is installed.
+has_new_kernel() {
+	booted=$(sed -n 's/^btime //p' /proc/stat)
+	[ -n "$(find /boot/ -maxdepth 1 -name 'vmlinu[xz]-*' -newerct "@$booted" 2>/dev/null)" ]
 }
 
 # The exit code 1 also stands for any failure, such as that of a dnf without the plugin.

@@ -221,8 +221,8 @@ func describeLoss(best *cluster.Host) string {
 	text := fmt.Sprintf("Every write that reached %s is kept. A write that only the other members had is lost: "+
 		"any after %s, and perhaps some just before.", best.Name, log.Written.UTC().Format(timeFormat))
 	if log.LastIndex > log.Commit {
-		text += fmt.Sprintf(" Up to %d entries that it had not seen committed take effect too, "+
-			"although their clients may have got an error.", log.LastIndex-log.Commit)
+		text += fmt.Sprintf(" What its log has after entry %d, and it had not seen committed, takes effect too, "+
+			"although clients may have got an error for it.", log.Commit)
 	}
 	return text
 }
