@@ -108,7 +108,16 @@ func (s *State) UndoTurns(turns []Turn) []Step {
 		t := turn.Target
 		return s.TurnBegun(t) && !s.TurnEnded(t) && !s.staysOut(turn)
 	})
-	return ForEach(open, s.undoTurn)
+	return append(ForEach(open, s.undoTurn), ForEach(open, s.awaitNode)...)
+}
+
+// awaitNode is for a kubelet that knows only its own apiserver, and so was silent for as long as that was down.
+func (s *State) awaitNode(turn Turn) []Step {
+	t, node := turn.Target, s.Node(turn.Target.Name)
+	if node == nil || node.NotReady == "" || t.Unhealthy || !s.Ready(t) || !s.Begun(t, StartAPIServer) {
+		return nil
+	}
+	return []Step{WaitOn("node", t, "Wait until the Node %s is Ready again", node.NotReady).AsOptional()}
 }
 
 // staysOut is true for a host that has been told to restart, and has not been seen to be back. Whatever put it back

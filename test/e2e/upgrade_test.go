@@ -183,6 +183,7 @@ func stopsAtABrokenImage(u upgradeRig) {
 		u.must(mend())
 	}
 	u.kubectl("cp-upgrade --abort --yes"+upgradeHosts()).exits(0, "Aborted")
+	u.get("cp-health --wait 2m") // A Node can be marked just after its kubelet has its apiserver back.
 }
 
 func upgradesTheControlPlane(u upgradeRig) {

@@ -35,6 +35,19 @@ restart() {
 	esac
 }
 
+now() { cut -d. -f1 /proc/uptime; }
+
+# within runs the command $2 until it succeeds, for at most $1 seconds.
+within() {
+	deadline=$(($(now) + $1))
+	until "$2" || [ "$(now)" -ge "$deadline" ]; do sleep 0.2; done
+}
+
+# The kubelet lets a pod wait for 10 to 15 seconds if it finds another of that name that has yet to end. So a manifest
+# is taken away until this holds, and only then replaced.
+# shellcheck disable=SC2154 # The script that follows sets the component.
+pod_is_gone() { ! ls -d /var/lib/kubelet/pods/*/containers/"$component" >/dev/null 2>&1; }
+
 require_kubelet() {
 	case $1 in *.service) return ;; esac
 	systemctl --quiet is-active kubelet || fail "its kubelet does not run, and would not start $1 again"

@@ -1,13 +1,15 @@
 #!/bin/sh
 # Replaces the manifests of the components in the arguments after $2: those in the directory $1 with those in $2.
 # A manifest stays among the stopped ones if it is there. If one is neither, it exits with 3, and changes nothing.
+# It follows components.sh.
+# shellcheck disable=SC2154 # components.sh sets the other variables.
 set -e
 from=$1 to=$2
 shift 2
 live() {
-	stopped=/etc/kubernetes/kubectl-cp-stopped/$1.yaml
-	if [ -e "$stopped" ]; then echo "$stopped"; else echo "/etc/kubernetes/manifests/$1.yaml"; fi
+	if [ -e "$stopped/$1.yaml" ]; then echo "$stopped/$1.yaml"; else echo "$manifests/$1.yaml"; fi
 }
+has_ended() { [ -z "$(pids_of "$component" "")" ]; }
 same() { [ -f "$1" ] && [ -f "$2" ] && [ "$(cat "$1")" = "$(cat "$2")" ]; }
 
 for component; do
@@ -20,9 +22,17 @@ done
 for component; do
 	file=$(live "$component")
 	if same "$file" "$to/$component.yaml"; then continue; fi
+	# If the power fails meanwhile, whatever starts the apiserver again starts etcd too.
+	if [ "$component" = etcd ] && [ -e "$stopped/kube-apiserver.yaml" ] && [ "$file" != "$stopped/etcd.yaml" ]; then
+		mv "$file" "$stopped/"
+		file=$stopped/etcd.yaml
+		within 60 has_ended
+		within 8 pod_is_gone
+	fi
 	# The kubelet ignores a name that begins with a dot.
 	install -m 600 "$to/$component.yaml" "${file%/*}/.kubectl-cp.new"
 	sync "${file%/*}/.kubectl-cp.new"
 	mv -f "${file%/*}/.kubectl-cp.new" "$file"
 	echo "$component"
 done
+if [ "$1" = etcd ] && [ -e "$stopped/etcd.yaml" ]; then mv "$stopped/etcd.yaml" "$manifests/"; fi

@@ -13,7 +13,6 @@ unit=kubectl-cp-trial-$component
 node_certificate=/var/lib/kubelet/pki/kubelet-client-current.pem
 
 setting() { cat "$dir/$1" 2>/dev/null || true; }
-now() { cut -d. -f1 /proc/uptime; }
 pids() { pids_of "$(setting program)" "$(setting argument)" | xargs; }
 is_service() { [ "$(setting program)" != "$component" ]; }
 is_watched() { systemctl --quiet is-active "$unit" "$unit-boot"; }
@@ -39,13 +38,7 @@ edits_manifest() {
 	! is_service && ! cmp -s "${entry%.path}.old" "${entry%.path}.new"
 }
 
-# within runs the command $2 until it succeeds, for at most $1 seconds.
-within() {
-	deadline=$(($(now) + $1))
-	until "$2" || [ "$(now)" -ge "$deadline" ]; do sleep 0.2; done
-}
 has_ended() { [ -z "$(pids)" ]; }
-pod_is_gone() { ! ls -d /var/lib/kubelet/pods/*/containers/"$component" >/dev/null 2>&1; }
 has_started() { [ -n "$(pids)$(new_logs)" ]; }
 
 # An apiserver whose etcd is gone lets each of the kubelet's calls time out, and the kubelet then takes over a minute
@@ -68,7 +61,6 @@ start_dependent() {
 replace() {
 	if edits_manifest; then
 		stop_dependent
-		# The kubelet lets a pod wait for 10 to 15 seconds if it finds another of that name that has yet to end.
 		rm -f "$manifest"
 		for pid in ${2:+$(pids)}; do kill -s "$2" "$pid" 2>/dev/null || true; done
 		sleep 1 # Looking for its end would slow the start of its shutdown, in which an apiserver answers 503.
