@@ -6,8 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/spf13/pflag"
 )
@@ -56,8 +58,9 @@ var (
 
 func manual(t *testing.T) map[string]string {
 	paths, _ := filepath.Glob("../../docs/*.md")
+	guides, _ := filepath.Glob("../../docs/guides/*.md")
 	pages := map[string]string{}
-	for _, path := range append(paths, "../../README.md") {
+	for _, path := range slices.Concat(paths, guides, []string{"../../README.md", "../../CHANGELOG.md"}) {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
@@ -95,6 +98,16 @@ func TestEveryExampleParses(t *testing.T) {
 	}
 	if count < 50 {
 		t.Errorf("only %d examples were found", count)
+	}
+}
+
+func TestNoLineOfTheManualIsOver120Columns(t *testing.T) {
+	for path, text := range manual(t) {
+		for i, line := range strings.Split(text, "\n") {
+			if utf8.RuneCountInString(line) > 120 {
+				t.Errorf("%s:%d is too long", path, i+1)
+			}
+		}
 	}
 }
 

@@ -35,6 +35,39 @@ func (s *State) OutOfService(m Maintenance) []Step {
 	return steps
 }
 
+// Interrupt is [State.OutOfService] for an operation that is not made of turns. As in a turn, the nodes that name the
+// target use the other apiservers meanwhile.
+func (s *State) Interrupt(m Maintenance) []Step {
+	turn := Turn{Target: m.Target, Stop: true}
+	var divert []Step
+	if m.Pending {
+		divert = s.divertClients(turn)
+	}
+	return slices.Concat(divert, s.OutOfService(m), s.returnClients(turn, m.Pending))
+}
+
+// EndInterruption is the rollback of [State.Interrupt].
+// willStart is true if an earlier step of the rollback has yet to bring the node back.
+func (s *State) EndInterruption(t Target, willStart bool) []Step {
+	return s.backWithClients(Turn{Target: t, Stop: true}, willStart)
+}
+
+func (s *State) backWithClients(turn Turn, willStart bool) []Step {
+	t := turn.Target
+	steps := s.BackInService(t, willStart)
+	clients := s.returnClients(turn, false)
+	if len(clients) == 0 || s.Ready(t) && !willStart {
+		return append(steps, clients...)
+	}
+	// The clients are better off where they are than with an apiserver that does not come back.
+	wait := WaitUntilReady(t, s.ProblemOf(t.Name)).AsOptional()
+	isPlanned := slices.ContainsFunc(steps, func(step Step) bool { return step.Key() == wait.Key() })
+	if !isPlanned && s.Reachable(t) {
+		steps = append(steps, wait)
+	}
+	return steps
+}
+
 // RestoresBackend reports whether the target's backend is to be enabled after maintenance. One that was disabled
 // when the operation was confirmed, or that a user has disabled since, stays disabled.
 func (s *State) RestoresBackend(t Target) bool {

@@ -67,3 +67,22 @@ func TestAnUnfinishedRenewalEnablesTheBackendThatItDisabled(t *testing.T) {
 		}
 	}
 }
+
+func TestARenewalSparesTheNodesThatKnowOnlyOneAPIServer(t *testing.T) {
+	c := scenario.Build("stacked 3", "inventory", "file cp1 /etc/kubernetes/admin.conf 10")
+	request := renewal(30, "cp1")
+	request.Unfinished = map[string]certs.Node{"cp1": {Target: plan.Target{Pinned: true}}}
+	op, err := certs.Renew(c.Snapshot(), request, health.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, steps := plannerOn(t, op, c.Snapshot())
+	const want = "renew/cp1 divert-clients/cp1 restart/cp1 wait/renewed/cp1 return-clients/cp1 end-renewal/cp1"
+	if got := strings.Join(keys(steps), " "); got != want {
+		t.Errorf("the steps are %s, want %s", got, want)
+	}
+	// The run that was killed may have diverted them.
+	if got := keys(p.Rollback()); !slices.Equal(got, []string{"return-clients/cp1"}) {
+		t.Errorf("the rollback is %v", got)
+	}
+}

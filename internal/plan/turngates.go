@@ -147,18 +147,7 @@ func (s *State) undoTurn(turn Turn) []Step {
 	if s.cordonedByUs(t) {
 		steps = append(steps, Do(Uncordon, t, "Uncordon %s"))
 	}
-	steps = append(steps, s.BackInService(t, willStart)...)
-	clients := s.returnClients(turn, false)
-	if len(clients) == 0 || s.Ready(t) && !willStart {
-		return append(steps, clients...)
-	}
-	// The clients are better off where they are than with an apiserver that does not come back.
-	wait := WaitUntilReady(t, s.ProblemOf(t.Name)).AsOptional()
-	isPlanned := slices.ContainsFunc(steps, func(step Step) bool { return step.Key() == wait.Key() })
-	if !isPlanned && s.Reachable(t) {
-		steps = append(steps, wait)
-	}
-	return steps
+	return append(steps, s.backWithClients(turn, willStart)...)
 }
 
 // TurnsLeftOut says which hosts are not back in service, and is empty if all are.

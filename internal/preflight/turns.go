@@ -25,7 +25,7 @@ func Turns(
 ) ([]plan.Target, []string, error) {
 	c := newChecker(in)
 	targets = slices.Clone(targets)
-	if in.Clients.API == nil || in.Snapshot.API == nil || !in.Snapshot.API.Answer.OK() {
+	if !apiAnswers(in) {
 		return targets, nil, nil
 	}
 	var checks errgroup.Group
@@ -63,6 +63,20 @@ func (c *checker) checkDrainable(ctx context.Context, t plan.Target) {
 			c.fail("drain", t.Name, inspect.FixPolicyHint, "pod %s cannot be handed over: %v", subject, err)
 		}
 	}
+}
+
+// Pinned returns the control-plane nodes that another node knows as its only apiserver, and the notes for the plan.
+func Pinned(ctx context.Context, in inspect.Inspector) (nodes, notes []string) {
+	if !apiAnswers(in) || len(in.Snapshot.Nodes) < 2 {
+		return nil, nil
+	}
+	c := newChecker(in)
+	nodes = c.findPinned(ctx)
+	return nodes, c.notes
+}
+
+func apiAnswers(in inspect.Inspector) bool {
+	return in.Clients.API != nil && in.Snapshot.API != nil && in.Snapshot.API.Answer.OK()
 }
 
 // findPinned returns the control-plane nodes that another node's /etc/hosts gives for the endpoint.

@@ -124,7 +124,7 @@ func longDefragmentation(r rig, hosts string) {
 	r.kubectl("cp-etcd defrag --dry-run").says(0, "The apiserver keeps running on", "a pause of about").logged()
 	load := r.writeEverywhere()
 	r.kubectl("cp-etcd defrag --yes"+hosts).says(0, "Drain cp1 in the load balancer", "Stop the apiserver").logged()
-	load.settled().exceptWhileDown("w1", "cp1").noneDropped(leaderMove, apiServerStop)
+	load.settled().noneDropped(leaderMove, apiServerStop)
 	r.equal("pool", r.pool(), r.nodes())
 	r.diagnoses(hosts, "Healthy")
 	r.usersAreWell()

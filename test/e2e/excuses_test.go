@@ -96,25 +96,6 @@ func (d disruption) excuse(failures []failure, steps []shownStep) (shown bool) {
 	return shown
 }
 
-// downtime lasts from the first step that stops the node's apiserver to the end of the last step on that node.
-// It is the zero period if no step stops that apiserver.
-func downtime(node string, steps []shownStep) period {
-	namesNode := regexp.MustCompile(`\b` + node + `\b`)
-	var down period
-	for _, step := range steps {
-		if !namesNode.MatchString(step.title) {
-			continue
-		}
-		if down.from.IsZero() && apiServerStop.title.MatchString(step.title) {
-			down = step.period()
-		}
-		if !down.from.IsZero() && step.period().to.After(down.to) {
-			down.to = step.period().to
-		}
-	}
-	return down
-}
-
 // steps returns the steps that the plugin has shown since the writers started.
 func (w *writers) steps() []shownStep {
 	return slices.DeleteFunc(w.timeline.all(), func(step shownStep) bool { return step.period().to.Before(w.began) })
@@ -122,18 +103,9 @@ func (w *writers) steps() []shownStep {
 
 // except excuses every failure of an origin that the test has cut off on purpose. The writers must have stopped.
 func (w *writers) except(origin string) *writers {
-	return w.excuseOrigin(origin, period{from: w.began, to: time.Now()}, "the test has cut "+origin+" off")
-}
-
-// exceptWhileDown excuses the failures of an origin that knows only one node, while that node's apiserver is down.
-func (w *writers) exceptWhileDown(origin, node string) *writers {
-	return w.excuseOrigin(origin, downtime(node, w.steps()), origin+" knows only the apiserver on "+node)
-}
-
-func (w *writers) excuseOrigin(origin string, during period, excuse string) *writers {
 	for i, f := range w.failures {
-		if f.origin == origin && f.inFlight.overlaps(during) {
-			w.failures[i].excuse = excuse
+		if f.origin == origin {
+			w.failures[i].excuse = "the test has cut " + origin + " off"
 		}
 	}
 	return w
@@ -233,20 +205,5 @@ func TestExcusesMatchTheirStep(t *testing.T) {
 		if excused != c.excused {
 			t.Errorf("%s: %d writes are excused, want %d", name, excused, c.excused)
 		}
-	}
-}
-
-func TestDowntimeIsThatOfOneNode(t *testing.T) {
-	start := time.Now()
-	var steps []shownStep
-	titles := []string{"Drain cp1", "Stop the apiserver on cp1", "Promote cp1", "Stop the apiserver on cp2"}
-	for i, title := range titles {
-		at := start.Add(time.Duration(i) * time.Minute)
-		steps = append(steps, shownStep{title: title, began: at, ended: at})
-	}
-	got := downtime("cp1", steps)
-	want := period{from: steps[1].period().from, to: steps[2].period().to}
-	if got != want || downtime("cp3", steps) != (period{}) {
-		t.Errorf("cp1 is down %v, want %v; cp3 is down %v, want never", got, want, downtime("cp3", steps))
 	}
 }

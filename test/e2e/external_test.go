@@ -84,7 +84,7 @@ func TestExternalEtcd(t *testing.T) {
 		load := r.writeEverywhere()
 		r.despiteKills("cp-scale --yes --etcd --set-aside-leftovers"+hosts).exits(0, "Scale etcd from 1 to 3").logged()
 		// w1 knows only cp1, whose apiserver restarts.
-		load.settled().exceptWhileDown("w1", "cp1").noneDropped(apiServerStop)
+		load.settled().noneDropped(apiServerStop)
 		for _, host := range []string{"e2", "cp2"} {
 			r.equal("keys on "+host, r.privateKeys(host), r.privateKeys("e1"))
 			r.holds(host, "cd "+etcdSSL+"; ls ca-key.pem member-e1.pem member-e2.pem admin-cp2.pem")
@@ -145,7 +145,7 @@ func TestExternalEtcd(t *testing.T) {
 		load := r.writeEverywhere()
 		r.despiteKills("cp-scale --yes --etcd --replicas 1"+hosts).
 			exits(0, "leadership away from e1", "delete e1 from the group etcd").logged()
-		load.settled().exceptWhileDown("w1", "cp1").noneDropped(leaderMove, apiServerStop)
+		load.settled().noneDropped(leaderMove, apiServerStop)
 		r.equal("members", r.members(hosts), "e2")
 		r.listsEverywhere(r.nodes(), "e2")
 		r.holds("e2", "ls "+etcdSSL+"ca-key.pem")

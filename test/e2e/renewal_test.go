@@ -18,16 +18,16 @@ const (
 	renewalBackup = "/var/lib/kubectl-cp/renewal-backup"
 )
 
-// renewsCertificates leaves cp1 alone, to which a worker is pinned.
+// renewsCertificates renews cp1, to which a worker is pinned, and cp3. It leaves cp2 alone.
 func renewsCertificates(r rig, hosts string) {
 	renew := "cp-rollout --expired --certs-within 30d --yes" + hosts
-	r.on("cp1", "cp "+pki+"apiserver.crt "+pki+"apiserver-old.crt")
-	r.shortenCertificate("cp1", pki+"apiserver-old.crt", -time.Hour)
+	r.on("cp2", "cp "+pki+"apiserver.crt "+pki+"apiserver-old.crt")
+	r.shortenCertificate("cp2", pki+"apiserver-old.crt", -time.Hour)
 	r.kubectl(renew).exits(0, "none is due")
-	r.shortenCertificate("cp2", pki+"apiserver.crt", 48*time.Hour)
+	r.shortenCertificate("cp1", pki+"apiserver.crt", 48*time.Hour)
 	r.shortenCertificate("cp3", pki+"etcd/server.crt", 48*time.Hour)
-	r.diagnoses(hosts, "Healthy certificate.expiry@cp2 certificate.expiry@cp3")
-	oldCertificate := r.on("cp2", "cat "+pki+"apiserver.crt")
+	r.diagnoses(hosts, "Healthy certificate.expiry@cp1 certificate.expiry@cp3")
+	oldCertificate := r.on("cp1", "cat "+pki+"apiserver.crt")
 	const processes = "pidof kube-apiserver kube-scheduler"
 	before := map[string]string{}
 	for _, node := range []string{"cp1", "cp2", "cp3"} {
@@ -35,17 +35,17 @@ func renewsCertificates(r rig, hosts string) {
 	}
 
 	r.kubectl("cp-rollout --expired --certs-within 400d --yes"+hosts).exits(1, "for 365d")
-	r.on("cp2", "mv "+pki+"ca.key /root/")
+	r.on("cp1", "mv "+pki+"ca.key /root/")
 	r.on("cp3", "mv "+pki+"etcd/ca.key /root/")
-	r.kubectl(renew).exits(1, "apiserver.crt on cp2", "the key of its CA is not on the host")
-	r.on("cp2", "mv /root/ca.key "+pki)
+	r.kubectl(renew).exits(1, "apiserver.crt on cp1", "the key of its CA is not on the host")
+	r.on("cp1", "mv /root/ca.key "+pki)
 	r.on("cp3", "mv /root/ca.key "+pki+"etcd/")
 	for node, pids := range before {
 		r.equal("processes on "+node+" after the refusals", r.on(node, processes), pids)
 	}
 
 	load := r.writeEverywhere()
-	preempted := r.start(renew).reaches("start   Renew the certificates on cp2")
+	preempted := r.start(renew).reaches("start   Renew the certificates on cp1")
 	r.get("patch lease kubectl-cp -n kube-system --type merge", "-p", `{"spec":{"holderIdentity":"another run"}}`)
 	preempted.exits(1, "another run has taken the lock").logged()
 	r.equal("pool after a lost lock", r.pool(), "cp1 cp2 cp3")
@@ -69,14 +69,15 @@ func renewsCertificates(r rig, hosts string) {
 		survivors := slices.DeleteFunc(strings.Fields(r.on(node, processes)), func(pid string) bool {
 			return !slices.Contains(strings.Fields(pids), pid)
 		})
-		r.equal("processes on "+node+" that were not restarted", len(survivors), map[string]int{"cp1": 2}[node])
+		r.equal("processes on "+node+" that were not restarted", len(survivors), map[string]int{"cp2": 2}[node])
 	}
-	r.equal("the backup", r.on("cp2", "cat "+renewalBackup+"/pki/apiserver.crt"), oldCertificate)
-	copies := r.on("cp2", "find /var/lib/kubectl-cp -name apiserver.key -o -name '*ca.key' -o -name sa.key")
+	r.equal("the backup", r.on("cp1", "cat "+renewalBackup+"/pki/apiserver.crt"), oldCertificate)
+	copies := r.on("cp1", "find /var/lib/kubectl-cp -name apiserver.key -o -name '*ca.key' -o -name sa.key")
 	r.equal("copies of keys", strings.TrimSpace(copies), renewalBackup+"/pki/apiserver.key")
+	r.holds("w1", "! grep kubectl-cp /etc/hosts")
 	r.equal("pool", r.pool(), "cp1 cp2 cp3")
 	r.kubectl(renew).exits(0, "none is due")
-	r.on("cp1", "rm "+pki+"apiserver-old.crt")
+	r.on("cp2", "rm "+pki+"apiserver-old.crt")
 	r.leavesNothingBehind()
 }
 

@@ -61,8 +61,15 @@ func (c *Cluster) Defragment() operation.Request {
 		if err != nil {
 			return nil, err
 		}
-		compactsFirst := op.Spec.(*etcdmaint.DefragSpec).Compact
-		notes, err := preflight.Defragmentation(ctx, inspect.Inspector{Clients: c.Set, Snapshot: s}, compactsFirst)
+		var stopping []*plan.Target
+		spec := op.Spec.(*etcdmaint.DefragSpec)
+		for _, m := range spec.Members {
+			if m.StopAPIServer {
+				stopping = append(stopping, m.Step.Target)
+			}
+		}
+		c.markPinned(ctx, s, op, stopping)
+		notes, err := preflight.Defragmentation(ctx, inspect.Inspector{Clients: c.Set, Snapshot: s}, spec.Compact)
 		op.AddNote(notes...)
 		return op, err
 	}

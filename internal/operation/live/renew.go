@@ -32,7 +32,17 @@ func (c *Cluster) Renew(
 			request.Unfinished[name] = c.unfinishedRenewal(name)
 		}
 	}
-	return certs.Renew(s, request, c.Hints())
+	op, err := certs.Renew(s, request, c.Hints())
+	if err != nil {
+		return nil, err
+	}
+	var restarting []*plan.Target
+	spec := op.Spec.(*certs.Spec)
+	for i := range spec.Renewing {
+		restarting = append(restarting, &spec.Renewing[i].Target)
+	}
+	c.markPinned(ctx, s, op, restarting)
+	return op, nil
 }
 
 // unfinishedRenewal returns what an earlier run has recorded about a node. Before records were kept on hosts,

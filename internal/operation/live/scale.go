@@ -98,6 +98,12 @@ func (c *Cluster) scaleEtcd(
 	if err != nil {
 		return nil, err
 	}
+	var restarting []*plan.Target
+	spec := op.Spec.(*scaleetcd.Spec)
+	for i := range spec.Restarting {
+		restarting = append(restarting, &spec.Restarting[i])
+	}
+	c.markPinned(ctx, s, op, restarting)
 	op.AddNote(found.Notes...)
 	if len(d.Leaving) > 0 || len(d.Joining) > 0 && c.Hosts.Inventory.Format == inventory.Ansible {
 		c.suggestEdits(op, found.Targets, inventory.Etcd)

@@ -71,7 +71,7 @@ func (p planner) restart(t plan.Target) []plan.Step {
 		const title = "Restart the apiserver, the controller manager and the scheduler on %s"
 		restart.Work = []plan.Step{plan.Do(plan.RestartControlPlane, t, title)}
 	}
-	return append(p.OutOfService(restart), plan.Do(plan.EndRenewal, t, "Mark the renewal of %s as finished"))
+	return append(p.Interrupt(restart), plan.Do(plan.EndRenewal, t, "Mark the renewal of %s as finished"))
 }
 
 // problem says what keeps a restarted node from being ready and serving the files on its disk.
@@ -141,7 +141,7 @@ func gateSameCluster(s *plan.State) error {
 }
 
 func (p planner) Rollback() []plan.Step {
-	backInService := func(t plan.Target) []plan.Step { return p.BackInService(t, false) }
+	backInService := func(t plan.Target) []plan.Step { return p.EndInterruption(t, false) }
 	return plan.ForEach(p.StillConfirmed(p.Scope.Restarting), backInService)
 }
 

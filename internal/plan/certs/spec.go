@@ -93,7 +93,7 @@ func Renew(s *cluster.Snapshot, r Request, hints health.Options) (*plan.Operatio
 	return op, gateSameCluster(plan.NewState(op, s, hints))
 }
 
-// bind takes over what an earlier run has left on the node: its backup, and the duty to enable its backend.
+// bind takes over what an earlier run has left on the node: its backup, and the duty to bring its clients back.
 func bind(s *cluster.Snapshot, name string, unfinished map[string]Node, status *plan.Status) Node {
 	t := plan.Bind(s, name)
 	t.Unhealthy = !s.Node(name).APIServer.Probe.OK()
@@ -108,6 +108,10 @@ func bind(s *cluster.Snapshot, name string, unfinished map[string]Node, status *
 		}
 		node.BackendWasEnabled = node.BackendWasEnabled || t.Backend.Enabled && !t.BackendDrained
 		t.Backend.Enabled = node.BackendWasEnabled
+	}
+	if node.Target.Pinned {
+		t.Pinned = true
+		status.Begin(plan.Do(plan.DivertClients, t, "%s"))
 	}
 	node.Target = t
 	node.Inherited = inherited

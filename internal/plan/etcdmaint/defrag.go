@@ -196,7 +196,7 @@ func (e etcd) noteClients(spec *DefragSpec, immovable string, keptRunning []stri
 	}
 	if spec.stopsAPIServers() {
 		note("Stopping an apiserver moves pods to another, and the leading scheduler and controller manager too. " +
-			"A client that knows only that node is cut off until it is back.")
+			"A client that has only that node's address is cut off until it is back.")
 	}
 	if len(keptRunning) > 0 {
 		note("The apiserver keeps running on " + strings.Join(keptRunning, ", ") + ". During the pause, " +

@@ -30,7 +30,7 @@ func (p defragPlanner) Remaining() ([]plan.Step, error) {
 func (p defragPlanner) hasBegun(m DefragMember) bool {
 	t := *m.Step.Target
 	return p.Begun(t, plan.DrainBackend, plan.MoveVIP, plan.StopAPIServer, plan.StartAPIServer, plan.MoveLeaderFrom) ||
-		p.Op.Status.HasBegun(m.Step.Subject, plan.Defragment)
+		p.Begun(t, plan.DivertClients) || p.Op.Status.HasBegun(m.Step.Subject, plan.Defragment)
 }
 
 // defragment moves a member's clients and its leadership away, defragments it, and puts its node back in service.
@@ -49,7 +49,7 @@ func (p defragPlanner) defragment(m DefragMember) []plan.Step {
 		return append(work, p.ResumeStandby(t, false)...)
 	}
 	ready := plan.WaitUntilReady(t, p.apiServerProblem(t))
-	return p.OutOfService(plan.Maintenance{Target: t, Pending: pending, Work: work, Recovery: ready})
+	return p.Interrupt(plan.Maintenance{Target: t, Pending: pending, Work: work, Recovery: ready})
 }
 
 // moveClients ends the connections that outlast the disabling of a backend, if the pause is long enough to matter.
@@ -109,7 +109,7 @@ func (p defragPlanner) Rollback() []plan.Step {
 		if p.StoppedByUs(t) {
 			steps = append(steps, startAPIServer(t))
 		}
-		steps = append(steps, p.BackInService(t, p.StoppedByUs(t))...)
+		steps = append(steps, p.EndInterruption(t, p.StoppedByUs(t))...)
 	}
 	return steps
 }

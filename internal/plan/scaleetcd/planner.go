@@ -88,7 +88,9 @@ func (p planner) awaitCatchUp(t plan.Target) []plan.Step {
 // updateClients gives the new list of members to each apiserver in turn, and then to kubeadm.
 func (p planner) updateClients() []plan.Step {
 	params := plan.EtcdServersParams{URLs: p.spec.EtcdServers}
-	hasBegun := func(t plan.Target) bool { return p.Begun(t, plan.DrainBackend, plan.MoveVIP, plan.SetEtcdServers) }
+	hasBegun := func(t plan.Target) bool {
+		return p.Begun(t, plan.DivertClients, plan.DrainBackend, plan.MoveVIP, plan.SetEtcdServers)
+	}
 	var steps []plan.Step
 	for i, t := range p.spec.Restarting {
 		node := p.Node(t.Name)
@@ -105,7 +107,7 @@ func (p planner) updateClients() []plan.Step {
 			const title = "Restart the apiserver on %s with the new --etcd-servers"
 			restart.Work = []plan.Step{plan.Do(plan.SetEtcdServers, t, title).With(params)}
 		}
-		steps = append(steps, p.OutOfService(restart)...)
+		steps = append(steps, p.Interrupt(restart)...)
 	}
 	if !p.Done(plan.SetKubeadmEndpoints, "") {
 		const title = "List the members in kubeadm's configuration"
@@ -204,7 +206,7 @@ func (p planner) Rollback() []plan.Step {
 		}
 	}
 	for _, t := range p.StillConfirmed(p.spec.Restarting) {
-		steps = append(steps, p.BackInService(t, false)...)
+		steps = append(steps, p.EndInterruption(t, false)...)
 	}
 	for _, t := range p.StillConfirmed(p.spec.Leaving) {
 		if p.MemberOf(t) == nil {
