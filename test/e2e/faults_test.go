@@ -283,10 +283,8 @@ func healthyByEachRoute(r rig, w etcdAccess) {
 }
 
 func noFalseAlarm(r rig, w etcdAccess) {
-	runs := 10
-	if soaking() {
-		runs = 100
-	}
+	soakOnly(r)
+	const runs = 100
 	load := r.writeEverywhere()
 	for i := range runs {
 		flags := []string{w.certificates, w.inventory, w.certificates, w.inventory, ""}[i%5]

@@ -24,7 +24,6 @@ import (
 
 // TestRestore takes one lived-in control plane through ever worse disasters.
 func TestRestore(t *testing.T) {
-	soakOnly(t)
 	r := up(t, lab.Kubeadm)
 	hosts := r.hosts("cp1 cp2 cp3 cp4 cp5", "w1 w2", "")
 	step := func(name string, test func(rig, string)) { r.step(name, func(r rig) { test(r, hosts) }) }
@@ -177,15 +176,8 @@ func recoversFromTwoLostHosts(r rig, hosts string) {
 	unfenced.says(1, "cannot reach and stop cp1", "--fenced cp1,cp3").logged()
 
 	line := "cp-etcd recover --yes --fenced cp1,cp3" + hosts
-	var p *process
-	if soaking() {
-		p = r.despiteKills(line)
-	} else {
-		began := time.Now()
-		p = r.start(line).reaches("done    Wait until every apiserver is ready")
-		r.Logf("the API is back after %s", time.Since(began).Round(time.Second))
-	}
-	p.says(0, "cp2 is the only survivor", "Grow the control plane back: kubectl cp-scale", "--replicas 3").logged()
+	r.despiteKills(line).says(0,
+		"cp2 is the only survivor", "Grow the control plane back: kubectl cp-scale", "--replicas 3").logged()
 	present := r.get("get configmaps -o name")
 	for _, name := range written {
 		if !strings.Contains(present, name) {

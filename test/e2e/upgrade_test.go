@@ -93,6 +93,21 @@ func TestUpgrade(t *testing.T) {
 	})
 }
 
+// TestUpgradeOfOneNode has no API while its only apiserver and its only member are replaced.
+func TestUpgradeOfOneNode(t *testing.T) {
+	u := newUpgradeRig(up(t, lab.PreviousWorkers))
+	u.on("cp1", "cd /var/lib/kubelet; echo 'podsPerCore: 90' >>config.yaml")
+	hosts := u.sshFlags()
+	command := "cp-upgrade --yes --to " + u.to.Version + " --from-dir " + u.to.Kubernetes + hosts +
+		" --max-unavailable 3 --ignore-preflight-errors SystemVerification"
+	u.start(command).reaches("start   Run kubeadm upgrade apply").signal(syscall.SIGKILL).logged()
+	u.freeLocks(command)
+	u.kubectl(command).says(0, "did not finish", "so the API is down for some seconds").logged()
+	u.equal("versions", u.versions(hosts), "cp1:1.34/3.6/1.34 w1://1.34 w2://1.34 w3://1.34")
+	u.holds("cp1", "grep -q 'podsPerCore: 90' /var/lib/kubelet/config.yaml")
+	u.leavesNothingBehind()
+}
+
 func TestUpgradeKilledAtEveryStep(t *testing.T) {
 	soakOnly(t)
 	u := newUpgradeRig(up(t, lab.PreviousKubeadm))

@@ -35,11 +35,15 @@ func Build(ctx context.Context, log io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if _, err := b.build(ctx, true); err != nil {
+	built, err := b.build(ctx, true)
+	if err != nil {
 		return err
 	}
 	if condaClient() == "" { // Kubernetes came from LAB_KUBERNETES_DIR, and few tests need what follows.
 		return nil
+	}
+	if _, err := b.previous(ctx, PreviousKubeadm, built); err != nil {
+		return err
 	}
 	_, err = b.valkey(ctx)
 	return err

@@ -11,10 +11,12 @@ import (
 )
 
 // These profiles are others, one minor release of Kubernetes and of etcd back. Their hosts have the images of both
-// releases. No other profile waits for what they need to be built.
+// releases.
 const (
 	// PreviousKubeadm is Kubeadm. Its spare hosts have the current release.
 	PreviousKubeadm = previousPrefix + Kubeadm
+	// PreviousWorkers is Workers.
+	PreviousWorkers = previousPrefix + Workers
 	// PreviousExternalEtcd is ExternalEtcd, with e1, e2 and e3 as members.
 	PreviousExternalEtcd = previousPrefix + ExternalEtcd
 	// PreviousCAPI is CAPI. Each Machine gets the programs of its own version.

@@ -44,7 +44,7 @@ func Profiles() []Profile {
 	return []Profile{
 		Kubeadm, FreshKubeadm, ExternalEtcd, ExternalEtcdV4, ExternalEtcdV3, Workers, CAPI,
 		KubesprayCluster, Keepalived, KubeKey,
-		PreviousKubeadm, PreviousExternalEtcd, PreviousCAPI,
+		PreviousKubeadm, PreviousWorkers, PreviousExternalEtcd, PreviousCAPI,
 	}
 }
 
