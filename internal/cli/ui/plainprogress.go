@@ -3,6 +3,7 @@ package ui
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"sync"
 	"time"
 
@@ -11,6 +12,9 @@ import (
 
 // remindEvery is how long a log may stay silent before it says again what it is waiting for.
 const remindEvery = 30 * time.Second
+
+// age is a part of a status that changes every second, and is no news.
+var age = regexp.MustCompile(`\S+ ago`)
 
 // plainProgress writes a line for each event, for a file or a pipe.
 type plainProgress struct {
@@ -23,7 +27,7 @@ type plainProgress struct {
 	// ended counts the steps whose end has been written.
 	ended   int
 	running operation.Progress
-	// waiting is the status that was written last.
+	// waiting is the status that was written last, without its ages.
 	waiting string
 }
 
@@ -85,9 +89,9 @@ func (p *plainProgress) show(steps []operation.Progress) {
 				p.line("start", step.Title)
 				p.waiting = ""
 			}
-			if step.Waiting != p.waiting && step.Waiting != "" {
+			if status := age.ReplaceAllString(step.Waiting, ""); status != p.waiting && status != "" {
 				p.line("waiting", step.Waiting)
-				p.waiting = step.Waiting
+				p.waiting = status
 			}
 			p.running = step
 		}

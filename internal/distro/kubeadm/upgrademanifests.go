@@ -176,7 +176,7 @@ func (u Upgrade) Revert(ctx context.Context, components ...string) (changed []st
 
 func (u Upgrade) swap(ctx context.Context, from, to string, components []string) ([]string, error) {
 	args := append([]string{from, to}, components...)
-	out, err := u.Host.Change(ctx, host.Command{Script: componentsScript + swapScript, Args: args})
+	out, err := u.Host.Change(ctx, host.Command{Script: componentsScript + endPodsScript + swapScript, Args: args})
 	if exit, ok := errors.AsType[*host.ExitError](err); ok && exit.Code == 3 {
 		return nil, fmt.Errorf("%w: %s", ErrManifestEdited, strings.TrimSpace(exit.Stderr))
 	}

@@ -40,7 +40,8 @@ func EndStaticPods(ctx context.Context, h host.Verified, withEtcd bool) error {
 	if withEtcd {
 		member = "etcd"
 	}
-	_, err := h.Change(ctx, host.Command{Script: componentsScript + endPodsScript, Args: []string{member}})
+	const script = `end_static_pods "$1"`
+	_, err := h.Change(ctx, host.Command{Script: componentsScript + endPodsScript + script, Args: []string{member}})
 	return err
 }
 
