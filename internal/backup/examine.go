@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/kubectlcp/kubectl-cp/internal/etcd/snapdb"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 // Examination is what a backup holds, and whether that is of use.
@@ -130,19 +132,7 @@ func (e *Examination) judgeCAs(h *Host, now time.Time) {
 	}
 }
 
-// resourceOf names the resource of a key, which is /registry/RESOURCE/..., or /registry/GROUP/RESOURCE/... for one
-// that is not built in.
 func resourceOf(key string) string {
-	parts := strings.SplitN(key, "/", 5)
-	switch {
-	case len(parts) < 4 || parts[0] != "":
-		return "other"
-	case parts[2] == "minions":
-		return "nodes"
-	case parts[2] == "services" && parts[3] == "endpoints":
-		return "endpoints"
-	case strings.Contains(parts[2], "."):
-		return parts[3] + "." + parts[2]
-	}
-	return parts[2]
+	resource, _ := cluster.ObjectAt(key)
+	return cmp.Or(resource, "other")
 }

@@ -3,13 +3,13 @@ package preflight
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 
 	"github.com/kubectlcp/kubectl-cp/internal/distro/hostsetup"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
-	"github.com/kubectlcp/kubectl-cp/internal/prose"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
@@ -33,21 +33,21 @@ func parseEncryption(text []byte) *cluster.Encryption {
 	return hostsetup.ParseEncryption(text)
 }
 
-// EncryptionChange is the text of one apiserver's encryption file, which is empty if it has none.
-type EncryptionChange struct {
+// encryptionChange is the text of one apiserver's encryption file, which is empty if it has none.
+type encryptionChange struct {
 	Node          string
 	Before, After []byte
 }
 
-// CheckEncryption refuses a change during which one apiserver could not read what another writes, or after which it
-// could not read what it has written. It returns the notes for the plan.
-func CheckEncryption(changes []EncryptionChange) ([]string, error) {
+// checkEncryption refuses a change during which one apiserver could not read what another writes, or after which it
+// could not read what is stored.
+func (s storage) checkEncryption(ctx context.Context, changes []encryptionChange) error {
 	var before, after []*cluster.Encryption
 	resources := map[string][]cluster.EncryptionKey{}
 	for _, change := range changes {
 		next := parseEncryption(change.After)
 		if next == nil {
-			return nil, plan.Refuse("Check the file.",
+			return plan.Refuse("Check the file.",
 				"the encryption file for %s is not a valid EncryptionConfiguration", change.Node)
 		}
 		// No apiserver can have started with a file that is not valid, so its replacement is a repair.
@@ -56,31 +56,27 @@ func CheckEncryption(changes []EncryptionChange) ([]string, error) {
 		maps.Copy(resources, old.Keys)
 		maps.Copy(resources, next.Keys)
 	}
-	var dropped []string
+	var dropped []droppedKey
 	for _, resource := range slices.Sorted(maps.Keys(resources)) {
 		for i := range changes {
 			err := checkKeys(changes, before, after[i], i, resource)
 			if err != nil {
-				return nil, err
+				return err
 			}
 			for _, key := range before[i].KeysFor(resource) {
-				if !slices.Contains(after[i].KeysFor(resource), key) {
-					dropped = append(dropped, resource+" that were written with "+describeKey(key))
+				isListed := func(d droppedKey) bool { return d.EncryptionKey == key && d.resource == resource }
+				if !slices.Contains(after[i].KeysFor(resource), key) && !slices.ContainsFunc(dropped, isListed) {
+					dropped = append(dropped, droppedKey{key, resource, after[i]})
 				}
 			}
 		}
 	}
-	if len(dropped) == 0 {
-		return nil, nil
-	}
-	slices.Sort(dropped)
-	return []string{"Afterwards nothing can read " + prose.ShortList(slices.Compact(dropped)) +
-		". Write them all again first: kubectl get RESOURCE -A -o json | kubectl replace -f -"}, nil
+	return s.checkUnused(ctx, dropped)
 }
 
 // checkKeys judges the new keys of the node at an index against the old ones of every node.
 func checkKeys(
-	changes []EncryptionChange, before []*cluster.Encryption, after *cluster.Encryption, at int, resource string,
+	changes []encryptionChange, before []*cluster.Encryption, after *cluster.Encryption, at int, resource string,
 ) error {
 	if bytes.Equal(changes[at].Before, changes[at].After) {
 		return nil
@@ -106,12 +102,12 @@ func checkKeys(
 	return nil
 }
 
-func (c *flagChecker) checkEncryption() error {
-	var changes []EncryptionChange
+func (c *flagChecker) checkEncryption(ctx context.Context) error {
+	var changes []encryptionChange
 	changed := false
 	for _, h := range c.running(kube.APIServer) {
 		file := h.apiServerFile(h.components[kube.APIServer].Values(encryptionFlag))
-		change := EncryptionChange{Node: h.Name, Before: h.files[file].Content, After: h.files[file].Content}
+		change := encryptionChange{Node: h.Name, Before: h.files[file].Content, After: h.files[file].Content}
 		if h.chosen {
 			file = h.apiServerFile(c.valuesAfter(h, kube.APIServer, encryptionFlag))
 			change.After = c.contentAfter(h, file)
@@ -130,7 +126,6 @@ func (c *flagChecker) checkEncryption() error {
 		return plan.Refuse("Bring it back, or remove it, first.",
 			"an apiserver's host cannot be read, so nothing shows that it can read what the others would write")
 	}
-	notes, err := CheckEncryption(changes)
-	c.notes = append(c.notes, notes...)
-	return err
+	flags := c.running(kube.APIServer)[0].components[kube.APIServer]
+	return storageOf(c.Inspector, flags.Values).checkEncryption(ctx, changes)
 }

@@ -77,7 +77,7 @@ func Flags(
 		err = cmp.Or(c.readFiles(ctx), c.assignFiles())
 	}
 	if err == nil {
-		err = cmp.Or(c.checkSigningKey(), c.checkEncryption())
+		err = cmp.Or(c.checkSigningKey(), c.checkEncryption(ctx))
 	}
 	if err != nil {
 		return FlagResult{}, err

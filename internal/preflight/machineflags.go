@@ -24,17 +24,16 @@ type machineFlags struct {
 	present *kubeadm.ManifestConfig
 }
 
-// MachineFlags is [Flags] for a KubeadmControlPlane. It returns the write that has the controller make the change,
-// and the notes for the plan.
-func MachineFlags(ctx context.Context, c *capi.Cluster, request FlagRequest) (*plan.ConfigChange, []string, error) {
-	config, err := c.ReadConfig(ctx)
+// MachineFlags is [Flags] for a KubeadmControlPlane. It returns the write that has the controller make the change.
+func MachineFlags(ctx context.Context, in inspect.Inspector, request FlagRequest) (*plan.ConfigChange, error) {
+	config, err := in.Clients.Cluster.ReadConfig(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	m := machineFlags{FlagRequest: request, config: config}
 	m.present, err = kubeadm.ParseManifestConfig(config.ClusterConfiguration)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	write := &plan.ConfigChange{Digests: map[string]string{}}
 	differences, err := m.compareFiles(ctx, write)
@@ -46,25 +45,24 @@ func MachineFlags(ctx context.Context, c *capi.Cluster, request FlagRequest) (*p
 		}
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	text, err := kubeadm.EditClusterConfiguration(config.ClusterConfiguration, kubeadm.ArgsStyle(config.ArgsAsList),
 		write.Changes)
 	switch {
 	case err != nil:
-		return nil, nil, plan.Refuse("", "the KubeadmControlPlane cannot take the change: %v", err)
+		return nil, plan.Refuse("", "the KubeadmControlPlane cannot take the change: %v", err)
 	case text == config.ClusterConfiguration && len(write.Digests) == 0:
-		return nil, nil, plan.NothingToDo("the KubeadmControlPlane already has that")
+		return nil, plan.NothingToDo("the KubeadmControlPlane already has that")
 	case len(differences) == 0:
 		differences = []string{"the flags and the mounts that they need"}
 	}
 	write.Difference = strings.Join(differences, ", ")
 	if config.Owner != "" {
-		return nil, nil, plan.Refuse("Make the change there, in kubeadmConfigSpec: "+write.Difference+".",
+		return nil, plan.Refuse("Make the change there, in kubeadmConfigSpec: "+write.Difference+".",
 			"%s owns the KubeadmControlPlane's kubeadmConfigSpec, and would put it back", config.Owner)
 	}
-	notes, err := m.checkEncryption(ctx)
-	return write, notes, err
+	return write, m.checkEncryption(ctx, in)
 }
 
 func (m machineFlags) compareFiles(ctx context.Context, write *plan.ConfigChange) (differences []string, err error) {
@@ -123,7 +121,7 @@ func (m machineFlags) addChange(
 	return differences, nil
 }
 
-func (m machineFlags) checkEncryption(ctx context.Context) ([]string, error) {
+func (m machineFlags) checkEncryption(ctx context.Context, in inspect.Inspector) error {
 	before := m.present.Values(kube.APIServer, encryptionFlag)
 	after := before
 	for _, flag := range m.changeOf(kube.APIServer).Flags {
@@ -132,19 +130,20 @@ func (m machineFlags) checkEncryption(ctx context.Context) ([]string, error) {
 		}
 	}
 	if slices.Equal(before, after) && (len(after) == 0 || m.Files[after[0]] == nil) {
-		return nil, nil
+		return nil
 	}
 	old, err := m.encryptionFile(ctx, before, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	next, err := m.encryptionFile(ctx, after, m.Files)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	// Even an only Machine runs beside its replacement for a while.
 	const name = "an old Machine"
-	return CheckEncryption([]EncryptionChange{{name, old, next}, {name, old, next}})
+	flag := func(name string) []string { return m.present.Values(kube.APIServer, name) }
+	return storageOf(in, flag).checkEncryption(ctx, []encryptionChange{{name, old, next}, {name, old, next}})
 }
 
 func (m machineFlags) encryptionFile(ctx context.Context, values []string, given map[string][]byte) ([]byte, error) {

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/kubectlcp/kubectl-cp/test/lab"
@@ -36,6 +38,7 @@ func TestMaintenance(t *testing.T) {
 	r := shared(t, lab.Kubeadm)
 	step := maintenanceSteps(r, " --ssh --lb-host "+lab.BalancerAddress())
 	step("refuses what is not safe", maintenance.refusesWhatIsNotSafe)
+	step("keeps a key that stored Secrets need", maintenance.keepsAKeyThatIsNeeded)
 	step("restarts the leader, to which a worker is pinned", maintenance.restartsThePinnedLeader)
 	step("reboots a node once, although killed", maintenance.rebootsOnceAlthoughKilled)
 	step("sets a flag with its file, repairs drift, and unsets it", maintenance.setsAndUnsetsAFlag)
@@ -153,6 +156,26 @@ func (m maintenance) refusesWhatIsNotSafe() {
 	m.rollout("--reboot --if-required --workers --dry-run").says(0, "Reboot w2")
 	m.on("w2", "rm /boot/vmlinuz-new")
 	m.equal("nodes with new processes", m.changedOn(allProcesses, before), "")
+}
+
+// keepsAKeyThatIsNeeded stores more plain Secrets than are read in one page.
+func (m maintenance) keepsAKeyThatIsNeeded() {
+	const (
+		prefix = "/registry/secrets/default/plain-"
+		secret = `{"apiVersion":"v1","kind":"Secret","metadata":{"name":"plain-%d","namespace":"default"}}`
+	)
+	onlyTheKey, _, _ := strings.Cut(m.on("cp1", "cat "+lab.EncryptionConfig), "- identity")
+	dropIdentity := "--dry-run --file " + m.localFile(onlyTheKey) + ":" + lab.EncryptionConfig
+	kv := pb.NewKVClient(m.filler("cp1").conn)
+	for i := range 150 {
+		plain := &pb.PutRequest{Key: fmt.Append([]byte(prefix), i), Value: fmt.Appendf(nil, secret, i)}
+		_, err := kv.Put(m.Context(), plain)
+		m.must(err)
+	}
+	m.rollout(dropIdentity).says(1, "no key (identity): secrets/default/plain-0", " more").logged()
+	_, err := kv.DeleteRange(m.Context(), &pb.DeleteRangeRequest{Key: []byte(prefix), RangeEnd: []byte(prefix + "~")})
+	m.must(err)
+	m.rollout(dropIdentity).says(0, lab.EncryptionConfig)
 }
 
 func (m maintenance) restartsThePinnedLeader() {

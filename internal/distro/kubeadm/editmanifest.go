@@ -98,7 +98,25 @@ func EditManifest(manifest string, change cluster.ComponentChange) (string, erro
 				mapping("mountPath", mount.Path, "name", name, "readOnly", !mount.Writable))
 		}
 	}
-	return encodeIfChanged(manifest, document)
+	edited, err := encodeIfChanged(manifest, document)
+	if err != nil {
+		return "", err
+	}
+	return edited, checkEdited(edited, change.Flags)
+}
+
+// checkEdited reads a manifest as the kubelet will, which follows the aliases and merge keys that an edit does not.
+func checkEdited(manifest string, flags []cluster.Flag) error {
+	pod, err := ParsePod(manifest)
+	if err != nil {
+		return err
+	}
+	for _, flag := range flags {
+		if !slices.Equal(FlagValues(pod, flag.Name), flag.Values) {
+			return fmt.Errorf("--%s cannot be changed in it; write its command line without YAML's aliases", flag.Name)
+		}
+	}
+	return nil
 }
 
 // setArgument puts the flag's values where it first stands, or else at the end of the command line.

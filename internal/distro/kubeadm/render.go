@@ -41,17 +41,6 @@ func (m Manifests) Tag(component string) string {
 	return tag
 }
 
-func parsePod(text []byte) (*corev1.Pod, error) {
-	pod := &corev1.Pod{}
-	if err := yaml.Unmarshal(text, pod); err != nil {
-		return nil, err
-	}
-	if len(pod.Spec.Containers) == 0 {
-		return nil, fmt.Errorf("the pod %q has no container", pod.Name)
-	}
-	return pod, nil
-}
-
 // Renderer asks a real kubeadm what it would write on one control-plane node.
 type Renderer struct {
 	Host   *host.Host
@@ -99,7 +88,7 @@ func (r Renderer) render(ctx context.Context, kubeadm, release, etcdTag string) 
 	documents := strings.Split(string(out), "\n---\n")
 	manifests := Manifests{}
 	for _, document := range documents[1:] {
-		pod, err := parsePod([]byte(document))
+		pod, err := ParsePod(document)
 		if err != nil {
 			return nil, nil, fmt.Errorf("%s: read what kubeadm has written: %w", r.Host.Name(), err)
 		}

@@ -68,7 +68,7 @@ func ReadManifests(ctx context.Context, h *host.Host) (Manifests, map[string][]b
 			continue
 		}
 		texts[component] = files[file].Content
-		if manifests[component], err = parsePod(texts[component]); err != nil {
+		if manifests[component], err = ParsePod(string(texts[component])); err != nil {
 			return nil, nil, fmt.Errorf("%s: read %s: %w", h.Name(), file, err)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/kubectlcp/kubectl-cp/internal/inspect"
 	"github.com/kubectlcp/kubectl-cp/internal/operation"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
 	"github.com/kubectlcp/kubectl-cp/internal/plan/machines"
@@ -25,11 +26,10 @@ func (c *Cluster) maintainMachines(ctx context.Context, s *cluster.Snapshot, m M
 		return nil, operation.Usagef("no control-plane node or Machine is named %q", m.Nodes[i])
 	}
 	var change *plan.ConfigChange
-	var notes []string
 	var err error
 	if m.Job == maint.Reconfigure && s.ControlPlane != nil {
 		request := preflight.FlagRequest{Changes: m.Changes, Files: m.Files, Components: m.Components}
-		change, notes, err = preflight.MachineFlags(ctx, c.Cluster, request)
+		change, err = preflight.MachineFlags(ctx, inspect.Inspector{Clients: c.Set, Snapshot: s}, request)
 	}
 	if err != nil {
 		return nil, err
@@ -38,6 +38,5 @@ func (c *Cluster) maintainMachines(ctx context.Context, s *cluster.Snapshot, m M
 	if err != nil {
 		return nil, err
 	}
-	op.AddNote(notes...)
 	return op, c.PlanHandovers(ctx, op, s, false)
 }

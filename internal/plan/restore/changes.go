@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/prose"
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 const timeFormat = "2006-01-02 15:04:05 MST"
@@ -29,24 +30,11 @@ func ago(now, then time.Time) string {
 // resourceOf splits a key such as /registry/pods/shop/web or /registry/example.com/widgets/a.
 // The resource is empty for what is rewritten all the time, or is no object.
 func resourceOf(key string) (resource, name string) {
-	parts := strings.Split(strings.TrimPrefix(key, "/"), "/")
-	if len(parts) < 3 || !strings.HasPrefix(key, "/") {
+	resource, name = cluster.ObjectAt(key)
+	if slices.Contains([]string{"events", "leases", "masterleases", "peerserverleases", "ranges"}, resource) {
 		return "", ""
 	}
-	resource, rest := parts[1], parts[2:]
-	switch {
-	case slices.Contains([]string{"events", "leases", "masterleases", "peerserverleases", "ranges"}, resource):
-		return "", ""
-	case resource == "minions":
-		resource = "nodes"
-	case resource == "services" && rest[0] == "endpoints":
-		resource, rest = "endpoints", rest[1:]
-	case resource == "services":
-		rest = rest[1:]
-	case strings.Contains(resource, "."):
-		resource, rest = rest[0]+"."+resource, rest[1:]
-	}
-	return resource, strings.Join(rest, "/")
+	return resource, name
 }
 
 // objects holds names by resource.
