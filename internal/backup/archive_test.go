@@ -29,19 +29,19 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func smallSnapshot(t *testing.T) []byte {
+func smallSnapshot(t testing.TB) []byte {
 	return backuptest.Snapshot(t, map[string]string{"/registry/a": "1", "/registry/b": strings.Repeat("2", 5000)})
 }
 
 // save returns the bytes of a backup.
-func save(t *testing.T, m *backup.Manifest, recipients ...age.Recipient) []byte {
+func save(t testing.TB, m *backup.Manifest, recipients ...age.Recipient) []byte {
 	t.Helper()
 	to := backup.Destination{Store: backup.Dir(t.TempDir()), Recipients: recipients}
 	entry, err := to.Save(t.Context(), m, backuptest.Source(smallSnapshot(t)))

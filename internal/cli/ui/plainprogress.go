@@ -13,8 +13,8 @@ import (
 // remindEvery is how long a log may stay silent before it says again what it is waiting for.
 const remindEvery = 30 * time.Second
 
-// age is a part of a status that changes every second, and is no news.
-var age = regexp.MustCompile(`\S+ ago`)
+// statusAge is a part of a status that changes every second, and is no news.
+var statusAge = regexp.MustCompile(`\S+ ago`)
 
 // plainProgress writes a line for each event, for a file or a pipe.
 type plainProgress struct {
@@ -89,7 +89,7 @@ func (p *plainProgress) show(steps []operation.Progress) {
 				p.line("start", step.Title)
 				p.waiting = ""
 			}
-			if status := age.ReplaceAllString(step.Waiting, ""); status != p.waiting && status != "" {
+			if status := statusAge.ReplaceAllString(step.Waiting, ""); status != p.waiting && status != "" {
 				p.line("waiting", step.Waiting)
 				p.waiting = status
 			}

@@ -29,3 +29,17 @@ func TestALongWaitKeepsSayingWhatItIsFor(t *testing.T) {
 		}
 	})
 }
+
+func TestAStatusThatOnlyAgesIsWrittenOnce(t *testing.T) {
+	var log strings.Builder
+	_ = Terminal{Err: &log}.Follow(t.Context(), func(_ context.Context, show func([]operation.Progress)) error {
+		for _, status := range []string{"it exited 1s ago", "it exited 2s ago", "it started 1s ago"} {
+			step := plan.Step{Action: plan.Join, Title: "Join cp4", Waiting: status}
+			show([]operation.Progress{{Step: step, State: operation.StepRunning, Started: time.Now()}})
+		}
+		return nil
+	})
+	if strings.Contains(log.String(), "2s ago") || !strings.Contains(log.String(), "it started") {
+		t.Errorf("got:\n%s", &log)
+	}
+}
