@@ -2,15 +2,15 @@
 commands:
   health: Check a control plane, and name what is wrong
   scale: Add or remove control-plane nodes safely
-  rollout: Replace expired machines, renew certificates
+  rollout: Renew, restart, reboot or reconfigure nodes
   drain: Drain a node, handing pods' data over first
-  etcd: Snapshot, defragment and repair etcd
+  etcd: Back up, restore and repair etcd
   lb: Keep the API load balancer in step
   upgrade: Upgrade Kubernetes without failing a request
 spec:
   description: |
     Part of kubectl-cp, which checks and changes Kubernetes control planes:
-    Cluster API, kubeadm and KubeKey clusters, with stacked or external etcd.
+    kubeadm, Kubespray, KubeKey and Cluster API, with stacked or external etcd.
     It shows its plan, checks quorum before each step, and finishes the job
     when you run the same command after a crash.
   caveats: |

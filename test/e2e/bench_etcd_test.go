@@ -3,18 +3,15 @@
 package e2e
 
 import (
-	"io"
-	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
 
-// BenchmarkMaintenance runs --deep, snapshots and a defragmentation on a database of 2 GB, under writers on every
-// route to the API. If LAB_BASELINE names the bin directory of another build, that build is measured too.
+// BenchmarkMaintenance runs --deep, snapshots, a defragmentation and a swap on a database of 2 GB, under writers on
+// every route to the API.
 func BenchmarkMaintenance(tb *testing.B) {
 	b := newBench(tb, up(tb, lab.Kubeadm).lab)
 	hosts := b.hosts("cp1 cp2 cp3", "w1 w2", "")
@@ -27,32 +24,24 @@ func BenchmarkMaintenance(tb *testing.B) {
 		t.under(b.writeEverywhere(), procedure)
 		t.reportAs(b, name)
 	}
-	run := func(dir, plugin, args string) func() {
-		return func() {
-			var out syncBuffer
-			cmd := b.command(b.Context(), filepath.Join(dir, plugin), strings.Fields(args)...)
-			cmd.Stdout = &out
-			cmd.Stderr = io.MultiWriter(&out, &progressReader{timeline: b.timeline})
-			err := cmd.Run()
-			b.Logf("%s %s\n%s", plugin, args, &out)
-			if err != nil {
-				b.Errorf("%s %s: %v", plugin, args, err)
-			}
-		}
+	run := func(line string) func() {
+		return func() { b.kubectl(line).exits(0).logged() }
 	}
-	compare := func(name, plugin, args string) {
-		measure(name, run(pluginDir, plugin, args))
-		baseline := os.Getenv("LAB_BASELINE")
-		if baseline != "" {
-			measure("baseline-"+name, run(baseline, plugin, args))
-		}
-	}
-	snapshot := "snapshot --yes " + filepath.Join(b.TempDir(), "backup.db")
+	snapshot := "cp-etcd snapshot --yes " + filepath.Join(b.TempDir(), "backup.db")
 
+	b.milliseconds("health", interleave(5, b.timed("cp-health"+hosts))[0])
 	measure("idle", func() { time.Sleep(10 * time.Second) })
-	compare("deep", "kubectl-cp_health", "--deep"+hosts)
-	measure("deep-kubeconfig", run(pluginDir, "kubectl-cp_health", "--deep"))
-	measure("snapshot-ssh", run(pluginDir, "kubectl-cp_etcd", snapshot+hosts))
-	measure("snapshot-kubeconfig", run(pluginDir, "kubectl-cp_etcd", snapshot))
-	compare("defrag", "kubectl-cp_etcd", "defrag --yes"+hosts)
+	measure("deep", run("cp-health --deep"+hosts))
+	measure("deep-kubeconfig", run("cp-health --deep"))
+	measure("snapshot-ssh", run(snapshot+hosts))
+	measure("snapshot-kubeconfig", run(snapshot))
+	measure("defrag", run("cp-etcd defrag --yes"+hosts))
+	measure("defrag-usual", func() {
+		const tls = " --cacert " + pki + "etcd/ca.crt --cert " + pki + "etcd/peer.crt --key " + pki + "etcd/peer.key"
+		b.installEtcdTools("cp1")
+		b.on("cp1", "etcdctl defrag --cluster --command-timeout 5m --endpoints https://127.0.0.1:2379"+tls)
+	})
+	b.get("cp-health --wait 2m")
+	withSpare := b.hosts("cp1 cp2 cp3 cp4", "w1 w2", "")
+	measure("swap", run("cp-scale --yes --replicas 3 --remove cp3"+withSpare+joinFlags))
 }

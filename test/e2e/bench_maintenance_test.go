@@ -30,6 +30,12 @@ func BenchmarkRoutineWork(tb *testing.B) {
 		minutes++
 		return fmt.Sprintf("--set apiserver.event-ttl=%dm", minutes)
 	})
+	compare("renew", bench.renewByHand, func() string {
+		for _, node := range controlPlaneNodes() {
+			r.shortenCertificate(node, pki+"apiserver.crt", 48*time.Hour)
+		}
+		return "--expired --certs-within 30d"
+	})
 }
 
 // repeat reports what a procedure costs writers on every route, each time on a healthy cluster.
@@ -55,6 +61,11 @@ func (b bench) restartByHand(node string) {
 	b.on(node, "mkdir /root/manifests; mv /etc/kubernetes/manifests/* /root/manifests/")
 	b.awaitOnHost(node, "! "+allProcesses)
 	b.on(node, "mv /root/manifests/* /etc/kubernetes/manifests/; rmdir /root/manifests")
+}
+
+func (b bench) renewByHand(node string) {
+	b.on(node, "kubeadm certs renew all")
+	b.restartByHand(node)
 }
 
 func (b bench) rebootByHand(node string) {

@@ -271,22 +271,27 @@ func TestUpgradeClusterAPI(t *testing.T) {
 	soakOnly(t)
 	u := newUpgradeRig(up(t, lab.PreviousCAPI))
 	balancer := " " + balancerSettings("--")
-	u.step("grows to three", func(u upgradeRig) {
+	u.step("grows to three, and a worker", func(u upgradeRig) {
+		u.addWorkers("MachineDeployment", "pool")
 		u.kubectl("cp-scale wl --yes --replicas 3"+balancer).exits(0, "Done")
+		u.workers("pool", 1)
 	})
-	u.step("replaces every Machine", func(u upgradeRig) { upgradesTheMachines(u, balancer) })
+	u.step("replaces every Machine, although killed", func(u upgradeRig) { upgradesTheMachines(u, balancer) })
 }
 
 func upgradesTheMachines(u upgradeRig, balancer string) {
-	replicas := u.get("get kubeadmcontrolplane wl -o jsonpath={.spec.replicas}")
-	command := "cp-upgrade wl --yes --to " + u.to.Version + " --machine-template wl-new" + balancer
+	command := "cp-upgrade wl --yes --to " + u.to.Version + " --machine-template wl-new,pool=wl-new" + balancer
 	u.kubectl(command).says(1, "read LabMachineTemplate wl-new")
 	u.apply(`{"apiVersion": "infrastructure.cluster.x-k8s.io/v1", "kind": "LabMachineTemplate",
 		"metadata": {"name": "wl-new"}, "spec": {"template": {"spec": {}}}}`)
 
 	load := u.write(u.lab.WorkloadKubeconfig("default", "wl"))
-	u.kubectl(command).exits(0, "Done").logged()
+	u.despiteKills(command).exits(0, "did not finish", "MachineDeployment pool").logged()
 	load.settled().noneDropped(leaderMove, backendDrain)
-	u.equal("upgraded Machines", strings.Count(u.versions(" wl"), ":1.34/3.6/1.34"), replicas)
-	u.equal("template", u.get("get kubeadmcontrolplane wl -o jsonpath={..infrastructureRef.name}"), "wl-new")
+	versions := u.versions(" wl")
+	u.equal("upgraded Machines in "+versions, strings.Count(versions, ":1.34/3.6/1.34"), 3)
+	u.equal("the worker", u.get("get machines -l group=pool -o jsonpath={..kubeletVersion}"), u.to.Version)
+	templates := u.get("get kcp/wl machinedeployment/pool -o jsonpath={..infrastructureRef.name}")
+	u.equal("templates", templates, "wl-new wl-new")
+	u.leavesNoTrace("default")
 }

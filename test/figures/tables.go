@@ -37,14 +37,20 @@ func changes() []row {
 		beside("Restart", "`--restart`", "RoutineWork/restart"),
 		beside("Reboot", "`--reboot`", "RoutineWork/reboot"),
 		beside("An apiserver's flag", "`--set`", "RoutineWork/set"),
+		beside("Certificates", "`--expired`", "RoutineWork/renew"),
 		beside("1.33 to 1.34", "`cp-upgrade`", "Upgrade/all"))
 }
 
 func times() []row {
+	const ours, usual = "Recovery/ours", "Recovery/usual"
 	return []row{
 		figure{"Growing from 3 to 5, against bare `kubeadm join`", "Kubeadm", "x-kubeadm-join", ratio}.atMost(1.3),
 		figure{"An upgrade, against kubeadm's procedure", "Upgrade/all", "x-usual", ratio}.atMost(1.25),
-		figure{"From the loss of two hosts of three until the API serves", "Recovery", "api-s", seconds}.atMost(60),
+		figure{"From the loss of two hosts of three until the API serves", ours, "api-s", seconds}.atMost(60),
+		figure{"The same with `--force-new-cluster` by hand", usual, "api-s", seconds}.plain(),
+		figure{"A restore on three nodes", "Restore", "ours-s", seconds}.plain(),
+		figure{"The same with `etcdutl` by hand", "Restore", "usual-s", seconds}.plain(),
+		figure{"`cp-health` over SSH, with a database of 2 GB", "Maintenance", "health-ms", milliseconds}.plain(),
 	}
 }
 
@@ -52,10 +58,12 @@ func etcdMaintenance() []row {
 	return []row{
 		writes("None", "", "Maintenance", "idle", false),
 		writes("`defrag`", "SSH", "Maintenance", "defrag", true),
+		writes("", "`etcdctl`", "Maintenance", "defrag-usual", false),
 		writes("`snapshot`", "SSH", "Maintenance", "snapshot-ssh", true),
 		writes("", "A kubeconfig", "Maintenance", "snapshot-kubeconfig", true),
 		writes("`cp-health --deep`", "SSH", "Maintenance", "deep", true),
 		writes("", "A kubeconfig", "Maintenance", "deep-kubeconfig", true),
+		writes("A swap", "SSH", "Maintenance", "swap", true),
 	}
 }
 
