@@ -29,7 +29,9 @@ func BenchmarkUpgrade(tb *testing.B) {
 		})
 	}
 	for i := range runs {
-		measure(fmt.Sprint("run-", i+1), &ours, func(u upgradeRig) { u.kubectl(u.fromDir() + " --yes").exits(0).logged() })
+		measure(fmt.Sprint("run-", i+1), &ours, func(u upgradeRig) {
+			u.kubectl(u.fromDir() + " --yes").exits(0).logged()
+		})
 	}
 	measure("run-by-hand", &usual, upgradeByHand)
 	tb.Run("all", func(tb *testing.B) {
