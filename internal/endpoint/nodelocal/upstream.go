@@ -34,7 +34,7 @@ var (
 	nginxServer   = regexp.MustCompile(`\b(server\s+()([^\s;]+)([^;]*);)`)
 
 	// HAProxy's sections have no end. Servers occur only in those that are named here.
-	haproxySection = regexp.MustCompile(`(?m)^[ \t]*(?:backend|listen|peers|ring)[ \t]+(\S+)`)
+	haproxySection = regexp.MustCompile(`(?m)^[ \t]*(?:backend|listen|peers|ring)[ \t]+(\S+).*`)
 	haproxyServer  = regexp.MustCompile(`(?m)^[ \t]*(server[ \t]+(\S+)[ \t]+(\S+)((?:[ \t]+\S+)*))`)
 
 	// plainWord matches what neither program would read as anything but one word.

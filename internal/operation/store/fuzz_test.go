@@ -17,6 +17,7 @@ func FuzzARecordIsReadOrNamedAsDamaged(f *testing.F) {
 		f.Add(string(text))
 	}
 	f.Add(`{"version":2,"kind":"ScaleNodes","operation":{"summary":"scale","spec":{}}}`)
+	f.Add(`{"version":1,"intent":{"kind":"ScaleMachines"}}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		record, err := Decode(text)
 		if errors.Is(err, ErrDamaged) || errors.Is(err, ErrNewer) {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
@@ -51,6 +52,9 @@ func decodeV1(text string) (*Record, error) {
 	spec := i.spec()
 	if spec == nil {
 		return nil, unknownKind(i.Kind)
+	}
+	if i.Summary == "" {
+		return nil, fmt.Errorf("%w: it has no operation", ErrDamaged)
 	}
 	old.Request = i.Request
 	old.Operation = &plan.Operation{
