@@ -44,7 +44,7 @@ func (a *app) changeCommand(command *cobra.Command, run func(context.Context, ch
 	confirm.addFlags(command.Flags())
 	x := a.addConnectionFlags(command)
 	if command.Args == nil {
-		command.Args = cobra.NoArgs
+		command.Args = noArgument
 	}
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if confirm.timeout < 0 {

@@ -42,8 +42,8 @@ cp-etcd snapshot - | gzip > backup.db.gz`),
 func (a *app) defragCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "defrag",
-		Short: "Give each member's free space back, one at a time and the leader last",
-		Long: `Give each member's free space back, one at a time and the leader last.
+		Short: "Give free space back, a member at a time and the leader last",
+		Long: `Give free space back, a member at a time and the leader last.
 
 A member answers nothing meanwhile. So it first hands over its leadership, and its node leaves the
 load balancer. If the pause will be long and -i reaches the node, its apiserver is stopped too, which

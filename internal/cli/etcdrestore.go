@@ -38,8 +38,8 @@ func (f *restoreFlags) add(flags *pflag.FlagSet) {
 func (a *app) restoreCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "restore FILE|DIR|URL",
-		Short: "Give the cluster the data of a backup, or rebuild it on a fresh host",
-		Long: `Give the cluster the data of a backup, or rebuild it on a fresh host.
+		Short: "Restore a backup, or rebuild the cluster on a fresh host",
+		Long: `Restore a backup, or rebuild the cluster on a fresh host.
 
 It takes a backup or a plain snapshot. A directory or s3://BUCKET/PREFIX means this cluster's newest.
 It needs SSH and no API. The plan says what will be lost and what will come back.

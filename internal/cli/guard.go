@@ -18,7 +18,7 @@ func (a *app) guardCommand() *cobra.Command {
 
 It runs in the cluster, as deploy/guard sets it up, and answers an eviction with 429 and the
 current step until the pod has been handed over. For a node that is named guard, write node/guard.`,
-		Args: cobra.NoArgs,
+		Args: noArgument,
 	}
 	options, flags := guard.Options{}, command.Flags()
 	flags.StringVar(&options.Name, "name", "kubectl-cp-guard",

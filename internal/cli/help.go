@@ -1,10 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/mitchellh/go-wordwrap"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
@@ -46,6 +50,19 @@ func (a *app) examples(text string) string {
 	return out.String()
 }
 
+// helpWidth is that of the narrowest terminal in common use.
+const helpWidth = 80
+
+func (a *app) help(command *cobra.Command, _ []string) {
+	for paragraph := range strings.SplitSeq(cmp.Or(command.Long, command.Short), "\n\n") {
+		if !strings.Contains(paragraph, "\n ") { // A list or a table keeps its lines.
+			paragraph = wordwrap.WrapString(strings.ReplaceAll(paragraph, "\n", " "), helpWidth)
+		}
+		_, _ = fmt.Fprint(command.OutOrStdout(), paragraph, "\n\n")
+	}
+	_ = a.usage(command) // Nobody is left to tell if the output is closed.
+}
+
 // kubectlFlag marks a flag that kubectl has too. There are twenty, and they would bury ours.
 const kubectlFlag = "kubectl-flag"
 
@@ -59,7 +76,7 @@ func (a *app) usage(command *cobra.Command) error {
 		fmt.Fprintf(&text, "  %s COMMAND [flags]\n\nCommands:\n", command.CommandPath())
 		for _, sub := range command.Commands() {
 			if sub.IsAvailableCommand() {
-				fmt.Fprintf(&text, "  %-12s %s\n", sub.Name(), sub.Short)
+				fmt.Fprintf(&text, "  %-11s %s\n", sub.Name(), sub.Short)
 			}
 		}
 	} else {
@@ -68,21 +85,49 @@ func (a *app) usage(command *cobra.Command) error {
 	if command.HasExample() {
 		fmt.Fprintf(&text, "\nExamples:\n%s\n", command.Example)
 	}
-	own, shared := pflag.NewFlagSet("", pflag.ContinueOnError), false
-	own.SortFlags = false
-	command.Flags().SortFlags = false
-	command.Flags().VisitAll(func(flag *pflag.Flag) {
-		if flag.Annotations[kubectlFlag] == nil {
-			own.AddFlag(flag)
-		} else {
-			shared = true
-		}
-	})
-	fmt.Fprintf(&text, "\nFlags:\n%s", own.FlagUsagesWrapped(100))
-	if shared {
-		text.WriteString("\nkubectl's connection flags work too: --kubeconfig, --context, " +
-			"-n and the rest of 'kubectl options'.\n")
-	}
+	writeFlags(&text, command.Flags())
 	_, err := fmt.Fprint(command.OutOrStdout(), text.String())
 	return err
+}
+
+const (
+	commonFlags = "Common flags"
+	ownFlags    = "Flags"
+	accessFlags = "Flags that reach hosts, etcd and the load balancer"
+)
+
+var accessFlag = regexp.MustCompile(
+	`^(ssh-|lb$|lb-|etcd-(cacert|cert|key|endpoints)$|os-cloud|known-hosts|accept-new-host-keys|probe-timeout)`)
+
+func headingOf(flag *pflag.Flag) string {
+	switch {
+	case slices.Contains([]string{"dry-run", "yes", "ssh", "inventory", "output"}, flag.Name):
+		return commonFlags
+	case accessFlag.MatchString(flag.Name):
+		return accessFlags
+	}
+	return ownFlags
+}
+
+func writeFlags(text *strings.Builder, flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	hasKubectlFlags := false
+	for _, heading := range []string{commonFlags, ownFlags, accessFlags} {
+		group := pflag.NewFlagSet("", pflag.ContinueOnError)
+		group.SortFlags = false
+		flags.VisitAll(func(flag *pflag.Flag) {
+			if flag.Annotations[kubectlFlag] != nil {
+				hasKubectlFlags = true
+			} else if headingOf(flag) == heading {
+				group.AddFlag(flag)
+			}
+		})
+		if group.HasAvailableFlags() {
+			fmt.Fprintf(text, "\n%s:\n%s", heading, group.FlagUsagesWrapped(helpWidth))
+		}
+	}
+	if hasKubectlFlags {
+		text.WriteString("\nkubectl's connection flags work too: --kubeconfig, --context, -n and the rest\n" +
+			"of 'kubectl options'.\n")
+	}
 }

@@ -39,7 +39,7 @@ func (a *app) installationIn(dir string) installation {
 
 func (a *app) installCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "install", Short: "Set up every name that kubectl and clusterctl look for", Args: cobra.NoArgs,
+		Use: "install", Short: "Set up every name that kubectl and clusterctl look for", Args: noArgument,
 		Long: `Set up every name that kubectl and clusterctl look for, and kubectl's tab completion.
 
 It puts this binary into a directory as clusterctl-cp, and links the other names to it. A file named

@@ -37,8 +37,8 @@ func (a *app) rolloutCommand() *cobra.Command {
 	o := &rolloutOptions{}
 	command := &cobra.Command{
 		Use:   "rollout [CLUSTER] --restart | --reboot | --set COMPONENT.FLAG=VALUE | --expired | --node NODE,...",
-		Short: "Restart, reboot, reconfigure or replace the machines, one at a time",
-		Long: `Restart, reboot, reconfigure or replace the machines, one at a time.
+		Short: "Restart, reboot, reconfigure or replace the machines in turn",
+		Long: `Restart, reboot, reconfigure or replace the machines in turn.
 
 --restart, --reboot and --set take each host out of service, do their work, verify the host and put
 it back. etcd's leader and the holder of a virtual IP go last. A host whose component does not come

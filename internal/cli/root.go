@@ -122,6 +122,7 @@ func (a *app) rootCommand(verb string) *cobra.Command {
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: name}
 	root.SilenceErrors, root.SilenceUsage, root.CompletionOptions.DisableDefaultCmd = true, true, true
 	root.Version = toolVersion()
+	root.SetHelpFunc(a.help)
 	root.SetUsageFunc(a.usage)
 	root.SetFlagErrorFunc(explainFlagError)
 	return root

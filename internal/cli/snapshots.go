@@ -21,8 +21,7 @@ type snapshotFlags struct {
 
 func (f *snapshotFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.dir, "snapshot-dir", "",
-		"Save etcd's snapshot in this `DIRECTORY` (default: ~/.local/state/kubectl-cp/snapshots, "+
-			"which keeps the last five)")
+		"Save etcd's snapshot in this `DIRECTORY` (default: keep the last five under ~/.local/state/kubectl-cp)")
 	flags.BoolVar(&f.none, "no-snapshot", false, "Save no snapshot before changing etcd's membership")
 }
 

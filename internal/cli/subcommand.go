@@ -11,7 +11,7 @@ import (
 
 // listingCommand is a command that takes no arguments and changes nothing.
 func (a *app) listingCommand(use, short string, list func(context.Context, *session) error) *cobra.Command {
-	command := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
+	command := &cobra.Command{Use: use, Short: short, Args: noArgument}
 	x := a.addConnectionFlags(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		s, err := x.open(nil)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -228,7 +229,12 @@ func (o *upgradeOptions) arguments() []string {
 	return args
 }
 
+var releaseName = regexp.MustCompile(`^v?1\.\d+(\.\d+)?$`)
+
 func (o *upgradeOptions) run(ctx context.Context, args []string) error {
+	if !o.changes() && slices.ContainsFunc(args, releaseName.MatchString) {
+		return usagef("to upgrade to that version, write --to %s", args[0])
+	}
 	if err := o.validate(); err != nil {
 		return err
 	}

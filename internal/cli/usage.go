@@ -26,7 +26,7 @@ func nearest(typed string, names []string) string {
 	return cmp.Or(guesses...)
 }
 
-// explainFlagError puts pflag's errors in an user's words.
+// explainFlagError puts pflag's errors in a user's words.
 func explainFlagError(command *cobra.Command, err error) error {
 	unknown, ok := errors.AsType[*pflag.NotExistError](err)
 	if ok && unknown.GetSpecifiedShortnames() == "" {
@@ -53,10 +53,18 @@ func explainFlagError(command *cobra.Command, err error) error {
 	return err
 }
 
+func noArgument(command *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("it takes no argument, and got %q%s", args[0], sshHint(command))
+	}
+	return nil
+}
+
 // optionalArgument is [oneArgument] for one that may be left out.
 func optionalArgument(command *cobra.Command, args []string) error {
 	if len(args) > 1 {
-		return fmt.Errorf("give at most 1 %s, not %d", strings.Trim(strings.Fields(command.Use)[1], "[]"), len(args))
+		name := strings.Trim(strings.Fields(command.Use)[1], "[]")
+		return fmt.Errorf("give at most 1 %s, not %d%s", name, len(args), sshHint(command))
 	}
 	return nil
 }
@@ -64,10 +72,21 @@ func optionalArgument(command *cobra.Command, args []string) error {
 // oneArgument asks for it by its name in the usage line.
 func oneArgument(command *cobra.Command, args []string) error {
 	_, name, _ := strings.Cut(command.Use, " ")
-	if len(args) != 1 {
+	switch {
+	case len(args) == 0:
 		return fmt.Errorf("give one %s", name)
+	case len(args) > 1:
+		return fmt.Errorf("give one %s%s", name, sshHint(command))
 	}
 	return nil
+}
+
+// sshHint explains the usual cause of an argument too many: the value of --ssh is optional, so a space ends the flag.
+func sshHint(command *cobra.Command) string {
+	if command.Flags().Changed("ssh") {
+		return "; to name hosts, write --ssh=HOST,..."
+	}
+	return ""
 }
 
 // requireSubcommand makes a mistyped subcommand an error. cobra would print help and succeed.
@@ -85,6 +104,12 @@ func requireSubcommand(group *cobra.Command) {
 		guess := nearest(args[0], names)
 		if guess != "" {
 			return fmt.Errorf("unknown command %q; did you mean %q?", args[0], guess)
+		}
+		if command.Flags().Changed("ssh") {
+			return noArgument(command, args)
+		}
+		if command.Flags().Lookup("to") != nil {
+			return fmt.Errorf("%q is not a command; to save a backup there, write --to %[1]q", args[0])
 		}
 		return fmt.Errorf("unknown command %q; there are %s", args[0], strings.Join(names, ", "))
 	}
