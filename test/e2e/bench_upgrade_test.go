@@ -19,7 +19,7 @@ func BenchmarkUpgrade(tb *testing.B) {
 	const runs = 3
 	var ours, usual tally
 	measure := func(name string, t *tally, procedure func(upgradeRig)) {
-		tb.Run(name, func(tb *testing.B) {
+		passed := tb.Run(name, func(tb *testing.B) {
 			b := newBench(tb, up(tb, lab.PreviousKubeadm).lab)
 			u := newUpgradeRig(b.rig)
 			t.under(u.writeEverywhere(), func() { procedure(u) })
@@ -27,13 +27,16 @@ func BenchmarkUpgrade(tb *testing.B) {
 			u.usersAreWell()
 			b.must(b.lab.MarkUpgraded(context.Background()))
 		})
+		if !passed {
+			tb.FailNow()
+		}
 	}
+	measure("run-by-hand", &usual, upgradeByHand)
 	for i := range runs {
 		measure(fmt.Sprint("run-", i+1), &ours, func(u upgradeRig) {
 			u.kubectl(u.fromDir() + " --yes").exits(0).logged()
 		})
 	}
-	measure("run-by-hand", &usual, upgradeByHand)
 	tb.Run("all", func(tb *testing.B) {
 		b := newBench(tb, nil)
 		ours.reportAs(b, "ours")
@@ -54,7 +57,8 @@ func upgradeByHand(u upgradeRig) {
 	for _, host := range []string{"cp1", "cp2", "cp3", "w1", "w2"} {
 		command := "node"
 		if host == "cp1" {
-			command = "apply --yes " + u.to.Version
+			// The lab has no CoreDNS, which kubeadm looks for although its configuration says so.
+			command = "apply --yes --ignore-preflight-errors CoreDNSUnsupportedPlugins,CoreDNSMigration " + u.to.Version
 		}
 		install(host, "kubeadm")
 		u.on(host, "kubeadm upgrade "+command+joinFlags)
