@@ -58,7 +58,7 @@ var (
 		cause: regexp.MustCompile(`HTTP 503: apiserver is shutting down`),
 		limit: 4,
 	}
-	// About one stop in twenty is followed by one refused connection to the Service. Its cause is not known.
+	// A stop is now and then followed by one refused connection to the Service. Its cause is not known.
 	serviceRefusal = disruption{
 		title:    apiServerStop.title,
 		cause:    regexp.MustCompile(regexp.QuoteMeta(lab.ServiceEndpoint) + `: connect: connection refused`),
