@@ -6,7 +6,7 @@ commands:
   drain: Drain a node, handing pods' data over first
   etcd: Back up, restore and repair etcd
   lb: Keep the API load balancer in step
-  upgrade: Upgrade Kubernetes without failing a request
+  upgrade: Upgrade Kubernetes while the API stays up
 spec:
   description: |
     Part of kubectl-cp, which checks and changes Kubernetes control planes:

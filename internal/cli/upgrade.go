@@ -45,8 +45,8 @@ func (a *app) upgradeCommand() *cobra.Command {
 	o := &upgradeOptions{}
 	command := &cobra.Command{
 		Use:   "upgrade [CLUSTER] [--to VERSION]",
-		Short: "Upgrade Kubernetes and etcd, without failing a request",
-		Long: `Upgrade Kubernetes and etcd, without failing a request.
+		Short: "Upgrade Kubernetes and etcd, while the API stays up",
+		Long: `Upgrade Kubernetes and etcd, while the API stays up.
 
 With no --to it shows the version of everything, and what could come next. With one, its plan begins
 with a readiness report, and it asks first. If it is interrupted, the same command finishes the job.

@@ -58,7 +58,7 @@ var (
 		cause: regexp.MustCompile(`HTTP 503: apiserver is shutting down`),
 		limit: 4,
 	}
-	// A stop is now and then followed by one refused connection to the Service. Its cause is not known.
+	// A connection that reuses a source port can inherit a conntrack entry that leads to the stopped apiserver.
 	serviceRefusal = disruption{
 		title:    apiServerStop.title,
 		cause:    regexp.MustCompile(regexp.QuoteMeta(lab.ServiceEndpoint) + `: connect: connection refused`),
