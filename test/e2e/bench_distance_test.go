@@ -24,7 +24,8 @@ func BenchmarkDistance(tb *testing.B) {
 	far := api + ssh + balancer
 	b.get("cp-lb sync --prune --yes" + near)
 
-	times := interleave(5, b.timed("cp-health"+near), b.timed("cp-health"+far), b.timed("cp-health"+api))
+	const health = "cp-health --no-shortcuts" // A shortcut would go round the delay.
+	times := interleave(5, b.timed(health+near), b.timed(health+far), b.timed(health+api))
 	b.milliseconds("near-health", times[0])
 	b.milliseconds("far-health", times[1])
 	b.milliseconds("far-kubeconfig", times[2])
@@ -58,6 +59,6 @@ func (b bench) fromAfar(delay time.Duration) (api, ssh string) {
 	b.must(err)
 	_, port, err := net.SplitHostPort(b.delayed("lb:22", delay))
 	b.must(err)
-	return " --no-shortcuts --tls-server-name kubernetes --server https://" + b.delayed("lb:6443", delay),
+	return " --tls-server-name kubernetes --server https://" + b.delayed("lb:6443", delay),
 		" --ssh --ssh-config " + b.localFile(fmt.Sprintf(jump, port, lab.BalancerAddress(), config))
 }
