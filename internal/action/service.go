@@ -7,6 +7,7 @@ import (
 	"path"
 	"time"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/clock"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
@@ -41,7 +42,7 @@ func (t task) leaveService(ctx context.Context) error {
 	if err != nil || !listed {
 		return err
 	}
-	keys := t.leasedKeys()
+	keys := clients.HealthyVoter[etcd.LeasedKeys](t.Set, t.snapshot)
 	if keys == nil {
 		return errors.New("no etcd member can be reached")
 	}
@@ -101,17 +102,6 @@ func deleteWhenFresh(ctx context.Context, keys etcd.LeasedKeys, key string) erro
 			return context.Cause(ctx)
 		}
 	}
-}
-
-// leasedKeys returns a client of a healthy voter, or nil.
-func (t task) leasedKeys() etcd.LeasedKeys {
-	for _, member := range t.snapshot.Membership().Members {
-		keys, ok := t.Member(member.ID).(etcd.LeasedKeys)
-		if ok && member.IsHealthyVoter() {
-			return keys
-		}
-	}
-	return nil
 }
 
 // awaitOutOfService waits until pods are no longer sent to the target. A healthy apiserver is out

@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/crypto/nacl/secretbox"
 	"sigs.k8s.io/yaml"
+
+	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 )
 
 const kmsProvider = "kms"
@@ -61,19 +63,23 @@ func UsesKMS(config []byte) bool {
 	return false
 }
 
-// sealed is a value that an apiserver has encrypted: k8s:enc:PROVIDER:VERSION:NAME:DATA.
+// sealed is a value that an apiserver has encrypted.
 type sealed struct {
 	provider, name string
 	data           []byte
 }
 
-func parseSealed(value []byte) (sealed, bool) {
-	rest, ok := bytes.CutPrefix(value, []byte("k8s:enc:"))
-	parts := bytes.SplitN(rest, []byte(":"), 4)
-	if !ok || len(parts) < 4 {
-		return sealed{}, false
+// parse ends the key's name at the first colon, unless the keyring has the name with a colon in it.
+func (k keyring) parse(value []byte) (sealed, bool) {
+	envelope := cluster.ParseEnvelope(value)
+	for key := range k {
+		provider, name, _ := strings.Cut(key, ":")
+		if strings.Contains(name, ":") && envelope.Names(cluster.EncryptionKey{Provider: provider, Name: name}) {
+			return sealed{provider: provider, name: name, data: envelope.Sealed[len(name)+1:]}, true
+		}
 	}
-	return sealed{provider: string(parts[0]), name: string(parts[2]), data: parts[3]}, true
+	name, data, isEncrypted := bytes.Cut(envelope.Sealed, []byte(":"))
+	return sealed{provider: envelope.Provider, name: string(name), data: data}, isEncrypted
 }
 
 func (s sealed) key() string { return s.provider + ":" + s.name }

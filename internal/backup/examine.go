@@ -51,7 +51,7 @@ func Examine(path string, m *Manifest, now time.Time) (*Examination, error) {
 	}
 	info, err := snapdb.Read(path, func(kv *mvccpb.KeyValue) error {
 		e.Objects[resourceOf(string(kv.Key))]++
-		if value, ok := parseSealed(kv.Value); ok {
+		if value, ok := keys.parse(kv.Value); ok {
 			use := uses[value.key()]
 			use.Key = value.key()
 			use.Objects++

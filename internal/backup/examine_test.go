@@ -61,6 +61,18 @@ func TestTheKeysAreTriedAndNotJustNamed(t *testing.T) {
 	}
 }
 
+func TestAKeysNameMayHoldAColon(t *testing.T) {
+	config := fmt.Sprintf("resources: [{providers: [{aescbc: {keys: [{name: '10:30', secret: %s}]}}]}]",
+		base64.StdEncoding.EncodeToString([]byte(backuptest.EncryptionKey)))
+	value := strings.Replace(backuptest.Secret(t, backuptest.EncryptionKey), "key1", "10:30", 1)
+	values := map[string]string{"/registry/secrets/shop/db": value}
+	e := examine(t, map[string]string{encryptionFile: config}, values, time.Now())
+	want := backup.KeyUse{Key: "aescbc:10:30", Objects: 1, Decrypted: 1}
+	if len(e.Encryption) != 1 || e.Encryption[0] != want || len(e.Problems) > 0 {
+		t.Errorf("got %+v", e)
+	}
+}
+
 func TestAKeyThatOnlyAnotherHostHasIsAWarning(t *testing.T) {
 	m := backuptest.Manifest()
 	m.Hosts = append(m.Hosts, backup.Host{Name: "cp2", EncryptionConfig: encryptionFile, Files: []backup.File{

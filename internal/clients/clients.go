@@ -79,6 +79,17 @@ type Set struct {
 // Member returns the client for an etcd member, or nil if it did not respond in the latest observation.
 func (s *Set) Member(id cluster.ID) etcd.Client { return s.Members[id] }
 
+// HealthyVoter returns the client of a healthy voter that is a T, or nil. Not every route can make every request.
+func HealthyVoter[T any](s *Set, snapshot *cluster.Snapshot) (none T) {
+	for _, member := range snapshot.Membership().Members {
+		client, ok := s.Member(member.ID).(T)
+		if ok && member.IsHealthyVoter() {
+			return client
+		}
+	}
+	return none
+}
+
 // Facts returns what was read from a host in the latest observation, or nil.
 func (s *Set) Facts(name string) *hostfacts.Facts { return s.HostFacts[name] }
 

@@ -1,13 +1,13 @@
 package preflight
 
 import (
-	"bytes"
 	"context"
 	"maps"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/kubectlcp/kubectl-cp/internal/clients"
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/inspect"
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
@@ -32,13 +32,7 @@ type storage struct {
 }
 
 func storageOf(in inspect.Inspector, apiServerFlag func(string) []string) storage {
-	for _, member := range in.Snapshot.Membership().Members {
-		reader, ok := in.Clients.Member(member.ID).(etcd.ValueReader)
-		if ok && member.IsHealthyVoter() {
-			return storage{reader, apiServerFlag}
-		}
-	}
-	return storage{nil, apiServerFlag}
+	return storage{clients.HealthyVoter[etcd.ValueReader](in.Clients, in.Snapshot), apiServerFlag}
 }
 
 // checkUnused refuses to drop a key while etcd holds an object that was written with it.
@@ -52,7 +46,7 @@ func (s storage) checkUnused(ctx context.Context, dropped []droppedKey) error {
 		var stranded []string
 		err := s.member.EachValue(ctx, s.prefixOf(d.resource), func(key string, value []byte) {
 			resource, name := cluster.ObjectAt(key)
-			if resource != "" && d.wrote(value) && !d.staysFor(resource) {
+			if resource != "" && cluster.ParseEnvelope(value).Names(d.EncryptionKey) && !d.staysFor(resource) {
 				stranded = append(stranded, resource+"/"+name)
 			}
 		})
@@ -85,16 +79,6 @@ func (s storage) prefixOf(resource string) string {
 		resource = ""
 	}
 	return path.Join("/", prefix, resource) + "/"
-}
-
-// wrote goes by the start of a value, which is k8s:enc:PROVIDER:VERSION:NAME: unless it is plain text.
-func (d droppedKey) wrote(value []byte) bool {
-	rest, isEncrypted := bytes.CutPrefix(value, []byte("k8s:enc:"))
-	if !isEncrypted {
-		return d.Provider == "identity"
-	}
-	parts := bytes.SplitN(rest, []byte(":"), 3)
-	return len(parts) == 3 && string(parts[0]) == d.Provider && bytes.HasPrefix(parts[2], []byte(d.Name+":"))
 }
 
 // staysFor reports whether the new file has the key for a resource, whose name in etcd lacks a built-in group.
