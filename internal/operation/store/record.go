@@ -58,15 +58,13 @@ func Decode(text string) (*Record, error) {
 		return nil, err
 	case h.Version < 1:
 		return nil, fmt.Errorf("%w: it has format version %d", ErrDamaged, h.Version)
-	case h.Version == 1:
-		return decodeV1(text)
 	}
-	spec, err := newSpec(h.Kind)
-	if err != nil {
-		return nil, err
+	var record *Record
+	if h.Version == 1 {
+		record, err = decodeV1(text)
+	} else {
+		record, err = decodeCurrent(text, h.Kind)
 	}
-	record := &Record{Operation: &plan.Operation{Spec: spec}}
-	err = unmarshal(text, record)
 	if err != nil {
 		return nil, err
 	}
@@ -74,6 +72,15 @@ func Decode(text string) (*Record, error) {
 		return nil, fmt.Errorf("%w: it has no operation", ErrDamaged)
 	}
 	return record, nil
+}
+
+func decodeCurrent(text string, kind plan.Kind) (*Record, error) {
+	spec, err := newSpec(kind)
+	if err != nil {
+		return nil, err
+	}
+	record := &Record{Operation: &plan.Operation{Spec: spec}}
+	return record, unmarshal(text, record)
 }
 
 func unmarshal(text string, into any) error {

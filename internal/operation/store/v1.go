@@ -1,7 +1,6 @@
 package store
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/plan"
@@ -52,9 +51,6 @@ func decodeV1(text string) (*Record, error) {
 	spec := i.spec()
 	if spec == nil {
 		return nil, unknownKind(i.Kind)
-	}
-	if i.Summary == "" {
-		return nil, fmt.Errorf("%w: it has no operation", ErrDamaged)
 	}
 	old.Request = i.Request
 	old.Operation = &plan.Operation{
