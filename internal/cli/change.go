@@ -21,8 +21,10 @@ type confirmFlags struct {
 }
 
 func (c *confirmFlags) addFlags(flags *pflag.FlagSet) {
-	flags.VarPF(dryRunFlag{&c.dryRun}, "dry-run", "", "Print the plan, and change nothing").NoOptDefVal = "true"
-	flags.BoolVarP(&c.yes, "yes", "y", false, "Do not ask for confirmation")
+	commonFlags.add(flags, func(flags *pflag.FlagSet) {
+		flags.VarPF(dryRunFlag{&c.dryRun}, "dry-run", "", "Print the plan, and change nothing").NoOptDefVal = "true"
+		flags.BoolVarP(&c.yes, "yes", "y", false, "Do not ask for confirmation")
+	})
 	flags.DurationVar(&c.timeout, "timeout", time.Hour, "Stop at the next safe point after this long; 0 is no limit")
 }
 

@@ -92,7 +92,7 @@ func commandsAndFlags() (have []string) {
 	for _, command := range everyCommand() {
 		have = append(have, command.CommandPath())
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			if flag.Annotations[kubectlFlag] != nil &&
+			if groupOf(flag) == kubectlFlags &&
 				!slices.Contains([]string{"kubeconfig", "context", "namespace"}, flag.Name) {
 				return // They change with kubectl.
 			}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"time"
 
@@ -48,7 +49,9 @@ cp-etcd backup verify s3://backups/prod --decrypt-with ~/.ssh/id_ed25519`),
 	f := &backupFlags{}
 	f.add(command)
 	command.AddCommand(a.backupListCommand(), a.backupVerifyCommand())
-	requireSubcommand(command) // For its message about a mistyped one. The next call replaces the rest.
+	command.Args = subcommandOr(func(_ *cobra.Command, typed string) error {
+		return fmt.Errorf("%q is not a command; to save a backup there, write --to %[1]q", typed)
+	})
 	var job live.BackupJob
 	a.changeCommand(command, func(ctx context.Context, c change, _ []string) error {
 		job.Confirmation = c.confirmation

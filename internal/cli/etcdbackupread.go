@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/kubectlcp/kubectl-cp/internal/backup"
 	"github.com/kubectlcp/kubectl-cp/internal/backup/trial"
@@ -19,7 +20,9 @@ import (
 func addFormat(command *cobra.Command) *ui.Format {
 	format := new(ui.Format)
 	formats := oneOf(format, ui.Table, ui.Wide, ui.JSON, ui.YAML)
-	command.Flags().VarP(formats, "output", "o", "Output `FORMAT`: "+formats.words())
+	commonFlags.add(command.Flags(), func(flags *pflag.FlagSet) {
+		flags.VarP(formats, "output", "o", "Output `FORMAT`: "+formats.words())
+	})
 	_ = command.RegisterFlagCompletionFunc("output",
 		cobra.FixedCompletions(strings.Split(formats.words(), ", "), cobra.ShellCompDirectiveNoFileComp))
 	return format

@@ -41,11 +41,19 @@ func (a *app) addConnectionFlags(command *cobra.Command, moreFormats ...ui.Forma
 	flags := command.Flags()
 	x := a.addKubectlFlags(command)
 	formats := oneOf(&x.format, append([]ui.Format{ui.Table, ui.Wide, ui.JSON, ui.YAML}, moreFormats...)...)
-	flags.VarP(formats, "output", "o", "Output `FORMAT`: "+formats.words())
+	commonFlags.add(flags, func(flags *pflag.FlagSet) {
+		flags.VarP(formats, "output", "o", "Output `FORMAT`: "+formats.words())
+		flags.StringVarP(&x.inventory, "inventory", "i", "",
+			"Reach the hosts of this Ansible or KubeKey inventory `FILE` over SSH [$KUBECTL_CP_INVENTORY]")
+	})
 	flags.StringVar(&x.capiCluster, "capi-cluster", "", "The Cluster API `CLUSTER` to work on")
-	flags.StringVarP(&x.inventory, "inventory", "i", "",
-		"Reach the hosts of this Ansible or KubeKey inventory `FILE` over SSH [$KUBECTL_CP_INVENTORY]")
 	x.ssh.addFlags(flags)
+	accessFlags.add(flags, x.addAccessFlags)
+	x.addCompletions(command)
+	return x
+}
+
+func (x *connectionFlags) addAccessFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&x.knownHosts, "known-hosts", "",
 		"Check host keys against this `FILE` rather than ~/.ssh/known_hosts")
 	flags.BoolVar(&x.acceptNewHostKeys, "accept-new-host-keys", false, "Record the keys of unknown hosts")
@@ -56,18 +64,13 @@ func (a *app) addConnectionFlags(command *cobra.Command, moreFormats ...ui.Forma
 		"Ask etcd directly at these `URLS` [$ETCDCTL_ENDPOINTS]")
 	addBalancerFlags(flags)
 	flags.DurationVar(&x.probeTimeout, "probe-timeout", clients.DefaultTimeout, "How long each probe may take")
-	x.addCompletions(command)
-	return x
 }
 
 // addKubectlFlags has only kubectl's own flags.
 func (a *app) addKubectlFlags(command *cobra.Command) *connectionFlags {
 	flags := command.Flags()
 	x := &connectionFlags{app: a, flags: flags, kube: genericclioptions.NewConfigFlags(false)}
-	kubectl := pflag.NewFlagSet("", pflag.ContinueOnError)
-	x.kube.AddFlags(kubectl)
-	kubectl.VisitAll(func(flag *pflag.Flag) { _ = kubectl.SetAnnotation(flag.Name, kubectlFlag, []string{}) })
-	flags.AddFlagSet(kubectl)
+	kubectlFlags.add(flags, x.kube.AddFlags)
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		if name == "kubeconfig-context" { // clusterctl's spelling.
 			name = "context"

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/mitchellh/go-wordwrap"
@@ -63,9 +61,6 @@ func (a *app) help(command *cobra.Command, _ []string) {
 	_ = a.usage(command) // Nobody is left to tell if the output is closed.
 }
 
-// kubectlFlag marks a flag that kubectl has too. There are twenty, and they would bury ours.
-const kubectlFlag = "kubectl-flag"
-
 func (a *app) usage(command *cobra.Command) error {
 	var text strings.Builder
 	if command.HasAvailableSubCommands() {
@@ -90,35 +85,42 @@ func (a *app) usage(command *cobra.Command) error {
 	return err
 }
 
+// flagGroup is a heading in the help.
+type flagGroup string
+
 const (
-	commonFlags = "Common flags"
-	ownFlags    = "Flags"
-	accessFlags = "Flags that reach hosts, etcd and the load balancer"
+	commonFlags flagGroup = "Common flags"
+	ownFlags    flagGroup = "Flags"
+	accessFlags flagGroup = "Flags that reach hosts, etcd and the load balancer"
+	// kubectlFlags are not listed. There are twenty, and they would bury ours.
+	kubectlFlags flagGroup = "kubectl"
+
+	groupAnnotation = "group"
 )
 
-var accessFlag = regexp.MustCompile(
-	`^(ssh-|lb$|lb-|etcd-(cacert|cert|key|endpoints)$|os-cloud|known-hosts|accept-new-host-keys|probe-timeout)`)
+// add calls define, and puts the flags that it defines in the group.
+func (g flagGroup) add(flags *pflag.FlagSet, define func(*pflag.FlagSet)) {
+	added := pflag.NewFlagSet("", pflag.ContinueOnError)
+	added.SortFlags = false
+	define(added)
+	added.VisitAll(func(flag *pflag.Flag) { _ = added.SetAnnotation(flag.Name, groupAnnotation, []string{string(g)}) })
+	flags.AddFlagSet(added)
+}
 
-func headingOf(flag *pflag.Flag) string {
-	switch {
-	case slices.Contains([]string{"dry-run", "yes", "ssh", "inventory", "output"}, flag.Name):
-		return commonFlags
-	case accessFlag.MatchString(flag.Name):
-		return accessFlags
-	}
-	return ownFlags
+func groupOf(flag *pflag.Flag) flagGroup {
+	return cmp.Or(flagGroup(strings.Join(flag.Annotations[groupAnnotation], "")), ownFlags)
 }
 
 func writeFlags(text *strings.Builder, flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	hasKubectlFlags := false
-	for _, heading := range []string{commonFlags, ownFlags, accessFlags} {
+	for _, heading := range []flagGroup{commonFlags, ownFlags, accessFlags} {
 		group := pflag.NewFlagSet("", pflag.ContinueOnError)
 		group.SortFlags = false
 		flags.VisitAll(func(flag *pflag.Flag) {
-			if flag.Annotations[kubectlFlag] != nil {
+			if groupOf(flag) == kubectlFlags {
 				hasKubectlFlags = true
-			} else if headingOf(flag) == heading {
+			} else if groupOf(flag) == heading {
 				group.AddFlag(flag)
 			}
 		})

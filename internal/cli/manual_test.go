@@ -22,7 +22,7 @@ func TestTheReferenceIsWhatTheCodeSays(t *testing.T) {
 	shared, plain := pflag.NewFlagSet("", pflag.ContinueOnError), (&app{}).listingCommand("", "", nil)
 	plain.Flags().SortFlags, shared.SortFlags = false, false
 	plain.Flags().VisitAll(func(flag *pflag.Flag) {
-		if flag.Annotations[kubectlFlag] == nil {
+		if groupOf(flag) != kubectlFlags {
 			shared.AddFlag(flag)
 		}
 	})
@@ -31,7 +31,7 @@ func TestTheReferenceIsWhatTheCodeSays(t *testing.T) {
 		command.Flags().SortFlags, own.SortFlags = false, false
 		command.Flags().VisitAll(func(flag *pflag.Flag) {
 			same := shared.Lookup(flag.Name)
-			if flag.Annotations[kubectlFlag] == nil && (same == nil || same.Usage != flag.Usage) {
+			if groupOf(flag) != kubectlFlags && (same == nil || same.Usage != flag.Usage) {
 				own.AddFlag(flag)
 			}
 		})

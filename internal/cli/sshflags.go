@@ -25,9 +25,15 @@ type sshFlags struct {
 }
 
 func (f *sshFlags) addFlags(flags *pflag.FlagSet) {
-	flags.StringSliceVar(&f.hosts, "ssh", nil,
-		"Reach the cluster's Nodes over SSH, with no inventory; --ssh=`HOSTS` names them if the API is down")
-	flags.Lookup("ssh").NoOptDefVal = hostsFromNodes
+	commonFlags.add(flags, func(flags *pflag.FlagSet) {
+		flags.StringSliceVar(&f.hosts, "ssh", nil,
+			"Reach the cluster's Nodes over SSH, with no inventory; --ssh=`HOSTS` names them if the API is down")
+		flags.Lookup("ssh").NoOptDefVal = hostsFromNodes
+	})
+	accessFlags.add(flags, f.addLoginFlags)
+}
+
+func (f *sshFlags) addLoginFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.user, "ssh-user", "", "Log in as this `USER`, where the inventory names none")
 	flags.StringVar(&f.keyFile, "ssh-key", "", "Log in with this private key `FILE`, where the inventory names none")
 	flags.StringVar(&f.configFile, "ssh-config", "", "Read this `FILE` rather than ~/.ssh/config, as ssh -F does")

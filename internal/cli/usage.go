@@ -91,30 +91,38 @@ func sshHint(command *cobra.Command) string {
 
 // requireSubcommand makes a mistyped subcommand an error. cobra would print help and succeed.
 func requireSubcommand(group *cobra.Command) {
-	group.Args = func(command *cobra.Command, args []string) error {
+	group.Args = subcommandOr(func(command *cobra.Command, typed string) error {
+		return fmt.Errorf("unknown command %q; there are %s", typed, strings.Join(subcommandNames(command), ", "))
+	})
+	group.RunE = func(command *cobra.Command, _ []string) error {
+		_ = command.Help()
+		return exitUsage
+	}
+}
+
+// subcommandOr refuses any argument. explain says why, unless the argument looks like one of the usual slips.
+func subcommandOr(explain func(command *cobra.Command, typed string) error) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
 		if len(args) == 0 {
 			return nil
 		}
-		var names []string
-		for _, sub := range command.Commands() {
-			if sub.IsAvailableCommand() {
-				names = append(names, sub.Name())
-			}
-		}
-		guess := nearest(args[0], names)
+		guess := nearest(args[0], subcommandNames(command))
 		if guess != "" {
 			return fmt.Errorf("unknown command %q; did you mean %q?", args[0], guess)
 		}
 		if command.Flags().Changed("ssh") {
 			return noArgument(command, args)
 		}
-		if command.Flags().Lookup("to") != nil {
-			return fmt.Errorf("%q is not a command; to save a backup there, write --to %[1]q", args[0])
+		return explain(command, args[0])
+	}
+}
+
+func subcommandNames(command *cobra.Command) []string {
+	var names []string
+	for _, sub := range command.Commands() {
+		if sub.IsAvailableCommand() {
+			names = append(names, sub.Name())
 		}
-		return fmt.Errorf("unknown command %q; there are %s", args[0], strings.Join(names, ", "))
 	}
-	group.RunE = func(command *cobra.Command, _ []string) error {
-		_ = command.Help()
-		return exitUsage
-	}
+	return names
 }
