@@ -155,10 +155,14 @@ func (s *hostSurvey) readKubelet(ctx context.Context, found *upgrade.Host, t pla
 		delete(flags, "pod-infra-container-image")
 	}
 	maps.Copy(flags, kubelet.ExtraFlags)
+	effective, err := kubelet.EffectiveConfig(ctx, s.SSH(t))
+	if err != nil {
+		return upgrade.Command{}, err
+	}
 	var config struct {
 		FailCgroupV1 *bool `json:"failCgroupV1"`
 	}
-	_ = json.Unmarshal(kubelet.Config, &config) // The kubelet would not run with a file that cannot be read.
+	_ = json.Unmarshal(effective, &config) // The kubelet would not run with a file that cannot be read.
 	found.KeepsCgroupV1 = config.FailCgroupV1 != nil && !*config.FailCgroupV1 || flags["fail-cgroupv1"] == "false"
 	edits, err := ReadAPI(ctx, s.Clients.API, func(ctx context.Context, conn *kube.Conn) (map[string]any, error) {
 		return kubelet.Edits(ctx, conn)
@@ -168,7 +172,7 @@ func (s *hostSurvey) readKubelet(ctx context.Context, found *upgrade.Host, t pla
 	}
 	delete(edits, "containerRuntimeEndpoint") // kubeadm keeps that for each node.
 	found.Edits = map[string][]string{upgrade.Kubelet: slices.Sorted(maps.Keys(edits))}
-	return command(t.Name, upgrade.Kubelet, flags, kubelet.Config), nil
+	return command(t.Name, upgrade.Kubelet, flags, effective), nil
 }
 
 func (s *hostSurvey) readEdits(ctx context.Context, found *upgrade.Host, t plan.Target) error {

@@ -2,7 +2,11 @@ package kubeadm
 
 import (
 	"encoding/json"
+	"os"
+	"path/filepath"
 	"testing"
+
+	"github.com/kubectlcp/kubectl-cp/internal/host"
 )
 
 func TestKubeletEditsKeepWhatAHostHasAndNotWhatItLacks(t *testing.T) {
@@ -19,19 +23,24 @@ func TestKubeletEditsKeepWhatAHostHasAndNotWhatItLacks(t *testing.T) {
 	}
 }
 
-func TestOnlyANewerTagReplacesAManifest(t *testing.T) {
-	for _, c := range []struct {
-		tag, than string
-		want      bool
-	}{
-		{"3.6.5-0", "3.5.21-0", true},
-		{"3.6.5-1", "3.6.5-0", true},
-		{"3.6.5-0", "3.6.5-0", false},
-		{"3.5.24-0", "3.5.32-0", false},
-		{"v1.34.0", "v1.34.0-rc.1", true},
+func TestTheKubeletsDropInsApplyInItsOwnOrder(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.Mkdir(filepath.Join(dir, "20"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	for name, content := range map[string]string{
+		"10.conf":     "failCgroupV1: false",
+		"20/any.conf": "maxPods: 1",
+		"20.conf":     "maxPods: 2",
+		"30.conf.bak": "maxPods: 3",
 	} {
-		if got := isNewerTag(c.tag, c.than); got != c.want {
-			t.Errorf("%s than %s: %t", c.tag, c.than, got)
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
 		}
+	}
+	kubelet := Kubelet{Config: []byte(`{"maxPods":110,"port":1}`), ExtraFlags: map[string]string{"config-dir": dir}}
+	got, err := kubelet.EffectiveConfig(t.Context(), host.NewPool(host.Options{}).Host(host.Target{Local: true}))
+	if want := `{"failCgroupV1":false,"maxPods":2,"port":1}`; err != nil || string(got) != want {
+		t.Errorf("got %s, %v; want %s", got, err, want)
 	}
 }
