@@ -88,6 +88,10 @@ func (ob *observation) confirmFailures() {
 	ob.confirmed = map[probeKey]confirmedFailure{}
 	conclusiveRetry := len(ob.retried) > 0 && !ob.busy() && (ob.alone || !ob.isUnhealthy())
 	for q, result := range probeResults(ob.snapshot) {
+		// "No route" needs no second try, but takes as long as a timeout to arrive, so it is remembered too.
+		if result.Reason == cluster.ReasonNoRoute && q.host != "" && ob.snapshot.Unreachable(q.host) {
+			ob.confirmed[q] = confirmedFailure{state: result.State, at: time.Now()}
+		}
 		if !transient(*result) {
 			continue
 		}

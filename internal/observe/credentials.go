@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/kubectlcp/kubectl-cp/internal/etcd"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 )
@@ -54,12 +56,18 @@ func (ob *observation) credentialsFromHost(ctx context.Context, h *hostInfo) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, ob.deadline)
 	defer cancel()
-	var files [3][]byte
+	var (
+		files [3][]byte
+		reads errgroup.Group
+	)
 	for i, path := range paths {
-		files[i], ob.credentials.missing = h.ssh.ReadFile(ctx, path)
-		if ob.credentials.missing != nil {
-			return
-		}
+		reads.Go(func() (err error) {
+			files[i], err = h.ssh.ReadFile(ctx, path)
+			return err
+		})
+	}
+	if ob.credentials.missing = reads.Wait(); ob.credentials.missing != nil {
+		return
 	}
 	config, err := etcd.TLS(files[0], files[1], files[2])
 	*ob.credentials = credentials{tls: config, source: "certificates read from " + h.name + " over SSH", missing: err}

@@ -40,6 +40,8 @@ type mockAPI struct {
 	forbidden int
 	// notReady names a Node that is not Ready, and deleted one that only the cache still has.
 	notReady, deleted string
+	// unrouted names a node to which the proxy finds no route.
+	unrouted string
 
 	started  time.Time
 	mu       sync.Mutex
@@ -103,6 +105,8 @@ func (m *mockAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		node := m.node(strings.TrimPrefix(name, "node "))
 		node.Spec.Unschedulable = true // The cache has yet to see this.
 		_ = json.NewEncoder(w).Encode(node)
+	case m.unrouted != "" && strings.HasPrefix(name, m.unrouted):
+		status(http.StatusServiceUnavailable, "ServiceUnavailable", "error trying to reach service: no route to host")
 	case strings.HasSuffix(name, " port"):
 		status(http.StatusServiceUnavailable, "ServiceUnavailable", "error trying to reach service: connection refused")
 	case (name == "readyz" || strings.HasSuffix(name, " apiserver")) && time.Since(m.started) < m.etcdCheckFails:

@@ -158,6 +158,7 @@ func (ob *observation) collect(ctx context.Context) {
 		hosts      []inventoryHost
 		background sync.WaitGroup
 	)
+	finishBalancer := ob.startReadingBalancer(ctx)
 	var sources sync.WaitGroup
 	readMachines := sync.OnceValue(func() capi.State { return ob.readMachines(ctx) })
 	readHosts := sync.OnceValue(func() []inventoryHost { return ob.readHosts(ctx) })
@@ -183,7 +184,7 @@ func (ob *observation) collect(ctx context.Context) {
 	ob.merge(ctx, objects, machines, hosts)
 	ob.snapshot.VirtualIP = vip.Discover(ob.snapshot, ob.hostFacts())
 	nodeProxies := ob.nodeProxies()
-	background.Go(func() { ob.readBalancer(ctx, nodeProxies) })
+	background.Go(func() { finishBalancer(nodeProxies) })
 	background.Go(func() { ob.readVIPLease(ctx) })
 	ob.findCredentials(ctx)
 	background.Go(func() { ob.readOperation(ctx) })

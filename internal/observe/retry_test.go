@@ -90,6 +90,22 @@ func TestAHostThatIsOffHoldsNoLaterObservationUpAndIsSeenToReturn(t *testing.T) 
 	})
 }
 
+// On the host's own network, "no route" comes only once ARP has given up.
+func TestAHostWithNoRouteHoldsNoLaterObservationUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := &mockAPI{unrouted: "cp2", delay: taking(2*time.Second, "cp2 kubelet", "cp2 apiserver", "cp2 port")}
+		observer := api.observer(t)
+		observer.Observe(t.Context(), Options{})
+		for range 3 {
+			began := time.Now()
+			got := errorsIn(observer.Observe(t.Context(), Options{}))
+			if got != "node.down@cp2" || time.Since(began) > time.Second {
+				t.Errorf("%q after %s", got, time.Since(began))
+			}
+		}
+	})
+}
+
 func TestADeadHostGetsNoSecondTryWhenAnotherDoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := &mockAPI{garbled: "cp2 apiserver", delay: func(name string, nth int) time.Duration {

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/kubectlcp/kubectl-cp/internal/capi"
 	"github.com/kubectlcp/kubectl-cp/internal/distro/hostfacts"
@@ -19,14 +18,9 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
 	"github.com/kubectlcp/kubectl-cp/internal/probe"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
-	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
 
-const (
-	defaultAPIPort = 6443
-	// balancerTimeout allows for a cloud API, which needs several slow calls.
-	balancerTimeout = 15 * time.Second
-)
+const defaultAPIPort = 6443
 
 func bySource(a, b cluster.ReadError) int { return cmp.Compare(a.Source, b.Source) }
 
@@ -208,26 +202,4 @@ func (ob *observation) readKubeadmConfig(ctx context.Context) {
 	if config, err := kubeadm.ReadConfig(ctx, ob.conn); err == nil {
 		ob.snapshot.Etcd.KubeadmEndpoints = config.EtcdEndpoints()
 	}
-}
-
-func (ob *observation) readBalancer(ctx context.Context, nodeProxies lb.Balancer) {
-	if ob.options.SkipBalancer {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, max(balancerTimeout, ob.Timeout))
-	defer cancel()
-	var balancer *cluster.Balancer
-	err := ob.ConnectBalancer(ctx)
-	ob.UseNodeProxies(nodeProxies)
-	if err == nil && ob.Balancer == nil {
-		return
-	}
-	if err == nil {
-		balancer, err = ob.Balancer.Read(ctx)
-	}
-	if err != nil {
-		balancer = &cluster.Balancer{Kind: ob.BalancerKind, Answer: probe.Unknown(err)}
-	}
-	slices.SortStableFunc(balancer.Backends, func(a, b cluster.Backend) int { return cmp.Compare(a.Name, b.Name) })
-	ob.snapshot.Balancer = balancer
 }
