@@ -7,6 +7,8 @@ import (
 	"maps"
 	"net"
 	"slices"
+	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -134,13 +136,20 @@ func (c *checker) endpointIsLocal(ctx context.Context, config *kubeadm.Config) b
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	question := "resolve=" + config.EndpointHost()
+	var (
+		isLocal atomic.Bool
+		all     sync.WaitGroup
+	)
 	for _, peer := range c.Readable(c.Targets.Staying, c.Targets.Leaving) {
-		found, err := inspect.Ask(ctx, c.SSH(peer), question)
-		if err != nil || slices.ContainsFunc(found[question], inspect.IsLoopback) {
-			return true
-		}
+		all.Go(func() {
+			found, err := inspect.Ask(ctx, c.SSH(peer), question)
+			if err != nil || slices.ContainsFunc(found[question], inspect.IsLoopback) {
+				isLocal.Store(true)
+			}
+		})
 	}
-	return false
+	all.Wait()
+	return isLocal.Load()
 }
 
 // noteWorkerProxies is for an operation that restarts apiservers, and leaves their list as it is.

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
@@ -111,12 +112,11 @@ func (j Join) prepare(ctx context.Context, token string) error {
 	if err != nil {
 		return err
 	}
+	ours := map[string]nodetemplate.File{}
 	for name, content := range inputs {
-		if err := j.Host.WriteFile(ctx, path.Join(joinDir, name), content, 0o600); err != nil {
-			return err
-		}
+		ours[path.Join(joinDir, name)] = nodetemplate.File{Content: content, Mode: 0o600}
 	}
-	return nil
+	return j.write(ctx, ours, slices.Collect(maps.Keys(ours)))
 }
 
 // addMissing adds those of the template's optional files that the host lacks.
@@ -171,17 +171,25 @@ func (j Join) install(ctx context.Context, files map[string]nodetemplate.File) e
 	if err := j.change(ctx, recordWritesScript, recorded...); err != nil {
 		return err
 	}
+	return j.write(ctx, files, names)
+}
+
+// write sends the named files side by side. The host's lock still takes them in turn, but their round trips overlap.
+func (j Join) write(ctx context.Context, files map[string]nodetemplate.File, names []string) error {
+	const atOnce = 4 // This leaves room under sshd's MaxSessions.
+	writes, ctx := errgroup.WithContext(ctx)
+	writes.SetLimit(atOnce)
 	for _, name := range names {
-		file := files[name]
-		err := j.Host.WriteFile(ctx, name, file.Content, file.Mode)
-		if err == nil && (file.UID != 0 || file.GID != 0) {
-			err = j.change(ctx, `chown "$1" "$2"`, fmt.Sprintf("%d:%d", file.UID, file.GID), name)
-		}
-		if err != nil {
+		writes.Go(func() error {
+			file := files[name]
+			err := j.Host.WriteFile(ctx, name, file.Content, file.Mode)
+			if err == nil && (file.UID != 0 || file.GID != 0) {
+				err = j.change(ctx, `chown "$1" "$2"`, fmt.Sprintf("%d:%d", file.UID, file.GID), name)
+			}
 			return err
-		}
+		})
 	}
-	return nil
+	return writes.Wait()
 }
 
 func (j Join) finish(ctx context.Context) (replaced []string, err error) {
