@@ -68,7 +68,7 @@ func (t tour) diagnose(ctx context.Context) error {
 	// If it was the leader, the others must elect a new one first.
 	if err := t.await(ctx, "the cut to show", func(r health.Report) bool {
 		blockers := r.Blockers()
-		return len(blockers) == 1 && blockers[0].Check == health.CheckEtcdIsolated
+		return len(blockers) == 1 && blockers[0].Check == health.CheckEtcdIsolated && blockers[0].Subject == "cp3"
 	}); err != nil {
 		return err
 	}
