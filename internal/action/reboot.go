@@ -112,8 +112,8 @@ func (t task) askToReboot(ctx context.Context, reboot kubeadm.Reboot) (isOwn boo
 	return isOwn, retry.Permanent(err)
 }
 
-// reboot returns when the host has another boot ID. It asks again whenever the host says that it has not begun, so
-// it needs no memory of an earlier attempt.
+// reboot returns when the host has another boot ID. It begins a reboot only at once, while what the step's gate saw
+// still holds.
 func (t task) reboot(ctx context.Context) error {
 	reboot, err := t.rebootOf()
 	if err != nil {
@@ -123,6 +123,7 @@ func (t task) reboot(ctx context.Context) error {
 	waiting, cancel := interruptibleFor(ctx, limit)
 	defer cancel()
 	asked, status := false, ""
+	gated := !params[plan.RebootParams](t).Resumed
 	for ; waiting.Err() == nil; clock.Sleep(waiting, rebootPollTime) {
 		asking, stop := context.WithTimeout(waiting, askLimit)
 		state, err := reboot.State(asking)
@@ -137,7 +138,10 @@ func (t task) reboot(ctx context.Context) error {
 		case state == kubeadm.RebootDone:
 			t.Reconnect()
 			return t.awaitAPI(ctx)
-		case state == "" || !asked:
+		case state == "" && !gated:
+			t.op.Status.Forget(t.step.Action, t.step.Subject)
+			return errors.New("it has not been told to reboot yet")
+		case !asked:
 			isOwn, err := t.askToReboot(ctx, reboot)
 			if retry.IsPermanent(err) {
 				return err
@@ -149,6 +153,7 @@ func (t task) reboot(ctx context.Context) error {
 		default:
 			status = "it has yet to go down"
 		}
+		gated = false
 		progress.Report(ctx, status)
 	}
 	if errors.Is(context.Cause(waiting), context.DeadlineExceeded) {

@@ -164,9 +164,11 @@ func (e *engine) reconcileOnce(ctx context.Context) (taken string, done bool, er
 		return "", false, err
 	}
 	// Observing took time, in which the lock could have expired. The same write stores that the step has begun.
+	before := e.op.Status.Clone()
 	e.op.Status.Begin(step)
 	err = e.gateLock(ctx)
 	if err != nil {
+		e.op.Status = before // The step is not taken, so a rollback must not count it as a point of no return.
 		return "", false, err
 	}
 	taken, err = e.takeStep(ctx, step, s)

@@ -145,6 +145,27 @@ func TestALostLockEndsAllWriting(t *testing.T) {
 	}
 }
 
+func TestAStepWhoseBeginningCannotBeStoredHasNotBegun(t *testing.T) {
+	m := shrink().model(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	var previous, duringRollback string
+	m.at = func(point string) error {
+		defer func() { previous = point }()
+		switch {
+		case ctx.Err() == nil && previous == "observe" && point == "lock":
+			cancel()
+			return errors.New("connection reset")
+		case ctx.Err() != nil && point == "observe":
+			duringRollback = m.Text
+		}
+		return nil
+	}
+	_ = m.run(ctx)
+	if duringRollback == "" || strings.Contains(duringRollback, `"begun"`) {
+		t.Errorf("the record during the rollback: %q", duringRollback)
+	}
+}
+
 // on makes the lines true at a point.
 func (m *model) on(point string, lines ...string) {
 	m.at = func(p string) error {

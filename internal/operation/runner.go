@@ -116,6 +116,9 @@ func (r *run) withLeaseRecord(ctx context.Context) error {
 		return r.discardDamaged(ctx, lease, seen, loadErr)
 	}
 	view := r.request.View
+	// A cache could still show the cordon that the last run has lifted, and the plan would take it for the user's.
+	// Without the Lease there may be no quorum, and then only the cache can say anything.
+	view.Fresh = loadErr == nil
 	if seen.Record != nil {
 		view = view.covering(seen.Record.Operation)
 	}

@@ -12,6 +12,9 @@ type RebootParams struct {
 	IfRequired bool
 	// Timeout is how long the host may take to come back.
 	Timeout time.Duration
+	// Resumed is true if an earlier attempt may have told the host. No gate holds such a step up, so it only waits.
+	// If the host turns out not to have been told, the step is forgotten, and so is planned and gated afresh.
+	Resumed bool
 }
 
 // FlagsParams belong to the actions that reconfigure a component, and to [RevertFlags].

@@ -62,6 +62,8 @@ type Operation struct {
 	LoadBalancerKind string `json:"loadBalancerKind,omitempty"`
 	// EtcdCluster is the ID of the etcd cluster that was confirmed, or zero if any will do. A restore changes the ID.
 	EtcdCluster cluster.ID `json:"etcdCluster,omitempty"`
+	// InterruptsAPI is true if the plan of an operation that is made of turns has said that the API will be down.
+	InterruptsAPI bool `json:"interruptsAPI,omitempty"`
 
 	Spec   Spec   `json:"spec"`
 	Status Status `json:"status"`

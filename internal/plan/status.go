@@ -28,6 +28,13 @@ type Status struct {
 	Aborted bool `json:"-"`
 }
 
+// Clone returns a copy whose steps do not change with the original's.
+func (s *Status) Clone() Status {
+	clone := *s
+	clone.Done, clone.Begun = slices.Clone(s.Done), slices.Clone(s.Begun)
+	return clone
+}
+
 // Begin records that a step is about to be taken. The steps that it undoes are forgotten now: it may take
 // effect although its reply is lost, and a later run must then take those steps again.
 func (s *Status) Begin(step Step) {

@@ -30,6 +30,7 @@ func (o *Operation) PrepareTurns(s *State, turns []Turn) {
 	if len(interrupted) > 0 {
 		o.NoteVIP(s.Snapshot, moving, interrupted)
 	}
+	o.InterruptsAPI = outage
 	if outage {
 		o.AddNote(s.outageNote(len(rebooted) > 0))
 	}
@@ -63,7 +64,7 @@ func (s *State) GateTurns(step Step, turns []Turn) error {
 	if len(ahead) == 0 || step.Action == Wait || step.Action == StartAPIServer || s.mayBeDown(turn) {
 		return s.CheckEffects(step)
 	}
-	err := GateHealth(s.turnBlockers(turn.Target))
+	err := cmp.Or(GateHealth(s.turnBlockers(turn.Target)), s.gateOutage(turn))
 	// What prepares for the work is not done for work that would be refused.
 	for _, work := range ahead {
 		err = cmp.Or(err, s.GateQuorum(work), s.GateAPIServers(work))
@@ -73,6 +74,15 @@ func (s *State) GateTurns(step Step, turns []Turn) error {
 		return err
 	}
 	return cmp.Or(err, s.CheckEffects(step))
+}
+
+// gateOutage refuses a turn that would take the API down only because the cluster has shrunk since it was confirmed.
+func (s *State) gateOutage(turn Turn) error {
+	if s.Op.InterruptsAPI || len(s.Members.Members) == 0 && len(s.Nodes) > 1 || !s.InterruptsAPI(turn) {
+		return nil
+	}
+	return Refuse("To confirm a new plan, run the command with --abort, and then again.",
+		"the turn of %s would take the API down, which the confirmed plan did not say", turn.Target.Name)
 }
 
 // turnBlockers returns the faults that forbid the target's turn. That of an unhealthy host may be their repair, so

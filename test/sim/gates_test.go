@@ -43,6 +43,7 @@ func mutations() []mutation {
 		{"plan/gates.go", "GateBackends", "nil", seeds},
 		{"plan/gates.go", "GateRollback", "steps", seeds},
 		{"plan/turngates.go", "GateTurns", "nil", planners},
+		{"plan/turngates.go", "gateOutage", "nil", planners},
 		{"plan/turngates.go", "gateMemberRestart", "nil", planners},
 		{"plan/virtualip.go", "GateVIP", "nil", planners},
 		{"plan/virtualip.go", "MoveVIPOff", "nil", seeds},

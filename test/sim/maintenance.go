@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -175,11 +176,13 @@ func (t task) checkOthersAreWell() {
 
 // firstTime reports whether the operation has not yet done that to the target.
 func (t task) firstTime(what string) bool {
-	key := t.op.ID + "/" + t.Target.Name + "/" + what
+	key := t.onceKey(what)
 	first := !t.maintenance.once[key]
 	t.maintenance.once[key] = true
 	return first
 }
+
+func (t task) onceKey(what string) string { return t.op.ID + "/" + t.Target.Name + "/" + what }
 
 func (t task) runCommand() error {
 	t.require(t.on.node == nil || t.on.node.cordoned, "%s runs on a node that takes pods", t.Key())
@@ -189,7 +192,7 @@ func (t task) runCommand() error {
 
 func (t task) reboot() error {
 	h, m := t.on, t.maintenance
-	if t.overSSH(h) && t.firstTime("reboot") {
+	if t.overSSH(h) && !t.Params.(plan.RebootParams).Resumed && t.firstTime("reboot") {
 		t.require(!m.options.RunsCommand || !t.firstTime("command"), "%s comes before the command", t.Key())
 		t.require(h.node == nil || h.node.cordoned, "%s reboots a node that was not drained", t.Key())
 		t.require(t.vip == nil || t.vip.holder != h || !t.informed() || len(t.hostsWhere(t.managerRuns)) == 1,
@@ -208,6 +211,10 @@ func (t task) reboot() error {
 		t.settle()
 	}
 	for range 20 {
+		if t.overSSH(h) && !m.once[t.onceKey("reboot")] {
+			t.op.Status.Forget(t.Action, t.Subject)
+			return errors.New("it has not been told")
+		}
 		if t.overSSH(h) && (t.apiUp() || !t.announcesOutage()) {
 			return nil
 		}

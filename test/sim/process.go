@@ -120,7 +120,11 @@ func (p *process) spend(d time.Duration) {
 	p.require(p.now.Sub(p.started) < 2*runTimeout, "the run never ends")
 }
 
-func (p *process) Observe(context.Context, operation.View) *cluster.Snapshot {
+func (p *process) Observe(_ context.Context, view operation.View) *cluster.Snapshot {
+	// Such a view reads the Nodes from etcd. A plan is bound to what it shows, whereas steps must bear stale Nodes too.
+	if view.Fresh && !p.running {
+		p.staleReads = 0
+	}
 	s := p.snapshot()
 	p.saw = p.changes
 	if p.running {

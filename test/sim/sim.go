@@ -24,10 +24,8 @@ type Tally map[string]int
 // violation is the panic that ends a seed.
 type violation string
 
-// Run plays one seed. Its error names the invariant that broke, with the events that led there.
-func Run(seed uint64, tally Tally) error { return runOneOf(kinds(), seed, tally) }
-
-func runOneOf(kinds []kind, seed uint64, tally Tally) error {
+// Run plays one seed, on one of the kinds. Its error names the invariant that broke, with the events that led there.
+func Run(kinds []kind, seed uint64, tally Tally) error {
 	if newWorld(seed, tally).play(kinds) == "" {
 		return nil
 	}

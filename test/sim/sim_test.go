@@ -17,7 +17,8 @@ var (
 	most  = flag.Int64("failures", 1, "stop after this many seeds have failed")
 )
 
-func TestSeeds(t *testing.T) {
+// playSeeds plays seeds of the kinds on every processor, and returns what they have met.
+func playSeeds(t *testing.T, kinds func() []kind, count uint64) Tally {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // The heap is tiny, and would be collected all the time.
 	var (
 		next    atomic.Uint64
@@ -28,12 +29,12 @@ func TestSeeds(t *testing.T) {
 	for i := range tallies {
 		tallies[i] = Tally{}
 		workers.Go(func() {
-			for n := next.Add(1); n <= *seeds && failed.Load() < *most; n = next.Add(1) {
-				err := Run(*first+n-1, tallies[i])
+			for n := next.Add(1); n <= count && failed.Load() < *most; n = next.Add(1) {
+				err := Run(kinds(), *first+n-1, tallies[i])
 				if err != nil {
 					failed.Add(1)
-					t.Errorf("%v\nTo play it again: go -C test test ./sim -run TestSeeds -first %d -seeds 1", err,
-						*first+n-1)
+					t.Errorf("%v\nTo play it again: go -C test test ./sim -run %s -first %d -seeds %d",
+						err, t.Name(), *first+n-1, *seeds/count)
 				}
 			}
 		})
@@ -45,9 +46,20 @@ func TestSeeds(t *testing.T) {
 			total[name] += n
 		}
 	}
+	if t.Failed() {
+		return total
+	}
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%8d %s", total[name], name)
 	}
+	if reached := total["end: reached"]; count >= 100 && uint64(reached) < count/2 {
+		t.Errorf("only %d seeds reached their target, which proves little", reached)
+	}
+	return total
+}
+
+func TestSeeds(t *testing.T) {
+	total := playSeeds(t, kinds, *seeds)
 	if t.Failed() || *seeds < 1000 {
 		return
 	}
@@ -55,9 +67,5 @@ func TestSeeds(t *testing.T) {
 		if total["fault: "+f.name] == 0 {
 			t.Errorf("no seed met the fault %q", f.name)
 		}
-	}
-	reached := total["end: reached"]
-	if uint64(reached) < *seeds/2 {
-		t.Errorf("only %d seeds reached their target, which proves little", reached)
 	}
 }

@@ -129,6 +129,7 @@ func (p planner) reboot(h Host) plan.Turn {
 		turn.Drain = &options.Drain
 	}
 	params := plan.RebootParams{IfRequired: options.IfRequired, Timeout: options.Timeout}
+	params.Resumed = p.Begun(t, plan.RebootHost)
 	inBatch := t.Worker && !h.Own && options.MaxUnavailable > 1
 	add := func(wanted bool, action plan.Action, title string) {
 		if wanted {

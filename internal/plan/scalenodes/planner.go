@@ -191,10 +191,15 @@ func (p planner) Gate(step plan.Step) error {
 			return p.Diverged("the Node %s is gone, although it was confirmed to stay", t.Name)
 		}
 	}
-	if p.Etcd.External && step.Has(plan.AddsMember|plan.StopsMember) {
-		return nil // kubeadm's join and reset leave an external etcd alone, even a member on the same host.
+	if p.leavesEtcdAlone(step) {
+		return nil
 	}
 	return p.CheckEffects(step)
+}
+
+// leavesEtcdAlone is true of kubeadm's join and reset under an external etcd, even with a member on the same host.
+func (p planner) leavesEtcdAlone(step plan.Step) bool {
+	return p.Etcd.External && step.Has(plan.AddsMember|plan.StopsMember)
 }
 
 func (p planner) checkSameCluster() error {

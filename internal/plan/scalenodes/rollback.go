@@ -33,7 +33,7 @@ func (p planner) rollBackJoin(t plan.Target) []plan.Step {
 	case joined:
 		return nil
 	case p.halfJoined(t):
-		return p.GateRollback(p.teardown(t))
+		return p.ifSafe(p.teardown(t))
 	case t.InPool && (!t.Backend.Enabled || !p.Begun(t, plan.AddDisabled, plan.DrainBackend)):
 		return nil // Its backend is as it was.
 	}
@@ -42,9 +42,17 @@ func (p planner) rollBackJoin(t plan.Target) []plan.Step {
 
 func (p planner) rollBackRemoval(t plan.Target) []plan.Step {
 	if p.pastReturn(t) {
-		return p.GateRollback(slices.Concat(p.teardown(t), p.AfterRemoval(t, false)))
+		return p.ifSafe(slices.Concat(p.teardown(t), p.AfterRemoval(t, false)))
 	}
 	return p.restore(t)
+}
+
+// ifSafe is [plan.State.GateRollback] with the exemption that the steps would have on their way forward.
+func (p planner) ifSafe(steps []plan.Step) []plan.Step {
+	if len(steps) > 0 && p.leavesEtcdAlone(steps[0]) {
+		return steps
+	}
+	return p.GateRollback(steps)
 }
 
 // restore undoes what this operation has done to a leaving node that is not past the point of no return.
