@@ -103,6 +103,45 @@ func BenchmarkExternalEtcd(tb *testing.B) {
 		})
 	}
 	ours.reportAs(b, "ours")
+
+	first := b.members(hosts)
+	var theirs tally
+	theirs.under(b.write(b.lab.Kubeconfig()), func() { b.replaceMemberByHand(first) })
+	theirs.reportAs(b, "usual")
+}
+
+// replaceMemberByHand adds two members and removes the two oldest, as etcd's "Runtime reconfiguration" describes.
+func (b bench) replaceMemberByHand(first string) {
+	const etcdctl = "set -a; . /etc/etcd.env; etcdctl "
+	members := []*lab.Host{b.lab.Host(first)}
+	for _, name := range []string{"e1", "e2", "e3"} {
+		if name == first {
+			continue
+		}
+		joining := b.lab.Host(name)
+		// etcd refuses a change for five seconds after the last.
+		b.awaitOnHost(first, etcdctl+"member add "+name+" --peer-urls https://"+joining.Address+":2380")
+		b.must(b.lab.JoinEtcd(b.Context(), lab.KubeKeyV4, joining, members...))
+		members = append(members, joining)
+	}
+	b.setEtcdServersByHand(members)
+	b.setEtcdServersByHand(members[2:])
+	for _, leaving := range members[:2] {
+		id := "$(etcdctl member list | grep -F " + leaving.Address + ":2380 | cut -d, -f1)"
+		b.awaitOnHost(members[2].Name, etcdctl+"member remove "+id)
+		b.on(leaving.Name, "systemctl disable --now etcd")
+	}
+}
+
+func (b bench) setEtcdServersByHand(members []*lab.Host) {
+	var urls []string
+	for _, member := range members {
+		urls = append(urls, "https://"+member.Address+":2379")
+	}
+	for _, node := range []string{"cp1", "cp2"} {
+		b.editFlagByHand(node, "etcd-servers", strings.Join(urls, ","))
+		b.awaitOwnAPIServer(node)
+	}
 }
 
 // BenchmarkClusterAPI goes from three Machines to one, by setting replicas alone and by cp-scale.

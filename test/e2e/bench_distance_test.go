@@ -44,12 +44,13 @@ func BenchmarkDistance(tb *testing.B) {
 	swap("off", "cp5", "cp3", near)
 	var steps []time.Duration
 	for _, step := range b.timeline.all()[earlier:] {
-		if strings.Contains(step.title, "cp5") {
+		if !strings.HasPrefix(step.title, "Join") && !strings.HasPrefix(step.title, "Wait") { // kubeadm's own time.
 			steps = append(steps, step.ended.Sub(step.began))
 		}
 	}
 	slices.Sort(steps)
 	b.milliseconds("off-step", steps[len(steps)/2])
+	b.milliseconds("off-slowest-step", steps[len(steps)-1])
 }
 
 // fromAfar returns the flags that reach the API, and the hosts through a jump host, over a link with that delay.

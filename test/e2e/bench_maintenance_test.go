@@ -51,9 +51,14 @@ func (b bench) repeat(side string, runs int, procedure func()) {
 func (b bench) onEveryNode(work func(node string)) {
 	for _, node := range controlPlaneNodes() {
 		work(node)
-		b.awaitOnHost(node, "kubectl --kubeconfig /etc/kubernetes/admin.conf get --raw /readyz")
+		b.awaitOwnAPIServer(node)
 		b.awaitReady([]string{node})
 	}
+}
+
+func (b bench) awaitOwnAPIServer(node string) {
+	server := "https://" + b.lab.Host(node).Address + ":6443"
+	b.awaitOnHost(node, "kubectl --kubeconfig /etc/kubernetes/admin.conf --server "+server+" get --raw /readyz")
 }
 
 // restartByHand follows kubeadm's advice to move the manifests away and back. It waits no longer than it must.
@@ -78,9 +83,14 @@ func (b bench) rebootByHand(node string) {
 }
 
 func (b bench) setByHand(node string) {
-	flag := "event-ttl=" + fmt.Sprint(time.Now().Unix(), "s")
-	const manifest = "/etc/kubernetes/manifests/kube-apiserver.yaml"
-	b.on(node, "sed -e /--event-ttl/d -e 's/- kube-apiserver$/&\\n    - --"+flag+"/' "+manifest+" >/root/edited;"+
+	b.editFlagByHand(node, "event-ttl", fmt.Sprint(time.Now().Unix(), "s"))
+}
+
+// editFlagByHand returns once an apiserver runs with the flag.
+func (b bench) editFlagByHand(node, name, value string) {
+	const manifest = manifests + "kube-apiserver.yaml"
+	flag := "--" + name + "=" + value
+	b.on(node, "sed -e /--"+name+"=/d -e 's|- kube-apiserver$|&\\n    - "+flag+"|' "+manifest+" >/root/edited;"+
 		"mv /root/edited "+manifest)
-	b.awaitOnHost(node, "grep -q -e --"+flag+" /proc/$(pidof kube-apiserver)/cmdline")
+	b.awaitOnHost(node, "grep -qzxF -e "+flag+" /proc/$(pidof kube-apiserver)/cmdline")
 }

@@ -33,7 +33,7 @@ func changes() []row {
 	return slices.Concat(
 		beside("3 nodes to 5 to 3", "`cp-scale`", "Kubeadm"),
 		beside("3 Machines to 1", "`cp-scale`", "ClusterAPI"),
-		[]row{writes("1 external member to 3 to 1", "`--etcd`", "ExternalEtcd", "ours", true)},
+		beside("1 external member to 3 to 1", "`--etcd`", "ExternalEtcd"),
 		beside("Restart", "`--restart`", "RoutineWork/restart"),
 		beside("Reboot", "`--reboot`", "RoutineWork/reboot"),
 		beside("An apiserver's flag", "`--set`", "RoutineWork/set"),
@@ -108,6 +108,7 @@ func distance() []row {
 		figure{"A swap, far", "Distance", "far-swap-s", seconds}.plain(),
 		figure{"A swap of a host that is off, near", "Distance", "off-swap-s", seconds}.plain(),
 		figure{"Its median step", "Distance", "off-step-ms", milliseconds}.atMost(3000),
+		figure{"Its slowest step", "Distance", "off-slowest-step-ms", milliseconds}.atMost(3000),
 	}
 }
 

@@ -33,6 +33,8 @@ type etcdHost struct {
 	Name, Address, Loopback string
 	Server, Admin, Client   tlsFiles
 	InitialCluster          string
+	// Joins is true for a member of a cluster that already runs.
+	Joins bool
 	// Quota is zero for etcd's default.
 	Quota int64
 }
@@ -63,21 +65,26 @@ func (layout EtcdLayout) on(h *Host) etcdHost {
 
 // LayOutEtcd installs etcd on the hosts under systemd, and starts them as a new cluster.
 func (l *Lab) LayOutEtcd(ctx context.Context, layout EtcdLayout, hosts ...*Host) error {
-	var peers []string
-	for _, h := range hosts {
-		peers = append(peers, fmt.Sprintf("%s=https://%s:2380", layout.on(h).Name, h.Address))
-	}
 	// They must start together, since systemd waits until a member is part of a quorum.
-	return each(hosts, func(h *Host) error { return l.startMember(ctx, layout, h, strings.Join(peers, ",")) })
+	return each(hosts, func(h *Host) error { return l.startMember(ctx, layout, h, hosts, false) })
 }
 
-func (l *Lab) startMember(ctx context.Context, layout EtcdLayout, h *Host, initialCluster string) error {
+// JoinEtcd installs and starts a member that has been added to those on the other hosts.
+func (l *Lab) JoinEtcd(ctx context.Context, layout EtcdLayout, h *Host, others ...*Host) error {
+	return l.startMember(ctx, layout, h, append([]*Host{h}, others...), true)
+}
+
+func (l *Lab) startMember(ctx context.Context, layout EtcdLayout, h *Host, members []*Host, joins bool) error {
 	if err := h.requireRunning(); err != nil {
 		return err
 	}
 	logf(l.log, "starting etcd on %s", h.Name)
 	member := layout.on(h)
-	member.InitialCluster = initialCluster
+	var peers []string
+	for _, peer := range members {
+		peers = append(peers, fmt.Sprintf("%s=https://%s:2380", layout.on(peer).Name, peer.Address))
+	}
+	member.InitialCluster, member.Joins = strings.Join(peers, ","), joins
 	if l.Profile().LivedIn() {
 		member.Quota = EtcdQuota
 	}
