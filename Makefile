@@ -30,7 +30,7 @@ BASE_URL ?= https://example.invalid/kubectl-cp
 RELEASE  := go -C tools/release run . -out $(abspath $(DIST))
 
 .PHONY: build install uninstall dist image setup $(SETUP:%=setup-%) demo test lint unit e2e bench docs pictures clean
-.PHONY: soak soak-sim soak-fuzz $(PARTS:%=soak-%)
+.PHONY: soak soak-sim soak-sim-upgrades soak-gates soak-fuzz $(PARTS:%=soak-%)
 
 # No file is named kubectl-cp: kubectl could never reach it, and `kubectl plugin list` would fail.
 build:
@@ -76,10 +76,16 @@ unit: setup-unit
 	go test ./...
 	go -C test test ./...
 
-soak: soak-sim soak-fuzz $(PARTS:%=soak-%)
+soak: soak-sim soak-sim-upgrades soak-gates soak-fuzz $(PARTS:%=soak-%)
 
 soak-sim:
-	go -C test test -tags soak -count=1 -timeout 0 -v ./sim -seeds $(SEEDS)
+	go -C test test -count=1 -timeout 0 -v -run '^TestSeeds' ./sim -seeds $(SEEDS)
+
+soak-sim-upgrades:
+	go -C test test -count=1 -timeout 0 -v -run '^Test(Upgrade|Worker)Seeds' ./sim -seeds $(SEEDS)
+
+soak-gates:
+	go -C test test -tags soak -count=1 -timeout 0 -v -run TakingOutAGate ./sim
 
 soak-fuzz:
 	tools/fuzz.sh $(FUZZTIME)

@@ -68,10 +68,11 @@ func (s *State) backWithClients(turn Turn, willStart bool) []Step {
 	return steps
 }
 
-// RestoresBackend reports whether the target's backend is to be enabled after maintenance. One that was disabled
-// when the operation was confirmed, or that a user has disabled since, stays disabled.
+// RestoresBackend reports whether the target's backend is to be enabled after maintenance. Only one that was enabled
+// gets disabled by us. One that a user has disabled, before the confirmation or since, stays so.
 func (s *State) RestoresBackend(t Target) bool {
-	return s.UsesBalancer(t) && t.Backend.Enabled && (s.BackendEnabled(t) || s.DisabledByUs(t))
+	inService := s.BackendEnabled(t) && (t.Backend.Enabled || !s.AnnotatedAsDrained(t))
+	return s.UsesBalancer(t) && (inService || s.DisabledByUs(t))
 }
 
 // StoppedByUs is true from our stop of the target's apiserver until it has been told to start again.
@@ -87,7 +88,7 @@ func (s *State) BackInService(t Target, willStart bool) []Step {
 
 func (s *State) restoreBackend(t Target, willStart bool) []Step {
 	node := s.Node(t.Name)
-	if node == nil || !s.UsesBalancer(t) || !t.Backend.Enabled || !s.DisabledByUs(t) {
+	if node == nil || !s.UsesBalancer(t) || !s.DisabledByUs(t) {
 		return nil
 	}
 	if s.BackendEnabled(t) && !node.BackendDrained {

@@ -38,7 +38,8 @@ func (e *evaluator) checkOperation() {
 				"If it was, finish it: "+e.CommandLine("rollout", "--expired"))
 		}
 		// Any other operation that stops an apiserver keeps a record, until it is aborted.
-		if host.APIServerStopped && e.Operation == nil && e.members.OnHost(host.Name) != nil {
+		isInCluster := e.members.OnHost(host.Name) != nil || e.Etcd.External && e.Node(host.Name) != nil
+		if host.APIServerStopped && e.Operation == nil && isInCluster {
 			e.add(SeverityWarning, CheckOperation, host.Name,
 				"its apiserver is stopped for a defragmentation, or was left stopped by an aborted run",
 				"If a defragmentation was killed, run it again: "+e.CommandLine("etcd defrag")+". "+

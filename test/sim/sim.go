@@ -87,6 +87,9 @@ func (w *world) converge() {
 	if errors.Is(err, errJoinFailed) { // An earlier run did not live to report it.
 		err = w.run(w.command)
 	}
+	if errors.As(err, new(*health.Refusal)) && w.restartAsHinted() {
+		err = w.run(w.command)
+	}
 	// An abort or a user has left a node out of the balancer, and the hint says to promote it.
 	out := w.hostsWhere(func(h *host) bool { return h.awaitsSync || h.node != nil && h.node.drainedByUser })
 	if w.pool != nil && len(out) > 0 && errors.As(err, new(*health.Refusal)) {
@@ -96,6 +99,21 @@ func (w *world) converge() {
 		err = w.run(w.command)
 	}
 	w.checkEnding(err)
+}
+
+// restartAsHinted starts each apiserver that an abort has left stopped, if cp-health names the command for that.
+func (w *world) restartAsHinted() (restarted bool) {
+	if !w.abandoned {
+		return false
+	}
+	for _, f := range health.Evaluate(w.snapshot(), health.Options{}).Findings {
+		if strings.Contains(f.Hint, "rollout --restart --node "+f.Subject) {
+			w.logf("someone restarts %s", f.Subject)
+			w.host(f.Subject).stopped, restarted = false, true
+		}
+	}
+	w.settle()
+	return restarted
 }
 
 func (w *world) checkEnding(err error) {

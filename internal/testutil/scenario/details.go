@@ -65,6 +65,8 @@ func details() map[string]func(lineContext) {
 				lost.StaticPods = append(lost.StaticPods, "etcd.yaml")
 			}
 		},
+		// left-stopped HOST: kubectl-cp has stopped its apiserver
+		"left-stopped": func(v lineContext) { v.Host(v.args[0]).APIServerStopped = true },
 		// restoring HOST: a restore has stopped its apiserver
 		"restoring": func(v lineContext) {
 			host := v.Host(v.args[0])
