@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -134,8 +135,7 @@ func longDefragmentation(r rig, hosts string) {
 // and then interrupts the run.
 func frozenDefragmentation(r rig, hosts string) {
 	plan := r.kubectl("cp-etcd defrag --dry-run" + hosts).exits(0).stdout.String()
-	_, rest, _ := strings.Cut(plan, "Defragment ")
-	first := strings.Fields(rest)[0]
+	first := regexp.MustCompile(`\d\. Defragment (\w+)`).FindStringSubmatch(plan)[1]
 	run := r.start("cp-etcd defrag --yes" + hosts)
 	r.on(first, `pid=$(pidof etcd)
 		timeout 120 sh -c 'until ls /var/lib/etcd/member/snap | grep -q db.tmp; do sleep 0.02; done'
