@@ -223,10 +223,15 @@ func (e *Executor) Do(ctx context.Context, op *plan.Operation, step plan.Step, s
 	switch {
 	case errors.Is(err, host.ErrLock):
 		return retry.InProgressError("an earlier command still runs on the host")
-	case kube.Rejected(err) && !apierrors.IsConflict(err) && !apierrors.IsTooManyRequests(err):
+	case isFinalRejection(err):
 		return retry.Permanent(err)
 	}
 	return err
+}
+
+// isFinalRejection is true for a request that had no effect, and would fare no better a second time.
+func isFinalRejection(err error) bool {
+	return kube.Rejected(err) && !apierrors.IsConflict(err) && !apierrors.IsTooManyRequests(err)
 }
 
 // host is the target's host, bound to the machine that was confirmed.

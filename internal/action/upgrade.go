@@ -60,7 +60,11 @@ func (t task) editOwner(ctx context.Context) error {
 	for _, v := range edit.Values {
 		values[v.Path] = v.Value
 	}
-	return t.Cluster.SetFields(ctx, edit.Object, values)
+	err := t.Cluster.SetFields(ctx, edit.Object, values)
+	if isFinalRejection(err) { // Nothing is in doubt, so no record need be kept for it.
+		t.op.Status.Forget(t.step.Action, t.step.Subject)
+	}
+	return err
 }
 
 func (t task) endRound(context.Context) error {

@@ -75,6 +75,13 @@ func (s *State) RestoresBackend(t Target) bool {
 	return s.UsesBalancer(t) && (inService || s.DisabledByUs(t))
 }
 
+// HasClients reports whether requests are sent to the target's apiserver that another could serve. A rollback takes no
+// node out of service, and so does not restart such an apiserver.
+func (s *State) HasClients(t Target) bool {
+	holdsVIP := s.VirtualIP.HeldBy(t.Name) && followsAPIServer(s.Snapshot, t)
+	return s.Ready(t) && len(s.Nodes) > 1 && (s.BackendEnabled(t) || holdsVIP)
+}
+
 // StoppedByUs is true from our stop of the target's apiserver until it has been told to start again.
 func (s *State) StoppedByUs(t Target) bool {
 	return s.Begun(t, StopAPIServer, StartAPIServer) && !s.Done(StartAPIServer, t.Name)

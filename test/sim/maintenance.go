@@ -169,7 +169,9 @@ func (t task) restart() error {
 // checkOthersAreWell lets only the turn of an unhealthy host go ahead beside another's fault.
 func (t task) checkOthersAreWell() {
 	for _, h := range t.hosts {
-		t.require(!t.informed() || t.Target.Unhealthy || h == t.on || h.failure == "" || !t.inUse(h),
+		// A member that a repair has removed is nobody's fault any more.
+		isWell := h.failure == "" || t.external && t.memberOn(h) == nil && (h.failure == etcdDown || h.failure == cut)
+		t.require(!t.informed() || t.Target.Unhealthy || h == t.on || isWell || !t.inUse(h),
 			"%s is taken while %s has a fault: %s", t.Key(), h.name, h.failure)
 	}
 }

@@ -328,6 +328,8 @@ func (p replacePlanner) Incomplete() string {
 		return "the Cluster API objects cannot be read, so the controller may or may not have been told"
 	case p.checkSameCluster() != nil:
 		return ""
+	case !p.underWay() && p.spec.Edit != nil && p.Op.Status.IsInDoubt(plan.EditOwner, p.spec.Edit.Subject()):
+		return "the controller may or may not have been told"
 	case !p.underWay():
 		return p.IncompleteHandover()
 	}

@@ -67,9 +67,11 @@ func (p planner) undoEdits(turn plan.Turn) []plan.Step {
 	keeps := false
 	for _, edit := range slices.Backward(edits) {
 		isReverting := status.IsInDoubt(plan.RevertFlags, edit.Subject)
+		interrupts := edit.Has(plan.RestartsAPIServer) || edit.Has(plan.RestartsMember) && !p.Etcd.External
+		cutsRequests := !isReverting && interrupts && p.HasClients(turn.Target)
 		switch {
 		case status.Interrupted, !status.HasBegun(edit.Subject, edit.Action) && !isReverting:
-		case hasFailed && p.CheckEffects(edit) == nil:
+		case hasFailed && !cutsRequests && p.CheckEffects(edit) == nil:
 			component := edit.Params.(plan.FlagsParams).Change.Component
 			edit.Action = plan.RevertFlags
 			edit.Title = "Put " + component + " on " + turn.Target.Name + " back as it was"

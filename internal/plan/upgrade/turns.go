@@ -105,7 +105,7 @@ func (p planner) unreported() string {
 
 // revertManifests goes back unless the new control plane is seen to work.
 func (p planner) revertManifests(t plan.Target) []plan.Step {
-	works := p.Done(plan.VerifyManifests, t.Name) ||
+	works := p.Done(plan.VerifyManifests, t.Name) || p.HasClients(t) ||
 		!p.StoppedByUs(t) && p.startProblem(t) == ""
 	inDoubt := p.Op.Status.IsInDoubt(plan.RevertManifests, t.Name)
 	if !inDoubt && (!p.Begun(t, plan.InstallManifests) || works) {
