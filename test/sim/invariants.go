@@ -248,8 +248,8 @@ func (w *world) traceOn(h *host) string {
 	switch {
 	case h.machine != nil && (h.machine.HasPreDrainHook || h.machine.HasPreTerminateHook):
 		return "a hook"
-	// Marks stay while the controller has Machines to remove. After an abort, whoever has raised replicas or had another
-	// Machine taken inherits them.
+	// Marks stay while the controller has Machines to remove. After an abort, whoever has raised replicas or had
+	// another Machine taken inherits them.
 	case h.machine != nil && h.machine.MarkedByUs && !h.machine.Deleting &&
 		(!w.abandoned || !w.edited(editedReplicas|editedMarks)):
 		return "a mark"
