@@ -122,11 +122,11 @@ func WaitUntilReady(t Target, waiting string) Step {
 	return WaitOn("ready", t, "Wait until the apiserver on %s is ready", waiting)
 }
 
-// UntilBalancerKnown replaces an empty rollback with a wait while the load balancer cannot be read, since a backend
-// may still be disabled.
+// UntilBalancerKnown keeps a rollback from ending while the load balancer cannot be read, since a backend may still be
+// disabled. It would end if all of its steps may be skipped.
 func (s *State) UntilBalancerKnown(rollback []Step) []Step {
 	why := s.BalancerUnknown()
-	if why != "" && len(rollback) == 0 {
+	if why != "" && !slices.ContainsFunc(rollback, func(step Step) bool { return !step.Optional }) {
 		return WaitForState(why)
 	}
 	return rollback

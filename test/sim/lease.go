@@ -102,6 +102,7 @@ func (p *process) writeOff(op *plan.Operation) {
 		removed := !p.inUse(h) || h.installed && p.memberOn(h) == nil
 		h.writtenOff = h.writtenOff || h.failure == off && (p.abort || removed)
 		h.awaitsSync = h.awaitsSync || p.abort && !p.ready(h)
+		h.missedByAbort = h.missedByAbort || p.abort && !p.overSSH(h)
 		// The cluster may depend on a node that has half joined, which then cannot be rolled back.
 		neededForQuorum := p.votes(h) && (up-1 < cluster.Majority(total-1) || p.edited(editedHosts))
 		if p.abort && (unhealthy && p.ready(h) || neededForQuorum) && op.Status.IsInDoubt(plan.Join, h.name) {

@@ -131,7 +131,7 @@ func (t task) maintain() (isMaintenance bool, err error) {
 		plan.ReconfigureController: t.reconfigure, plan.RevertFlags: t.revert, plan.KeepFlags: t.keep,
 	}[t.Action]
 	if t.Action == plan.StopAPIServer && t.overSSH(t.on) {
-		t.require(!t.on.pinned || t.on.diverted, "%s cuts a worker off", t.Key())
+		t.require(!t.on.pinned || t.on.diverted || !t.ready(t.on), "%s cuts a worker off", t.Key())
 		t.restarted(maint.APIServer, maint.ControllerManager, maint.Scheduler)
 	}
 	switch {

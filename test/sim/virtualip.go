@@ -165,7 +165,7 @@ func (w *world) abortLeftNoStandby() bool {
 
 func (w *world) vipTraceOn(h *host) string {
 	switch {
-	case h.manager == managerReleased:
+	case h.manager == managerReleased && !h.missedByAbort: // cp-health then has the command that starts it.
 		return "the manager of the virtual IP stopped"
 	case h.manager == managerStarted && !h.joined:
 		return "keepalived, although it has left"

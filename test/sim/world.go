@@ -107,6 +107,8 @@ type host struct {
 	writtenOff bool
 	// awaitsSync is true if it was not ready when an operation was aborted.
 	awaitsSync bool
+	// missedByAbort is true if an abort could not log in to it.
+	missedByAbort bool
 	// passedOver is true if it was off when the latest plan was confirmed, which then says what it misses.
 	passedOver bool
 
