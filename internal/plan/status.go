@@ -52,6 +52,9 @@ func (s *Status) MarkDone(action Action, subject string) {
 func (s *Status) supersede(action Action, subject string) {
 	for _, undone := range action.undoes() {
 		s.Forget(undone, subject)
+		if action == UpdateClients || action == RestoreClients { // Whatever their subjects, they write the same lists.
+			s.forgetEvery(undone)
+		}
 	}
 	s.Forget(action, subject)
 }
@@ -60,6 +63,12 @@ func (s *Status) supersede(action Action, subject string) {
 func (s *Status) Forget(action Action, subject string) {
 	forgotten := key(action, subject)
 	matches := func(key string) bool { return key == forgotten }
+	s.Done = slices.DeleteFunc(s.Done, matches)
+	s.Begun = slices.DeleteFunc(s.Begun, matches)
+}
+
+func (s *Status) forgetEvery(action Action) {
+	matches := func(k string) bool { return strings.HasPrefix(k, key(action, "")) }
 	s.Done = slices.DeleteFunc(s.Done, matches)
 	s.Begun = slices.DeleteFunc(s.Begun, matches)
 }

@@ -40,11 +40,10 @@ func (m maintenance) everyPass(run func(m maintenance, flags string)) {
 	}
 }
 
+// makesFullPasses makes each once. BenchmarkRoutineWork has the repetitions.
 func (m maintenance) makesFullPasses() {
 	soakOnly(m)
-	for range ourRuns {
-		m.everyPass(func(m maintenance, flags string) { m.rollout(flags).says(0, "Done").logged() })
-	}
+	m.everyPass(func(m maintenance, flags string) { m.rollout(flags).says(0, "Done").logged() })
 }
 
 func (m maintenance) isKilledAtEveryStep() {
