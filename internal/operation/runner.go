@@ -333,7 +333,8 @@ func (r *run) commandLine() string {
 	return r.Hints().CommandLine(r.request.Verb, slices.Concat(r.request.Args, r.request.ExtraArgs)...)
 }
 
-func (r *run) abortCommand() string { return r.Hints().CommandLine("scale", "--abort") }
+// abortCommand names the command that the user has just run, since krew may have installed no other.
+func (r *run) abortCommand() string { return r.Hints().CommandLine(r.request.Verb, "--abort") }
 
 func started(record *store.Record) string { return record.Started.UTC().Format(time.RFC3339) }
 

@@ -8,6 +8,7 @@ import (
 	"charm.land/bubbles/v2/textinput"
 	"charm.land/bubbles/v2/viewport"
 	tea "charm.land/bubbletea/v2"
+	"github.com/charmbracelet/x/ansi"
 
 	"github.com/kubectlcp/kubectl-cp/internal/operation"
 )
@@ -43,7 +44,8 @@ func (c confirmation) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	switch msg := msg.(type) {
 	case tea.WindowSizeMsg:
 		c.width = msg.Width
-		content := strings.TrimSuffix(drawProposal(c.proposal, c.width), "\n")
+		// A word that is longer than a line, as a path can be, would be cut off.
+		content := ansi.Hardwrap(strings.TrimSuffix(drawProposal(c.proposal, c.width), "\n"), c.width, true)
 		// The question, the answer and two lines around them stay on the screen.
 		room := msg.Height - strings.Count(c.question(), "\n") - 3
 		c.body.SetWidth(c.width)

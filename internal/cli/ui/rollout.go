@@ -23,7 +23,7 @@ func (t Terminal) PrintRollout(format Format, r rollout.Report) error {
 		if r.Status.Succeeded() {
 			label = good(string(r.Status) + ":")
 		}
-		text := heading(width, r.Target) + "\n" + machineTable(r, format == Wide)
+		text := heading(width, r.Target) + "\n" + machineTable(width, r, format == Wide)
 		for _, plan := range r.Plans {
 			text += drawBatch(plan, width, r.Target) + "\n"
 		}
@@ -65,7 +65,7 @@ func drawBatch(p rollout.Plan, width int, target cluster.Target) string {
 	return text
 }
 
-func machineTable(r rollout.Report, wide bool) string {
+func machineTable(width int, r rollout.Report, wide bool) string {
 	var rows [][]string
 	several := r.Target.Name == "" && len(r.Machines) > 0 && r.Machines[0].Cluster != ""
 	for _, m := range r.Machines {
@@ -90,11 +90,12 @@ func machineTable(r rollout.Report, wide bool) string {
 	if several {
 		header = []string{"CLUSTER"}
 	}
+	nameColumn := len(header)
 	header = append(header, "MACHINE", "GROUP")
 	if wide {
 		header = append(header, "NODE", "METHOD")
 	}
-	return table(append(header, "AGE", "EXPIRES", "ACTION", "WHY"), rows) + "\n"
+	return fittedTable(width, append(header, "AGE", "EXPIRES", "ACTION", "WHY"), rows, nameColumn, "") + "\n"
 }
 
 func machineAction(m rollout.Machine) string {

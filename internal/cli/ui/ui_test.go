@@ -8,7 +8,9 @@ import (
 	"testing"
 
 	"charm.land/bubbles/v2/textinput"
+	"charm.land/bubbles/v2/viewport"
 	tea "charm.land/bubbletea/v2"
+	"charm.land/lipgloss/v2"
 	"github.com/charmbracelet/x/ansi"
 
 	"github.com/kubectlcp/kubectl-cp/internal/operation"
@@ -79,6 +81,27 @@ func TestItFitsEightyColumns(t *testing.T) {
 		if width > 80 {
 			t.Errorf("%d columns: %s", width, ansi.Strip(line))
 		}
+	}
+}
+
+func TestALongLastColumnGoesBelowItsTableInATerminal(t *testing.T) {
+	why := strings.Repeat("long ", 15) + "reason"
+	header, rows := []string{"NODE", "AGE", "WHY"}, [][]string{{"cp1", "1d", why}, {"cp2", "2d", why}}
+	got := fittedTable(80, header, rows, 0, "")
+	if lipgloss.Width(got) > 80 || !strings.Contains(got, "cp1, cp2: long") || strings.Count(got, "reason") != 1 {
+		t.Errorf("in a terminal:\n%s", got)
+	}
+	if piped := fittedTable(0, header, rows, 0, ""); piped != table(header, rows) {
+		t.Errorf("in a pipe:\n%s", piped)
+	}
+}
+
+func TestAConfirmationShowsAllOfALongPath(t *testing.T) {
+	p := proposal("cp1")
+	p.Summary = "restore /" + strings.Repeat("x", 90) + "END"
+	shown, _ := confirmation{proposal: p, body: viewport.New()}.Update(tea.WindowSizeMsg{Width: 80, Height: 60})
+	if screen := shown.View().Content; !strings.Contains(screen, "END") {
+		t.Error(screen)
 	}
 }
 

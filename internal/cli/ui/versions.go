@@ -21,9 +21,9 @@ func (t Terminal) PrintVersions(format Format, o upgrade.Overview) error {
 		}
 		var text strings.Builder
 		text.WriteString(heading(width, o.Target) + "\n")
-		text.WriteString(table([]string{
+		text.WriteString(fittedTable(width, []string{
 			"HOST", "ROLE", "APISERVER", "CONTROLLERS", "SCHEDULER", "ETCD", "KUBELET", "RUNTIME",
-		}, rows))
+		}, rows, 0, "Runtime of "))
 		facts := []string{"kubeadm-config: " + Clean(cmp.Or(o.Configured, "none"))}
 		for _, addon := range o.Addons {
 			facts = append(facts, Clean(addon.Name+": "+addon.Version))
