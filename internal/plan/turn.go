@@ -113,7 +113,7 @@ func (s *State) StopsAPIServerFor(turn Turn) bool {
 	losesMember := anyHas(turn.Work, RestartsMember) && !s.Etcd.External
 	wanted := turn.Stop || losesMember || anyHas(turn.Work, RestartsHost)
 	return s.Begun(t, StopAPIServer, StartAPIServer) || s.leftStopped(t) ||
-		wanted && s.Ready(t) && !s.InterruptsAPI(turn)
+		wanted && len(s.NotDone(turn.Work)) > 0 && s.Ready(t) && !s.InterruptsAPI(turn)
 }
 
 // leftStopped is true if an earlier operation has stopped the target's apiserver, and was aborted while it could not
