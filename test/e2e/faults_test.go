@@ -260,10 +260,10 @@ func lostQuorum(r rig, w etcdAccess) {
 	r.must(r.lab.Host("cp2").Stop())
 	r.must(r.lab.Host("cp3").Stop())
 	r.diagnoses(w.inventory, "Unhealthy etcd.quorum@etcd node.down@cp2 node.down@cp3")
+	removal := r.start("cp-etcd remove cp2 --yes" + w.inventory) // It waits out its deadlines meanwhile.
 	r.diagnoses(w.endpoints, "Unhealthy etcd.quorum@etcd etcd.unreachable@cp2 etcd.unreachable@cp3")
 	r.diagnoses("", "Unhealthy api.endpoint@api")
-	r.kubectl("cp-etcd remove cp2 --yes"+w.inventory).exits(1, "cannot confirm that etcd has quorum",
-		"docs/lost-quorum.md").logged()
+	removal.exits(1, "cannot confirm that etcd has quorum", "docs/lost-quorum.md").logged()
 }
 
 func healthyByEachRoute(r rig, w etcdAccess) {
