@@ -53,7 +53,7 @@ func (s *Status) supersede(action Action, subject string) {
 	for _, undone := range action.undoes() {
 		s.Forget(undone, subject)
 		if action == UpdateClients || action == RestoreClients { // Whatever their subjects, they write the same lists.
-			s.forgetEvery(undone)
+			s.forgetWhere(func(k string) bool { return strings.HasPrefix(k, key(undone, "")) })
 		}
 	}
 	s.Forget(action, subject)
@@ -62,13 +62,10 @@ func (s *Status) supersede(action Action, subject string) {
 // Forget records that an action has had no effect, or that its effect is gone.
 func (s *Status) Forget(action Action, subject string) {
 	forgotten := key(action, subject)
-	matches := func(key string) bool { return key == forgotten }
-	s.Done = slices.DeleteFunc(s.Done, matches)
-	s.Begun = slices.DeleteFunc(s.Begun, matches)
+	s.forgetWhere(func(key string) bool { return key == forgotten })
 }
 
-func (s *Status) forgetEvery(action Action) {
-	matches := func(k string) bool { return strings.HasPrefix(k, key(action, "")) }
+func (s *Status) forgetWhere(matches func(key string) bool) {
 	s.Done = slices.DeleteFunc(s.Done, matches)
 	s.Begun = slices.DeleteFunc(s.Begun, matches)
 }

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
@@ -89,12 +88,10 @@ type UpgradeParams struct {
 
 // ForgetTurns drops every step on the targets from the record, so that each can have another turn.
 func (s *Status) ForgetTurns(targets []Target) {
-	isOnTarget := func(key string) bool {
+	s.forgetWhere(func(key string) bool {
 		_, subject, _ := strings.Cut(key, "/")
 		return Includes(targets, subject)
-	}
-	s.Done = slices.DeleteFunc(s.Done, isOnTarget)
-	s.Begun = slices.DeleteFunc(s.Begun, isOnTarget)
+	})
 }
 
 // Edit is one write to a Cluster API object. It is the parameter of [EditOwner].
