@@ -123,7 +123,13 @@ func (ob *observation) confirmedByPeer(q probeKey, result cluster.ProbeResult) b
 		return false
 	}
 	h := ob.hostNamed(q.host)
-	return h != nil && (h.unreachableFromPeer || h.notReady()) || ob.reportedUnreachable(q.host)
+	return h != nil && (ob.peerConfirmsSilence(h) || h.notReady()) || ob.reportedUnreachable(q.host)
+}
+
+// peerConfirmsSilence needs a sign that it is no firewall that drops the peer's connection. Either the peer reaches
+// the other hosts on the same port, or etcd has lost its leader too.
+func (ob *observation) peerConfirmsSilence(h *hostInfo) bool {
+	return h.silentToPeer && (h.peerReachesOthers || ob.lacksLeader())
 }
 
 // etcdHasFault reports whether the members' own status explains why an apiserver's etcd check fails.

@@ -29,9 +29,10 @@ type hostInfo struct {
 	facts  *hostfacts.Facts
 	// node is its entry in the Snapshot, and nil for a spare or an external etcd host.
 	node *cluster.Node
-	// up is set once anything on it has responded. unreachableFromPeer is true if a peer cannot connect to it.
-	up                  atomic.Bool
-	unreachableFromPeer bool
+	// up is set once anything on it has responded.
+	up atomic.Bool
+	// silentToPeer is true if a peer cannot connect to it, and peerReachesOthers if that peer can to the other hosts.
+	silentToPeer, peerReachesOthers bool
 	// handshake is the probe that has seen its apiserver's certificate, if any has.
 	handshake atomic.Pointer[kube.Probe]
 	// These call the processes on the connections by which they answered. apiServer has the kubeconfig's credentials.

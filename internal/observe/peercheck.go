@@ -60,7 +60,7 @@ func (ob *observation) startPeerChecks(ctx context.Context) (wait func()) {
 	}
 }
 
-// checkFromPeer sets unreachableFromPeer if nothing on a host answers and a peer cannot connect to it either.
+// checkFromPeer sets silentToPeer if nothing on a host answers and a peer cannot connect to it either.
 func (ob *observation) checkFromPeer(ctx context.Context, h *hostInfo) {
 	if h.notReady() {
 		return
@@ -88,8 +88,8 @@ func (ob *observation) checkFromPeer(ctx context.Context, h *hostInfo) {
 		pending <- !replied && errors.Is(ctx.Err(), context.DeadlineExceeded)
 	}()
 	// The control connections start later, so their success shows that the peer has also tried this one.
-	controlled := clock.Sleep(ctx, window/2) && ob.reachesOthers(ctx, connect, h)
-	h.unreachableFromPeer = <-pending && controlled
+	h.peerReachesOthers = clock.Sleep(ctx, window/2) && ob.reachesOthers(ctx, connect, h)
+	h.silentToPeer = <-pending
 }
 
 // reachesOthers reports whether the peer reaches every other host in use that is up, and enough of them.

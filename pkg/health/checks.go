@@ -50,6 +50,7 @@ const (
 	CheckMachineHook        = "machine.hook"
 	CheckMachineCount       = "machine.count"
 	CheckMachineDeleting    = "machine.deleting"
+	CheckMachineMarked      = "machine.marked"
 	CheckMachineMissing     = "machine.missing"
 	CheckNodeDown           = "node.down"
 	CheckNodeMissing        = "node.missing"

@@ -75,6 +75,7 @@ func Evaluate(s *cluster.Snapshot, options Options) Report {
 	e.checkVirtualIP()
 	e.checkBackups()
 	e.checkHooks()
+	e.checkMarks()
 	e.checkOperation()
 	setup.checkOutlook()
 	e.checkLoad()

@@ -30,6 +30,23 @@ func (e *evaluator) checkHooks() {
 	}
 }
 
+// checkMarks reports a mark of ours that no operation will use or take off. The controller would delete that Machine
+// first, whichever one the user means to lose.
+func (e *evaluator) checkMarks() {
+	if e.Operation != nil || !e.Observed(cluster.SourceOperation) {
+		return
+	}
+	for _, node := range e.Nodes {
+		if node.Machine == nil || !node.Machine.MarkedByUs || node.Machine.Deleting {
+			continue
+		}
+		e.add(SeverityWarning, CheckMachineMarked, node.Name,
+			"an aborted run left its Machine marked, so the next scale-down or rollout deletes it first",
+			fmt.Sprintf("kubectl -n %s annotate machine %s cluster.x-k8s.io/delete-machine-",
+				e.Target.Namespace, node.Machine.Name))
+	}
+}
+
 func (e *evaluator) checkOperation() {
 	for _, host := range e.Hosts {
 		if host.OperationUnfinished {
