@@ -19,7 +19,7 @@ TESTS_endpoints   := Kubespray|KubeKey|Keepalived
 TESTS_capi        := ClusterAPI|KilledReplacement|RolloutKinds|Install
 TESTS_maintenance := Maintenance
 TESTS_upgrade     := Upgrade
-TESTS_restore     := Backup|Restore
+TESTS_restore     := Restore
 $(foreach part,$(PARTS),$(eval SOAK_$(part) := -run '^Test($(TESTS_$(part)))'))
 SOAK_rest := -skip '^Test($(subst $() ,|,$(strip $(foreach part,$(PARTS),$(TESTS_$(part))))))'
 
@@ -61,7 +61,10 @@ $(SETUP:%=setup-%): setup-%:
 demo: build setup-lab
 	go -C test run ./demo $(abspath $(BIN))
 
-test: setup lint unit e2e
+# The linters use the cores while unit tests wait for their servers.
+test: setup
+	$(MAKE) --no-print-directory -j2 lint unit
+	$(MAKE) --no-print-directory e2e
 
 lint: setup-lint
 	go -C tools/lint build -o $(LINT) github.com/golangci/golangci-lint/v2/cmd/golangci-lint

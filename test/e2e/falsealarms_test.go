@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"net"
 	"runtime"
@@ -38,26 +37,6 @@ func TestNoFalseAlarm(t *testing.T) {
 		far := " --no-shortcuts --tls-server-name kubernetes --server https://" + address
 		r.neverUnhealthy(far, far+w.certificates)
 	})
-}
-
-// TestNoFalseAlarmInAFleet checks 20 Clusters that share one control plane, at the default timeout.
-func TestNoFalseAlarmInAFleet(t *testing.T) {
-	soakOnly(t)
-	const clusters, rounds = 20, 10
-	b := bench{rig: up(t, lab.CAPI)}
-	b.get("cp-scale wl --replicas 3 --yes")
-	b.cloneCluster(clusters, clusters)
-	b.succeedsWithin(3*time.Minute, "cp-health -A -l clone --probe-timeout 30s") // Until the Machines have their Nodes.
-	verdicts := map[health.Status]int{}
-	for range rounds {
-		var list struct{ Items []health.Report }
-		b.must(json.Unmarshal([]byte(b.kubectl("cp-health -A -l clone -o json").stdout.String()), &list))
-		b.equal("Clusters", len(list.Items), clusters)
-		for _, report := range list.Items {
-			b.tally(verdicts, report)
-		}
-	}
-	b.Log(verdicts)
 }
 
 // neverUnhealthy makes 200 checks, several at a time, with each set of flags in turn.

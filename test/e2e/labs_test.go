@@ -21,7 +21,8 @@ func up(t testing.TB, profile lab.Profile) rig {
 	return useLab(t, profile, false)
 }
 
-// shared gives a test a lab that it must leave as it found it, so that the next test need not boot one.
+// shared gives a test a lab that it must leave as it found it, so that the next test need not boot one. Tests run
+// in the order of their files' names, so a test of another profile between two that share one costs a boot.
 func shared(t testing.TB, profile lab.Profile) rig {
 	t.Helper()
 	return useLab(t, profile, true)

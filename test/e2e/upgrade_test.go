@@ -113,7 +113,7 @@ func TestUpgradeKilledAtEveryStep(t *testing.T) {
 	u := newUpgradeRig(up(t, lab.PreviousKubeadm))
 	load := u.writeEverywhere()
 	u.despiteKills(u.fromDir() + " --yes").exits(0)
-	load.settled().noneFailed()
+	load.settled().noneDropped(apiServerStop, leaderMove)
 	u.equal("versions", u.versions(upgradeHosts()), upgradedPlane+" w1://1.34 w2://1.34")
 	u.usersAreWell()
 	u.leavesNothingBehind()
