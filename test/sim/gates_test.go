@@ -35,7 +35,7 @@ func mutations() []mutation {
 		{"plan/gates.go", "GateHealth", "nil", seeds},
 		{"plan/gates.go", "GateQuorum", "nil", seeds},
 		{"plan/gates.go", "gateMemberAddition", "nil", planners},
-		{"plan/gates.go", "GateMemberRemoval", "nil", seeds},
+		{"plan/gates.go", "GateMemberRemoval", "nil", planners},
 		{"plan/gates.go", "gateMemberStop", "nil", planners},
 		{"plan/gates.go", "GateMemberPause", "nil", planners},
 		{"plan/gates.go", "GateAPIServers", "nil", seeds},
