@@ -12,12 +12,13 @@ SEEDS ?= 1000000
 FUZZTIME ?= 1m
 
 # The parts of make soak, by how their tests' names begin. The last takes every test that no other does.
-PARTS := health scale etcd endpoints capi maintenance upgrade restore rest
+PARTS := health scale etcd endpoints capi rollout maintenance upgrade restore rest
 TESTS_health      := Agreement|Serving|Incident|NoFalseAlarm|Faults
 TESTS_scale       := Kubeadm|FailuresInMidOperation
 TESTS_etcd        := ExternalEtcd
 TESTS_endpoints   := Kubespray|KubeKey|Keepalived
-TESTS_capi        := ClusterAPI|KilledReplacement|RolloutKinds|Install
+TESTS_capi        := ClusterAPI|Install
+TESTS_rollout     := KilledReplacement|RolloutKinds
 TESTS_maintenance := Maintenance
 TESTS_upgrade     := Upgrade
 TESTS_restore     := Restore
