@@ -51,6 +51,13 @@ var (
 		limit:    4,
 		optional: true,
 	}
+	// In a rollout it is the controller that moves the leadership, just before it deletes the leader's Machine.
+	leaderMoveByController = disruption{
+		title:    regexp.MustCompile(`^Wait until the controller begins to delete`),
+		cause:    leaderMove.cause,
+		limit:    leaderMove.limit,
+		optional: true,
+	}
 	// An apiserver rejects requests between the start of its shutdown and its GOAWAY. That hits only kept
 	// connections to this one apiserver, of which the same four origins can each use one at that instant.
 	apiServerStop = disruption{

@@ -310,7 +310,7 @@ func TestRolloutKinds(t *testing.T) {
 		load := r.write(workload)
 		r.despiteKills("cp-rollout wl --yes --node "+nodes[0]+" "+old+" "+balancerSettings("--")).
 			exits(0, "Set spec.rolloutAfter", "Drain "+nodes[0]+" in the load balancer").logged()
-		load.settled().noneDropped(leaderMove, backendDrain)
+		load.settled().noneDropped(leaderMoveByController, backendDrain)
 		r.equal("the older Machines", r.machines("default")[:2], nodes[1:])
 	})
 	r.step("a dead Machine that a MachineHealthCheck selects", func(r rig) {

@@ -287,7 +287,7 @@ func upgradesTheMachines(u upgradeRig, balancer string) {
 
 	load := u.write(u.lab.WorkloadKubeconfig("default", "wl"))
 	u.despiteKills(command).exits(0, "did not finish", "MachineDeployment pool").logged()
-	load.settled().noneDropped(leaderMove, backendDrain)
+	load.settled().noneDropped(leaderMoveByController, backendDrain)
 	versions := u.versions(" wl")
 	u.equal("upgraded Machines in "+versions, strings.Count(versions, ":1.34/3.6/1.34"), 3)
 	u.equal("the worker", u.get("get machines -l group=pool -o jsonpath={..kubeletVersion}"), u.to.Version)
