@@ -105,8 +105,9 @@ func (p planner) unreported() string {
 
 // revertManifests goes back unless the new control plane is seen to work.
 func (p planner) revertManifests(t plan.Target) []plan.Step {
-	works := p.Done(plan.VerifyManifests, t.Name) || p.HasClients(t) ||
-		!p.StoppedByUs(t) && p.startProblem(t) == ""
+	// A start may have succeeded although the record does not say so, as when no API was left to store that.
+	mayRun := !p.StoppedByUs(t) || p.Begun(t, plan.StartAPIServer)
+	works := p.Done(plan.VerifyManifests, t.Name) || p.HasClients(t) || mayRun && p.startProblem(t) == ""
 	inDoubt := p.Op.Status.IsInDoubt(plan.RevertManifests, t.Name)
 	if !inDoubt && (!p.Begun(t, plan.InstallManifests) || works) {
 		return nil
