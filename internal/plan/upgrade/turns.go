@@ -108,8 +108,9 @@ func (p planner) revertManifests(t plan.Target) []plan.Step {
 	// A start may have succeeded although the record does not say so, as when no API was left to store that.
 	mayRun := !p.StoppedByUs(t) || p.Begun(t, plan.StartAPIServer)
 	works := p.Done(plan.VerifyManifests, t.Name) || p.HasClients(t) || mayRun && p.startProblem(t) == ""
-	inDoubt := p.Op.Status.IsInDoubt(plan.RevertManifests, t.Name)
-	if !inDoubt && (!p.Begun(t, plan.InstallManifests) || works) {
+	servesAsNew := p.HasClients(t) && isAt(tagOf(p.Node(t.Name).APIServer), p.spec.To)
+	mustFinish := p.Op.Status.IsInDoubt(plan.RevertManifests, t.Name) && !servesAsNew
+	if !mustFinish && (!p.Begun(t, plan.InstallManifests) || works) {
 		return nil
 	}
 	return []plan.Step{p.do(plan.RevertManifests, t, "Put the previous manifests back on %s")}
