@@ -63,8 +63,8 @@ func BenchmarkHealth(b *testing.B) {
 		b.milliseconds("all-by-hand", times[1]+times[2])
 		b.ratio("x-faster-than-all", times[1]+times[2], times[0])
 	})
-	measure("dropped/member", func(b bench) { b.dropped(w, "Unhealthy etcd.unreachable@cp3", 2379, 2380) })
-	measure("dropped/host", func(b bench) { b.dropped(w, "Unhealthy node.down@cp3") })
+	measure("dropped/member", func(b bench) { b.dropped(w, "etcd.unreachable@cp3", 2379, 2380) })
+	measure("dropped/host", func(b bench) { b.dropped(w, "node.down@cp3") })
 	measure("large", func(b bench) { b.large(w) }) // Last, since it leaves its objects.
 }
 
@@ -149,13 +149,12 @@ func (b bench) restoreElectionTimeout() {
 	}
 }
 
-// dropped cuts a host off, and reports the slowest run for each kind of access to etcd, and how many runs gave
-// another verdict. The host is cut once as etcd's leader and once as a follower. The first run starts with the cut,
-// while the balancer still sends requests to the host.
-func (b bench) dropped(w etcdAccess, want string, ports ...int) {
+// dropped cuts a host off, and reports the slowest run for each kind of access to etcd. The host is cut once as etcd's
+// leader and once as a follower. The first run starts with the cut, while the balancer still sends requests to it.
+func (b bench) dropped(w etcdAccess, fault string, ports ...int) {
 	b.restoreElectionTimeout()
+	want := "Unhealthy config.kubeadm@control-plane " + fault // kubeadm-config still has the lab's election timeout.
 	host := b.lab.Host("cp3")
-	wrong := 0
 	for i, name := range []string{"certificates", "inventory", "kubeconfig"} {
 		var slowest time.Duration
 		for _, leader := range []string{"cp3", "cp1"} {
@@ -166,7 +165,7 @@ func (b bench) dropped(w etcdAccess, want string, ports ...int) {
 				b.Logf("%s, %s leads, run %d: %s in %s", name, leader, run, summary(report), p.took)
 				slowest = max(slowest, p.took)
 				if summary(report) != want {
-					wrong++
+					b.Errorf("the verdict is %q, want %q", summary(report), want)
 				}
 			}
 			b.must(host.Reconnect())
@@ -174,7 +173,6 @@ func (b bench) dropped(w etcdAccess, want string, ports ...int) {
 		}
 		b.milliseconds(name+"-worst", slowest)
 	}
-	b.metric(float64(wrong), "wrong-verdicts")
 }
 
 // large cannot interleave its two sides, so each is compared with a request whose cost is constant.
