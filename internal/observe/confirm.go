@@ -41,8 +41,11 @@ type confirmedFailure struct {
 	at    time.Time
 }
 
-// probeResults returns the results in a Snapshot that a longer deadline could change.
-func probeResults(snapshot *cluster.Snapshot) map[probeKey]*cluster.ProbeResult {
+// probeResults returns the results in the Snapshot that a longer deadline could change.
+func (ob *observation) probeResults() map[probeKey]*cluster.ProbeResult {
+	ob.mu.Lock() // A read that still runs may add a ReadError.
+	defer ob.mu.Unlock()
+	snapshot := ob.snapshot
 	all := map[probeKey]*cluster.ProbeResult{}
 	if snapshot.API != nil {
 		all[probeKey{kind: kindAPI}] = &snapshot.API.Answer
@@ -87,7 +90,8 @@ func (ob *observation) confirmFailures() {
 	ob.unconfirmed = map[probeKey]bool{}
 	ob.confirmed = map[probeKey]confirmedFailure{}
 	conclusiveRetry := len(ob.retried) > 0 && !ob.busy() && (ob.alone || !ob.isUnhealthy())
-	for q, result := range probeResults(ob.snapshot) {
+	results := ob.probeResults()
+	for q, result := range results {
 		// "No route" needs no second try, but takes as long as a timeout to arrive, so it is remembered too.
 		if result.Reason == cluster.ReasonNoRoute && q.host != "" && ob.snapshot.Unreachable(q.host) {
 			ob.confirmed[q] = confirmedFailure{state: result.State, at: time.Now()}
@@ -95,21 +99,58 @@ func (ob *observation) confirmFailures() {
 		if !transient(*result) {
 			continue
 		}
-		earlier, known := ob.inherited[q]
-		switch {
-		case ob.isKnownOff(q.host) && !ob.snapshot.Unreachable(q.host): // It is back, and has had too little time.
-			ob.unconfirmed[q] = true
-		case known && (result.State == earlier.state || result.State == cluster.Unknown):
-			ob.confirmed[q] = earlier
-		case ob.confirmedByPeer(q, *result), ob.retried[q] && conclusiveRetry:
-			ob.confirmed[q] = confirmedFailure{state: result.State, at: time.Now()}
-		default:
+		if failure, confirmed := ob.confirm(q, *result, conclusiveRetry); confirmed {
+			ob.confirmed[q] = failure
+		} else {
 			ob.unconfirmed[q] = true
 		}
 	}
+	ob.confirmEtcdChecks(results)
 	if ob.unconfirmed[probeKey{kind: kindAPI}] { // /readyz may only begin to fail during the second try.
 		ob.unconfirmed[probeKey{kind: kindReadyz}] = true
 	}
+}
+
+// confirm reports whether a transient failure needs no further attempt.
+func (ob *observation) confirm(q probeKey, result cluster.ProbeResult, conclusiveRetry bool) (confirmedFailure, bool) {
+	earlier, known := ob.inherited[q]
+	switch {
+	case ob.isKnownOff(q.host) && !ob.snapshot.Unreachable(q.host): // It is back, and has had too little time.
+		return confirmedFailure{}, false
+	case known && (result.State == earlier.state || result.State == cluster.Unknown):
+		return earlier, true
+	}
+	confirmed := ob.confirmedByPeer(q, result) || ob.retried[q] && conclusiveRetry
+	return confirmedFailure{state: result.State, at: time.Now()}, confirmed
+}
+
+// confirmEtcdChecks confirms an apiserver's failed check of etcd if the member on its host is confirmed to be silent.
+// That check begins to fail some seconds after the member does, and so would often cost another attempt.
+func (ob *observation) confirmEtcdChecks(results map[probeKey]*cluster.ProbeResult) {
+	for q, result := range results {
+		memberIsSilent := ob.confirmed[probeKey{q.host, kindMember}].state == cluster.NoResponse
+		if ob.unconfirmed[q] && result.Reason == cluster.ReasonEtcdCheckFailed && memberIsSilent {
+			delete(ob.unconfirmed, q)
+			ob.confirmed[q] = confirmedFailure{state: result.State, at: time.Now()}
+		}
+	}
+}
+
+// willBeRepeated reports whether the probes of the hosts have made another attempt certain. It may be called while
+// the other reads still run.
+func (ob *observation) willBeRepeated() bool {
+	if ob.isLastAttempt {
+		return false
+	}
+	for q, result := range ob.probeResults() {
+		if !transient(*result) || result.Reason == cluster.ReasonEtcdCheckFailed {
+			continue
+		}
+		if _, confirmed := ob.confirm(q, *result, true); !confirmed {
+			return true
+		}
+	}
+	return false
 }
 
 // confirmedByPeer reports whether something other than our own deadline says that the answer is right.
@@ -205,7 +246,7 @@ func (ob *observation) discardUnconfirmed() {
 	reachedByLogin := slices.ContainsFunc(ob.snapshot.Hosts, func(target cluster.Host) bool {
 		return target.SSH.Responded()
 	})
-	for q, result := range probeResults(ob.snapshot) {
+	for q, result := range ob.probeResults() {
 		if q.kind == kindSSH && result.State == cluster.Failed { // It proves that the host is up, and is no fault.
 			continue
 		}

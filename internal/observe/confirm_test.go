@@ -32,3 +32,24 @@ func TestALoneSurvivorConfirmsSilenceOnlyIfItsMemberHasNoLeader(t *testing.T) {
 		}
 	}
 }
+
+// An apiserver's check of etcd begins to fail some seconds after its member falls silent, often during the retry.
+func TestASilentMemberExplainsAFailedCheckOfEtcdOnceItIsConfirmed(t *testing.T) {
+	silent := cluster.ProbeResult{State: cluster.NoResponse, Reason: cluster.ReasonTimeout}
+	node := cluster.Node{Name: "cp3", Kubelet: cluster.ProbeResult{State: cluster.OK}}
+	node.APIServer.Probe = cluster.ProbeResult{State: cluster.Failed, Reason: cluster.ReasonEtcdCheckFailed}
+	for _, memberWasRetried := range []bool{false, true} {
+		ob := &observation{
+			alone:   true,
+			retried: map[probeKey]bool{{"cp3", kindMember}: memberWasRetried},
+			snapshot: &cluster.Snapshot{
+				Nodes: []cluster.Node{node},
+				Etcd:  cluster.Etcd{Endpoints: []cluster.Endpoint{{Host: "cp3", Answer: silent}}},
+			},
+		}
+		ob.confirmFailures()
+		if needsRetry := ob.unconfirmed[probeKey{"cp3", kindAPIServer}]; needsRetry == memberWasRetried {
+			t.Errorf("the member was retried: %t; the apiserver needs a retry: %t", memberWasRetried, needsRetry)
+		}
+	}
+}

@@ -83,6 +83,8 @@ type observation struct {
 	previous *cluster.Snapshot
 	// alone is true if no other observer runs at the same time.
 	alone bool
+	// isLastAttempt is true if no retry can follow.
+	isLastAttempt bool
 	// retried are the probes that this observation retries, and inherited the failures that were confirmed before it.
 	retried   map[probeKey]bool
 	inherited map[probeKey]confirmedFailure
@@ -189,10 +191,15 @@ func (ob *observation) collect(ctx context.Context) {
 	ob.findCredentials(ctx)
 	background.Go(func() { ob.readOperation(ctx) })
 	background.Go(func() { ob.readKubeadmConfig(ctx) })
+	thoroughCtx, cancelThorough := context.WithCancel(ctx)
+	defer cancelThorough()
 	for _, look := range ob.thoroughProbes() {
-		background.Go(func() { look(ctx) })
+		background.Go(func() { look(thoroughCtx) })
 	}
 	ob.probeHosts(ctx, machines.ExternalEtcd)
+	if ob.willBeRepeated() { // Only the last attempt's are used, and a fault can hold them up for several deadlines.
+		cancelThorough()
+	}
 	background.Wait()
 	ob.addHandshakes()
 	ob.requireAllProxies()

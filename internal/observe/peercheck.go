@@ -48,7 +48,7 @@ func (ob *observation) startPeerChecks(ctx context.Context) (wait func()) {
 		})
 	}
 	return func() {
-		for q, result := range probeResults(ob.snapshot) {
+		for q, result := range ob.probeResults() {
 			if result.Reason == cluster.ReasonTimeout && ob.snapshot.Unreachable(q.host) {
 				delete(cancels, q.host)
 			}

@@ -18,6 +18,7 @@ func (o *Observer) observeWithRetries(ctx context.Context, options Options) *obs
 	for attempts := 1; retry && attempts < maxAttempts && ctx.Err() == nil; attempts++ {
 		next := o.newObservation(options)
 		next.retried = ob.unconfirmed
+		next.isLastAttempt = attempts+1 == maxAttempts
 		next.deadline = ob.deadline
 		if len(ob.unconfirmed) > 0 {
 			next.deadline *= 2

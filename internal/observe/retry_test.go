@@ -219,3 +219,22 @@ func TestOnlyTheFirstDenialIsCheckedWithAnotherAPIServer(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAttemptThatWillBeRepeatedDoesNotWaitForItsThoroughProbes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		api := &mockAPI{delay: func(name string, nth int) time.Duration {
+			if name == "secrets" && time.Since(began) <= clients.DefaultTimeout {
+				return never
+			}
+			return taking(never, "cp2 kubelet")(name, nth)
+		}}
+		s := api.observer(t).Observe(t.Context(), Options{Thorough: true})
+		if errorsIn(s) != "kubelet.down@cp2" || time.Since(began) > 3*clients.DefaultTimeout {
+			t.Errorf("%q after %s", errorsIn(s), time.Since(began))
+		}
+		if len(s.Serving.APIServers) == 0 || !s.Serving.APIServers[0].Reads["secrets"].OK() {
+			t.Errorf("the last attempt was not thorough: %+v", s.Serving.APIServers)
+		}
+	})
+}

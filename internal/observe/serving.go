@@ -34,10 +34,11 @@ func (ob *observation) probeServing(ctx context.Context) {
 	}
 	serving := &cluster.Serving{Recovered: ob.lastRecovery()}
 	ob.snapshot.Serving = serving
-	servers := sync.OnceValue(func() []apiServer {
+	ready := sync.OnceValue(func() []apiServer { return ob.readyAPIServers(ctx, serving) })
+	servers := func() []apiServer {
 		<-ob.componentsProbed
-		return ob.readyAPIServers(ctx, serving)
-	})
+		return ready()
+	}
 	var all sync.WaitGroup
 	all.Go(func() { serving.Admission = ob.probeAdmission(ctx, servers) })
 	all.Go(func() { serving.Aggregated = ob.probeAggregated(ctx, servers) })
