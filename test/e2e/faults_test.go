@@ -88,15 +88,8 @@ func (r rig) startPod(host, component string) {
 // TestFaults injects each fault for real, and demands the one finding that names it, with every kind of access.
 // Independent faults share a step, since most of the time is spent on recovering.
 func TestFaults(t *testing.T) {
-	r := up(t, lab.Kubeadm)
+	r := shared(t, lab.Kubeadm)
 	w := r.etcdAccess()
-	all := func(r rig, want string) health.Report {
-		r.Helper()
-		if soaking() { // make test covers port-forwards with one fault, and with every change.
-			r.diagnoses(w.certificates+" --no-shortcuts", want)
-		}
-		return r.allDiagnose(w.each(), want)[2]
-	}
 	cp2, cp3 := r.lab.Host("cp2"), r.lab.Host("cp3")
 
 	r.step("healthy, by each route", func(r rig) { healthyByEachRoute(r, w) })
@@ -139,7 +132,7 @@ func TestFaults(t *testing.T) {
 		screen.shows("Watching: Healthy")
 		lines.reaches(`"status":"Healthy"`)
 		r.on("cp2", "systemctl stop kubelet")
-		all(r, "Unhealthy kubelet.down@cp2")
+		w.allSay(r, "Unhealthy kubelet.down@cp2")
 		// The member can be reached only from a peer's pod, and a busy peer may be too slow.
 		r.eventually(time.Minute, func() error {
 			report, p := r.report("")
@@ -162,7 +155,7 @@ func TestFaults(t *testing.T) {
 	r.step("a certificate about to expire", func(r rig) {
 		r.on("cp1", "cp /etc/kubernetes/pki/apiserver.crt /root/")
 		r.shortenCertificate("cp1", "/etc/kubernetes/pki/apiserver.crt", 48*time.Hour)
-		all(r, "Healthy certificate.expiry@cp1")
+		w.allSay(r, "Healthy certificate.expiry@cp1")
 		r.on("cp1", "cp /root/apiserver.crt /etc/kubernetes/pki/")
 		r.diagnoses("", "Healthy")
 	})
@@ -170,7 +163,7 @@ func TestFaults(t *testing.T) {
 		r.stopPod("cp1", "kube-scheduler")
 		r.stopPod("cp2", "kube-controller-manager")
 		r.on("cp3", "kill -STOP $(pidof kube-scheduler)")
-		all(r, "Unhealthy component.down@cp3 component.missing@cp1 component.missing@cp2")
+		w.allSay(r, "Unhealthy component.down@cp3 component.missing@cp1 component.missing@cp2")
 		r.startPod("cp1", "kube-scheduler")
 		r.startPod("cp2", "kube-controller-manager")
 		r.on("cp3", "kill -CONT $(pidof kube-scheduler)")
@@ -179,7 +172,7 @@ func TestFaults(t *testing.T) {
 	r.step("a stopped apiserver, and a stopped etcd", func(r rig) {
 		r.killPod("cp2", "kube-apiserver") // Its kubelet cannot tell the API, so the pod stays listed as Running.
 		r.killPod("cp3", "etcd")
-		all(r, "Unhealthy component.down@cp2 etcd.unreachable@cp3")
+		w.allSay(r, "Unhealthy component.down@cp2 etcd.unreachable@cp3")
 		r.kubectl("cp-health").exits(1).logged()
 		r.startPod("cp2", "kube-apiserver")
 		r.killPod("cp3", "kube-apiserver") // The kubelet would wait minutes for it before it starts etcd.
@@ -189,20 +182,16 @@ func TestFaults(t *testing.T) {
 	})
 	r.step("a member cut from its peers", func(r rig) {
 		r.must(cp2.Cut(2380))
-		all(r, "Unhealthy etcd.isolated@cp2")
+		w.allSay(r, "Unhealthy etcd.isolated@cp2")
 		r.kubectl("cp-health").exits(1).logged()
 		r.must(cp2.Reconnect())
 		r.diagnoses("", "Healthy")
 	})
 	r.step("a host that drops all packets, and then is off", func(r rig) {
 		r.must(cp3.Cut())
-		all(r, "Unhealthy node.down@cp3")
-		for _, flags := range w.each() {
-			report, p := r.report(flags)
-			r.Logf("%s: %s after %s", p.line, summary(report), p.took.Round(10*time.Millisecond))
-		}
+		w.allSay(r, "Unhealthy node.down@cp3")
 		r.must(cp3.Stop())
-		all(r, "Unhealthy node.down@cp3")
+		w.allSay(r, "Unhealthy node.down@cp3")
 		r.must(cp3.Start())
 		r.recovers("cp3")
 		r.usersAreWell()
@@ -217,18 +206,24 @@ func TestFaults(t *testing.T) {
 		r.kubectl("cp-etcd remove --yes "+id).exits(0, "Done").logged()
 		r.diagnoses("", "Healthy")
 	})
+}
+
+// TestFaultsOfMembership leaves the cluster without a quorum. In make test, test/embedded has the two etcd clusters,
+// and TestRestore the lost quorum.
+func TestFaultsOfMembership(t *testing.T) {
+	soakOnly(t)
+	r := up(t, lab.Kubeadm)
+	w := r.etcdAccess()
 	r.step("an orphan", func(r rig) {
-		soakOnly(r)
 		cp4 := r.lab.Host("cp4")
 		r.must(r.lab.Join(context.Background(), r.lab.Host("cp1"), cp4, lab.ControlPlane))
 		r.must(cp4.Stop())
 		r.succeedsWithin(time.Minute, "delete node cp4 --request-timeout=3s")
-		all(r, "Unhealthy etcd.even-count@etcd etcd.orphan@cp4")
+		w.allSay(r, "Unhealthy etcd.even-count@etcd etcd.orphan@cp4")
 		r.kubectl("cp-etcd remove cp4 --yes"+w.certificates).exits(0, "Done").logged()
 		r.diagnoses("", "Healthy")
 	})
 	r.step("two etcd clusters", func(r rig) {
-		soakOnly(r) // test/embedded has the same fault, in seconds.
 		r.killPod("cp1", "kube-apiserver")
 		r.killPod("cp1", "etcd")
 		r.on("cp1", "mv /var/lib/etcd/member /root/member")
@@ -239,7 +234,7 @@ func TestFaults(t *testing.T) {
 			_, err := r.lab.Host("cp1").Shell(context.Background(), "curl -fsk https://localhost:6443/readyz")
 			return err
 		})
-		views := all(r, "Unhealthy etcd.member-list@etcd").Etcd.Views
+		views := w.allSay(r, "Unhealthy etcd.member-list@etcd").Etcd.Views
 		r.equal("groups", fmt.Sprint(views[0].Holders, views[1].Holders), "[cp2 cp3] [cp1]")
 		r.equal("cluster ID", views[0].ClusterID, views[1].ClusterID)
 		r.kubectl("cp-health").exits(1).logged()
@@ -253,6 +248,15 @@ func TestFaults(t *testing.T) {
 		r.diagnoses("", "Healthy")
 	})
 	r.step("lost quorum", func(r rig) { lostQuorum(r, w) })
+}
+
+// allSay demands one verdict with every kind of access, and returns the report that the kubeconfig alone gave.
+func (w etcdAccess) allSay(r rig, want string) health.Report {
+	r.Helper()
+	if soaking() { // make test covers port-forwards with one fault, and with every change.
+		r.diagnoses(w.certificates+" --no-shortcuts", want)
+	}
+	return r.allDiagnose(w.each(), want)[2]
 }
 
 func lostQuorum(r rig, w etcdAccess) {
