@@ -89,7 +89,6 @@ func hasKubespraysLayout(r rig) {
 
 // aStaleProxyCutsAWorkerOff shows what each worker would face if all the nodes were replaced and nginx not told.
 func aStaleProxyCutsAWorkerOff(r rig) {
-	soakOnly(r) // It tests the tests, which seldom change.
 	const reload = "; kill -HUP $(pgrep -f '^nginx: master')"
 	// No apiserver runs on the spare host.
 	stale := `sed -i 's/server 10[0-9.]*:/server ` + r.lab.Host("cp4").Address + `:/' ` + lab.NginxConfig
