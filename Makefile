@@ -32,7 +32,7 @@ BASE_URL ?= https://example.invalid/kubectl-cp
 RELEASE  := go -C tools/release run . -out $(abspath $(DIST))
 
 .PHONY: build install uninstall dist image setup $(SETUP:%=setup-%) demo test lint unit e2e bench docs pictures clean
-.PHONY: soak soak-sim soak-sim-upgrades soak-gates soak-fuzz $(PARTS:%=soak-%)
+.PHONY: unit-product unit-test-module soak soak-sim soak-sim-upgrades soak-gates soak-fuzz $(PARTS:%=soak-%)
 
 # No file is named kubectl-cp: kubectl could never reach it, and `kubectl plugin list` would fail.
 build:
@@ -63,9 +63,9 @@ $(SETUP:%=setup-%): setup-%:
 demo: build setup-lab
 	go -C test run ./demo $(abspath $(BIN))
 
-# The linters use the cores while unit tests wait for their servers.
+# The test module takes longest and mostly waits for its servers, so the others run beside it.
 test: setup
-	$(MAKE) --no-print-directory -j2 lint unit
+	$(MAKE) --no-print-directory -j2 unit-test-module lint unit-product
 	$(MAKE) --no-print-directory e2e
 
 lint: setup-lint
@@ -77,8 +77,12 @@ lint: setup-lint
 	cd tools/release && go vet . && $(LINT) run .
 	tools/lint/scripts.sh
 
-unit: setup-unit
+unit: unit-product unit-test-module
+
+unit-product: setup-unit
 	go test ./...
+
+unit-test-module: setup-unit
 	go -C test test ./...
 
 soak: soak-sim soak-sim-upgrades soak-gates soak-fuzz $(PARTS:%=soak-%)
