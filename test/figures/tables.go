@@ -88,6 +88,7 @@ func health() []row {
 		figure{"How much faster than asking each process by hand", kubeconfig, "x-faster", ratio}.atLeast(4),
 		figure{"And than that with the further checks", kubeconfig, "x-faster-than-all", ratio}.atLeast(4),
 		figure{"A member that drops all packets", member, "kubeconfig-worst-ms", milliseconds}.atMost(5000),
+		figure{"The same, with certificates", member, "certificates-worst-ms", milliseconds}.atMost(5000),
 		figure{"A host that drops all packets", host, "kubeconfig-worst-ms", milliseconds}.atMost(5000),
 		figure{"The same, over SSH", host, "inventory-worst-ms", milliseconds}.atMost(5000),
 		figure{"With 5,000 more Nodes and 20,000 more Pods", large, "x-small", ratio}.atMost(1.2),
