@@ -52,11 +52,13 @@ type Executor struct {
 	hostsCachedUntil time.Time
 	// nodeReadyAt holds when the Node that is being verified was first seen to be Ready.
 	nodeReadyAt map[string]time.Time
+	// silentMembers holds the waits that precede the removal of members that do not answer.
+	silentMembers map[cluster.ID]*silentMember
 }
 
 // New returns an Executor that holds the locks of handovers under the given identity.
 func New(set *clients.Set, options Options, identity string) *Executor {
-	return &Executor{Set: set, Options: options, identity: identity}
+	return &Executor{Set: set, Options: options, identity: identity, silentMembers: map[cluster.ID]*silentMember{}}
 }
 
 // task is one attempt at a step.
@@ -216,7 +218,10 @@ func (e *Executor) Do(ctx context.Context, op *plan.Operation, step plan.Step, s
 	ctx, cancel := context.WithTimeout(ctx, handler.timeout)
 	defer cancel()
 	t := task{Executor: e, op: op, scope: op.Spec.Scope(), step: step, target: step.Target, snapshot: s}
-	err := t.requireNoHandovers(ctx) // Only a step that makes Cluster API drain Machines can have any.
+	err := t.awaitSilentMembers(ctx)
+	if err == nil {
+		err = t.requireNoHandovers(ctx) // Only a step that makes Cluster API drain Machines can have any.
+	}
 	if err == nil {
 		err = handler.run(t, ctx)
 	}

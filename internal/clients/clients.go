@@ -16,6 +16,7 @@ import (
 	"github.com/kubectlcp/kubectl-cp/internal/host"
 	"github.com/kubectlcp/kubectl-cp/internal/inventory"
 	"github.com/kubectlcp/kubectl-cp/internal/kube"
+	"github.com/kubectlcp/kubectl-cp/internal/metrics"
 	"github.com/kubectlcp/kubectl-cp/pkg/cluster"
 	"github.com/kubectlcp/kubectl-cp/pkg/lb"
 )
@@ -62,6 +63,8 @@ type Set struct {
 	// Members holds the client through which each etcd member responded in the latest observation.
 	// The Observer sets it, so a step reaches a member by a route that has just worked.
 	Members map[cluster.ID]etcd.Client
+	// MemberMetrics reads the named metrics of an etcd member, by the routes of the latest observation.
+	MemberMetrics func(ctx context.Context, member cluster.MemberStatus, names ...string) (metrics.Page, error)
 	// HostFacts holds what was read from each host in the latest observation, by its name in the Snapshot.
 	HostFacts map[string]*hostfacts.Facts
 	// Conns keeps the connections to the control-plane hosts from one observation to the next.

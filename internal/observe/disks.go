@@ -41,8 +41,7 @@ func (o *Observer) Glance(ctx context.Context, options Options) *cluster.Snapsho
 	if ob.includeUngroupedHosts() {
 		ob = o.observeOnce(ctx, o.newObservation(options), false)
 	}
-	o.Clients.Members = ob.members
-	o.Clients.HostFacts = ob.hostFacts()
+	ob.shareWithSteps()
 	return ob.snapshot
 }
 

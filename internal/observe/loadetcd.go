@@ -137,16 +137,25 @@ func (ob *observation) sampleAgain(ctx context.Context, member cluster.MemberSta
 func (ob *observation) sampleMember(ctx context.Context, member cluster.MemberStatus) (memberSample, bool) {
 	ctx, cancel := context.WithTimeout(ctx, ob.deadline)
 	defer cancel()
-	err := errNoRoute
+	page, err := ob.readMemberMetrics(ctx, member,
+		fsyncMetric, commitMetric, roundTripMetric, electionsMetric, startMetric)
+	if err != nil {
+		ob.notChecked("the latency of etcd on "+member.DisplayName(), probe.Unknown(err))
+		return memberSample{}, false
+	}
+	return memberSample{at: ob.Now(), page: page}, true
+}
+
+func (ob *observation) readMemberMetrics(
+	ctx context.Context, member cluster.MemberStatus, names ...string,
+) (page metrics.Page, err error) {
+	err = errNoRoute
 	for _, route := range ob.metricsRoutes(ctx, member) {
-		var page metrics.Page
-		page, err = route.read(ctx, fsyncMetric, commitMetric, roundTripMetric, electionsMetric, startMetric)
-		if err == nil {
-			return memberSample{at: ob.Now(), page: page}, true
+		if page, err = route.read(ctx, names...); err == nil {
+			break
 		}
 	}
-	ob.notChecked("the latency of etcd on "+member.DisplayName(), probe.Unknown(err))
-	return memberSample{}, false
+	return page, err
 }
 
 // metricsRoutes lead to the member's client port, and to the port for metrics that kubeadm opens on loopback.

@@ -135,9 +135,15 @@ func (o *Observer) Observe(ctx context.Context, options Options) *cluster.Snapsh
 	if options.Deep {
 		ob.hashData(ctx)
 	}
-	o.Clients.Members = ob.members
-	o.Clients.HostFacts = ob.hostFacts()
+	ob.shareWithSteps()
 	return ob.snapshot
+}
+
+// shareWithSteps leaves in the clients what a step needs of this observation besides its Snapshot.
+func (ob *observation) shareWithSteps() {
+	ob.Members = ob.members
+	ob.MemberMetrics = ob.readMemberMetrics
+	ob.HostFacts = ob.hostFacts()
 }
 
 func connectOnly(ctx context.Context, set *clients.Set) *cluster.Snapshot {

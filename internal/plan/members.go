@@ -89,7 +89,8 @@ func MoveLeaderStep(t Target) Step {
 
 // RemoveMemberStep removes the target's member.
 func RemoveMemberStep(t Target) Step {
-	return Do(RemoveMember, t, "Remove the etcd member of %s").AsIrreversible().Within(ReconfigureTimeout)
+	step := Do(RemoveMember, t, "Remove the etcd member of %s")
+	return step.AsIrreversible().Within(SilentMemberTimeout + ReconfigureTimeout)
 }
 
 // Transferee returns the healthy voter that is newest, and so will be the last to leave, or nil.

@@ -12,6 +12,9 @@ const (
 	HealthTimeout = 10 * time.Minute
 	// ReconfigureTimeout is how long etcd may keep rejecting a change of membership.
 	ReconfigureTimeout = 2 * time.Minute
+	// SilentMemberTimeout is how long a removal waits for etcd's leader to give up on a member that has fallen silent.
+	// On an idle cluster that takes about 500 heartbeats, and installers send one every 100 or 250 ms.
+	SilentMemberTimeout = 3 * time.Minute
 
 	// The subjects of the two waits that any plan may have.
 	verificationSubject = "verify"

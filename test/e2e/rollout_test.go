@@ -222,6 +222,9 @@ func TestKilledReplacement(t *testing.T) {
 	}
 }
 
+// awaitsTheLeader is what a removal says while etcd's leader may be blocked in a write to the member.
+const awaitsTheLeader = "until etcd's leader gives up its connections to"
+
 // replacesTheDead runs the command that cp-health gives as its hint.
 func replacesTheDead(r rig, namespace, cluster, target, step string) {
 	nodes := byAge(r.diagnoses(target, "Healthy"))
@@ -229,7 +232,7 @@ func replacesTheDead(r rig, namespace, cluster, target, step string) {
 	_, hint, _ := strings.Cut(r.diagnoses(target, "Unhealthy node.down@"+nodes[1]).Findings[0].Hint, "kubectl ")
 	r.kubectl("cp-rollout --yes --node "+nodes[0]+" "+target).exits(1, "not healthy")
 	load := r.write(r.lab.WorkloadKubeconfig(namespace, cluster))
-	r.despiteKills(hint+" --yes").exits(0, "without a drain", step, "1 replaced").logged()
+	r.despiteKills(hint+" --yes").exits(0, "without a drain", step, awaitsTheLeader, "1 replaced").logged()
 	load.settled().noneFailed()
 	now := byAge(r.diagnoses(target, "Healthy"))
 	if len(now) != 3 || slices.Contains(now, nodes[1]) {

@@ -273,7 +273,8 @@ func replacesAHostThatIsOff(r rig, hosts string) {
 	r.must(r.lab.Host("cp4").Stop())
 	r.diagnoses(hosts, "Unhealthy node.down@cp4")
 	r.scale(hosts, "--replicas 3").says(1, "--remove cp4")
-	replacement := r.scale(hosts, "--replicas 3 --remove cp4").says(0, "If it returns, run kubeadm reset").logged()
+	replacement := r.scale(hosts, "--replicas 3 --remove cp4").
+		says(0, awaitsTheLeader+" cp4", "If it returns, run kubeadm reset").logged()
 	out := replacement.stderr.String()
 	if strings.Index(out, "done    Remove the etcd member of cp4") > strings.Index(out, "start   Join cp2") {
 		r.Error("the new member came before the dead one had gone")
