@@ -53,6 +53,8 @@ type NodeChange struct {
 	Zone      string    `json:"zone,omitempty"`
 	Created   time.Time `json:"created,omitzero"`
 	Unhealthy bool      `json:"unhealthy,omitempty"`
+	// Gone is true in the plan of a resumed operation, for a host that has already left.
+	Gone bool `json:"gone,omitempty"`
 }
 
 // Propose describes what remains of an operation, from the same planner that will run it.
@@ -120,6 +122,9 @@ func (p *Proposal) addNodes(state *plan.State, change Change, targets []plan.Tar
 		} else if host != nil && host.EtcdService != nil {
 			row.Created = host.EtcdService.CreatedAt
 		}
+		nodeIsGone := node == nil && state.Observed(cluster.SourceNodes)
+		memberIsGone := len(state.Members.Members) > 0 && state.MemberOf(t) == nil
+		row.Gone = change == Leaves && memberIsGone && (nodeIsGone || state.Scope.OfEtcd)
 		p.Nodes = append(p.Nodes, row)
 	}
 }

@@ -54,6 +54,9 @@ func nodeChangeTable(p *operation.Proposal) string {
 		if n.Unhealthy {
 			now = bad("unhealthy")
 		}
+		if n.Gone {
+			now = "gone"
+		}
 		switch n.Change {
 		case operation.Leaves:
 			after = bad(after)
