@@ -108,9 +108,10 @@ e2e: setup-e2e setup-lab
 	go -C test test -tags e2e -count=1 -parallel 4 -timeout 1h -v -run '$(RUN)' ./balancer
 
 # The benchmarks that have finished are written to docs/performance.md, even if another fails.
+# Without -v, go test cuts a benchmark's log after ten lines, and with it the cause of a failed write.
 bench: SHELL := bash
 bench: setup-e2e setup-lab
-	set -o pipefail; go -C test test -tags e2e -count=1 -timeout 0 -run '^$$' -bench '$(RUN)' -benchtime 1x ./e2e | \
+	set -o pipefail; go -C test test -tags e2e -count=1 -timeout 0 -v -run '^$$' -bench '$(RUN)' -benchtime 1x ./e2e | \
 		go -C test run ./figures
 
 # The command reference, and the listing of what scripts may rest on.

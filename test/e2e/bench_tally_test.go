@@ -24,6 +24,7 @@ func (t *tally) under(load *writers, procedure func()) {
 		t.clean++
 	} else {
 		load.Log(firstLines(load.failures))
+		load.logSteps()
 	}
 	t.writes += len(load.acknowledged) + len(load.failures)
 	t.failed += len(load.failures)

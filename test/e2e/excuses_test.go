@@ -146,6 +146,12 @@ func (w *writers) noneDropped(allowed ...disruption) {
 		return
 	}
 	w.Errorf("%d writes failed with no excuse:\n%s", len(unexcused), firstLines(unexcused))
+	w.logSteps()
+}
+
+// logSteps gives each step's times, so that a failed write can be traced to one.
+func (w *writers) logSteps() {
+	w.Helper()
 	for _, step := range w.steps() {
 		w.Logf("  %s to %s: %s", step.began.Format(clockFormat), step.ended.Format(clockFormat), step.title)
 	}
