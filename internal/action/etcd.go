@@ -72,29 +72,6 @@ func (t task) disarm(ctx context.Context) error {
 	return t.viaVoter(func(c etcd.Client, _ *cluster.MemberStatus) error { return c.Disarm(ctx) })
 }
 
-func (t task) moveLeaderFrom(ctx context.Context) error {
-	if t.step.Params != nil {
-		return t.moveLeaderQuietly(ctx, params[plan.LeaderParams](t))
-	}
-	transferee := plan.Transferee(t.snapshot, append([]plan.Target{*t.target}, t.scope.Leaving...))
-	if transferee == nil {
-		return errors.New("no member that stays is healthy")
-	}
-	return t.transferLeadership(ctx, transferee.ID)
-}
-
-func (t task) moveLeaderTo(ctx context.Context) error {
-	return t.transferLeadership(ctx, t.target.MemberID)
-}
-
-func (t task) transferLeadership(ctx context.Context, to cluster.ID) error {
-	leader := t.snapshot.Membership().Leader()
-	if leader == nil {
-		return errNoLeader
-	}
-	return t.Member(leader.ID).MoveLeader(ctx, to)
-}
-
 func (t task) compact(ctx context.Context) error {
 	leader := t.snapshot.Membership().Leader()
 	if leader == nil {

@@ -82,3 +82,29 @@ func TestASnapshotsPodGoesToANodeThatCanStartIt(t *testing.T) {
 		t.Error("the snapshot comes from the node whose apiserver is down")
 	}
 }
+
+func TestAPIServersArePausedOnlyWhereTheLeaderIsReachedWithoutThem(t *testing.T) {
+	for name, c := range map[string]struct {
+		lines []string
+		route cluster.RouteKind
+		want  string
+	}{
+		"over SSH":               {[]string{"stacked 3", "inventory"}, cluster.RouteSSH, "cp1 cp2 cp3"},
+		"with certificates":      {[]string{"stacked 3", "inventory"}, cluster.RouteDirect, "cp1 cp2 cp3"},
+		"an external etcd":       {[]string{"external 2 3", "inventory"}, cluster.RouteSSH, "cp1 cp2"},
+		"a host that is off":     {[]string{"stacked 3", "inventory", "off cp3"}, cluster.RouteSSH, "cp1 cp2"},
+		"through a port-forward": {[]string{"stacked 3", "inventory"}, cluster.RoutePortForward, ""},
+		"through a pod":          {[]string{"stacked 3", "inventory"}, cluster.RouteExec, ""},
+		"with no hosts":          {[]string{"stacked 3"}, cluster.RouteDirect, ""},
+	} {
+		s := scenario.Build(c.lines...).Snapshot()
+		s.Membership().Leader().Endpoint.Route.Kind = c.route
+		var paused []string
+		for _, h := range plan.PausedForLeaderMove(s) {
+			paused = append(paused, h.Name)
+		}
+		if got := strings.Join(paused, " "); got != c.want {
+			t.Errorf("%s: %q are paused, want %q", name, got, c.want)
+		}
+	}
+}

@@ -170,3 +170,24 @@ func cannotStartPod(s *cluster.Snapshot, e *cluster.Endpoint) bool {
 	}
 	return node.NotReady != "" || node.APIServer.Probe.Unhealthy()
 }
+
+// PausedForLeaderMove returns the hosts whose apiservers are held still while etcd's leadership moves. There are none
+// if the way to the leader leads through an apiserver.
+func PausedForLeaderMove(s *cluster.Snapshot) []*cluster.Host {
+	leader := s.Membership().Leader()
+	if leader == nil {
+		return nil
+	}
+	route := leader.Endpoint.Route.Kind
+	if route != cluster.RouteSSH && route != cluster.RouteDirect {
+		return nil
+	}
+	var hosts []*cluster.Host
+	for _, node := range s.Nodes {
+		h := s.Host(node.Name)
+		if h != nil && h.SSH.OK() && node.APIServer.Probe.OK() {
+			hosts = append(hosts, h)
+		}
+	}
+	return hosts
+}

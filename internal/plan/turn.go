@@ -52,7 +52,7 @@ type DivertParams struct {
 	Proxies bool
 }
 
-// LeaderParams may be given to [MoveLeaderFrom]. The apiservers are then paused during the move.
+// LeaderParams may be given to [MoveLeaderFrom].
 type LeaderParams struct {
 	// Later are the targets whose turn is yet to come. They lead only if no other member can.
 	Later []Target

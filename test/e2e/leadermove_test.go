@@ -9,6 +9,13 @@ import (
 	"github.com/kubectlcp/kubectl-cp/test/lab"
 )
 
+func (m maintenance) movesTheLeaderPastALockedHost() {
+	m.on("cp2", "systemd-run --unit hold-lock flock /run/lock/kubectl-cp.lock sleep infinity")
+	defer m.on("cp2", "systemctl stop hold-lock")
+	m.awaitOnHost("cp2", "! flock --nonblock /run/lock/kubectl-cp.lock true")
+	m.kubectl("cp-etcd move-leader --yes"+m.hosts).exits(0, "Done").logged()
+}
+
 // movesTheLeaderUnderWrites writes so often that about every second move would lose a write, were the apiservers not
 // paused. One move may lose some all the same, since a pause can run out on a starved machine.
 func (m maintenance) movesTheLeaderUnderWrites() {

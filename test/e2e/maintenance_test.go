@@ -40,6 +40,7 @@ func TestMaintenance(t *testing.T) {
 	step("refuses what is not safe", maintenance.refusesWhatIsNotSafe)
 	step("keeps a key that stored Secrets need", maintenance.keepsAKeyThatIsNeeded)
 	step("moves the leader under writes", maintenance.movesTheLeaderUnderWrites)
+	step("moves the leader past a locked host", maintenance.movesTheLeaderPastALockedHost)
 	step("restarts the leader, to which a worker is pinned", maintenance.restartsThePinnedLeader)
 	step("reboots a node once, although killed", maintenance.rebootsOnceAlthoughKilled)
 	step("sets a flag with its file, repairs drift, and unsets it", maintenance.setsAndUnsetsAFlag)

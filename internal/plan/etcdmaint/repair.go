@@ -156,7 +156,10 @@ func MoveLeader(s *cluster.Snapshot, to string, hints health.Options) (*plan.Ope
 	case transferee.ID == leader.ID:
 		return nil, plan.NothingToDo(leader.DisplayName() + " already leads")
 	}
-	e.Op.AddNote("etcd drops a write that is on its way to the leader at that instant.")
+	if len(plan.PausedForLeaderMove(s)) == 0 {
+		e.Op.AddNote("etcd drops a write that is on its way to the leader at that instant. " +
+			"With --ssh the apiservers are paused to prevent that.")
+	}
 	summary := fmt.Sprintf("move etcd's leadership from %s to %s", leader.DisplayName(), transferee.DisplayName())
 	steps := []plan.Step{plan.Do(plan.MoveLeaderTo, plan.BindMember(*transferee), "Make %s the leader")}
 	return e.finish(summary, &RepairSpec{Steps: steps}, steps)
