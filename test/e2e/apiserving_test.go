@@ -59,7 +59,7 @@ func optionalRightsAreOptional(r rig) {
 func objects(s state, manifest string) state {
 	s.make = func(r rig) { r.apply("%s", manifest) }
 	s.mend = func(r rig) {
-		r.get("delete --ignore-not-found -f " + r.file("---\n%s", strings.ReplaceAll(manifest, "\t", " ")))
+		r.deleteDespiteRestarts("-f " + r.file("---\n%s", strings.ReplaceAll(manifest, "\t", " ")))
 	}
 	return s
 }
@@ -186,6 +186,6 @@ func leaseTakenByHand() state {
 			r.get("patch -n kube-system lease kube-scheduler -p",
 				`{"spec": {"holderIdentity": "gone_1", "leaseDurationSeconds": 86400}}`)
 		},
-		mend: func(r rig) { r.get("delete -n kube-system lease kube-scheduler") },
+		mend: func(r rig) { r.deleteDespiteRestarts("-n kube-system lease kube-scheduler") },
 	}
 }

@@ -137,6 +137,13 @@ func (r rig) killAndRestart(host string, processes ...string) {
 	r.on(host, "kill -9 $(pidof "+strings.Join(processes, " ")+") 2>/dev/null || true; systemctl restart kubelet")
 }
 
+// deleteDespiteRestarts repeats a deletion, since another state may just have killed an apiserver. One that has
+// started again forbids every request until it has read the roles, and the balancer may not have noticed the gap.
+func (r rig) deleteDespiteRestarts(objects string) {
+	r.Helper()
+	r.succeedsWithin(time.Minute, "delete --ignore-not-found "+objects)
+}
+
 // signAgain has the cluster's CA sign FILE.key as FILE.crt. The names are subjectAltName's, and may be empty.
 func (r rig) signAgain(host, file, subject string, days int, names string) {
 	extensions := `extendedKeyUsage=serverAuth,clientAuth\n`
